@@ -1,0 +1,199 @@
+"""How a field's annotation maps to JSON, in both directions."""
+
+import enum
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+
+import msgspec
+from msgspec import Raw
+
+from pyinformer.api.frozen import FrozenMap, freeze
+from pyinformer.api.quantity import Quantity
+
+_MICROSECONDS = "microseconds"
+MicroTime = Annotated[datetime, _MICROSECONDS]
+"""A time that is sent with six fractional digits; a plain `datetime` is sent in whole seconds."""
+
+NULL = Raw(b"null")
+EMPTY_OBJECT = Raw(b"{}")
+# What decoding raises for a value of the wrong shape; Quantity raises ValueError.
+MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
+
+
+class DecodeError(ValueError):
+    """JSON does not have the shape that its type declares."""
+
+
+class JsonBacked:
+    """A value that holds its own JSON. This is all that the codec knows of `Model`."""
+
+    @classmethod
+    def _from_raw(cls, raw: Raw) -> Self:
+        raise NotImplementedError
+
+    def _to_raw(self) -> Raw:
+        raise NotImplementedError
+
+
+def _encode_other(value: object) -> object:
+    if isinstance(value, JsonBacked):
+        return value._to_raw()
+    if isinstance(value, Quantity):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw] | None).decode
+_decode_entries = msgspec.json.Decoder(dict[str, Raw] | None).decode
+_decode_amount = msgspec.json.Decoder(str | int | float | None).decode
+
+
+def _whole_if_possible(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+_decode_by_value = msgspec.json.Decoder(float_hook=_whole_if_possible).decode
+
+
+def canonical(raw: Raw) -> bytes:
+    """Bytes that are the same for any two spellings of one JSON value."""
+    return msgspec.json.encode(_decode_by_value(raw), order="sorted")
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class Codec:
+    """`read` gives None for JSON null; `zero` stands in for null and for an absent member."""
+
+    read: Callable[[Raw], Any]
+    zero: Any
+    prepare: Callable[[Any], Any] = _unchanged
+
+    def read_or_zero(self, raw: Raw) -> Any:
+        value = self.read(raw)
+        return self.zero if value is None else value
+
+
+def format_time(timespec: str, value: datetime | str) -> str:
+    if isinstance(value, str):
+        return value
+    if value.tzinfo is None:
+        raise TypeError("a time needs a time zone; use datetime.now(UTC)")
+    return value.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def _require_bytes(value: object) -> object:
+    # Text would be sent as it is, and the server would take it for base64.
+    if isinstance(value, str):
+        raise TypeError("expected bytes, not str; use text.encode()")
+    return value
+
+
+def _read_quantity(raw: Raw) -> Quantity | None:
+    amount = _decode_amount(raw)
+    return None if amount is None else Quantity(amount)
+
+
+def _scalar(annotation: Any) -> Callable[[Raw], Any]:
+    return msgspec.json.Decoder(annotation | None).decode
+
+
+def _model(model: type[JsonBacked]) -> Codec:
+    from_raw = model._from_raw
+    return Codec(lambda raw: None if raw == NULL else from_raw(raw), from_raw(EMPTY_OBJECT))
+
+
+def _sequence(item: Codec) -> Codec:
+    def read(raw: Raw) -> tuple[Any, ...] | None:
+        items = _decode_items(raw)
+        return None if items is None else tuple(map(item.read_or_zero, items))
+
+    def prepare(values: Iterable[Any]) -> list[Any]:
+        if isinstance(values, str | Mapping | JsonBacked):
+            raise TypeError(f"expected a list, not one {type(values).__name__}")
+        return [item.prepare(value) for value in values]
+
+    return Codec(read, (), prepare)
+
+
+def _mapping(entry: Codec) -> Codec:
+    def read(raw: Raw) -> FrozenMap[Any] | None:
+        entries = _decode_entries(raw)
+        if entries is None:
+            return None
+        return FrozenMap({key: entry.read_or_zero(value) for key, value in entries.items()})
+
+    def prepare(values: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(values, Mapping):
+            raise TypeError(f"expected a dict, not {type(values).__name__}")
+        return {key: entry.prepare(value) for key, value in values.items()}
+
+    return Codec(read, FrozenMap(), prepare)
+
+
+def _enumeration(choices: type[enum.Enum]) -> Codec:
+    known = {choice.value: choice for choice in choices}
+    plain = codec_for(type(next(iter(known))))
+
+    def read(raw: Raw) -> Any:
+        value = plain.read(raw)
+        return known.get(value, value)
+
+    return Codec(read, plain.zero)
+
+
+def _union(options: tuple[Any, ...]) -> Codec:
+    present = [option for option in options if option is not type(None)]
+    if len(present) == 1:
+        inner = codec_for(present[0])
+        return Codec(inner.read, None, lambda v: None if v is None else inner.prepare(v))
+    if not set(present) <= {int, str, float, bool}:
+        raise TypeError("only int, str, float and bool can be mixed in a union")
+    read = msgspec.json.Decoder(Union[*present, None]).decode
+    return Codec(read, None if len(present) < len(options) else 0)
+
+
+_FIXED: dict[Any, Codec] = {
+    **{plain: Codec(_scalar(plain), plain()) for plain in (str, int, float, bool)},
+    Any: Codec(lambda raw: freeze(msgspec.json.decode(raw)), None),
+    bytes: Codec(_scalar(bytes), b"", _require_bytes),
+    Quantity: Codec(_read_quantity, Quantity()),
+    datetime: Codec(_scalar(datetime), None, partial(format_time, "seconds")),
+    MicroTime: Codec(_scalar(datetime), None, partial(format_time, _MICROSECONDS)),
+}
+
+
+def codec_for(annotation: Any) -> Codec:
+    """Raises TypeError for an annotation that JSON cannot hold."""
+    if annotation in _FIXED:
+        return _FIXED[annotation]
+    origin, args = get_origin(annotation) or annotation, get_args(annotation)
+    if origin is Annotated:
+        return codec_for(args[0])
+    if origin is Literal:
+        return codec_for(type(args[0]))  # A server may know more values than the type does.
+    if origin in (Union, types.UnionType):
+        return _union(args)
+    if origin in (Sequence, list, tuple):
+        return _sequence(codec_for(args[0] if args else Any))
+    if origin in (Mapping, dict):
+        return _mapping(codec_for(args[1] if args else Any))
+    if isinstance(origin, type) and issubclass(origin, JsonBacked):
+        return _model(origin)
+    if isinstance(origin, type) and issubclass(origin, enum.Enum):
+        return _enumeration(origin)
+    raise TypeError(f"{annotation!r} is not a type that JSON can hold")

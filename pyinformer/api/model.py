@@ -1,0 +1,202 @@
+"""The base class of every typed value."""
+
+import difflib
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, dataclass_transform, get_origin
+
+import msgspec
+from msgspec import Raw
+
+from pyinformer.api.codec import (
+    MALFORMED,
+    DecodeError,
+    JsonBacked,
+    canonical,
+    decode_members,
+    encode,
+)
+from pyinformer.api.fields import REQUIRED, Field, field
+
+# On a Secret, this annotation repeats the data.
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class _LateMembers:
+    """Splits a model's JSON into its members, still undecoded, when the first one is read."""
+
+    def __get__(self, model: Any, owner: type | None = None) -> dict[str, Raw]:
+        if model is None:
+            return {}
+        state = model.__dict__
+        try:
+            members = state["_members"] = decode_members(state["_raw"])
+        except MALFORMED as error:
+            raise DecodeError(f"{type(model).__name__} is malformed: {error}") from None
+        return members
+
+
+def _is_class_variable(annotation: Any) -> bool:
+    if isinstance(annotation, str):
+        return annotation.removeprefix("typing.").startswith("ClassVar")
+    return annotation is ClassVar or get_origin(annotation) is ClassVar
+
+
+def _merge(target: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = _merge(merged.get(name), value)
+    return merged
+
+
+class _ModelState(JsonBacked):
+    """Kept apart from `Model` so that type checkers do not take these for fields."""
+
+    _fields: ClassVar[dict[str, Field]] = {}
+    _members = _LateMembers()
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
+class Model(_ModelState):
+    """A typed, immutable view of a JSON object. Subclasses declare fields by annotation.
+
+    - **Lossless.** The JSON is kept, so members that the class does not know survive any copy.
+    - **Decoded late.** A field is decoded when it is first read. One of the wrong shape raises
+      `DecodeError` then, and its neighbours stay readable.
+    - **Unset is not zero.** Only the keywords given are written; `None` leaves a field unset.
+      Defaults apply on read.
+    - Two models are equal when their class and their JSON values are.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._fields = dict(cls._fields)
+        for attribute, annotation in inspect.get_annotations(cls).items():
+            if not attribute.startswith("_") and not _is_class_variable(annotation):
+                cls._declare(attribute, cls.__dict__.get(attribute, REQUIRED))
+
+    @classmethod
+    def _declare(cls, attribute: str, declared: Any) -> None:
+        if attribute not in cls._fields and any(hasattr(b, attribute) for b in cls.__bases__):
+            raise TypeError(
+                f"{cls.__name__}.{attribute} would hide an inherited attribute; "
+                f"call it {attribute}_, which has the same name on the wire"
+            )
+        descriptor = declared if isinstance(declared, Field) else Field(declared)
+        descriptor.bind(cls, attribute)
+        cls._fields[attribute] = descriptor
+        setattr(cls, attribute, descriptor)
+
+    def __init__(self, /, **values: Any) -> None:
+        members = self._overlay({}, values)
+        for attribute, descriptor in self._fields.items():
+            if descriptor.default is REQUIRED and attribute not in values:
+                raise TypeError(f"{type(self).__name__} needs the field {attribute!r}")
+        self._hold(members)
+
+    @classmethod
+    def _field(cls, attribute: str) -> Field:
+        if attribute in cls._fields:
+            return cls._fields[attribute]
+        close = difflib.get_close_matches(attribute, cls._fields, n=1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise TypeError(f"{cls.__name__} has no field {attribute!r}{hint}")
+
+    @classmethod
+    def _overlay(cls, members: dict[str, Raw], values: Mapping[str, Any]) -> dict[str, Raw]:
+        for attribute, value in values.items():
+            descriptor = cls._field(attribute)
+            if value is None:
+                members.pop(descriptor.wire, None)
+            else:
+                members[descriptor.wire] = descriptor.write(value)
+        return members
+
+    def _hold(self, members: dict[str, Raw]) -> None:
+        self.__dict__["_raw"] = Raw(encode(members))
+
+    @classmethod
+    def _from_members(cls, members: dict[str, Raw]) -> Self:
+        model = object.__new__(cls)
+        model._hold(members)
+        return model
+
+    @classmethod
+    def _from_raw(cls, raw: Raw) -> Self:
+        model = object.__new__(cls)
+        model.__dict__["_raw"] = raw
+        return model
+
+    def _to_raw(self) -> Raw:
+        raw: Raw = self.__dict__["_raw"]
+        return raw
+
+    @classmethod
+    def from_json(cls, data: bytes | str) -> Self:
+        try:
+            members = decode_members(data.encode() if isinstance(data, str) else bytes(data))
+        except MALFORMED as error:
+            raise DecodeError(f"not the JSON of a {cls.__name__}: {error}") from None
+        return cls._from_members(members)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read the wire form, with its camelCase names, as a YAML manifest has it."""
+        return cls.from_json(encode(data))
+
+    def to_json(self) -> bytes:
+        return bytes(self._to_raw())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The wire form, as a new dict that the caller may change."""
+        return msgspec.json.decode(self._to_raw(), type=dict[str, Any])
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A copy with these fields changed. `None` unsets a field."""
+        return self._from_members(self._overlay(dict(self._members), changes))
+
+    def merge(self, patch: Mapping[str, Any]) -> Self:
+        """A copy with a JSON merge patch applied, for a change deep inside. Names are as on the
+        wire, `None` removes a member, and a list is replaced whole."""
+        return self.from_dict(_merge(self.to_dict(), msgspec.json.decode(encode(patch))))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Model) or type(other) is not type(self):
+            return NotImplemented
+        mine, theirs = self._to_raw(), other._to_raw()
+        return mine == theirs or canonical(mine) == canonical(theirs)
+
+    def __hash__(self) -> int:
+        return hash(canonical(self._to_raw()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_json, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        try:
+            shown = [self._show(f) for f in self._fields.values() if f.wire in self._members]
+        except DecodeError:
+            shown = ["<malformed>"]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _show(self, descriptor: Field) -> str:
+        if descriptor.secret:
+            return f"{descriptor.attribute}=<redacted>"
+        value = getattr(self, descriptor.attribute)
+        if isinstance(value, dict) and _LAST_APPLIED in value:
+            value = {**value, _LAST_APPLIED: "<redacted>"}
+        return f"{descriptor.attribute}={value!r}"
+
+    if not TYPE_CHECKING:  # A type checker would take __setattr__ as leave to set anything.
+
+        def __setattr__(self, attribute: str, value: object = None) -> NoReturn:
+            raise AttributeError(
+                f"{type(self).__name__} is immutable; use .replace({attribute}=...) for a copy"
+            )
+
+        __delattr__ = __setattr__

@@ -1,0 +1,137 @@
+"""Label selectors."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from pyinformer.api.meta.v1 import LabelSelector
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
+_VALUE = re.compile(rf"(?:{_NAME})?")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_WORD = r"[^\s,()=!<>]"
+_TERM = re.compile(
+    rf"\s*+(?:!\s*+(?P<absent>{_WORD}++)"
+    rf"|(?P<key>{_WORD}++)(?:\s*+(?P<sign>==|!=|=|<|>)\s*+(?P<value>{_WORD}*+)"
+    rf"|\s++(?P<word>in|notin)\s*+\((?P<values>[^()]*+)\))?)\s*+(?P<end>,|\Z)"
+)
+_SIGNS = {"=": "In", "==": "In", "!=": "NotIn", ">": "Gt", "<": "Lt", "in": "In", "notin": "NotIn"}
+
+
+class _Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: tuple[str, ...]
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        if value is None or not _INTEGER.fullmatch(value):
+            return False
+        bound = int(self.values[0])
+        return int(value) > bound if self.operator == "Gt" else int(value) < bound
+
+    def __str__(self) -> str:
+        if not self.values:
+            return self.key if self.operator == "Exists" else f"!{self.key}"
+        if len(self.values) > 1:
+            return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
+        sign = {"In": "=", "NotIn": "!=", "Gt": ">", "Lt": "<"}[self.operator]
+        return f"{self.key}{sign}{self.values[0]}"
+
+
+def _requirement(key: str, operator: str, *values: str) -> _Requirement:
+    if not _KEY.fullmatch(key):
+        raise ValueError(f"{key!r} is not a valid label key")
+    for value in values:
+        if not isinstance(value, str) or not _VALUE.fullmatch(value):
+            raise ValueError(f"{value!r} is not a valid value for label {key!r}")
+    if operator in ("Exists", "DoesNotExist"):
+        if values:
+            raise ValueError(f"{operator} on label {key!r} takes no values")
+    elif operator in ("In", "NotIn"):
+        if not values:
+            raise ValueError(f"{operator} on label {key!r} needs a value")
+    elif operator not in ("Gt", "Lt"):
+        raise ValueError(f"{operator!r} is not a selector operator")
+    elif len(values) != 1 or not _INTEGER.fullmatch(values[0]):
+        raise ValueError(f"comparing label {key!r} needs one integer")
+    return _Requirement(key, operator, tuple(sorted(set(values))))
+
+
+def _parse(text: str) -> Iterator[_Requirement]:
+    position, more = 0, bool(text.strip())
+    while more:
+        term = _TERM.match(text, position)
+        if term is None:
+            raise ValueError(f"cannot read the label selector {text!r} at column {position + 1}")
+        if term["absent"]:
+            yield _requirement(term["absent"], "DoesNotExist")
+        elif term["sign"]:
+            yield _requirement(term["key"], _SIGNS[term["sign"]], term["value"])
+        elif term["word"]:
+            values = map(str.strip, term["values"].split(","))
+            yield _requirement(term["key"], _SIGNS[term["word"]], *values)
+        else:
+            yield _requirement(term["key"], "Exists")
+        position, more = term.end(), bool(term["end"])
+
+
+def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_Requirement]:
+    if isinstance(source, str):
+        yield from _parse(source)
+    elif isinstance(source, LabelSelector):
+        yield from _requirements(source.match_labels)
+        for expression in source.match_expressions:
+            yield _requirement(expression.key, expression.operator, *expression.values)
+    else:
+        for key, value in source.items():
+            yield _requirement(key, "In", value)
+
+
+class Selector:
+    """A label selector, from kubectl's syntax, a map of labels or a `LabelSelector`.
+
+    An empty one matches everything, and is false. Keys and values that Kubernetes would refuse
+    raise ValueError, so a value from a map can never add a term of its own.
+    """
+
+    __slots__ = ("_requirements",)
+
+    def __init__(self, source: "SelectorLike" = "") -> None:
+        self._requirements: tuple[_Requirement, ...] = (
+            source._requirements
+            if isinstance(source, Selector)
+            else tuple(sorted(set(_requirements(source))))
+        )
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(requirement.holds(labels) for requirement in self._requirements)
+
+    def __bool__(self) -> bool:
+        return bool(self._requirements)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Selector) and self._requirements == other._requirements
+
+    def __hash__(self) -> int:
+        return hash(self._requirements)
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self._requirements))
+
+    def __repr__(self) -> str:
+        return f"Selector({str(self)!r})"
+
+
+SelectorLike: TypeAlias = str | Mapping[str, str] | LabelSelector | Selector

@@ -1,0 +1,165 @@
+"""Decoding of what the server sends: one object, a page of a list, a watch event.
+
+This is the hot path. One scan of the bytes finds the sections and the object's identity, and the
+sections are then copied out of the network buffer, undecoded. Anything that this scan does not
+expect, such as an unknown member or an ERROR event, takes a slower way that keeps everything.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+from msgspec import Raw
+
+from pyinformer.api.codec import MALFORMED, NULL, DecodeError, decode_members, encode
+from pyinformer.api.dynamic import Unstructured
+from pyinformer.api.kinds import Resource
+from pyinformer.api.meta.v1 import ListMeta, ObjectMeta, Status
+
+T = TypeVar("T", bound=Resource)
+
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+
+
+def _struct(name: str, fields: dict[str, tuple[Any, Any]]) -> Any:
+    """A Struct of wire name -> (type, default) that refuses any other member."""
+    attributes = {wire: wire if wire.isidentifier() else f"_{n}" for n, wire in enumerate(fields)}
+    return msgspec.defstruct(
+        name,
+        [(attributes[wire], *declared) for wire, declared in fields.items()],
+        rename={attribute: wire for wire, attribute in attributes.items()},
+        gc=False,
+        omit_defaults=True,
+        forbid_unknown_fields=True,
+    )
+
+
+_Metadata = _struct(
+    "Metadata",
+    {
+        f.wire: (str, "") if f.wire in _IDENTITY else (Raw, None)
+        for f in ObjectMeta._fields.values()
+    },
+)
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: Raw
+
+
+class _Page(msgspec.Struct, gc=False):
+    metadata: Raw = Raw(b"{}")
+    items: list[Raw] | None = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_page = msgspec.json.Decoder(_Page).decode
+_encode_metadata = msgspec.json.Encoder().encode
+
+
+class WireDecoder(Generic[T]):
+    """Decodes objects of one kind. No result keeps a reference to the input."""
+
+    def __init__(self, kind: type[T], managed_fields: bool) -> None:
+        self._kind = kind
+        self._managed_fields = managed_fields
+        sections = [f.wire for f in kind._fields.values() if f.wire != "metadata"]
+        if issubclass(kind, Unstructured):
+            sections = ["spec", "status", "data"]
+        head = _struct(
+            "Head",
+            {
+                "metadata": (_Metadata, msgspec.NODEFAULT),
+                **dict.fromkeys(["apiVersion", "kind", *sections], (Raw, None)),
+            },
+        )
+        event = _struct(
+            "Event", {"type": (str, msgspec.NODEFAULT), "object": (head, msgspec.NODEFAULT)}
+        )
+        self._scan_object = msgspec.json.Decoder(head).decode
+        self._scan_event = msgspec.json.Decoder(event).decode
+        self._build = self._builder(tuple(zip(sections, head.__struct_fields__[3:], strict=True)))
+
+    def _builder(self, sections: tuple[tuple[str, str], ...]) -> Callable[[Any], T]:
+        kind, managed_fields = self._kind, self._managed_fields
+        new, intern = object.__new__, sys.intern
+
+        def build(head: Any) -> T:
+            metadata = head.metadata
+            if not managed_fields:
+                metadata.managedFields = None
+            members = {"metadata": Raw(_encode_metadata(metadata))}
+            for wire, attribute in sections:
+                raw = getattr(head, attribute)
+                if raw is not None:
+                    members[wire] = raw.copy()
+            obj = new(kind)
+            state = obj.__dict__
+            state["_members"] = members
+            name = state["name"] = metadata.name
+            namespace = state["namespace"] = intern(metadata.namespace)
+            state["key"] = f"{namespace}/{name}" if namespace else name
+            state["uid"] = metadata.uid
+            state["resource_version"] = metadata.resourceVersion
+            return obj
+
+        return build
+
+    def _build_slowly(self, data: Raw | bytes) -> T:
+        members = {name: raw.copy() for name, raw in decode_members(data).items()}
+        members.pop("apiVersion", None)
+        members.pop("kind", None)
+        if not self._managed_fields and members.get("metadata", NULL) != NULL:
+            metadata = decode_members(members["metadata"])
+            metadata.pop("managedFields", None)
+            members["metadata"] = Raw(encode(metadata))
+        return self._kind._from_members(members)
+
+    def _refusal(self, what: str, error: Exception) -> DecodeError:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        return DecodeError(f"cannot read {what} of {self._kind.resource_type}: {cause}")
+
+    def object(self, data: Raw | bytes) -> T:
+        try:
+            try:
+                return self._build(self._scan_object(data))
+            except msgspec.ValidationError:
+                return self._build_slowly(data)
+        except MALFORMED as error:
+            raise self._refusal("an object", error) from None
+
+    def page(self, data: bytes) -> tuple[ListMeta, list[Raw]]:
+        """Split a list. The items are views of `data`, for `object` to decode one by one."""
+        try:
+            page = _decode_page(data)
+        except MALFORMED as error:
+            raise self._refusal("a list", error) from None
+        return ListMeta._from_raw(page.metadata.copy()), page.items or []
+
+    def event(self, line: bytes | memoryview) -> tuple[str, Any]:
+        """An event's type and its object, which for an ERROR is a `Status`."""
+        try:
+            try:
+                event = self._scan_event(line)
+                if event.type != "ERROR":
+                    return event.type, self._build(event.object)
+            except msgspec.ValidationError:
+                pass
+            plain = _decode_event(line)
+            if plain.type == "ERROR":
+                return plain.type, Status._from_raw(plain.object.copy())
+            return plain.type, self._build_slowly(plain.object)
+        except MALFORMED as error:
+            raise self._refusal("a watch event", error) from None
+
+
+@lru_cache(maxsize=512)
+def _cached_decoder(kind: Any, managed_fields: bool) -> WireDecoder[Any]:
+    return WireDecoder(kind, managed_fields)
+
+
+def decoder_for(kind: type[T], managed_fields: bool = False) -> WireDecoder[T]:
+    return _cached_decoder(cast(Any, kind), managed_fields)
