@@ -1,0 +1,52 @@
+"""A typed asyncio client for the Kubernetes API."""
+
+from pyinformer.client.client import Client, Subresource
+from pyinformer.client.discovery import Discovery, ServedKind
+from pyinformer.client.errors import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    ConfigError,
+    Conflict,
+    Forbidden,
+    Gone,
+    Invalid,
+    KindNotServed,
+    KubernetesError,
+    NotFound,
+    RequestTimeout,
+    ServerError,
+    TooManyRequests,
+    TransportError,
+    Unauthorized,
+)
+from pyinformer.client.reading import ObjectList
+from pyinformer.client.retry import retry_on_conflict
+from pyinformer.client.watch import WatchEvent, WatchStream
+
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "BadRequest",
+    "Client",
+    "ConfigError",
+    "Conflict",
+    "Discovery",
+    "Forbidden",
+    "Gone",
+    "Invalid",
+    "KindNotServed",
+    "KubernetesError",
+    "NotFound",
+    "ObjectList",
+    "RequestTimeout",
+    "ServedKind",
+    "ServerError",
+    "Subresource",
+    "TooManyRequests",
+    "TransportError",
+    "Unauthorized",
+    "WatchEvent",
+    "WatchStream",
+    "retry_on_conflict",
+]

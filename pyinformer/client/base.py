@@ -1,0 +1,182 @@
+"""A client's life and identity. Its verbs are in `client.py`."""
+
+import asyncio
+import copy
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+from pyinformer.client import discovery, sources
+from pyinformer.client.credentials import Credentials, Identity
+from pyinformer.client.errors import ConfigError
+from pyinformer.client.throttle import TokenBucket
+from pyinformer.client.transport import Connections, Transport
+from pyinformer.client.writes import WriteObserver
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import Configuration
+
+TokenSource = Callable[[], Awaitable[tuple[str, float]]]
+"""Gives a bearer token and the seconds for which it is valid."""
+
+
+def _throttle(qps: float | None, burst: int) -> TokenBucket | None:
+    return None if qps is None else TokenBucket(qps, burst)
+
+
+def _checked_agent(user_agent: str) -> str:
+    if not user_agent or not user_agent.isprintable():
+        raise ValueError(f"{user_agent!r} is not a valid user agent")
+    return user_agent
+
+
+class BaseClient:
+    _find_source: Callable[[], Awaitable[sources.Source]] | None
+    _make_transport: Callable[[Connections, Credentials], Transport]
+    _limits: tuple[float | None, int]
+    _resolver: discovery.Resolver
+    _opened: Transport | None = None
+    _observer: WriteObserver | None = None
+
+    def __init__(self) -> None:
+        raise TypeError("use `async with Client.connect(...) as client`")
+
+    @classmethod
+    def connect(
+        cls,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        configuration: "Configuration | None" = None,
+        qps: float | None = 20,
+        burst: int = 30,
+        timeout: float = 30,
+        user_agent: str = "pyinformer",
+    ) -> Self:
+        """A client to open with `async with`, which may end in another task than it began in.
+
+        Credentials come from `configuration` or `kubeconfig` if given, else from KUBECONFIG,
+        ~/.kube/config or the pod's service account. `qps=None` lifts the rate limit. `timeout`
+        is the most seconds that a request may take.
+        """
+        if configuration is not None and (kubeconfig or context):
+            raise ValueError("give either a configuration or a kubeconfig and context, not both")
+        if not 0 < timeout < 1e9:
+            raise ValueError("the timeout must be a positive number of seconds")
+
+        async def find_source() -> sources.Source:
+            if configuration is not None:
+                return sources.from_configuration(configuration)
+            return await sources.from_environment(kubeconfig, context)
+
+        client = object.__new__(cls)
+        client._find_source = find_source
+        client._limits = qps, burst
+        client._resolver = discovery.Resolver()
+        client._make_transport = partial(
+            Transport,
+            throttle=_throttle(qps, burst),
+            user_agent=_checked_agent(user_agent),
+            timeout=timeout,
+        )
+        return client
+
+    async def __aenter__(self) -> Self:
+        if self._find_source is None:
+            raise RuntimeError("a derived client opens and closes with the one it came from")
+        if self._opened is not None:
+            raise RuntimeError("this client is already open")
+        endpoint, source = await self._find_source()
+        credentials = Credentials(source)
+        await credentials.current()
+        self._opened = self._make_transport(Connections(endpoint), credentials)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        transport, self._opened = self._opened, None
+        if transport is not None:
+            await transport.connections.close()
+
+    @property
+    def _transport(self) -> Transport:
+        if self._opened is None or self._opened.connections.requests.closed:
+            raise RuntimeError("this client is not open; use `async with Client.connect(...)`")
+        return self._opened
+
+    @property
+    def server(self) -> str:
+        """The API server's URL."""
+        return self._transport.connections.endpoint.server
+
+    @property
+    def namespace(self) -> str:
+        """The context's or the pod's namespace, used for an object that names none."""
+        return self._transport.connections.endpoint.namespace
+
+    def derive(self, *, user_agent: str | None = None, token: TokenSource | None = None) -> Self:
+        """A client over the same pools, with a rate limit of its own. It needs no closing.
+
+        With `token` it has another identity: it presents that token alone, and calls `token`
+        again before it expires and after a 401.
+        """
+        transport = self._transport
+        endpoint, credentials = transport.connections.endpoint, transport.credentials
+        if token is not None:
+
+            async def load() -> Identity:
+                try:
+                    bearer, lifetime = await token()
+                except Exception as error:
+                    # A NotFound, say, must not pass for an answer about the caller's object.
+                    raise ConfigError(f"cannot get a token: {error}") from error
+                tls = await asyncio.to_thread(endpoint.tls)
+                return Identity(tls, f"Bearer {bearer}", lifetime=lifetime)
+
+            credentials = Credentials(load)
+        derived = self._observed_by(self._observer)
+        derived._opened = replace(
+            transport,
+            credentials=credentials,
+            throttle=_throttle(*self._limits),
+            user_agent=_checked_agent(user_agent or transport.user_agent),
+        )
+        return derived
+
+    def _observed_by(self, observer: WriteObserver | None) -> Self:
+        """This client in every respect, except that it reports its writes."""
+        view = copy.copy(self)
+        view._find_source, view._observer = None, observer
+        return view
+
+    async def lend_configuration(self) -> "Configuration":
+        """This client's credentials for kubernetes_asyncio, such as for exec and logs.
+
+        The token in it stays fresh for as long as this client is open.
+        """
+        transport = self._transport
+        lent: Configuration = await sources.lend(
+            transport.connections.endpoint, transport.credentials
+        )
+        return lent
+
+    async def discover(self) -> discovery.Discovery:
+        """Every kind that the server serves now. A broken API group is reported, not raised."""
+        return await discovery.discover(self._transport)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
+    ) -> bytes:
+        """Any other request, such as `GET /version`. `body` is JSON."""
+        if not path.startswith("/"):
+            raise ValueError(f"the path {path!r} must start with '/'")
+        return await self._transport.request(
+            method.upper(), quote(path, safe="/:@"), query, body, accept="application/json, */*"
+        )

@@ -1,0 +1,272 @@
+"""The client, complete with the verbs that write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from pyinformer.api import PartialObjectMetadata, Resource
+from pyinformer.api.codec import encode
+from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.meta.v1 import DeleteOptions, Preconditions, Status
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.api.wire import decoder_for
+from pyinformer.client.paths import resource_path
+from pyinformer.client.reading import ReadingClient, accept_header, selection
+from pyinformer.client.transport import JSON, Query
+from pyinformer.client.writes import Verb, Write
+
+T = TypeVar("T", bound=Resource)
+R = TypeVar("R", bound=Resource | None)
+
+Patch = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+PatchType = Literal["merge", "strategic", "json"]
+Propagation = Literal["Background", "Foreground", "Orphan"]
+
+_METHODS = {"create": "POST", "replace": "PUT", "patch": "PATCH"}
+_PATCH_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+_APPLY = "application/apply-patch+yaml"
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    kind: type[Resource]
+    namespace: str | None
+    name: str | None
+    subresource: str | None = None
+
+
+def _whole(obj: Resource) -> bytes:
+    if isinstance(obj, PartialObjectMetadata):
+        raise TypeError(f"writing {obj!r} whole would erase all but its metadata; use patch()")
+    return obj.to_json()
+
+
+def _patch_content_type(patch: Patch, patch_type: str) -> str:
+    if patch_type not in _PATCH_TYPES:
+        raise ValueError(f"the patch type must be one of {', '.join(_PATCH_TYPES)}")
+    if isinstance(patch, str | bytes) or isinstance(patch, Sequence) != (patch_type == "json"):
+        raise TypeError("a patch is a dict, or with type='json' a list of operations")
+    return _PATCH_TYPES[patch_type]
+
+
+class Client(ReadingClient):
+    """Talks to one API server. Safe to share between the tasks of one event loop.
+
+    A request is sent again only where that cannot apply it twice: once after a 401, after a 429
+    with Retry-After, and for a read after a 5xx with Retry-After. For any other failure, the
+    error's `outcome_unknown` tells whether a write may have been applied.
+    """
+
+    async def _write(
+        self,
+        verb: Verb,
+        target: _Target,
+        body: bytes,
+        decode: Callable[[bytes], R],
+        *,
+        dry_run: bool,
+        query: Query | None = None,
+        content_type: str = JSON,
+        uid: str = "",
+        sent_version: str = "",
+    ) -> R:
+        kind, namespace = await self._locate(target.kind, target.namespace)
+        addressed = None if verb == "create" and not target.subresource else target.name
+        path = resource_path(kind, namespace, addressed, target.subresource)
+        write = Write(verb, kind, namespace, target.name, target.subresource, uid, sent_version)
+        try:
+            reply = await self._transport.request(
+                _METHODS.get(verb, "DELETE"),
+                path,
+                {**(query or {}), "dryRun": "All" if dry_run else None},
+                body,
+                accept=accept_header(target.kind) if verb == "patch" else JSON,
+                content_type=content_type,
+            )
+            if verb == "delete" and not uid:
+                write.uid = _deleted_uid(reply)
+            result = write.reply = decode(reply)
+        except BaseException as error:
+            write.error = error
+            raise
+        finally:
+            if self._observer is not None and not dry_run:
+                self._observer(write)
+        return result
+
+    async def create(self, obj: T, *, dry_run: bool = False) -> T:
+        target = _Target(type(obj), obj.namespace, obj.name or None)
+        decode = decoder_for(type(obj)).object
+        return await self._write("create", target, _whole(obj), decode, dry_run=dry_run)
+
+    async def replace(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
+        """PUT. Raises `Conflict` if the object has changed since `obj` was read."""
+        return await self._write(
+            "replace",
+            _Target(type(obj), obj.namespace, obj.name, subresource),
+            _whole(obj),
+            decoder_for(type(obj)).object,
+            dry_run=dry_run,
+            uid=obj.uid,
+            sent_version=obj.resource_version,
+        )
+
+    async def patch(
+        self,
+        kind: type[T],
+        name: str,
+        patch: Patch,
+        *,
+        namespace: str | None = None,
+        type: PatchType = "merge",
+        subresource: str | None = None,
+        dry_run: bool = False,
+    ) -> T:
+        """The patch is in wire form, and may hold typed values at any depth."""
+        return await self._write(
+            "patch",
+            _Target(kind, namespace, name, subresource),
+            encode(patch),
+            decoder_for(kind).object,
+            dry_run=dry_run,
+            content_type=_patch_content_type(patch, type),
+        )
+
+    async def apply(
+        self,
+        obj: T,
+        *,
+        field_manager: str,
+        force: bool = False,
+        subresource: str | None = None,
+        dry_run: bool = False,
+    ) -> T:
+        """Server-side apply of the fields that are set in `obj`."""
+        return await self._write(
+            "patch",
+            _Target(type(obj), obj.namespace, obj.name, subresource),
+            _whole(obj),
+            decoder_for(type(obj)).object,
+            dry_run=dry_run,
+            query={"fieldManager": field_manager, "force": "true" if force else None},
+            content_type=_APPLY,
+        )
+
+    async def delete(
+        self,
+        kind: type[Resource],
+        name: str,
+        *,
+        namespace: str | None = None,
+        uid: str | None = None,
+        resource_version: str | None = None,
+        propagation: Propagation | None = None,
+        grace_period_seconds: int | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """`uid` and `resource_version` are preconditions: a mismatch raises `Conflict`."""
+        options = _delete_options(propagation, grace_period_seconds, dry_run).replace(
+            preconditions=Preconditions(uid=uid, resource_version=resource_version)
+        )
+        await self._write(
+            "delete",
+            _Target(kind, namespace, name),
+            options.to_json(),
+            lambda _: None,
+            dry_run=dry_run,
+            uid=uid or "",
+            sent_version=resource_version or "",
+        )
+
+    async def delete_collection(
+        self,
+        kind: type[Resource],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        propagation: Propagation | None = None,
+        grace_period_seconds: int | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """Delete what matches in one namespace, the client's own unless another is named."""
+        await self._write(
+            "delete_collection",
+            _Target(kind, namespace, None),
+            _delete_options(propagation, grace_period_seconds, dry_run).to_json(),
+            lambda _: None,
+            dry_run=dry_run,
+            query=selection(selector, field_selector),
+        )
+
+    def subresource(
+        self, kind: type[Resource], name: str, subresource: str, *, namespace: str | None = None
+    ) -> "Subresource":
+        """A subresource whose body is of another kind: `scale`, `eviction`, `binding`, `token`.
+
+        For one that takes the object itself, like `status`, the verbs have `subresource=`.
+        """
+        return Subresource(self, _Target(kind, namespace, name, subresource))
+
+
+class Subresource:
+    """What `Client.subresource` gives."""
+
+    def __init__(self, client: Client, target: _Target) -> None:
+        self._client = client
+        self._target = target
+
+    async def get(self, kind: type[T]) -> T:
+        client, target = self._client, self._target
+        located = await client._locate(target.kind, target.namespace)
+        path = resource_path(*located, target.name, target.subresource)
+        return decoder_for(kind).object(await client._transport.request("GET", path))
+
+    async def create(self, body: T, *, dry_run: bool = False) -> T:
+        """Returns the server's version of `body`, or `body` itself if it only says "done"."""
+
+        def decode(reply: bytes) -> T:
+            done = Status.from_json(reply).kind == "Status"
+            return body if done else decoder_for(type(body)).object(reply)
+
+        return await self._client._write(
+            "create", self._target, _whole(body), decode, dry_run=dry_run
+        )
+
+    async def replace(self, body: T, *, dry_run: bool = False) -> T:
+        decode = decoder_for(type(body)).object
+        return await self._client._write(
+            "replace", self._target, _whole(body), decode, dry_run=dry_run
+        )
+
+    async def patch(
+        self, kind: type[T], patch: Patch, *, type: PatchType = "merge", dry_run: bool = False
+    ) -> T:
+        return await self._client._write(
+            "patch",
+            self._target,
+            encode(patch),
+            decoder_for(kind).object,
+            dry_run=dry_run,
+            content_type=_patch_content_type(patch, type),
+        )
+
+
+def _delete_options(propagation: str | None, grace: int | None, dry_run: bool) -> DeleteOptions:
+    # Given a body, the server ignores the options in the URL, dryRun among them.
+    return DeleteOptions(
+        propagation_policy=propagation,
+        grace_period_seconds=grace,
+        dry_run=["All"] if dry_run else [],
+    )
+
+
+def _deleted_uid(reply: bytes) -> str:
+    """The reply is a Status or the object, depending on the kind and on whether it is gone."""
+    document = Status.from_json(reply).to_dict()
+    section = "details" if document.get("kind") == "Status" else "metadata"
+    return str((document.get(section) or {}).get("uid", ""))

@@ -1,0 +1,88 @@
+"""Keeping a client's credentials fresh."""
+
+import asyncio
+import logging
+import math
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from pyinformer.client.errors import ConfigError, KubernetesError
+
+log = logging.getLogger("pyinformer.client")
+
+_REFRESH_AT = 0.8  # Of the lifetime.
+_RETRY_SECONDS = 5.0
+REREAD_SECONDS = 60.0
+"""How long a token or certificate from a file is used before the file is read again."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a request presents. `lifetime` is in seconds; `refresh_in` may be sooner."""
+
+    tls: ssl.SSLContext
+    authorization: str = field(default="", repr=False)
+    cert_file: str | None = None
+    key_file: str | None = None
+    impersonation: tuple[tuple[str, str], ...] = ()
+    lifetime: float = math.inf
+    refresh_in: float = math.inf
+
+    def __post_init__(self) -> None:
+        values = (self.authorization, *(value for _, value in self.impersonation))
+        if not all(value.isprintable() for value in values):
+            raise ConfigError("a token or user name holds a line break or a control character")
+
+
+IdentitySource = Callable[[], Awaitable[Identity]]
+
+
+class Credentials:
+    """Refreshes an identity before it expires, and when the server has refused it.
+
+    Requests that wait share one refresh, and its failure too. While the old identity is still
+    valid, no other request waits for the refresh and its failure is only logged.
+    """
+
+    def __init__(self, source: IdentitySource) -> None:
+        self._source = source
+        self._identity: Identity | None = None
+        self._refresh_at = self._expires_at = -math.inf
+        self._lock = asyncio.Lock()
+        self._attempts = 0
+        self._failure: KubernetesError | None = None
+
+    def refused(self, identity: Identity) -> None:
+        if identity is self._identity:
+            self._refresh_at = self._expires_at = -math.inf
+
+    async def current(self) -> Identity:
+        now = asyncio.get_running_loop().time()
+        good_until = self._expires_at if self._lock.locked() else self._refresh_at
+        if now >= good_until:
+            attempts = self._attempts
+            async with self._lock:
+                if attempts == self._attempts:
+                    await self._refresh()
+                    self._attempts += 1
+                if self._failure is not None:
+                    raise self._failure
+        assert self._identity is not None
+        return self._identity
+
+    async def _refresh(self) -> None:
+        clock = asyncio.get_running_loop().time
+        started, self._failure = clock(), None
+        try:
+            identity = await self._source()
+        except KubernetesError as error:
+            if clock() >= self._expires_at:
+                self._failure = error
+                return
+            log.warning("cannot refresh the credentials, keeping the old ones: %s", error)
+            self._refresh_at = min(clock() + _RETRY_SECONDS, self._expires_at)
+        else:
+            self._identity = identity
+            self._expires_at = started + identity.lifetime
+            self._refresh_at = started + min(identity.lifetime * _REFRESH_AT, identity.refresh_in)

@@ -1,0 +1,92 @@
+"""Asking the server which kinds it serves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from pyinformer.api import ResourceType
+from pyinformer.api.meta.v1 import APIResourceList, Status
+from pyinformer.client.errors import KindNotServed, KubernetesError, NotFound
+from pyinformer.client.paths import group_path
+from pyinformer.client.transport import Transport
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+
+
+@dataclass(frozen=True, slots=True)
+class ServedKind:
+    """A kind in one version. Of a resource's versions, exactly one is `preferred`."""
+
+    resource_type: ResourceType
+    verbs: frozenset[str]
+    subresources: frozenset[str]
+    preferred: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Discovery:
+    """What the server serves. `failed` names the group versions that it could not ask."""
+
+    kinds: tuple[ServedKind, ...]
+    failed: tuple[str, ...]
+
+
+def _served_kinds(group: str, versions: list[Any]) -> Iterator[ServedKind]:
+    seen = set()
+    for version in versions:  # They come in order of preference.
+        for resource in version.get("resources") or ():
+            plural, kind = resource["resource"], (resource.get("responseKind") or {}).get("kind")
+            if kind and version.get("freshness") != "Stale":
+                namespaced = resource["scope"] == "Namespaced"
+                yield ServedKind(
+                    ResourceType(group, version["version"], kind, plural, namespaced),
+                    frozenset(resource.get("verbs") or ()),
+                    frozenset(sub["subresource"] for sub in resource.get("subresources") or ()),
+                    preferred=plural not in seen,
+                )
+                seen.add(plural)
+
+
+async def discover(transport: Transport) -> Discovery:
+    kinds: list[ServedKind] = []
+    failed = []
+    for root in "/api", "/apis":
+        document = msgspec.json.decode(await transport.request("GET", root, accept=_AGGREGATED))
+        if document.get("kind") != "APIGroupDiscoveryList":
+            raise KubernetesError("discovery needs a server of Kubernetes 1.30 or later")
+        for entry in document.get("items") or ():
+            group, versions = entry["metadata"].get("name", ""), entry.get("versions") or []
+            kinds += _served_kinds(group, versions)
+            stale = (v["version"] for v in versions if v.get("freshness") == "Stale")
+            failed += [f"{group}/{version}".lstrip("/") for version in stale]
+    return Discovery(tuple(kinds), tuple(failed))
+
+
+class Resolver:
+    """Fills in the plural and scope of kinds that do not state them, and remembers the answer."""
+
+    def __init__(self) -> None:
+        self._known: dict[ResourceType, ResourceType] = {}
+
+    def forget(self, kind: ResourceType) -> None:
+        """Its CRD may come back with another plural or scope."""
+        self._known.pop(kind, None)
+
+    async def resolve(self, transport: Transport, kind: ResourceType) -> ResourceType:
+        if kind.plural is not None and kind.namespaced is not None:
+            return kind
+        if kind in self._known:
+            return self._known[kind]
+        try:
+            listing = APIResourceList.from_json(await transport.request("GET", group_path(kind)))
+        except NotFound:
+            listing = APIResourceList()
+        for resource in listing.resources:
+            if resource.kind == kind.kind and "/" not in resource.name:
+                resolved = replace(kind, plural=resource.name, namespaced=resource.namespaced)
+                self._known[kind] = resolved
+                return resolved
+        message = f"the server does not serve {kind}; is its CRD installed?"
+        raise KindNotServed(Status(code=404, reason="NotFound", message=message))

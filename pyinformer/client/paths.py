@@ -1,0 +1,34 @@
+"""URL paths. Each part that a caller supplies stays one segment."""
+
+from urllib.parse import quote
+
+from pyinformer.api import ResourceType
+
+
+def segment(text: str, what: str) -> str:
+    # The server decodes a path before it splits it, so escaping would not contain these.
+    if text in ("", ".", "..") or "/" in text or "%" in text:
+        raise ValueError(f"{text!r} is not a valid {what}: no '/' or '%', and not '', '.' or '..'")
+    return quote(text, safe=":@")
+
+
+def group_path(kind: ResourceType) -> str:
+    version = segment(kind.version, "API version")
+    return (
+        f"/apis/{segment(kind.group, 'API group')}/{version}" if kind.group else f"/api/{version}"
+    )
+
+
+def resource_path(
+    kind: ResourceType, namespace: str, name: str | None = None, subresource: str | None = None
+) -> str:
+    """`kind` must be resolved. An empty `namespace` is all of them, or none."""
+    path = group_path(kind)
+    if namespace:
+        path += f"/namespaces/{segment(namespace, 'namespace')}"
+    path += f"/{segment(kind.plural or '', 'plural')}"
+    if name is not None:
+        path += f"/{segment(name, 'name')}"
+    if subresource is not None:
+        path += f"/{segment(subresource, 'subresource')}"
+    return path

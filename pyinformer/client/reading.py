@@ -1,0 +1,170 @@
+"""The verbs that read: get, list and watch."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource, ResourceType, Selector
+from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.api.wire import decoder_for
+from pyinformer.client.base import BaseClient
+from pyinformer.client.errors import Gone
+from pyinformer.client.pacing import Pacer
+from pyinformer.client.paths import resource_path
+from pyinformer.client.transport import JSON, Query
+from pyinformer.client.watch import WatchStream
+
+T = TypeVar("T", bound=Resource)
+
+_LIST_ATTEMPTS = 3
+# How much longer than its own timeout a watch may stay silent before it counts as dead.
+_SILENCE_FACTOR = 1.25
+
+
+class ObjectList(list[T], Generic[T]):
+    """Objects, and the version of the collection to start a watch from."""
+
+    def __init__(self, objects: Iterable[T] = (), resource_version: str = "") -> None:
+        super().__init__(objects)
+        self.resource_version = resource_version
+
+
+def accept_header(kind: type[Resource], suffix: str = "") -> str:
+    if issubclass(kind, PartialObjectMetadata):
+        return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"
+    return JSON
+
+
+def selection(selector: SelectorLike, field_selector: FieldSelectorLike) -> Query:
+    return {
+        "labelSelector": str(Selector(selector)),
+        "fieldSelector": str(FieldSelector(field_selector)),
+    }
+
+
+class ReadingClient(BaseClient):
+    async def _locate(
+        self, kind: type[Resource], namespace: str | None, *, everywhere: bool = False
+    ) -> tuple[ResourceType, str]:
+        """Resolve a kind, and settle which namespace the URL has, if any."""
+        if not hasattr(kind, "resource_type"):
+            raise TypeError(f"{kind!r} is not a kind; use a class like Pod, or Unstructured.of()")
+        resolved = await self._resolver.resolve(self._transport, kind.resource_type)
+        if not resolved.namespaced:
+            return resolved, ""
+        return resolved, namespace or ("" if everywhere else self.namespace)
+
+    async def get(
+        self,
+        kind: type[T],
+        name: str,
+        *,
+        namespace: str | None = None,
+        managed_fields: bool = False,
+    ) -> T:
+        path = resource_path(*await self._locate(kind, namespace), name)
+        reply = await self._transport.request("GET", path, accept=accept_header(kind))
+        return decoder_for(kind, managed_fields).object(reply)
+
+    async def pages(
+        self,
+        kind: type[T],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        page_size: int = 500,
+        managed_fields: bool = False,
+    ) -> AsyncIterator[ObjectList[T]]:
+        """One consistent snapshot, page by page; of all namespaces unless one is named.
+
+        Raises `Gone` if the snapshot expires on the way.
+        """
+        path = resource_path(*await self._locate(kind, namespace, everywhere=True))
+        query = {**selection(selector, field_selector), "limit": page_size}
+        decoder, accept = decoder_for(kind, managed_fields), accept_header(kind, "List")
+        while True:
+            reply = await self._transport.request("GET", path, query, accept=accept)
+            pacer = Pacer()
+            metadata, items = decoder.page(reply)
+            page = ObjectList[T]((), metadata.resource_version)
+            for item in items:
+                if pacer.due():
+                    await pacer.pause()
+                page.append(decoder.object(item))
+            yield page
+            if not metadata.continue_:
+                return
+            query["continue"] = metadata.continue_
+
+    async def list(
+        self,
+        kind: type[T],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        page_size: int = 500,
+        managed_fields: bool = False,
+    ) -> ObjectList[T]:
+        """All of `pages` in one list. It starts over if the snapshot expires."""
+        attempts = 0
+        while True:
+            found = ObjectList[T]()
+            try:
+                async for page in self.pages(
+                    kind,
+                    namespace=namespace,
+                    selector=selector,
+                    field_selector=field_selector,
+                    page_size=page_size,
+                    managed_fields=managed_fields,
+                ):
+                    found += page
+                    found.resource_version = page.resource_version
+                return found
+            except Gone:
+                if (attempts := attempts + 1) == _LIST_ATTEMPTS:
+                    raise
+
+    @asynccontextmanager
+    async def watch(
+        self,
+        kind: type[T],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        resource_version: str = "",
+        timeout_seconds: int = 60,
+        bookmarks: bool = False,
+        send_initial_events: bool = False,
+        managed_fields: bool = False,
+    ) -> AsyncIterator[WatchStream[T]]:
+        """One watch connection, which the server ends after `timeout_seconds`.
+
+        Without a `resource_version` it begins with an ADDED event for each existing object.
+        `send_initial_events` asks for a streaming list, whose end a bookmark marks.
+        """
+        if timeout_seconds < 1:
+            raise ValueError("timeout_seconds must be at least 1")
+        path = resource_path(*await self._locate(kind, namespace, everywhere=True))
+        query = {
+            **selection(selector, field_selector),
+            "watch": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": timeout_seconds,
+            "allowWatchBookmarks": "true" if bookmarks or send_initial_events else None,
+        }
+        if send_initial_events:
+            query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
+        silence = timeout_seconds * _SILENCE_FACTOR
+        response = await self._transport.stream(path, query, accept_header(kind), silence)
+        try:
+            yield WatchStream(response, decoder_for(kind, managed_fields).event)
+        finally:
+            # A polite TLS goodbye would keep the socket until a dead peer times out.
+            if response.connection and response.connection.transport:
+                response.connection.transport.abort()
+            response.close()

@@ -1,0 +1,20 @@
+"""Read-modify-write that outlasts other writers."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from pyinformer.client.errors import Conflict
+
+R = TypeVar("R")
+
+
+async def retry_on_conflict(attempt: Callable[[], Awaitable[R]], *, attempts: int = 8) -> R:
+    """Call `attempt` until it raises no `Conflict`. It must read the object anew each time."""
+    for failures in range(attempts - 1):
+        try:
+            return await attempt()
+        except Conflict:
+            await asyncio.sleep(min(0.01 * 2**failures, 1) * random.uniform(0.5, 1.5))
+    return await attempt()

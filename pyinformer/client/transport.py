@@ -1,0 +1,203 @@
+"""HTTP to the API server: connection pools, authentication, timeouts and safe retries."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import urlencode
+
+import aiohttp
+from yarl import URL
+
+from pyinformer.client.credentials import Credentials
+from pyinformer.client.endpoint import Endpoint
+from pyinformer.client.errors import (
+    ApiError,
+    RequestTimeout,
+    TransportError,
+    error_from_response,
+)
+from pyinformer.client.throttle import TokenBucket
+
+log = logging.getLogger("pyinformer.client")
+
+JSON = "application/json"
+_POOL_SIZE = 100
+_MAX_ATTEMPTS = 10
+_MAX_ERROR_BYTES = 1024 * 1024
+# A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
+_KEEPALIVE = {
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPALIVE": 15,  # What macOS calls TCP_KEEPIDLE.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 45_000,
+}
+
+Query = Mapping[str, str | int | None]
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return connection
+
+
+def _session(limit: int) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=limit, socket_factory=_probing_socket),
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=256 * 1024,
+    )
+
+
+@lru_cache(maxsize=256)
+def _warn_once(warning: str) -> None:
+    log.warning("the API server warns: %s", warning.removeprefix("299 - "))
+
+
+@contextmanager
+def translating_errors(what: str) -> Iterator[None]:
+    """Raises ours in place of aiohttp's errors, some of which hold the request's headers."""
+    try:
+        yield
+    except TimeoutError:
+        raise RequestTimeout(f"{what}: the server did not answer in time") from None
+    except aiohttp.ClientConnectorError as error:
+        raise TransportError(f"{what}: {error}", outcome_unknown=False) from None
+    except aiohttp.ClientResponseError as error:
+        raise TransportError(f"{what}: bad answer ({error.status} {error.message})") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
+
+
+class Connections:
+    """The pools that a client shares with those derived from it. Watches have their own."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.requests = _session(_POOL_SIZE)
+        self.watches = _session(0)
+
+    async def close(self) -> None:
+        await self.watches.close()
+        await self.requests.close()
+
+
+@dataclass(frozen=True)
+class Transport:
+    connections: Connections
+    credentials: Credentials
+    throttle: TokenBucket | None
+    user_agent: str
+    timeout: float
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        body: bytes | None = None,
+        *,
+        accept: str = JSON,
+        content_type: str = JSON,
+    ) -> bytes:
+        """The timeout starts after the wait for the throttle, and covers retries too."""
+        headers = [("Accept", accept)]
+        if body is not None:
+            headers.append(("Content-Type", content_type))
+        # Told the timeout, the server gives up too, and does not apply a write much later.
+        url = self._url(path, {"timeout": f"{self.timeout * 1000:.0f}ms", **(query or {})})
+        await self.credentials.current()
+        if self.throttle:
+            await self.throttle.wait()
+        clock, attempts = asyncio.get_running_loop().time, 0
+        deadline = clock() + self.timeout
+        with translating_errors(f"{method} {path}"):
+            async with asyncio.timeout_at(deadline):
+                while True:
+                    try:
+                        pool = self.connections.requests
+                        async with await self._send(pool, method, url, headers, body) as response:
+                            return await response.read()
+                    except ApiError as error:
+                        attempts += 1
+                        # A 429 was not carried out. After a 5xx only a read is safe to repeat.
+                        safe = error.code == 429 or (error.code >= 500 and method == "GET")
+                        delay = error.retry_after
+                        if not safe or delay is None or attempts == _MAX_ATTEMPTS:
+                            raise
+                        if clock() + delay >= deadline:
+                            raise
+                    await asyncio.sleep(delay)
+
+    async def stream(
+        self, path: str, query: Query, accept: str, silence: float
+    ) -> aiohttp.ClientResponse:
+        """Open a watch. It is not throttled, and times out only after `silence` without data."""
+        await self.credentials.current()
+        with translating_errors(f"watch {path}"):
+            async with asyncio.timeout(self.timeout):
+                return await self._send(
+                    self.connections.watches,
+                    "GET",
+                    self._url(path, query),
+                    [("Accept", accept)],
+                    silence=silence,
+                )
+
+    def _url(self, path: str, query: Query) -> URL:
+        given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return URL(f"{self.connections.endpoint.server}{path}?{given}", encoded=True)
+
+    async def _send(
+        self,
+        pool: aiohttp.ClientSession,
+        method: str,
+        url: URL,
+        headers: list[tuple[str, str]],
+        body: bytes | None = None,
+        silence: float | None = None,
+        *,
+        refreshed: bool = False,
+    ) -> aiohttp.ClientResponse:
+        endpoint, identity = self.connections.endpoint, await self.credentials.current()
+        sent = [*headers, ("User-Agent", self.user_agent), *identity.impersonation]
+        if identity.authorization:
+            sent.append(("Authorization", identity.authorization))
+        response = await pool.request(
+            method,
+            url,
+            headers=sent,
+            data=body,
+            ssl=identity.tls,
+            server_hostname=endpoint.server_name if url.scheme == "https" else None,
+            proxy=endpoint.proxy,
+            proxy_headers=endpoint.proxy_headers,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_read=silence),
+        )
+        for warning in response.headers.getall("Warning", ()):
+            _warn_once(warning)
+        if response.status < 300:
+            return response
+        async with response:
+            failure = await _read_at_most(response, _MAX_ERROR_BYTES)
+        if response.status == 401 and not refreshed:
+            self.credentials.refused(identity)
+            return await self._send(pool, method, url, headers, body, silence, refreshed=True)
+        raise error_from_response(response.status, failure, response.headers.get("Retry-After"))
+
+
+async def _read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    try:
+        return await response.content.readexactly(limit)
+    except asyncio.IncompleteReadError as ended:
+        return ended.partial

@@ -1,0 +1,102 @@
+"""One watch connection, as a stream of events."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+import aiohttp
+
+from pyinformer.api import DecodeError, Resource
+from pyinformer.client.errors import TransportError, error_from_status
+from pyinformer.client.transport import translating_errors
+
+T = TypeVar("T", bound=Resource)
+
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+
+
+class WatchEvent(NamedTuple, Generic[T]):
+    """Of a bookmark's object, only `resource_version` means anything."""
+
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+    object: T
+
+
+class LineSplitter:
+    """Splits bytes into lines in linear time, wherever the chunks happen to end."""
+
+    def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
+        self._limit = limit
+        self._parts: list[memoryview] = []
+        self.pending = 0
+
+    def feed(self, chunk: bytes) -> list[bytes | memoryview]:
+        # bytes.find is many times faster than bytes.split, and views save a copy.
+        view, find = memoryview(chunk), chunk.find
+        lines: list[bytes | memoryview] = []
+        start, end = 0, find(b"\n")
+        if self.pending + (len(chunk) if end < 0 else end) > self._limit:
+            raise DecodeError(f"a watch event is larger than the limit of {self._limit >> 20} MiB")
+        if end >= 0 and self._parts:
+            lines.append(b"".join([*self._parts, view[:end]]))
+            self._parts, self.pending = [], 0
+            start, end = end + 1, find(b"\n", end + 1)
+        while end >= 0:
+            if end > start:
+                lines.append(view[start:end])
+            start, end = end + 1, find(b"\n", end + 1)
+        if start < len(chunk):
+            self._parts.append(view[start:])
+            self.pending += len(chunk) - start
+        return lines
+
+
+class WatchStream(Generic[T]):
+    """Yields events until the server ends the watch. It does not reconnect; an informer does.
+
+    An ERROR event is raised as its `ApiError`, after the events that came before it.
+    """
+
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        decode: Callable[[bytes | memoryview], tuple[str, Any]],
+    ) -> None:
+        self._content = response.content
+        self._what = f"watch {response.url.path}"
+        self._decode = decode
+        self._lines = LineSplitter()
+        self._failure: Exception | None = None
+        self._unread: deque[tuple[Any, T]] = deque()
+
+    async def _read_batch(self) -> list[tuple[str, T]]:
+        """The events of one network chunk; empty when the server has ended the watch."""
+        events: list[tuple[str, T]] = []
+        while not events:
+            if self._failure is not None:
+                raise self._failure
+            with translating_errors(self._what):
+                chunk = await self._content.readany()
+            if not chunk:
+                if self._lines.pending:
+                    raise TransportError(f"{self._what}: it ended in the middle of an event")
+                break
+            try:
+                for event in map(self._decode, self._lines.feed(chunk)):
+                    if event[0] == "ERROR":
+                        self._failure = error_from_status(event[1])
+                        break
+                    events.append(event)
+            except DecodeError as error:
+                self._failure = error
+        return events
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> WatchEvent[T]:
+        if not self._unread:
+            self._unread.extend(await self._read_batch())
+        if not self._unread:
+            raise StopAsyncIteration
+        return WatchEvent(*self._unread.popleft())

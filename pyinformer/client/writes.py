@@ -1,0 +1,28 @@
+"""The record of a write that a client hands to whoever observes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from pyinformer.api import Resource, ResourceType
+
+Verb = Literal["create", "replace", "patch", "delete", "delete_collection"]
+
+
+@dataclass(slots=True)
+class Write:
+    """Reported once the request has ended, however it did. Dry runs are not reported."""
+
+    verb: Verb
+    resource_type: ResourceType
+    namespace: str
+    name: str | None
+    subresource: str | None = None
+    uid: str = ""
+    """Of the object that was meant, where the request or the reply names one."""
+    sent_version: str = ""
+    reply: Resource | None = None
+    error: BaseException | None = None
+
+
+WriteObserver = Callable[[Write], None]
