@@ -1,0 +1,67 @@
+"""The queue between a reflector and whatever stores its changes."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pyinformer.api import Resource
+from pyinformer.client import WatchEvent
+
+T = TypeVar("T", bound=Resource)
+
+REPLACED = "REPLACED"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot(Generic[T]):
+    """The result of a list, by key. Whatever it lacks has been deleted."""
+
+    objects: dict[str, T]
+    resource_version: str
+
+
+class DeltaFIFO(Generic[T]):
+    """Watch events and snapshots in the order of their arrival, across all keys.
+
+    Nothing is merged or dropped. A list is one entry, so it can neither overtake an earlier event
+    nor be seen in part. Bookmarks pass through as well, so that a consumer's resource version
+    never runs ahead of its contents. At `capacity` entries the reflector stops reading.
+    """
+
+    def __init__(self, capacity: int = 10_000) -> None:
+        if capacity < 1:
+            raise ValueError("the capacity must be at least 1")
+        self._capacity = capacity
+        self._entries: deque[tuple[Any, Any]] = deque()
+        self._filled = asyncio.Event()
+        self._room = asyncio.Event()
+        # An informer puts its own function here, to consume entries in the producer's own turn.
+        self._on_push: Callable[[], None] = self._filled.set
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def extend(self, events: Iterable[tuple[str, T]]) -> None:
+        """Append `WatchEvent`s. It never refuses; a producer awaits `wait_for_room` between."""
+        self._entries.extend(events)
+        self._on_push()
+
+    def replace(self, snapshot: Snapshot[T]) -> None:
+        self._entries.append((REPLACED, snapshot))
+        self._on_push()
+
+    async def wait_for_room(self) -> None:
+        while len(self._entries) >= self._capacity:
+            self._room.clear()
+            await self._room.wait()
+
+    async def pop(self) -> WatchEvent[T] | Snapshot[T]:
+        """Wait for the oldest entry. Cancelling loses none."""
+        while not self._entries:
+            self._filled.clear()
+            await self._filled.wait()
+        kind, content = self._entries.popleft()
+        self._room.set()
+        return content if kind == REPLACED else WatchEvent(kind, content)

@@ -1,0 +1,164 @@
+"""The consuming end of an informer: from the FIFO into the store, and on to the handlers."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Generic, NoReturn, TypeVar
+
+from pyinformer.api import Resource
+from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
+from pyinformer.cache.handlers import Handler, announce
+from pyinformer.cache.indexer import Indexer
+from pyinformer.cache.waiters import Waiters
+from pyinformer.client.pacing import Pacer
+
+T = TypeVar("T", bound=Resource)
+
+Job = Iterator[None]
+
+
+class Dispatcher(Generic[T]):
+    """Applies events in the reflector's own turn, with no await between them.
+
+    Work on the whole store (a snapshot, a late handler's replay, a resync) is a job: a generator
+    that `run` advances in slices. Events wait in the FIFO while a job is under way, which is what
+    keeps each handler's history in order.
+    """
+
+    def __init__(self, fifo: DeltaFIFO[T], indexer: Indexer[T]) -> None:
+        self._fifo = fifo
+        self._indexer = indexer
+        self._handlers: tuple[Handler[T], ...] = ()
+        self._joining: set[Handler[T]] = set()
+        self._jobs: deque[Job] = deque()
+        self._wake = asyncio.Event()
+        self._idle = False
+        self.waiters = Waiters[T]()
+        self.listed = False
+        self.settled = asyncio.Event()
+        """Set while the first list is in and every handler has been told of it."""
+        fifo._on_push = self._on_push
+
+    def add(self, handler: Handler[T]) -> None:
+        self._joining.add(handler)
+        self.settled.clear()
+        self._start(self._join(handler))
+
+    def remove(self, handler: Handler[T]) -> None:
+        handler._silence()
+        self._handlers = tuple(other for other in self._handlers if other is not handler)
+        self._joining.discard(handler)
+        self._note_if_settled()
+
+    def remove_all(self) -> None:
+        for handler in *self._handlers, *self._joining:
+            self.remove(handler)
+
+    def _note_if_settled(self) -> None:
+        if self.listed and not self._joining:
+            self.settled.set()
+
+    def _start(self, job: Job) -> None:
+        self._jobs.append(job)
+        self._idle = False
+        self._wake.set()
+
+    def _on_push(self) -> None:
+        if self._idle:
+            self._apply_events(Pacer().until)
+            if not self._fifo._entries:
+                return
+        self._idle = False
+        self._wake.set()
+
+    async def run(self) -> NoReturn:
+        entries = self._fifo._entries
+        while True:
+            self._wake.clear()
+            pacer = Pacer()
+            while self._jobs or entries:
+                if self._jobs:
+                    for _ in self._jobs.popleft():
+                        if pacer.due():
+                            await pacer.pause()
+                if entries and entries[0][0] == REPLACED:
+                    self._jobs.appendleft(self._replace(entries.popleft()[1]))
+                    self._fifo._room.set()
+                else:
+                    self._apply_events(pacer.until)
+                if pacer.due():
+                    await pacer.pause()
+            self._idle = True
+            await self._wake.wait()
+
+    def _apply_events(self, until: float) -> None:
+        """Stops at a snapshot, or when the time is up."""
+        entries, indexer, watched = self._fifo._entries, self._indexer, self.waiters.by_key
+        while entries:
+            event, obj = entries.popleft()
+            if event == "MODIFIED" or event == "ADDED":
+                old = indexer.put(obj)
+                if old is not None and old.uid != obj.uid:
+                    announce(self._handlers, old, None)
+                    old = None
+                announce(self._handlers, old, obj)
+                if watched:
+                    self.waiters.key_changed(obj.key, obj)
+            elif event == "DELETED":
+                old = indexer.delete(obj.key)
+                indexer._advance(obj.resource_version)
+                if old is not None:
+                    announce(self._handlers, obj if obj.uid == old.uid else old, None)
+                    self.waiters.key_changed(obj.key, None)
+            elif event == REPLACED:
+                entries.appendleft((event, obj))
+                break
+            else:
+                indexer._advance(obj.resource_version)
+            if perf_counter() > until:
+                break
+        self._fifo._room.set()
+        if self.waiters.by_version:
+            self.waiters.version_reached(indexer.resource_version)
+
+    def _replace(self, snapshot: Snapshot[T]) -> Job:
+        before, after = self._indexer._contents.objects, snapshot.objects
+        yield from self._indexer._replace_in_steps(after, snapshot.resource_version)
+        for key, new in after.items():
+            old = before.pop(key, None)  # Popping frees the old contents bit by bit.
+            if old is not None and old.uid != new.uid:
+                announce(self._handlers, old, None)
+                old = None
+            if old is None or old.resource_version != new.resource_version:
+                announce(self._handlers, old, new, initial=not self.listed)
+            yield
+        while before:
+            announce(self._handlers, before.popitem()[1], None)
+            yield
+        self.listed = True
+        self._note_if_settled()
+        self.waiters.version_reached(snapshot.resource_version)
+        for key in list(self.waiters.by_key):
+            self.waiters.key_changed(key, after.get(key))
+
+    def _join(self, handler: Handler[T]) -> Job:
+        for obj in self._indexer.list():
+            announce((handler,), None, obj, initial=True)
+            yield
+        if handler in self._joining:
+            self._joining.remove(handler)
+            self._handlers += (handler,)
+            self._schedule_resync(handler)
+            self._note_if_settled()
+
+    def _schedule_resync(self, handler: Handler[T]) -> None:
+        if handler._resync is not None:
+            loop = asyncio.get_running_loop()
+            handler._timer = loop.call_later(handler._resync, self._start, self._resync(handler))
+
+    def _resync(self, handler: Handler[T]) -> Job:
+        for obj in self._indexer.list():
+            announce((handler,), obj, obj)
+            yield
+        self._schedule_resync(handler)

@@ -1,0 +1,117 @@
+"""One informer for everyone who asks for the same objects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from pyinformer.api import FieldSelector, Resource, Selector
+from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache.informer import SharedInformer, wait_for_all
+from pyinformer.cache.tasks import TaskHost
+from pyinformer.client import Client
+
+T = TypeVar("T", bound=Resource)
+
+
+@dataclass
+class _Shared:
+    informer: SharedInformer[Any]
+    cancel: Callable[[], None]
+    users: int = 0
+
+
+class SharedInformerFactory:
+    """Starts informers on demand, and stops them all when its `async with` block ends.
+
+    It may be opened and closed in different tasks. The options are `Reflector`'s. `gc_freeze`
+    calls `gc.freeze()` after each listed page, which spares a large cache long collector pauses;
+    it affects the whole process, so it is off unless asked for.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        page_size: int = 500,
+        watch_timeout: int = 60,
+        streaming: bool = True,
+        gc_freeze: bool = False,
+    ) -> None:
+        self._create = partial(
+            SharedInformer[Any],
+            client,
+            page_size=page_size,
+            watch_timeout=watch_timeout,
+            streaming=streaming,
+            gc_freeze=gc_freeze,
+        )
+        self._host = TaskHost("the SharedInformerFactory")
+        self._shared: dict[object, _Shared] = {}
+
+    async def __aenter__(self) -> Self:
+        await self._host.__aenter__()
+        return self
+
+    async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
+        for key in list(self._shared):
+            self._stop(key)
+        await self._host.__aexit__(exc_type, exc, tb)
+
+    def informer(
+        self,
+        kind: type[T],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        transform: Callable[[T], T] | None = None,
+        managed_fields: bool = False,
+    ) -> SharedInformer[T]:
+        """The running informer for these arguments; equal arguments give the same one.
+
+        `transform` changes each object before it is stored, such as to drop what no one reads.
+        """
+        labels, fields = Selector(selector), FieldSelector(field_selector)
+        key = kind, namespace or None, labels, fields, transform, managed_fields
+        if key not in self._shared:
+            informer = self._create(
+                kind,
+                namespace=namespace,
+                selector=labels,
+                field_selector=fields,
+                transform=transform,
+                managed_fields=managed_fields,
+            )
+            cancel = self._host.spawn(informer.run, f"the informer for {informer}")
+            self._shared[key] = _Shared(informer, cancel)
+        self._shared[key].users += 1
+        return self._shared[key].informer
+
+    def release(self, informer: SharedInformer[Any]) -> None:
+        """Undo one call of `informer`. After the last, it stops; asking again starts a new one."""
+        for key, shared in self._shared.items():
+            if shared.informer is informer:
+                shared.users -= 1
+                if not shared.users:
+                    self._stop(key)
+                return
+        if not informer._stopped:
+            raise ValueError(f"the informer for {informer} is not this factory's")
+
+    def _stop(self, key: object) -> None:
+        shared = self._shared.pop(key)
+        shared.cancel()
+        shared.informer._stop()
+
+    async def wait_for_sync(self, timeout: float | None = None) -> None:
+        """Wait for every informer asked for so far. `SyncTimeout` says which lag, and why."""
+        informers = [shared.informer for shared in self._shared.values()]
+        await wait_for_all(informers, timeout)
+        if self._host._failure is not None:
+            raise self._host._failure
+
+    def problems(self) -> list[str]:
+        """A line for each informer that is not following the server; empty when all is well."""
+        return list(filter(None, (shared.informer.problem for shared in self._shared.values())))

@@ -1,0 +1,206 @@
+"""The store: objects by key, with indexes."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from pyinformer.api import Resource, Selector
+from pyinformer.api.selectors import SelectorLike
+
+log = logging.getLogger("pyinformer.cache")
+
+T = TypeVar("T", bound=Resource)
+
+IndexFunction = Callable[[T], Iterable[Hashable]]
+# A bucket is a dict for the sake of a stable order.
+_Buckets = dict[Hashable, dict[str, None]]
+
+
+def _link(buckets: _Buckets, value: Hashable, key: str) -> None:
+    if value in buckets:
+        buckets[value][key] = None
+    else:
+        buckets[value] = {key: None}
+
+
+def _unlink(buckets: _Buckets, value: Hashable, key: str) -> None:
+    bucket = buckets[value]
+    del bucket[key]
+    if not bucket:
+        del buckets[value]
+
+
+class _Index(Generic[T]):
+    def __init__(self, name: str, function: IndexFunction[T]) -> None:
+        self.name = name
+        self.function = function
+        self.buckets: _Buckets = {}
+        # Kept, not recomputed, so that an impure function cannot leave a key behind.
+        self._filed: dict[str, tuple[Hashable, ...]] = {}
+
+    def file(self, key: str, obj: T) -> None:
+        try:
+            found = self.function(obj)
+            if type(found) is str:
+                raise TypeError("an index function returns a list of values, not a str")
+            values = tuple(found)
+            if values == self._filed.get(key, ()):
+                return
+            values = tuple(dict.fromkeys(values))
+        except Exception:
+            log.exception("index %r failed on %r, which is left out of it", self.name, obj)
+            values = ()
+        self.unfile(key)
+        if values:
+            self._filed[key] = values
+            for value in values:
+                _link(self.buckets, value, key)
+
+    def unfile(self, key: str) -> None:
+        for value in self._filed.pop(key, ()):
+            _unlink(self.buckets, value, key)
+
+
+class _Contents(Generic[T]):
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.objects: dict[str, T] = {}
+        self.namespaces: _Buckets = {}
+        self.indexes: dict[str, _Index[T]] = {}
+        self.version = ""
+
+
+class Lister(Generic[T]):
+    """Read-only access to a store, from any thread. Each call sees one consistent state."""
+
+    def __init__(self, contents: _Contents[T]) -> None:
+        self._contents = contents
+
+    @property
+    def resource_version(self) -> str:
+        """Every change up to this version is in the store."""
+        with self._contents.lock:
+            return self._contents.version
+
+    def get(self, key: str) -> T | None:
+        """`key` is `namespace/name`, or the name of a cluster-scoped object."""
+        with self._contents.lock:
+            return self._contents.objects.get(key)
+
+    def __contains__(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def __len__(self) -> int:
+        with self._contents.lock:
+            return len(self._contents.objects)
+
+    def _index(self, name: str) -> _Index[T]:
+        try:
+            return self._contents.indexes[name]
+        except KeyError:
+            known = ", ".join(map(repr, self._contents.indexes)) or "none"
+            raise LookupError(f"there is no index {name!r}; this store has {known}") from None
+
+    def by_index(self, name: str, value: Hashable) -> list[T]:
+        with self._contents.lock:
+            objects = self._contents.objects
+            return [objects[key] for key in self._index(name).buckets.get(value, ())]
+
+    def index_values(self, name: str) -> list[Hashable]:
+        """The values that at least one object has in the index."""
+        with self._contents.lock:
+            return list(self._index(name).buckets)
+
+    def keys(self) -> list[str]:
+        with self._contents.lock:
+            return list(self._contents.objects)
+
+    def list(self, *, namespace: str | None = None, selector: SelectorLike = "") -> list[T]:
+        """The namespace is looked up in an index; the selector is tried on each object."""
+        contents, wanted = self._contents, Selector(selector)
+        with contents.lock:
+            if namespace:
+                found = [contents.objects[key] for key in contents.namespaces.get(namespace, ())]
+            else:
+                found = list(contents.objects.values())
+        return [obj for obj in found if wanted.matches(obj.metadata.labels)] if wanted else found
+
+
+class Indexer(Lister[T]):
+    """A thread-safe store. Objects and indexes change together, so they never disagree.
+
+    An index function that raises is logged, and the object is stored but not in that index.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(_Contents())
+        self.lister = Lister(self._contents)
+
+    def add_index(self, name: str, function: IndexFunction[T]) -> None:
+        """Also covers the objects already there. Adding the same index again does nothing."""
+        contents = self._contents
+        with contents.lock:
+            if name in contents.indexes:
+                if contents.indexes[name].function != function:
+                    raise ValueError(f"the index {name!r} already exists, with another function")
+                return
+            index = _Index(name, function)
+            for key, obj in contents.objects.items():
+                index.file(key, obj)
+            contents.indexes = {**contents.indexes, name: index}
+
+    def put(self, obj: T) -> T | None:
+        """Add or update an object, and return the one that it replaces."""
+        contents, key = self._contents, obj.key
+        with contents.lock:
+            old = contents.objects.get(key)
+            contents.objects[key] = obj
+            if old is None:
+                _link(contents.namespaces, obj.namespace, key)
+            else:
+                obj._share_sections(old)
+            for index in contents.indexes.values():
+                index.file(key, obj)
+            contents.version = obj.resource_version
+        return old
+
+    def delete(self, key: str) -> T | None:
+        """Remove an object if it is there, and return it."""
+        contents = self._contents
+        with contents.lock:
+            old = contents.objects.pop(key, None)
+            if old is not None:
+                _unlink(contents.namespaces, old.namespace, key)
+                for index in contents.indexes.values():
+                    index.unfile(key)
+        return old
+
+    def replace(self, objects: Iterable[T], resource_version: str = "") -> None:
+        """Swap the whole contents at once."""
+        for _ in self._replace_in_steps({obj.key: obj for obj in objects}, resource_version):
+            pass
+
+    def _advance(self, resource_version: str) -> None:
+        self._contents.version = resource_version
+
+    def _replace_in_steps(self, objects: dict[str, T], resource_version: str) -> Iterator[None]:
+        """Index `objects` off to the side, one step per object, and swap after the last step."""
+        contents = self._contents
+        namespaces: _Buckets = {}
+        indexes: dict[str, _Index[T]] = {}
+        for key, obj in objects.items():
+            _link(namespaces, obj.namespace, key)
+            yield
+        while True:  # An index may be added between two steps.
+            with contents.lock:
+                unbuilt = [index for name, index in contents.indexes.items() if name not in indexes]
+                if not unbuilt:
+                    contents.objects, contents.namespaces = objects, namespaces
+                    contents.indexes, contents.version = indexes, resource_version
+                    return
+            for current in unbuilt:
+                index = indexes[current.name] = _Index(current.name, current.function)
+                for key, obj in objects.items():
+                    index.file(key, obj)
+                    yield

@@ -1,0 +1,248 @@
+"""A store that follows the server, and tells handlers of each change."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource
+from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache.delta_fifo import DeltaFIFO
+from pyinformer.cache.dispatcher import Dispatcher
+from pyinformer.cache.handlers import Handler
+from pyinformer.cache.indexer import Indexer, IndexFunction, Lister
+from pyinformer.cache.reflector import Reflector
+from pyinformer.cache.stream import Change, ChangeStream
+from pyinformer.cache.waiters import InformerStopped, version_number
+from pyinformer.client import Client
+
+log = logging.getLogger("pyinformer.cache")
+
+T = TypeVar("T", bound=Resource)
+
+_REMINDER_SECONDS = 30
+
+
+class SyncTimeout(TimeoutError):
+    """Names the informers that have not synced, and why."""
+
+
+class SharedInformer(Generic[T]):
+    """One watch and one store for any number of handlers. A `SharedInformerFactory` runs it.
+
+    Each handler sees a consistent history per key: an add, updates whose `old` is the previous
+    `new`, then a delete. States may be skipped when a watch was lost. A name that comes back with
+    another UID is a delete and an add. When a handler runs, the store holds that change or a
+    later one. Only `store` may be used from other threads. The options are `Reflector`'s.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: type[T],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        transform: Callable[[T], T] | None = None,
+        managed_fields: bool = False,
+        page_size: int = 500,
+        watch_timeout: int = 60,
+        streaming: bool = True,
+        gc_freeze: bool = False,
+    ) -> None:
+        self._client = client
+        self._indexer = Indexer[T]()
+        self._fifo = DeltaFIFO[T]()
+        self._dispatcher = Dispatcher(self._fifo, self._indexer)
+        self._reflector = Reflector(
+            client,
+            kind,
+            self._fifo,
+            namespace=namespace,
+            selector=selector,
+            field_selector=field_selector,
+            transform=transform,
+            managed_fields=managed_fields,
+            known=self._indexer,
+            page_size=page_size,
+            watch_timeout=watch_timeout,
+            streaming=streaming,
+            gc_freeze=gc_freeze,
+        )
+        self._scope = self._reflector._scope
+        self._streams: set[ChangeStream[T]] = set()
+        self._started = self._stopped = False
+
+    def __str__(self) -> str:
+        return str(self._scope)
+
+    @property
+    def store(self) -> Lister[T]:
+        return self._indexer.lister
+
+    @property
+    def has_synced(self) -> bool:
+        """Whether the first list is in the store."""
+        return self._dispatcher.listed
+
+    @property
+    def problem(self) -> str | None:
+        """Why the store is not following the server right now; None when it is."""
+        if self._stopped:
+            return f"{self}: stopped"
+        if (error := self._reflector.last_error) is not None:
+            return f"{self}: {error}"
+        return None if self.has_synced else f"{self}: waiting for the first list"
+
+    async def run(self) -> None:
+        """Runs until it is cancelled, and only once. The store stays readable afterwards."""
+        if self._started:
+            raise RuntimeError(f"the informer for {self} has already been run")
+        self._started = True
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._dispatcher.run)
+                await self._reflector.run()
+        finally:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._stopped = True
+        self._dispatcher.remove_all()
+        self._dispatcher.waiters.fail_all(f"the informer for {self} has stopped")
+        self._dispatcher.settled.set()
+        for stream in self._streams:
+            stream._close()
+
+    def _check_running(self) -> None:
+        if self._stopped:
+            raise InformerStopped(f"the informer for {self} has stopped")
+
+    def add_index(self, name: str, function: IndexFunction[T]) -> None:
+        """At any time. `function` gives the values that `store.by_index` finds an object by."""
+        self._indexer.add_index(name, function)
+
+    def add_handler(
+        self,
+        *,
+        on_add: Callable[[T], object] | None = None,
+        on_update: Callable[[T, T], object] | None = None,
+        on_delete: Callable[[T], object] | None = None,
+        on_initial: Callable[[T], object] | None = None,
+        resync: float | None = None,
+    ) -> Handler[T]:
+        """Call plain, quick functions on the event loop for each change.
+
+        A handler first hears of every object that exists, however late it is added: through
+        `on_initial` if given, else `on_add`. Every `resync` seconds, `on_update` gets each stored
+        object as both `old` and `new`.
+        """
+        self._check_running()
+        handler = Handler(on_add, on_update, on_delete, on_initial, resync)
+        self._dispatcher.add(handler)
+        return handler
+
+    def remove_handler(self, handler: Handler[T]) -> None:
+        """It is not called again after this, even from within a dispatch."""
+        self._dispatcher.remove(handler)
+
+    @asynccontextmanager
+    async def events(self, capacity: int = 1000) -> AsyncIterator[ChangeStream[T]]:
+        """What a handler would hear, for a slow or async consumer. Ends with the informer."""
+        stream = ChangeStream[T](capacity)
+        handler = self.add_handler(
+            on_add=lambda obj: stream._push(Change("ADDED", obj)),
+            on_update=lambda old, new: stream._push(Change("MODIFIED", new, old)),
+            on_delete=lambda obj: stream._push(Change("DELETED", obj)),
+        )
+        self._streams.add(stream)
+        try:
+            yield stream
+        finally:
+            self._streams.remove(stream)
+            self.remove_handler(handler)
+            stream._close()
+
+    async def wait_for_sync(self, timeout: float | None = None) -> None:
+        """Wait until the first list is in the store and the handlers have heard of it."""
+        await wait_for_all([self], timeout)
+        self._check_running()
+
+    async def wait_for(self, key: str, condition: Callable[[T | None], object]) -> T | None:
+        """Return the object once `condition` holds for it; an absent object is None.
+
+        The condition is tried on the synced store and then on every change of the key.
+        """
+        await self._settle()
+        if condition(current := self.store.get(key)):
+            return current
+        return await self._dispatcher.waiters.for_key(key, condition)
+
+    async def wait_for_version(self, resource_version: str) -> None:
+        """Wait until the store has seen a write, given the version in its reply.
+
+        The object must be one that this informer selects: a quiet watch hears of no other.
+        """
+        await self._settle()
+        wanted = version_number(resource_version)
+        if version_number(self.store.resource_version) < wanted:
+            await self._dispatcher.waiters.for_version(wanted)
+
+    async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None:
+        """Wait until the store is as fresh as the server was at this call.
+
+        It costs a consistent list of metadata, which `namespace` and `name` make smaller.
+        """
+        scope = self._scope
+        if not scope.covers_namespace(namespace or ""):
+            return
+        fields = [scope.field_selector, FieldSelector({"metadata.name": name} if name else {})]
+        listed = await self._client.list(
+            PartialObjectMetadata.of(scope.kind),
+            namespace=namespace or scope.namespace,
+            selector=scope.selector,
+            field_selector=",".join(str(selector) for selector in fields if selector),
+        )
+        # The list's own version is the whole cluster's, which a quiet watch may never reach.
+        versions = (obj.resource_version for obj in listed)
+        await self.wait_for_version(max(versions, key=version_number, default=""))
+        present, moment = {obj.uid for obj in listed}, version_number(listed.resource_version)
+
+        def is_settled(obj: T | None) -> bool:
+            return (
+                obj is None or obj.uid in present or version_number(obj.resource_version) > moment
+            )
+
+        for obj in self.store.list(namespace=namespace):
+            if name in (None, obj.name) and not is_settled(obj):
+                await self.wait_for(obj.key, is_settled)
+
+    async def _settle(self) -> None:
+        if not self.has_synced:
+            await self._dispatcher.settled.wait()
+        self._check_running()
+
+
+async def wait_for_all(informers: Sequence[SharedInformer[Any]], timeout: float | None) -> None:
+    """Wait until each informer has synced or stopped, saying now and then which have not."""
+
+    def unsettled() -> list[SharedInformer[Any]]:
+        return [informer for informer in informers if not informer._dispatcher.settled.is_set()]
+
+    def reasons() -> str:
+        return "; ".join(i.problem or f"{i}: its handlers are catching up" for i in unsettled())
+
+    try:
+        async with asyncio.timeout(timeout):
+            while waiting := unsettled():
+                with anyio.move_on_after(_REMINDER_SECONDS) as patience:
+                    await waiting[0]._dispatcher.settled.wait()
+                if patience.cancelled_caught:
+                    log.warning("still waiting for %s", reasons())
+    except TimeoutError:
+        raise SyncTimeout(f"not synced after {timeout:g} s: {reasons()}") from None

@@ -1,0 +1,249 @@
+"""List, then watch, for ever."""
+
+import asyncio
+import gc
+import logging
+import random
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Generic, NoReturn, TypeVar
+
+from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
+from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
+from pyinformer.cache.indexer import Lister
+from pyinformer.cache.scope import Scope
+from pyinformer.client import ApiError, Client, Gone, KubernetesError, TransportError, WatchStream
+from pyinformer.client.pacing import Pacer
+from pyinformer.client.paths import segment
+
+log = logging.getLogger("pyinformer.cache")
+
+T = TypeVar("T", bound=Resource)
+
+_FIRST_BACKOFF = 0.8
+_LONGEST_BACKOFF = 30.0
+_END_OF_LIST = "k8s.io/initial-events-end"
+# How servers refuse a streaming list that they cannot serve.
+_STREAMING_REFUSED = (400, 422, 500)
+
+
+class Reflector(Generic[T]):
+    """Feeds a `DeltaFIFO` with a snapshot of a collection and every change after it.
+
+    Each list is a consistent read. A watch that ends or breaks resumes from the last version
+    seen; only a version that the server no longer has, or does not have yet, costs a new list.
+    Failures are retried without end, with backoff, and show in `last_error` meanwhile.
+
+    A watch asks the server to end it after 0.75 to 1 times `watch_timeout` seconds, and counts
+    as dead after 1.25 times that without a byte. With `streaming`, lists come as watch events
+    where the server can do that. Unchanged objects in `known` are reused by a relist.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: type[T],
+        fifo: DeltaFIFO[T],
+        *,
+        namespace: str | None = None,
+        selector: SelectorLike = "",
+        field_selector: FieldSelectorLike = "",
+        transform: Callable[[T], T] | None = None,
+        managed_fields: bool = False,
+        known: Lister[T] | None = None,
+        page_size: int = 500,
+        watch_timeout: int = 60,
+        streaming: bool = True,
+        gc_freeze: bool = False,
+    ) -> None:
+        if namespace:
+            segment(namespace, "namespace")
+        if watch_timeout < 1 or page_size < 1:
+            raise ValueError("watch_timeout and page_size must be at least 1")
+        self._client = client
+        self._scope = Scope(kind, namespace, Selector(selector), FieldSelector(field_selector))
+        self._fifo = fifo
+        self._transform = transform
+        self._managed_fields = managed_fields
+        self._known = known
+        self._page_size = page_size
+        self._watch_timeout = watch_timeout
+        self._streaming = streaming
+        self._gc_freeze = gc_freeze
+        self._version = ""
+        self._failures = 0
+        self._logged = ""
+        self.last_error: Exception | None = None
+        """Why the reflector is not following the server right now, or None."""
+
+    async def run(self) -> NoReturn:
+        """Runs until it is cancelled."""
+        while True:
+            await self._fifo.wait_for_room()
+            try:
+                if self._version:
+                    async with self._watch(resource_version=self._version) as stream:
+                        await self._follow(stream)
+                elif not (self._streaming and await self._list_by_stream()):
+                    await self._list_by_pages()
+            except (KubernetesError, DecodeError) as error:
+                delay = self._note_failure(error)
+            else:
+                continue
+            await asyncio.sleep(delay)
+
+    def _note_failure(self, error: Exception) -> float:
+        """Decide how to recover, and return the seconds to wait first."""
+        if isinstance(error, ApiError):
+            if error.code == 404:
+                self._client._resolver.forget(self._scope.kind.resource_type)
+            if error.code in (404, 410) or error.has_cause("ResourceVersionTooLarge"):
+                self._version = ""
+        # Without its traceback, the error does not keep a half-read list alive.
+        self.last_error = error.with_traceback(None)
+        self._failures += 1
+        if self._failures == 1 and isinstance(error, Gone | TransportError):
+            log.debug("%s: %s", self._scope, error)
+            return 0
+        cause = f"{type(error).__name__} {getattr(error, 'code', '')}"
+        level = logging.DEBUG if cause == self._logged else logging.WARNING
+        log.log(level, "cannot watch %s, retrying: %s", self._scope, error)
+        self._logged = cause
+        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._failures - 1, 10), _LONGEST_BACKOFF)
+        return max(backoff * random.uniform(0.5, 1), getattr(error, "retry_after", None) or 0)
+
+    def _note_progress(self) -> None:
+        if self._logged:
+            log.info("watching %s again", self._scope)
+        self._failures, self._logged = 0, ""
+
+    def _watch(
+        self, resource_version: str = "", send_initial_events: bool = False
+    ) -> AbstractAsyncContextManager[WatchStream[T]]:
+        return self._client.watch(
+            self._scope.kind,
+            **self._scope.filters,
+            resource_version=resource_version,
+            timeout_seconds=random.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout),
+            bookmarks=True,
+            send_initial_events=send_initial_events,
+            managed_fields=self._managed_fields,
+        )
+
+    async def _follow(self, stream: WatchStream[T]) -> None:
+        self.last_error = None
+        clock = asyncio.get_running_loop().time
+        started, version = clock(), self._version
+        try:
+            while events := await stream._read_batch():
+                self._forward(events)
+                await self._fifo.wait_for_room()
+        finally:
+            healthy = self._version != version or clock() - started > self._watch_timeout / 6
+            if healthy:
+                self._note_progress()
+        if not healthy:
+            raise TransportError("the server ends each watch at once")
+
+    def _forward(self, events: list[tuple[str, T]]) -> None:
+        self._version = events[-1][1].resource_version
+        if self._transform is not None:
+            events = [(e, obj if e == "BOOKMARK" else self._transformed(obj)) for e, obj in events]
+        self._fifo.extend(events)
+
+    def _transformed(self, obj: T) -> T:
+        if self._transform is None:
+            return obj
+        try:
+            new = self._transform(obj)
+            if (new.key, new.uid, new.resource_version) != (obj.key, obj.uid, obj.resource_version):
+                raise ValueError("a transform must keep name, namespace, UID and resource version")
+        except Exception:
+            log.exception("the transform failed on %r, which is stored as it came", obj)
+            return obj
+        return new
+
+    def _listed(self, obj: T) -> T:
+        known = None if self._known is None else self._known.get(obj.key)
+        if known and known.resource_version == obj.resource_version and known.uid == obj.uid:
+            return known
+        return self._transformed(obj)
+
+    def _after_page(self) -> None:
+        if self._gc_freeze:
+            gc.collect(1)  # Garbage with cycles that is frozen would stay for good.
+            gc.freeze()
+
+    def _publish(self, objects: dict[str, T], version: str) -> None:
+        self._version, self.last_error = version, None
+        self._fifo.replace(Snapshot(objects, version))
+
+    async def _list_by_pages(self) -> None:
+        objects: dict[str, T] = {}
+        version, pacer = "", Pacer()
+        async for page in self._client.pages(
+            self._scope.kind,
+            **self._scope.filters,
+            page_size=self._page_size,
+            managed_fields=self._managed_fields,
+        ):
+            for obj in map(self._listed, page):
+                objects[obj.key] = obj
+                if pacer.due():
+                    await pacer.pause()
+            version = page.resource_version
+            self._after_page()
+        if not version:
+            raise DecodeError("the list has no resource version, so it cannot be watched")
+        self._publish(objects, version)
+
+    async def _list_by_stream(self) -> bool:
+        """List and go on watching over one connection. False if pages must do the listing."""
+        try:
+            async with self._watch(send_initial_events=True) as stream:
+                if await self._read_initial_events(stream):
+                    await self._follow(stream)
+                    return True
+        except TransportError:
+            if self._version:
+                raise
+            return False
+        except ApiError as error:
+            if self._version or error.code not in _STREAMING_REFUSED:
+                raise
+        log.debug("%s: the server does not stream lists, using pages", self._scope)
+        self._streaming = False
+        return False
+
+    async def _read_initial_events(self, stream: WatchStream[T]) -> bool:
+        """False if the stream ends, or stops adding objects, before its closing bookmark."""
+        objects: dict[str, T] = {}
+        clock, patience = asyncio.get_running_loop().time, self._watch_timeout / 6
+        deadline = clock() + patience
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    events = await stream._read_batch()
+            except TimeoutError:
+                return False
+            if not events:
+                return False
+            before = len(objects)
+            for position, (event, obj) in enumerate(events, 1):
+                if event == "DELETED":
+                    objects.pop(obj.key, None)
+                elif event != "BOOKMARK":
+                    obj = self._listed(obj)
+                    objects[obj.key] = obj
+                elif obj.metadata.annotations.get(_END_OF_LIST) == "true":
+                    self._after_page()
+                    self._publish(objects, obj.resource_version)
+                    if rest := events[position:]:
+                        self._forward(rest)
+                    return True
+            if len(objects) > before:
+                deadline = clock() + patience
+            if len(objects) // self._page_size > before // self._page_size:
+                self._after_page()

@@ -1,0 +1,75 @@
+"""An informer's changes, for `async for`."""
+
+import asyncio
+import itertools
+from collections import OrderedDict
+from typing import Generic, Literal, NamedTuple, Self, TypeVar
+
+from pyinformer.api import Resource
+
+T = TypeVar("T", bound=Resource)
+
+
+class Change(NamedTuple, Generic[T]):
+    """`old` is the state before a MODIFIED. A DELETED's `object` is the last state known."""
+
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: T
+    old: T | None = None
+
+
+class ChangeStream(Generic[T]):
+    """Every change, for as long as the consumer is fewer than `capacity` behind.
+
+    Beyond that, a change is merged into the one that already waits for its key, so the backlog
+    grows only with the number of objects. A slow consumer thus skips intermediate states but
+    always learns the last one, and holds up neither the informer nor other consumers.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        if capacity < 1:
+            raise ValueError("the capacity must be at least 1")
+        self._capacity = capacity
+        self._changes: OrderedDict[int, Change[T]] = OrderedDict()
+        self._latest: dict[str, int] = {}
+        self._numbers = itertools.count()
+        self._ready = asyncio.Event()
+        self._closed = False
+
+    def __len__(self) -> int:
+        """How many changes wait."""
+        return len(self._changes)
+
+    def _push(self, change: Change[T]) -> None:
+        key = change.object.key
+        if len(self._changes) >= self._capacity and key in self._latest:
+            number = self._latest[key]
+            waiting = self._changes[number]
+            if change.type == "MODIFIED":
+                self._changes[number] = waiting._replace(object=change.object)
+                return
+            if change.type == "DELETED":
+                del self._changes[number], self._latest[key]
+                if waiting.type == "ADDED":  # The consumer never knew of it.
+                    return
+        number = self._latest[key] = next(self._numbers)
+        self._changes[number] = change
+        self._ready.set()
+
+    def _close(self) -> None:
+        self._closed = True
+        self._ready.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change[T]:
+        while not self._changes:
+            if self._closed:
+                raise StopAsyncIteration
+            self._ready.clear()
+            await self._ready.wait()
+        number, change = self._changes.popitem(last=False)
+        if self._latest.get(change.object.key) == number:
+            del self._latest[change.object.key]
+        return change

@@ -1,0 +1,74 @@
+"""A task group that can be opened in one task and closed in another."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Self
+
+import anyio
+from anyio.abc import TaskGroup
+
+log = logging.getLogger("pyinformer")
+
+
+class TaskHost:
+    """Keeps an anyio task group in a task of its own, since a cancel scope cannot change tasks.
+
+    A task that raises is logged at once and ends all the others. `wait` then raises its error,
+    and so does leaving the block.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._group: TaskGroup | None = None
+        self._failure: Exception | None = None
+
+    async def __aenter__(self) -> Self:
+        opened = asyncio.Event()
+        self._task = asyncio.create_task(self._host(opened), name=self._name)
+        try:
+            await opened.wait()
+        except asyncio.CancelledError:
+            self._task.cancel()
+            raise
+        return self
+
+    async def _host(self, opened: asyncio.Event) -> None:
+        try:
+            async with anyio.create_task_group() as self._group:
+                opened.set()
+                await anyio.sleep_forever()
+        finally:
+            self._group = None
+
+    async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
+        if self._group is not None:
+            self._group.cancel_scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self._task])
+        if self._failure is not None and exc is None:
+            raise self._failure
+
+    def spawn(self, work: Callable[[], Awaitable[object]], name: str) -> Callable[[], None]:
+        """Start `work`, and return a function that cancels it."""
+        if self._group is None:
+            raise RuntimeError(f"{self._name} is not running") from self._failure
+        group, scope = self._group, anyio.CancelScope()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    await work()
+            except Exception as error:
+                log.exception("%s failed, which stops %s", name, self._name)
+                self._failure = self._failure or error
+                group.cancel_scope.cancel()
+
+        group.start_soon(run, name=name)
+        return scope.cancel
+
+    async def wait(self) -> None:
+        """Returns when the host is closed, or raises the error of the task that failed."""
+        await asyncio.wait([self._task])
+        if self._failure is not None:
+            raise self._failure

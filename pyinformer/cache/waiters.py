@@ -1,0 +1,63 @@
+"""Tasks that wait for an informer's store to reach some state."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, Generic, TypeVar
+
+from pyinformer.api import Resource
+
+T = TypeVar("T", bound=Resource)
+
+
+class InformerStopped(RuntimeError):
+    """The informer stopped while, or before, something waited for it."""
+
+
+def version_number(resource_version: str) -> int:
+    """Versions of one resource compare as integers. One that is none counts as reached."""
+    return int(resource_version) if resource_version.isdecimal() else 0
+
+
+class Waiters(Generic[T]):
+    def __init__(self) -> None:
+        self.by_key: dict[str, dict[asyncio.Future[T | None], Callable[[T | None], object]]] = {}
+        self.by_version: dict[asyncio.Future[None], int] = {}
+
+    async def for_key(self, key: str, condition: Callable[[T | None], object]) -> T | None:
+        future: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+        self.by_key.setdefault(key, {})[future] = condition
+        try:
+            return await future
+        finally:
+            del self.by_key[key][future]
+            if not self.by_key[key]:
+                del self.by_key[key]
+
+    async def for_version(self, version: int) -> None:
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.by_version[future] = version
+        try:
+            await future
+        finally:
+            del self.by_version[future]
+
+    def key_changed(self, key: str, obj: T | None) -> None:
+        for future, condition in self.by_key.get(key, {}).items():
+            try:
+                if not future.done() and condition(obj):
+                    future.set_result(obj)
+            except Exception as error:
+                future.set_exception(error)
+
+    def version_reached(self, resource_version: str) -> None:
+        reached = version_number(resource_version)
+        for future, version in self.by_version.items():
+            if version <= reached and not future.done():
+                future.set_result(None)
+
+    def fail_all(self, message: str) -> None:
+        futures: list[asyncio.Future[Any]] = [*self.by_version, *chain(*self.by_key.values())]
+        for future in futures:
+            if not future.done():
+                future.set_exception(InformerStopped(message))

@@ -1,0 +1,155 @@
+"""The work queue."""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import Generic, TypeVar
+
+from pyinformer.client.pacing import Pacer
+from pyinformer.workqueue.delays import Delays
+from pyinformer.workqueue.rate_limiters import RateLimiter, default_rate_limiter
+
+K = TypeVar("K", bound=Hashable)
+
+# While keys of both priorities wait, one in this many that are handed out is a LOW one.
+_LOW_SHARE = 10
+
+
+class Priority(IntEnum):
+    LOW = 0
+    """For an initial list or a resync."""
+    NORMAL = 1
+
+
+class ShutDown(Exception):
+    """Raised by `get` once the queue is shut down and has no key left."""
+
+
+class RateLimitingQueue(Generic[K]):
+    """Keys that need work, for the tasks of one event loop.
+
+    - A key waits in the queue at most once, however often it is added.
+    - From `get` until `done`, a key belongs to one worker. If it is added meanwhile, it is
+      queued again by `done`.
+    - Within a priority, keys leave in the order in which they came. NORMAL keys overtake LOW
+      ones but cannot starve them. A key has the highest priority that it was added with.
+    - Cancelling `get` never loses a key.
+    """
+
+    def __init__(self, rate_limiter: RateLimiter[K] | None = None) -> None:
+        self._limiter: RateLimiter[K] = rate_limiter or default_rate_limiter()
+        self._normal: OrderedDict[K, None] = OrderedDict()
+        self._low: OrderedDict[K, None] = OrderedDict()
+        self._overtaken = 0
+        # The keys that workers hold, each with the priority of an add that came meanwhile.
+        self._held: dict[K, Priority | None] = {}
+        self._delays = Delays[K, Priority](self.add)
+        self._getters: deque[asyncio.Future[None]] = deque()
+        self._shut_down = False
+        self._drained = asyncio.Event()
+        self._pacer = Pacer()
+
+    def __len__(self) -> int:
+        """How many keys are ready; delayed ones and those being worked on are not."""
+        return len(self._normal) + len(self._low)
+
+    def add(self, key: K, priority: Priority = Priority.NORMAL) -> None:
+        if key in self._normal or self._shut_down:
+            return
+        if key in self._held:
+            self._held[key] = self._held[key] or priority
+        else:
+            self._enqueue(key, priority)
+
+    def _enqueue(self, key: K, priority: Priority) -> None:
+        if priority:
+            self._low.pop(key, None)
+            self._normal[key] = None
+        else:
+            self._low[key] = None
+        if self._getters:
+            self._wake_one()
+
+    def add_after(self, key: K, delay: float, priority: Priority = Priority.NORMAL) -> None:
+        """Add the key in `delay` seconds. Of several pending delays, the earliest holds."""
+        if delay <= 0:
+            self.add(key, priority)
+        elif not self._shut_down:
+            self._delays.schedule(key, delay, priority)
+
+    def add_rate_limited(self, key: K, priority: Priority = Priority.NORMAL) -> None:
+        """Count a failure, and add the key when the rate limiter allows."""
+        self.add_after(key, self._limiter.when(key), priority)
+
+    def forget(self, key: K) -> None:
+        """Clear the key's failures. Call it on success, or the rate limiter keeps the key."""
+        self._limiter.forget(key)
+
+    def num_requeues(self, key: K) -> int:
+        return self._limiter.num_requeues(key)
+
+    async def get(self) -> K:
+        """Wait for a key; `done` must follow. A worker that never waits still lets others run."""
+        if self._pacer.due() and (self._normal or self._low):
+            await self._pacer.pause()
+        while not (self._normal or self._low):
+            if self._shut_down:
+                raise ShutDown
+            await self._wait()
+        if self._low and (not self._normal or self._overtaken >= _LOW_SHARE - 1):
+            key, _ = self._low.popitem(last=False)
+            self._overtaken = 0
+        else:
+            key, _ = self._normal.popitem(last=False)
+            self._overtaken += bool(self._low)
+        self._held[key] = None
+        return key
+
+    async def _wait(self) -> None:
+        # The future carries no key, only word that there may be one.
+        woken = asyncio.get_running_loop().create_future()
+        self._getters.append(woken)
+        try:
+            await woken
+        except asyncio.CancelledError:
+            if woken in self._getters:
+                self._getters.remove(woken)
+            elif len(self):
+                self._wake_one()
+            raise
+
+    def _wake_one(self) -> None:
+        while self._getters:
+            getter = self._getters.popleft()
+            if not getter.done():
+                getter.set_result(None)
+                return
+
+    def done(self, key: K) -> None:
+        """Give back a key that `get` handed out. Call it in a `finally`."""
+        try:
+            again = self._held.pop(key)
+        except KeyError:
+            raise ValueError(f"done({key!r}) without a matching get()") from None
+        if again is not None:
+            self._enqueue(key, again)
+        if self._shut_down:
+            self._note_if_drained()
+
+    def shut_down(self) -> None:
+        """Ignore further adds and drop delayed ones. Keys that are ready are still handed out."""
+        self._shut_down = True
+        self._delays.clear()
+        while self._getters:
+            self._wake_one()
+        self._note_if_drained()
+
+    async def drain(self) -> None:
+        """Shut down, and wait until the workers have finished every key that is left."""
+        self.shut_down()
+        await self._drained.wait()
+
+    def _note_if_drained(self) -> None:
+        if not self._held and not len(self):
+            self._drained.set()
