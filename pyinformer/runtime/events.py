@@ -1,0 +1,183 @@
+"""Recording Events without flooding the server or holding up a reconcile."""
+
+import asyncio
+import hashlib
+import logging
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NoReturn, TypeVar
+
+from pyinformer.api import Resource
+from pyinformer.api.core.v1 import Event, EventSource, ObjectReference
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import AlreadyExists, ApiError, Client, KubernetesError, NotFound
+from pyinformer.client.throttle import TokenBucket
+
+log = logging.getLogger("pyinformer.events")
+
+V = TypeVar("V")
+
+_BACKLOG = 1000
+_REMEMBERED = 4096
+_BURST, _REFILL_SECONDS = 25, 300
+_SIMILAR, _SIMILAR_SECONDS = 10, 600
+_RETRY_DELAYS = (1, 2, 5, 10, 10, 10)
+_PLAIN_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class _Series:
+    """One Event object on the server, which repeats update."""
+
+    name: str
+    first: datetime
+    count: int = 0
+    exists: bool = False
+
+
+@dataclass
+class _Similar:
+    messages: set[str] = field(default_factory=set)
+    last_seen: float = 0
+
+
+def _event_name(involved: str) -> str:
+    # Some kinds allow names that an Event's may not have, such as "system:node".
+    plain = len(involved) < 230 and _PLAIN_NAME.fullmatch(involved)
+    stem = involved if plain else hashlib.sha256(involved.encode()).hexdigest()[:16]
+    return f"{stem}.{time.time_ns():x}"
+
+
+class EventRecorder:
+    """Queues Events and sends them from `run`.
+
+    A repeat raises the count of the first Event. From the tenth message that an object has for
+    one reason within ten minutes, they are combined into one Event. An object gets 25 Events of a
+    type at once and then one every five minutes. Past a backlog of 1,000, Events are dropped.
+    """
+
+    def __init__(
+        self, client: Client, component: str, *, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self._client = client
+        self._component = component
+        self._clock = clock
+        self._backlog: asyncio.Queue[tuple[_Series, Event]] = asyncio.Queue(_BACKLOG)
+        self._series: OrderedDict[Hashable, _Series] = OrderedDict()
+        self._similar: OrderedDict[Hashable, _Similar] = OrderedDict()
+        self._allowances: OrderedDict[Hashable, TokenBucket] = OrderedDict()
+        self._overflowing = False
+
+    def record(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
+        """Returns at once. Call it on the event loop."""
+        subject = obj.resource_type.kind, obj.key, obj.uid, warning
+        now = self._clock()
+        combined = self._is_one_of_many((subject, reason), message)
+        series = _recall(
+            self._series,
+            (subject, reason, None if combined else message),
+            lambda: _Series(_event_name(obj.name), now),
+        )
+        series.count += 1
+        allowance = _recall(
+            self._allowances, subject, lambda: TokenBucket(1 / _REFILL_SECONDS, _BURST)
+        )
+        if not allowance.take_if_ready():
+            return
+        if self._backlog.full():
+            if not self._overflowing:
+                log.warning("%s has too many Events waiting, and drops some", self._component)
+            self._overflowing = True
+            return
+        event = Event(
+            metadata=ObjectMeta(name=series.name, namespace=obj.namespace or "default"),
+            involved_object=ObjectReference(
+                api_version=obj.resource_type.api_version,
+                kind=obj.resource_type.kind,
+                namespace=obj.namespace or None,
+                name=obj.name,
+                uid=obj.uid,
+                resource_version=obj.resource_version,
+            ),
+            type="Warning" if warning else "Normal",
+            reason=reason,
+            message=f"(combined from similar events): {message}" if combined else message,
+            count=series.count,
+            first_timestamp=series.first,
+            last_timestamp=now,
+            source=EventSource(component=self._component),
+            reporting_component=self._component,
+        )
+        self._backlog.put_nowait((series, event))
+
+    def _is_one_of_many(self, key: Hashable, message: str) -> bool:
+        similar, now = _recall(self._similar, key, _Similar), asyncio.get_running_loop().time()
+        if now - similar.last_seen > _SIMILAR_SECONDS:
+            similar.messages.clear()
+        similar.last_seen = now
+        if len(similar.messages) < _SIMILAR - 1:
+            similar.messages.add(message)
+        return message not in similar.messages
+
+    async def flush(self) -> None:
+        """Wait until `run` has dealt with every Event recorded so far."""
+        await self._backlog.join()
+
+    async def run(self) -> NoReturn:
+        """Runs until it is cancelled."""
+        while True:
+            if self._backlog.empty():
+                self._overflowing = False
+            series, event = await self._backlog.get()
+            for delay in *_RETRY_DELAYS, None:
+                try:
+                    await self._send(series, event)
+                    break
+                except KubernetesError as error:
+                    refused = isinstance(error, ApiError) and error.code < 429
+                    if refused or delay is None:
+                        _report_loss(event, error)
+                        break
+                await asyncio.sleep(delay)
+            self._backlog.task_done()
+
+    async def _send(self, series: _Series, event: Event) -> None:
+        if series.exists:
+            whole = event.to_dict()
+            patch = {member: whole[member] for member in ("count", "lastTimestamp", "message")}
+            try:
+                await self._client.patch(Event, event.name, patch, namespace=event.namespace)
+                return
+            except NotFound:
+                pass  # Events expire.
+        # The name is ours alone, so if it exists an earlier try got through.
+        with suppress(AlreadyExists):
+            await self._client.create(event)
+        series.exists = True
+
+
+def _report_loss(event: Event, error: KubernetesError) -> None:
+    namespace_is_going = isinstance(error, NotFound) or (
+        isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
+    )
+    level = logging.DEBUG if namespace_is_going else logging.WARNING
+    log.log(level, "cannot record the Event %s (%s): %s", event.key, event.reason, error)
+
+
+def _recall(table: OrderedDict[Hashable, V], key: Hashable, create: Callable[[], V]) -> V:
+    """Get or create an entry of a table that forgets the least recently used."""
+    if key not in table:
+        table[key] = create()
+        if len(table) > _REMEMBERED:
+            table.popitem(last=False)
+    table.move_to_end(key)
+    return table[key]

@@ -1,0 +1,68 @@
+import asyncio
+import uuid
+
+import pytest
+from blockbuster import blockbuster_ctx
+
+from fault_proxy import FaultProxy
+from pyinformer import Client
+from pyinformer.api.core.v1 import Namespace
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.testing import ControlPlane
+
+
+@pytest.fixture(scope="session")
+def plane():
+    """An API server with no controllers, so that only the test changes anything.
+
+    PodTemplates bypass the watch cache. For that kind alone the server streams lists, and
+    compacting etcd expires versions and continue tokens at once.
+    """
+    arguments = ["--watch-cache-sizes=podtemplates#0", "--disable-admission-plugins=ServiceAccount"]
+    plane = asyncio.run(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    yield plane
+    asyncio.run(plane.__aexit__())
+
+
+@pytest.fixture
+async def client(plane):
+    async with Client.connect(kubeconfig=plane.kubeconfig, qps=None) as client:
+        yield client
+
+
+@pytest.fixture
+async def namespace(client):
+    name = f"test-{uuid.uuid4().hex[:10]}"
+    await client.create(Namespace(metadata=ObjectMeta(name=name)))
+    return name
+
+
+@pytest.fixture
+async def proxy(plane):
+    async with FaultProxy(plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def proxied(proxy):
+    """An administrator's client whose traffic goes through `proxy`."""
+    async with Client.connect(kubeconfig=proxy.kubeconfig, qps=None) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def _no_blocking_calls():
+    with blockbuster_ctx(["pyinformer.client", "pyinformer.cache", "pyinformer.runtime"]) as guard:
+        for function in guard.functions.values():
+            # It runs on a loop of its own, in a thread.
+            function.can_block_in("pyinformer/client/sources.py", "_configure")
+        yield
+
+
+@pytest.fixture(autouse=True)
+async def _no_leaked_tasks():
+    before = asyncio.all_tasks()
+    yield
+    if leaked := asyncio.all_tasks() - before - {asyncio.current_task()}:
+        _, leaked = await asyncio.wait(leaked, timeout=1)
+    assert not leaked

@@ -1,0 +1,52 @@
+"""Small objects for tests to build on."""
+
+import uuid
+
+from pyinformer.api import find_condition
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.core.v1 import ConfigMap, Container, Pod, PodSpec
+from pyinformer.api.meta.v1 import ObjectMeta
+from waiting import eventually
+
+
+def config_map(name, namespace="default", labels=None, **data):
+    metadata = ObjectMeta(name=name, namespace=namespace, labels=labels)
+    return ConfigMap(metadata=metadata, data=data)
+
+
+def pod(name, namespace="default", labels=None, **spec):
+    return Pod(
+        metadata=ObjectMeta(name=name, namespace=namespace, labels=labels),
+        spec=PodSpec(containers=[Container(name="app", image="app:1")], **spec),
+    )
+
+
+def fresh_group():
+    return f"g{uuid.uuid4().hex[:8]}.example.com"
+
+
+async def install_crd(client, group, kind="Widget", plural="widgets", scope="Namespaced"):
+    """Install a schemaless kind `<group>/v1` with a status subresource, and wait until served."""
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "schema": {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        },
+    }
+    names = {"kind": kind, "plural": plural}
+    spec = {"group": group, "scope": scope, "names": names, "versions": [version]}
+    manifest = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+    crd = await client.create(CustomResourceDefinition.from_dict(manifest))
+
+    async def served():
+        conditions = (await client.get(CustomResourceDefinition, crd.name)).status.conditions
+        established = find_condition(conditions, "Established")
+        kinds = [served.resource_type for served in (await client.discover()).kinds]
+        listed = any((found.group, found.kind) == (group, kind) for found in kinds)
+        return established and established.status == "True" and listed
+
+    await eventually(served)
+    return crd
