@@ -74,7 +74,9 @@ class Generator:
         self.endpoints: dict[tuple[str, ...], tuple[str, bool]] = {}
         for path, operations in openapi["paths"].items():
             # A collection's own path, as opposed to that of a subresource.
-            collection = re.fullmatch(r"/(api|apis/[^/]+)/[^/]+(/namespaces/[^/]+)?/(\w+)", path)
+            collection = re.fullmatch(
+                r"/(api|apis/[^/]+)/[^/]+(/namespaces/{namespace})?/(\w+)", path
+            )
             operation = operations.get("post") or operations.get("get")
             if collection and operation:
                 kind = self.kind_of(operation["x-kubernetes-group-version-kind"])

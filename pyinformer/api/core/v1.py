@@ -2028,7 +2028,7 @@ class NFSVolumeSource(Model):
         ) -> Self: ...
 
 
-class Namespace(Resource, group="", version="v1", plural="status", namespaced=True):
+class Namespace(Resource, group="", version="v1", plural="namespaces", namespaced=False):
     spec: NamespaceSpec = EMPTY
     status: NamespaceStatus = EMPTY
 
