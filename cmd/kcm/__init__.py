@@ -1,0 +1,1 @@
+"""The `kcm` command: a kube-controller-manager. Its flags are its interface."""

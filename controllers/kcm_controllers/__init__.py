@@ -1,0 +1,1 @@
+"""The built-in controllers of Kubernetes, on pyinformer's public API. Internal to kcm."""

@@ -37,7 +37,8 @@ class Manager:
     """A set of controllers that share one informer per kind.
 
     Each controller starts as soon as its own caches have synced, so one that waits for a CRD holds
-    up no other. `hold_timeout` limits how long a key waits for the caches to show its writes.
+    up no other. With `resync`, every object is reconciled again that often, in seconds.
+    `hold_timeout` limits how long a key waits for the caches to show its writes.
     `shutdown_timeout` is how long reconciles that are under way get to finish. `gc_freeze` is
     `SharedInformerFactory`'s.
     """
@@ -47,12 +48,14 @@ class Manager:
         name: str,
         *,
         clock: Callable[[], datetime] = utc_now,
+        resync: float | None = None,
         hold_timeout: float = 300,
         shutdown_timeout: float = 10,
         gc_freeze: bool = False,
     ) -> None:
         self.name = checked_name(name, "manager")
         self._clock = clock
+        self._resync = resync
         self._hold_timeout = hold_timeout
         self._shutdown_timeout = shutdown_timeout
         self._gc_freeze = gc_freeze
@@ -107,6 +110,7 @@ class Manager:
                     factory,
                     field_manager=f"{self.name}/{controller.name}",
                     clock=self._clock,
+                    resync=self._resync,
                     hold_timeout=self._hold_timeout,
                 )
                 for controller, own_client in self._controllers.values()

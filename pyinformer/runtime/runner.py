@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pyinformer.api import DecodeError
+from pyinformer.api import DecodeError, Resource
 from pyinformer.cache import SharedInformerFactory
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.cache.tasks import TaskHost
@@ -20,7 +20,7 @@ from pyinformer.runtime.context import Applied, Context, Surroundings
 from pyinformer.runtime.controller import Controller
 from pyinformer.runtime.events import EventRecorder
 from pyinformer.runtime.own_writes import Wait, waits_for
-from pyinformer.workqueue import RateLimitingQueue, ShutDown
+from pyinformer.workqueue import Priority, RateLimitingQueue, ShutDown
 
 # So many conflicts in a row are no longer just a lagging cache.
 _QUIET_CONFLICTS = 5
@@ -35,11 +35,13 @@ class Runner:
         *,
         field_manager: str,
         clock: Callable[[], datetime],
+        resync: float | None,
         hold_timeout: float,
     ) -> None:
         self._controller = controller
         self._declared = declared = controller._declared
         self._client = client
+        self._resync = resync
         self._hold_timeout = hold_timeout
         self._informers = {kind: factory.informer(kind) for kind in declared.kinds}
         for informer in self._informers.values():
@@ -67,12 +69,21 @@ class Runner:
         await wait_for_all(informers, None)
         for watch in triggers.watches_of(self._controller):
             triggers.connect(watch, self._informers[watch.kind], self._shared.caches, self.queue)
+        if self._resync is not None:
+            self._informers[self._controller.kind].add_handler(
+                on_update=self._resync_one, resync=self._resync
+            )
         await wait_for_all(informers, None)
         host.spawn(self._shared.recorder.run, f"the event recorder of {name}")
         for _ in range(self._declared.workers):
             host.spawn(partial(self._work, host), f"a worker of {name}")
         self._shared.logger.info("started with %d workers", self._declared.workers)
         self.started.set()
+
+    def _resync_one(self, old: Resource, new: Resource) -> None:
+        when = self._declared.when
+        if old is new and (when is None or when(None, new)):
+            self.queue.add(new.key, Priority.LOW)
 
     def stop(self) -> None:
         """Start no further reconcile."""

@@ -1,0 +1,38 @@
+# Every target makes its own virtual environment first; Python 3.11 or later is all it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint parity bench generate wheel
+
+demo: $(READY)
+	@$(BIN)/python examples/rollout_demo.py
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The scenarios that `make test` runs against kcm, against the Go kube-controller-manager.
+parity: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile tests/parity --manager=go
+
+bench: $(READY)
+	$(BIN)/python benchmarks/watch_path.py
+
+generate: $(READY)
+	$(BIN)/python tools/generate_types.py
+
+wheel: $(READY)
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; try: make PYTHON=python3.11")'
+	@echo "· installing pyinformer and its tools into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,5 @@
+import sys
+
+from kcm.main import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""From settings to running controllers."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from kcm import service_accounts
+from kcm.flags import Settings
+from pyinformer import Client, Manager
+from pyinformer.client import ServerError, TransportError
+
+# The server takes a write's field manager from what comes before the first slash. With the Go
+# binary's name there, objects do not change hands when one manager takes over from the other.
+_USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
+_SERVER_PATIENCE = 10
+
+
+@asynccontextmanager
+async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]:
+    """A manager with the chosen controllers, and the client for its caches."""
+    async with Client.connect(
+        kubeconfig=settings.kubeconfig,
+        qps=settings.qps,
+        burst=settings.burst,
+        user_agent=_USER_AGENT,
+    ) as client:
+        await _wait_for_server(client)
+        manager = Manager("kcm", resync=random.uniform(12, 24) * 3600, gc_freeze=True)
+        for entry in settings.controllers:
+            controller = entry.create()
+            agent = f"{_USER_AGENT} {controller.name}"
+            if settings.use_service_account_credentials:
+                own = service_accounts.client_for(client, controller.name, agent)
+            else:
+                own = client.derive(user_agent=agent)
+            manager.add(controller, client=own)
+        yield manager, client
+
+
+async def _wait_for_server(client: Client) -> None:
+    """A server that is starting beside kcm gets a moment; a wrong address ends in an error."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + _SERVER_PATIENCE
+    while True:
+        try:
+            await client.request("GET", "/version")
+            return
+        except (TransportError, ServerError) as error:
+            if clock() > deadline:
+                raise TransportError(f"cannot reach {client.server}: {error}") from None
+        await asyncio.sleep(0.5)
+
+
+async def run(settings: Settings) -> None:
+    async with assembled(settings) as (manager, client):
+        await manager.run(client)

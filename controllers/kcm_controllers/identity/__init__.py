@@ -1,0 +1,1 @@
+"""Controllers of accounts, tokens and certificates."""

@@ -1,0 +1,91 @@
+"""Creating and deleting an owner's pods, with the Events that go with that."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+import anyio
+
+from pyinformer import Context
+from pyinformer.api import Resource, with_owner
+from pyinformer.api.core.v1 import Pod, PodTemplateSpec
+from pyinformer.client import ApiError, Conflict, KubernetesError, NotFound
+
+_LONGEST_NAME = 253
+# A template's metadata may hold these too, but they do not pass to its pods.
+_NOT_INHERITED = dict.fromkeys(
+    [
+        "name",
+        "namespace",
+        "selfLink",
+        "uid",
+        "resourceVersion",
+        "generation",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "ownerReferences",
+        "managedFields",
+    ]
+)
+
+
+def pod_from_template(template: PodTemplateSpec, owner: Resource) -> Pod:
+    prefix = f"{owner.name}-"[:_LONGEST_NAME]
+    metadata = template.metadata.merge({**_NOT_INHERITED, "generateName": prefix})
+    return with_owner(Pod(metadata=metadata, spec=template.spec), owner)
+
+
+async def _all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> KubernetesError | None:
+    """Lets every write end, so that none has an unknown outcome, and returns the first error."""
+    errors = []
+
+    async def attempt(write: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await write()
+        except KubernetesError as error:
+            errors.append(error)
+
+    async with anyio.create_task_group() as group:
+        for write in writes:
+            group.start_soon(attempt, write)
+    return errors[0] if errors else None
+
+
+def _namespace_is_terminating(error: KubernetesError) -> bool:
+    return isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
+
+
+async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> None:
+    """Create in batches of 1, 2, 4 and so on, so that what is refused is not asked often."""
+
+    async def create() -> None:
+        try:
+            created = await ctx.client.create(pod)
+        except KubernetesError as error:
+            if not _namespace_is_terminating(error):
+                ctx.event(owner, "FailedCreate", f"Error creating: {error}", warning=True)
+            raise
+        ctx.event(owner, "SuccessfulCreate", f"Created pod: {created.name}")
+
+    batch = 1
+    while count > 0:
+        if error := await _all_at_once([create] * min(batch, count)):
+            if _namespace_is_terminating(error):
+                return
+            raise error
+        count, batch = count - batch, batch * 2
+
+
+async def delete_pods(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
+    async def delete(pod: Pod) -> None:
+        try:
+            await ctx.client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid)
+        except (NotFound, Conflict):
+            return
+        except KubernetesError as error:
+            ctx.event(owner, "FailedDelete", f"Error deleting: {error}", warning=True)
+            raise
+        ctx.event(owner, "SuccessfulDelete", f"Deleted pod: {pod.name}")
+
+    if error := await _all_at_once(partial(delete, pod) for pod in pods):
+        raise error

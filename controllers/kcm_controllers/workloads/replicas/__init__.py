@@ -1,0 +1,1 @@
+"""Keeping a number of pods, for ReplicaSets and ReplicationControllers alike."""

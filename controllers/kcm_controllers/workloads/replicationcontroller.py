@@ -1,0 +1,9 @@
+"""The ReplicationController controller."""
+
+from kcm_controllers.workloads.replicas.controller import ReplicasController
+from pyinformer.api.core.v1 import ReplicationController
+
+
+class ReplicationControllerController(ReplicasController[ReplicationController]):
+    def __init__(self) -> None:
+        super().__init__(ReplicationController, "replication-controller")
