@@ -66,3 +66,12 @@ async def _no_leaked_tasks():
     if leaked := asyncio.all_tasks() - before - {asyncio.current_task()}:
         _, leaked = await asyncio.wait(leaked, timeout=1)
     assert not leaked
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--manager",
+        choices=["kcm", "go"],
+        default="kcm",
+        help="the controller manager that tests/parity runs against",
+    )

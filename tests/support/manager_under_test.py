@@ -1,0 +1,92 @@
+"""A controller manager in a subprocess, and what its log and the server's audit log say of it."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+_USER = "system:kube-controller-manager"
+_WRITES = {"create", "update", "patch", "delete", "deletecollection"}
+# Admission answers 403 too, and scenarios provoke that. Only RBAC words it this way.
+_ALARMING = re.compile(r"cannot \w+ resource|Traceback \(most recent call last\)|Observed a panic")
+
+
+def audit_arguments(directory):
+    """Flags that make the API server list the manager's requests in `directory/audit.log`."""
+    rules = [
+        {"level": "Metadata", "users": [_USER]},
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts:kube-system"]},
+    ]
+    policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
+    path = directory / "audit-policy.json"
+    path.write_text(json.dumps({**policy, "omitStages": ["RequestReceived"]}))
+    return [f"--audit-policy-file={path}", f"--audit-log-path={directory / 'audit.log'}"]
+
+
+def command(plane, implementation, controllers):
+    programs = {
+        "kcm": [Path(sys.executable).with_name("kcm")],
+        "go": [plane.binary("kube-controller-manager"), "--leader-elect=false", "--secure-port=0"],
+    }
+    return [
+        *programs[implementation],
+        f"--kubeconfig={plane.kubeconfig_for(_USER)}",
+        "--use-service-account-credentials=true",
+        f"--controllers={','.join(controllers)}",
+        "--kube-api-qps=200",
+        "--kube-api-burst=300",
+    ]
+
+
+class _Follower:
+    """The whole lines of a growing file, from where `skip` last left off."""
+
+    def __init__(self, path):
+        self._path = path
+        self._offset = 0
+
+    def _unread(self):
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            data = file.read()
+        return data[: data.rfind(b"\n") + 1]
+
+    def lines(self):
+        return self._unread().decode(errors="replace").splitlines()
+
+    def skip(self):
+        lines = self._unread()
+        self._offset += len(lines)
+        return lines.decode(errors="replace").splitlines()
+
+
+class ManagerUnderTest:
+    def __init__(self, process, audit_directory):
+        self.process = process
+        self._log = _Follower(process.log)
+        self._audit = _Follower(audit_directory / "audit.log")
+
+    def tail(self, count=40):
+        return "\n".join(self.process.log.read_text(errors="replace").splitlines()[-count:])
+
+    def writes(self, namespace):
+        """Each write sent in this scenario, failed and idle ones too: (user, verb, resource)."""
+        found = []
+        for entry in map(json.loads, self._audit.lines()):
+            target = entry.get("objectRef", {})
+            if entry["verb"] in _WRITES and target.get("namespace") == namespace:
+                resource = "/".join(filter(None, [target["resource"], target.get("subresource")]))
+                user = entry["user"]["username"].removeprefix("system:serviceaccount:kube-system:")
+                found.append((user, entry["verb"], resource))
+        return found
+
+    def take_problems(self):
+        """What has gone wrong since the last call, whatever the scenario was."""
+        problems = [line for line in self._log.skip() if _ALARMING.search(line)]
+        for entry in map(json.loads, self._audit.skip()):
+            if entry.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid":
+                user = entry["user"]["username"]
+                problems.append(f"RBAC refused {user}: {entry['verb']} {entry['requestURI']}")
+        if self.process.exit_code is not None:
+            problems.append(f"the manager exited with {self.process.exit_code}")
+        return problems
