@@ -130,8 +130,11 @@ class Dispatcher(Generic[T]):
             if old is not None and old.uid != new.uid:
                 announce(self._handlers, old, None)
                 old = None
-            if old is None or old.resource_version != new.resource_version:
-                announce(self._handlers, old, new, initial=not self.listed)
+            if old is None:
+                announce(self._handlers, None, new, initial=not self.listed)
+            elif old.resource_version != new.resource_version:
+                new._share_sections(old)
+                announce(self._handlers, old, new)
             yield
         while before:
             announce(self._handlers, before.popitem()[1], None)

@@ -10,6 +10,7 @@ from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache.informer import SharedInformer, wait_for_all
 from pyinformer.cache.tasks import TaskHost
+from pyinformer.cache.waiters import InformerStopped
 from pyinformer.client import Client
 
 T = TypeVar("T", bound=Resource)
@@ -49,12 +50,15 @@ class SharedInformerFactory:
         )
         self._host = TaskHost("the SharedInformerFactory")
         self._shared: dict[object, _Shared] = {}
+        self._open = False
 
     async def __aenter__(self) -> Self:
         await self._host.__aenter__()
+        self._open = True
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
+        self._open = False
         for key in list(self._shared):
             self._stop(key)
         await self._host.__aexit__(exc_type, exc, tb)
@@ -111,6 +115,8 @@ class SharedInformerFactory:
         await wait_for_all(informers, timeout)
         if self._host._failure is not None:
             raise self._host._failure
+        if not self._open:
+            raise InformerStopped("the SharedInformerFactory is not running")
 
     def problems(self) -> list[str]:
         """A line for each informer that is not following the server; empty when all is well."""

@@ -57,5 +57,6 @@ def announce(
                     handler._on_update(old, new)
             elif (on_add := handler._on_initial if initial else handler._on_add) is not None:
                 on_add(new)
-        except Exception:
+        # A plain function cannot be cancelled, so a CancelledError is one more failure.
+        except (Exception, asyncio.CancelledError):
             log.exception("a handler failed on %r", new or old)

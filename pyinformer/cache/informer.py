@@ -108,6 +108,11 @@ class SharedInformer(Generic[T]):
             async with anyio.create_task_group() as group:
                 group.start_soon(self._dispatcher.run)
                 await self._reflector.run()
+        except ExceptionGroup as errors:
+            error, *others = errors.exceptions
+            if others:
+                raise
+            raise error from error.__cause__
         finally:
             self._stop()
 
@@ -218,8 +223,13 @@ class SharedInformer(Generic[T]):
                 obj is None or obj.uid in present or version_number(obj.resource_version) > moment
             )
 
-        for obj in self.store.list(namespace=namespace):
-            if name in (None, obj.name) and not is_settled(obj):
+        def deleted() -> list[T]:
+            stored = self.store.list(namespace=namespace)
+            return [obj for obj in stored if name in (None, obj.name) and not is_settled(obj)]
+
+        # While one is waited for, the watch may add another that the server has since deleted.
+        while stale := deleted():
+            for obj in stale:
                 await self.wait_for(obj.key, is_settled)
 
     async def _settle(self) -> None:

@@ -13,8 +13,9 @@ from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.indexer import Lister
+from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
-from pyinformer.client import ApiError, Client, Gone, KubernetesError, TransportError, WatchStream
+from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
 from pyinformer.client.pacing import Pacer
 from pyinformer.client.paths import segment
 
@@ -22,19 +23,18 @@ log = logging.getLogger("pyinformer.cache")
 
 T = TypeVar("T", bound=Resource)
 
-_FIRST_BACKOFF = 0.8
-_LONGEST_BACKOFF = 30.0
 _END_OF_LIST = "k8s.io/initial-events-end"
 # How servers refuse a streaming list that they cannot serve.
-_STREAMING_REFUSED = (400, 422, 500)
+_STREAMING_REFUSED = (400, 405, 422, 500, 501)
+_TOO_LARGE = "ResourceVersionTooLarge"
 
 
 class Reflector(Generic[T]):
     """Feeds a `DeltaFIFO` with a snapshot of a collection and every change after it.
 
     Each list is a consistent read. A watch that ends or breaks resumes from the last version
-    seen; only a version that the server no longer has, or does not have yet, costs a new list.
-    Failures are retried without end, with backoff, and show in `last_error` meanwhile.
+    seen; only a version that the server does not have, or an event that cannot be read, costs a
+    new list. Failures are retried without end, with backoff, and show in `last_error` meanwhile.
 
     A watch asks the server to end it after 0.75 to 1 times `watch_timeout` seconds, and counts
     as dead after 1.25 times that without a byte. With `streaming`, lists come as watch events
@@ -73,8 +73,7 @@ class Reflector(Generic[T]):
         self._streaming = streaming
         self._gc_freeze = gc_freeze
         self._version = ""
-        self._failures = 0
-        self._logged = ""
+        self._retries = Retries(str(self._scope))
         self.last_error: Exception | None = None
         """Why the reflector is not following the server right now, or None."""
 
@@ -99,25 +98,13 @@ class Reflector(Generic[T]):
         if isinstance(error, ApiError):
             if error.code == 404:
                 self._client._resolver.forget(self._scope.kind.resource_type)
-            if error.code in (404, 410) or error.has_cause("ResourceVersionTooLarge"):
+            if error.code in (404, 410) or error.has_cause(_TOO_LARGE):
                 self._version = ""
+        elif isinstance(error, DecodeError):
+            self._version = ""  # A resumed watch would meet the same event again.
         # Without its traceback, the error does not keep a half-read list alive.
         self.last_error = error.with_traceback(None)
-        self._failures += 1
-        if self._failures == 1 and isinstance(error, Gone | TransportError):
-            log.debug("%s: %s", self._scope, error)
-            return 0
-        cause = f"{type(error).__name__} {getattr(error, 'code', '')}"
-        level = logging.DEBUG if cause == self._logged else logging.WARNING
-        log.log(level, "cannot watch %s, retrying: %s", self._scope, error)
-        self._logged = cause
-        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._failures - 1, 10), _LONGEST_BACKOFF)
-        return max(backoff * random.uniform(0.5, 1), getattr(error, "retry_after", None) or 0)
-
-    def _note_progress(self) -> None:
-        if self._logged:
-            log.info("watching %s again", self._scope)
-        self._failures, self._logged = 0, ""
+        return self._retries.failed(error)
 
     def _watch(
         self, resource_version: str = "", send_initial_events: bool = False
@@ -139,11 +126,13 @@ class Reflector(Generic[T]):
         try:
             while events := await stream._read_batch():
                 self._forward(events)
+                if self._retries.failures and self._version != version:
+                    self._retries.recovered()
                 await self._fifo.wait_for_room()
         finally:
             healthy = self._version != version or clock() - started > self._watch_timeout / 6
             if healthy:
-                self._note_progress()
+                self._retries.recovered()
         if not healthy:
             raise TransportError("the server ends each watch at once")
 
@@ -211,6 +200,8 @@ class Reflector(Generic[T]):
                 raise
             return False
         except ApiError as error:
+            if not self._version and error.has_cause(_TOO_LARGE):
+                return False  # The server's watch cache lags; pages need not come from it.
             if self._version or error.code not in _STREAMING_REFUSED:
                 raise
         log.debug("%s: the server does not stream lists, using pages", self._scope)

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
 from pyinformer.api import Resource
+from pyinformer.client.pacing import Pacer
 
 T = TypeVar("T", bound=Resource)
 
@@ -35,6 +36,7 @@ class ChangeStream(Generic[T]):
         self._numbers = itertools.count()
         self._ready = asyncio.Event()
         self._closed = False
+        self._pacer = Pacer()
 
     def __len__(self) -> int:
         """How many changes wait."""
@@ -64,6 +66,8 @@ class ChangeStream(Generic[T]):
         return self
 
     async def __anext__(self) -> Change[T]:
+        if self._changes and self._pacer.due():
+            await self._pacer.pause()
         while not self._changes:
             if self._closed:
                 raise StopAsyncIteration

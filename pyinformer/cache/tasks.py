@@ -11,6 +11,16 @@ from anyio.abc import TaskGroup
 log = logging.getLogger("pyinformer")
 
 
+async def _with_own_errors(work: Callable[[], Awaitable[object]]) -> None:
+    try:
+        await work()
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        # Left as it is, this would end the whole group without a word.
+        raise RuntimeError("it awaited something that was cancelled") from error
+
+
 class TaskHost:
     """Keeps an anyio task group in a task of its own, since a cancel scope cannot change tasks.
 
@@ -24,6 +34,9 @@ class TaskHost:
         self._failure: Exception | None = None
 
     async def __aenter__(self) -> Self:
+        if self._group is not None:
+            raise RuntimeError(f"{self._name} is already running")
+        self._failure = None
         opened = asyncio.Event()
         self._task = asyncio.create_task(self._host(opened), name=self._name)
         try:
@@ -58,7 +71,7 @@ class TaskHost:
         async def run() -> None:
             try:
                 with scope:
-                    await work()
+                    await _with_own_errors(work)
             except Exception as error:
                 log.exception("%s failed, which stops %s", name, self._name)
                 self._failure = self._failure or error

@@ -19,6 +19,14 @@ def version_number(resource_version: str) -> int:
     return int(resource_version) if resource_version.isdecimal() else 0
 
 
+def _fail(future: asyncio.Future[Any], error: Exception) -> None:
+    if isinstance(error, StopIteration):  # As from a bare next(). A future refuses to carry it.
+        cause, error = error, RuntimeError("the condition raised StopIteration")
+        error.__cause__ = cause
+    if not future.done():
+        future.set_exception(error)
+
+
 class Waiters(Generic[T]):
     def __init__(self) -> None:
         self.by_key: dict[str, dict[asyncio.Future[T | None], Callable[[T | None], object]]] = {}
@@ -48,7 +56,7 @@ class Waiters(Generic[T]):
                 if not future.done() and condition(obj):
                     future.set_result(obj)
             except Exception as error:
-                future.set_exception(error)
+                _fail(future, error)
 
     def version_reached(self, resource_version: str) -> None:
         reached = version_number(resource_version)
@@ -59,5 +67,4 @@ class Waiters(Generic[T]):
     def fail_all(self, message: str) -> None:
         futures: list[asyncio.Future[Any]] = [*self.by_version, *chain(*self.by_key.values())]
         for future in futures:
-            if not future.done():
-                future.set_exception(InformerStopped(message))
+            _fail(future, InformerStopped(message))

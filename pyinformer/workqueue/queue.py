@@ -1,6 +1,7 @@
 """The work queue."""
 
 import asyncio
+import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from enum import IntEnum
@@ -23,7 +24,7 @@ class Priority(IntEnum):
 
 
 class ShutDown(Exception):
-    """Raised by `get` once the queue is shut down and has no key left."""
+    """Raised by `get` once the queue is shut down and has no key left to hand out."""
 
 
 class RateLimitingQueue(Generic[K]):
@@ -73,6 +74,8 @@ class RateLimitingQueue(Generic[K]):
 
     def add_after(self, key: K, delay: float, priority: Priority = Priority.NORMAL) -> None:
         """Add the key in `delay` seconds. Of several pending delays, the earliest holds."""
+        if math.isnan(delay):
+            raise ValueError("the delay is not a number")
         if delay <= 0:
             self.add(key, priority)
         elif not self._shut_down:
@@ -94,7 +97,8 @@ class RateLimitingQueue(Generic[K]):
         if self._pacer.due() and (self._normal or self._low):
             await self._pacer.pause()
         while not (self._normal or self._low):
-            if self._shut_down:
+            # A held key that was added again comes back, and must still find a worker.
+            if self._shut_down and all(again is None for again in self._held.values()):
                 raise ShutDown
             await self._wait()
         if self._low and (not self._normal or self._overtaken >= _LOW_SHARE - 1):
@@ -135,21 +139,21 @@ class RateLimitingQueue(Generic[K]):
         if again is not None:
             self._enqueue(key, again)
         if self._shut_down:
-            self._note_if_drained()
+            self._wind_down()
 
     def shut_down(self) -> None:
         """Ignore further adds and drop delayed ones. Keys that are ready are still handed out."""
         self._shut_down = True
         self._delays.clear()
-        while self._getters:
-            self._wake_one()
-        self._note_if_drained()
+        self._wind_down()
 
     async def drain(self) -> None:
         """Shut down, and wait until the workers have finished every key that is left."""
         self.shut_down()
         await self._drained.wait()
 
-    def _note_if_drained(self) -> None:
+    def _wind_down(self) -> None:
+        while self._getters:
+            self._wake_one()
         if not self._held and not len(self):
             self._drained.set()

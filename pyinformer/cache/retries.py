@@ -1,0 +1,46 @@
+"""When a reflector tries again, and what it logs meanwhile."""
+
+import logging
+import random
+
+from pyinformer.client import Gone, TransportError
+
+log = logging.getLogger("pyinformer.cache")
+
+_FIRST_BACKOFF = 0.8
+_LONGEST_BACKOFF = 30.0
+
+
+class Retries:
+    """The failures since a watch last made progress. Each cause gets one warning."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self.failures = 0
+        self._expired = False
+        self._warned: set[tuple[type, int]] = set()
+
+    def failed(self, error: Exception) -> float:
+        """Count a failure, and return the seconds to wait."""
+        self.failures += 1
+        if isinstance(error, Gone):
+            # The usual end of an outage, so the backoff that the outage built up does not apply.
+            routine, self._expired = not self._expired, True
+        else:
+            routine = self.failures == 1 and isinstance(error, TransportError)
+        asked: float = getattr(error, "retry_after", None) or 0
+        if routine:
+            log.debug("%s: %s", self._what, error)
+            return asked
+        cause = type(error), getattr(error, "code", 0)
+        level = logging.DEBUG if cause in self._warned else logging.WARNING
+        log.log(level, "cannot watch %s, retrying: %s", self._what, error)
+        self._warned.add(cause)
+        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self.failures - 1, 10), _LONGEST_BACKOFF)
+        return max(backoff * random.uniform(0.5, 1), asked)
+
+    def recovered(self) -> None:
+        if self._warned:
+            log.info("watching %s again", self._what)
+        self.failures, self._expired = 0, False
+        self._warned.clear()

@@ -1,0 +1,173 @@
+"""First lists and relists, in pages and streamed."""
+
+import asyncio
+import gc
+import json
+import tracemalloc
+
+import pytest
+
+from fault_proxy import refuse, rewriting
+from histories import History
+from informing import (
+    agrees,
+    asked,
+    is_list,
+    is_streaming_list,
+    is_watch,
+    missed,
+    synced,
+    template,
+)
+from objects import config_map
+from pyinformer.api.core.v1 import ConfigMap, PodTemplate
+from waiting import eventually
+
+
+async def test_the_watch_starts_at_the_version_of_a_consistent_paged_list(
+    client, proxy, proxied, namespace
+):
+    versions = []
+
+    def note_version(body):
+        versions.append(json.loads(body)["metadata"]["resourceVersion"])
+        return body
+
+    for name in "c", "a", "b":
+        newest = await client.create(config_map(name, namespace))
+    await client.create(template("moves-the-version-on", namespace))
+    await client.create(config_map("brief", namespace))
+    await client.delete(ConfigMap, "brief", namespace=namespace)
+    proxy.intercept(lambda request: "limit" in request.query, rewriting(note_version), times=None)
+    async with synced(proxied, ConfigMap, namespace, page_size=1, streaming=False) as informer:
+        await agrees(informer, client)
+        (watch,) = await eventually(lambda: asked(proxy, is_watch))
+    assert versions == [watch.query["resourceVersion"]] * 3
+    assert int(versions[0]) > int(newest.resource_version)
+    assert "resourceVersion" not in asked(proxy, is_list)[0].query
+    assert not asked(proxy, is_streaming_list)
+
+
+async def test_a_streaming_list_goes_on_as_the_watch(client, proxy, proxied, namespace):
+    for name in "a", "b":
+        await client.create(template(name, namespace))
+    async with synced(proxied, PodTemplate, namespace) as informer:
+        assert len(informer.store) == 2
+        history = History(informer)
+        await client.create(template("c", namespace))
+        await agrees(informer, client, history)
+        (request,) = proxy.requests
+        assert is_streaming_list(request)
+        assert "resourceVersion" not in request.query
+        async with missed(proxy):
+            await client.delete(PodTemplate, "a", namespace=namespace)
+        await agrees(informer, client, history)
+    assert (len(asked(proxy, is_streaming_list)), asked(proxy, is_list)) == (2, [])
+
+
+async def test_a_server_that_cannot_stream_is_asked_only_once(
+    client, proxy, proxied, namespace, caplog
+):
+    await client.create(config_map("a", namespace))
+    async with synced(proxied, ConfigMap, namespace) as informer:
+        await eventually(lambda: asked(proxy, is_watch))
+        async with missed(proxy):
+            await client.create(config_map("b", namespace))
+        await agrees(informer, client)
+    assert (len(asked(proxy, is_streaming_list)), len(asked(proxy, is_list))) == (1, 2)
+    assert not caplog.records
+
+
+TOO_LARGE = {"causes": [{"reason": "ResourceVersionTooLarge"}]}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        pytest.param(
+            rewriting(lambda line: b"" if b"initial-events-end" in line else line),
+            id="no closing bookmark",
+        ),
+        pytest.param(refuse(422, "Invalid"), id="refused"),
+        pytest.param(refuse(504, "Timeout", details=TOO_LARGE), id="lagging"),
+    ],
+)
+async def test_a_streaming_list_that_never_completes_gives_way_to_pages(
+    client, proxy, proxied, namespace, answer
+):
+    await client.create(template("a", namespace))
+    proxy.intercept(is_streaming_list, answer, times=None)
+    async with synced(proxied, PodTemplate, namespace, watch_timeout=6) as informer:
+        history = History(informer)
+        await client.create(template("b", namespace))
+        await agrees(informer, client, history)
+    assert (len(asked(proxy, is_streaming_list)), len(asked(proxy, is_list))) == (1, 1)
+
+
+async def test_a_relist_reuses_unchanged_objects_and_stays_under_twice_the_memory(
+    client, proxy, proxied, namespace
+):
+    for number in range(200):
+        await client.create(config_map(f"x{number}", namespace, text="x" * 40_000))
+    tracemalloc.start()
+    try:
+        async with synced(proxied, ConfigMap, namespace, page_size=10) as informer:
+            await eventually(lambda: asked(proxy, is_watch))
+            before = {obj.key: obj for obj in informer.store.list()}
+            gc.collect()
+            steady = tracemalloc.get_traced_memory()[0]
+            tracemalloc.reset_peak()
+            async with missed(proxy):
+                changed = await client.replace(config_map("x0", namespace, text="new"))
+            await asyncio.wait_for(informer.wait_for_version(changed.resource_version), 60)
+            peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 200 * 40_000 < steady < peak < 2 * steady
+    assert [obj.name for obj in informer.store.list() if obj is not before[obj.key]] == ["x0"]
+
+
+@pytest.mark.parametrize("kind", [ConfigMap, PodTemplate], ids=["pages", "streamed"])
+async def test_the_collector_is_frozen_only_when_asked(client, namespace, kind):
+    before = gc.get_freeze_count()
+    try:
+        async with synced(client, kind, namespace):
+            assert gc.get_freeze_count() <= before
+        async with synced(client, kind, namespace, gc_freeze=True):
+            assert gc.get_freeze_count() > before
+    finally:
+        gc.unfreeze()
+
+
+async def test_a_transform_shapes_listed_and_watched_objects_once(
+    client, proxy, proxied, namespace
+):
+    calls = []
+
+    def drop_data(obj):
+        calls.append(obj.name)
+        return obj.replace(data=None)
+
+    await client.create(config_map("listed", namespace, text="x"))
+    async with synced(proxied, ConfigMap, namespace, transform=drop_data) as informer:
+        await client.create(config_map("watched", namespace, text="x"))
+        await agrees(informer, client)
+        async with missed(proxy):
+            await client.create(config_map("relisted", namespace, text="x"))
+        await agrees(informer, client)
+    assert calls == ["listed", "watched", "relisted"]
+    assert [obj.data for obj in informer.store.list()] == [{}] * 3
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda obj: 1 / 0, lambda obj: None, lambda obj: obj.merge({"metadata": {"name": "other"}})],
+    ids=["raises", "returns nothing", "renames"],
+)
+async def test_a_failing_transform_leaves_the_object_as_it_came(
+    client, namespace, caplog, transform
+):
+    created = await client.create(config_map("a", namespace, text="x"))
+    async with synced(client, ConfigMap, namespace, transform=transform) as informer:
+        assert informer.store.list() == [created]
+    assert "the transform failed" in caplog.text

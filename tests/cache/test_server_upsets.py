@@ -1,0 +1,103 @@
+"""Compaction and restarts, on a control plane that no other module uses."""
+
+import asyncio
+import json
+import re
+
+import pytest
+
+from histories import History
+from informing import agrees, asked, is_list, missed, synced, template
+from objects import config_map
+from pyinformer.api.core.v1 import ConfigMap, PodTemplate
+from pyinformer.testing import ControlPlane
+from waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def plane():
+    arguments = ["--watch-cache-sizes=podtemplates#0"]
+    plane = asyncio.run(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    yield plane
+    asyncio.run(plane.__aexit__())
+
+
+async def compact(plane, version):
+    """Make etcd forget every version before this one."""
+    command = " ".join(map(str, plane._api_server_command))
+    flags = dict(re.findall(r"--etcd-(\w+)=(\S+)", command))
+    process = await asyncio.create_subprocess_exec(
+        plane.binary("etcdctl"),
+        f"--endpoints={flags['servers']}",
+        f"--cacert={flags['cafile']}",
+        f"--cert={flags['certfile']}",
+        f"--key={flags['keyfile']}",
+        "--command-timeout=30s",
+        "compact",
+        version,
+    )
+    assert await process.wait() == 0
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_a_compacted_version_costs_a_relist(
+    plane, client, proxy, proxied, namespace, streaming
+):
+    lines = []
+
+    async def forward(proxy, request):
+        return await proxy.forward(request, lambda line: lines.append(json.loads(line)) or line)
+
+    await client.create(template("gone", namespace))
+    async with synced(proxied, PodTemplate, namespace, streaming=streaming) as informer:
+        history = History(informer)
+        async with missed(proxy, then=forward):
+            await client.delete(PodTemplate, "gone", namespace=namespace)
+            await client.create(template("a", namespace))
+            await compact(plane, (await client.create(template("b", namespace))).resource_version)
+        await agrees(informer, client, history)
+    assert [(line["type"], line["object"]["code"]) for line in lines] == [("ERROR", 410)]
+    assert history.heard == [("add", "gone"), ("add", "a"), ("add", "b"), ("delete", "gone")]
+
+
+async def test_a_continue_token_that_expires_restarts_the_list(
+    plane, client, proxy, proxied, namespace
+):
+    statuses = []
+
+    async def expire(proxy, request):
+        await client.delete(PodTemplate, "a", namespace=namespace)
+        await compact(plane, (await client.create(template("d", namespace))).resource_version)
+        response = await proxy.forward(request)
+        statuses.append(response.status)
+        return response
+
+    for name in "abc":
+        await client.create(template(name, namespace))
+    async with synced(proxied, PodTemplate, namespace, streaming=False, page_size=1) as informer:
+        history = History(informer)
+        async with missed(proxy):
+            proxy.intercept(lambda request: "continue" in request.query, expire)
+        await eventually(lambda: statuses)
+        await agrees(informer, client, history)
+    assert (statuses, len(asked(proxy, is_list))) == ([410], 3)
+    assert history.heard[3:] == [("add", "d"), ("delete", "a")]
+
+
+async def test_an_informer_rides_out_a_restart_of_the_api_server(
+    plane, client, namespace, monkeypatch
+):
+    monkeypatch.setattr("pyinformer.cache.retries._LONGEST_BACKOFF", 0.5)
+    for name in "kept", "gone":
+        await client.create(config_map(name, namespace))
+    async with synced(client, ConfigMap, namespace) as informer:
+        history = History(informer)
+        restart = asyncio.create_task(plane.restart_api_server())
+        await eventually(lambda: informer.problem)
+        assert len(informer.store) == 2
+        await restart
+        await client.delete(ConfigMap, "gone", namespace=namespace)
+        await client.create(config_map("new", namespace))
+        await agrees(informer, client, history)
+        await eventually(lambda: informer.problem is None)
+    assert sorted(history.heard[2:]) == [("add", "new"), ("delete", "gone")]
