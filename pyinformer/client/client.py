@@ -75,18 +75,21 @@ class Client(ReadingClient):
         sent_version: str = "",
     ) -> R:
         kind, namespace = await self._locate(target.kind, target.namespace)
-        addressed = None if verb == "create" and not target.subresource else target.name
-        path = resource_path(kind, namespace, addressed, target.subresource)
+        # A missing name must not turn a delete into that of the whole collection.
+        collection = verb in ("create", "delete_collection") and not target.subresource
+        name = None if collection else target.name or ""
+        path = resource_path(kind, namespace, name, target.subresource)
         write = Write(verb, kind, namespace, target.name, target.subresource, uid, sent_version)
         try:
-            reply = await self._transport.request(
-                _METHODS.get(verb, "DELETE"),
-                path,
-                {**(query or {}), "dryRun": "All" if dry_run else None},
-                body,
-                accept=accept_header(target.kind) if verb == "patch" else JSON,
-                content_type=content_type,
-            )
+            with self._resolver.checking(target.kind.resource_type):
+                reply = await self._transport.request(
+                    _METHODS.get(verb, "DELETE"),
+                    path,
+                    {**(query or {}), "dryRun": "All" if dry_run else None},
+                    body,
+                    accept=accept_header(target.kind) if verb == "patch" else JSON,
+                    content_type=content_type,
+                )
             if verb == "delete" and not uid:
                 write.uid = _deleted_uid(reply)
             result = write.reply = decode(reply)
@@ -223,7 +226,7 @@ class Subresource:
     async def get(self, kind: type[T]) -> T:
         client, target = self._client, self._target
         located = await client._locate(target.kind, target.namespace)
-        path = resource_path(*located, target.name, target.subresource)
+        path = resource_path(*located, target.name or "", target.subresource)
         return decoder_for(kind).object(await client._transport.request("GET", path))
 
     async def create(self, body: T, *, dry_run: bool = False) -> T:

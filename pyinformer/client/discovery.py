@@ -1,16 +1,17 @@
 """Asking the server which kinds it serves."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
-from pyinformer.api import ResourceType
+from pyinformer.api import DecodeError, ResourceType
 from pyinformer.api.meta.v1 import APIResourceList, Status
 from pyinformer.client.errors import KindNotServed, KubernetesError, NotFound
 from pyinformer.client.paths import group_path
-from pyinformer.client.transport import Transport
+from pyinformer.client.transport import JSON, Transport
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
@@ -53,7 +54,11 @@ async def discover(transport: Transport) -> Discovery:
     kinds: list[ServedKind] = []
     failed = []
     for root in "/api", "/apis":
-        document = msgspec.json.decode(await transport.request("GET", root, accept=_AGGREGATED))
+        reply = await transport.request("GET", root, accept=f"{_AGGREGATED},{JSON}")
+        try:
+            document = msgspec.json.decode(reply, type=dict[str, Any])
+        except msgspec.DecodeError as error:
+            raise DecodeError(f"cannot read the discovery document at {root}: {error}") from None
         if document.get("kind") != "APIGroupDiscoveryList":
             raise KubernetesError("discovery needs a server of Kubernetes 1.30 or later")
         for entry in document.get("items") or ():
@@ -73,6 +78,16 @@ class Resolver:
     def forget(self, kind: ResourceType) -> None:
         """Its CRD may come back with another plural or scope."""
         self._known.pop(kind, None)
+
+    @contextmanager
+    def checking(self, kind: ResourceType) -> Iterator[None]:
+        """Forget `kind` on a 404 that names no object, and so is about the path."""
+        try:
+            yield
+        except NotFound as error:
+            if not (error.status.details and error.status.details.name):
+                self.forget(kind)
+            raise
 
     async def resolve(self, transport: Transport, kind: ResourceType) -> ResourceType:
         if kind.plural is not None and kind.namespaced is not None:

@@ -19,6 +19,13 @@ def _address(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
         return None
 
 
+def _url(text: str, whose: str) -> URL:
+    try:
+        return URL(text)
+    except ValueError:  # Its message may quote a password.
+        raise ConfigError(f"the {whose}'s address is not a URL") from None
+
+
 def _proxy_from_environment(server: URL) -> str | None:
     """As in kubectl, loopback is never proxied and NO_PROXY may hold CIDRs."""
     proxies, host = urllib.request.getproxies_environment(), server.host or ""
@@ -46,15 +53,12 @@ class Endpoint:
     _contexts: dict[bytes, ssl.SSLContext] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        try:
-            url = URL(self.server)
-        except ValueError as error:
-            raise ConfigError(f"the server's address is not a URL: {error}") from None
-        if url.scheme not in ("http", "https") or not url.host or url.user:
+        url = _url(self.server, "server")
+        if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
             raise ConfigError("the server's address must have the form https://host:port")
         self.server = str(url).rstrip("/")
         self.proxy = self.proxy or _proxy_from_environment(url)
-        if self.proxy and not self.proxy.startswith(("http://", "https://")):
+        if self.proxy and _url(self.proxy, "proxy").scheme not in ("http", "https"):
             raise ConfigError("only http:// and https:// proxies are supported")
 
     def tls(self, cert_file: str | None = None, key_file: str | None = None) -> ssl.SSLContext:

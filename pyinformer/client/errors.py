@@ -1,6 +1,10 @@
 """What can go wrong between a client and the API server. No error holds a credential."""
 
+import re
+
 from pyinformer.api.meta.v1 import Status
+
+_QUOTED_VALUE = re.compile(r'Invalid value: "(?:[^"\\]|\\.)*+"')
 
 
 class KubernetesError(Exception):
@@ -102,7 +106,21 @@ _BY_CODE: dict[int, type[ApiError]] = {
 }
 
 
+def _without_patched_object(status: Status) -> Status:
+    """Refusing a patch, the server quotes the whole patched object, even a Secret."""
+    if not status.details or all(cause.field != "patch" for cause in status.details.causes):
+        return status
+
+    def omit(message: str) -> str:
+        return _QUOTED_VALUE.sub("Invalid value", message)
+
+    causes = [cause.replace(message=omit(cause.message)) for cause in status.details.causes]
+    details = status.details.replace(causes=causes)
+    return status.replace(message=omit(status.message), details=details)
+
+
 def error_from_status(status: Status, retry_after: float | None = None) -> ApiError:
+    status = _without_patched_object(status)
     if retry_after is None and status.details and status.details.retry_after_seconds:
         retry_after = status.details.retry_after_seconds
     if status.reason == "AlreadyExists":

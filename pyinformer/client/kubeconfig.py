@@ -11,22 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
 from pyinformer.client.errors import ConfigError
+from pyinformer.client.settings import SECTIONS
 
 MAX_BYTES = 16 * 1024 * 1024
+_MAX_VALUES = 500_000
+_MAX_DEPTH = 100
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_SHAPES: dict[str, type] = {
-    "insecure-skip-tls-verify": bool,
-    "disable-compression": bool,
-    "extensions": list,
-    "exec": dict,
-    "auth-provider": dict,
-    "as-groups": list,
-    "as-user-extra": dict,
-}
-_SHAPE_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a map"}
 
 Section = dict[str, Any]
 
@@ -43,18 +37,47 @@ class Selection:
     user_file: Path | None
 
 
+# libyaml is the ancestor of kubectl's parser, and like it reads JSON that is indented with tabs.
+_Loader: Any = type("_Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
+# To kubectl, a date is text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+def _check_size(path: Path, content: bytes) -> None:
+    """Count values as if aliases were written out, before anything is built from them."""
+    count = 0
+    unclosed: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(content, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, count))
+            sizes[event.anchor] = _MAX_VALUES  # An alias inside its own anchor has no end.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            sizes[anchor] = count - start
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = len(event.value) // 100
+            count += sizes[event.anchor]
+        elif isinstance(event, yaml.AliasEvent):
+            count += sizes.get(event.anchor, 0)
+        count += 1
+        if len(unclosed) > _MAX_DEPTH:
+            raise ConfigError(f"the kubeconfig {path} is nested too deeply")
+        if count > _MAX_VALUES:
+            raise ConfigError(f"the kubeconfig {path} expands to more than {_MAX_VALUES} values")
+
+
 def _read(path: Path) -> Section:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ConfigError(f"the kubeconfig {path} is larger than {MAX_BYTES >> 20} MiB")
-        document = yaml.safe_load(content)
+        _check_size(path, content)
+        document = next(yaml.load_all(content, _Loader), None)
     except OSError as error:
         raise ConfigError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
-    except RecursionError:
-        raise ConfigError(f"the kubeconfig {path} is nested too deeply") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         # The parser's own message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
@@ -69,7 +92,7 @@ def _entry(path: Path, document: Section, kind: str, name: str) -> Section | Non
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise ConfigError(f"in the kubeconfig {path}, {kind}s must be a list of named entries")
     for entry in entries:
-        if str(entry.get("name")) == name:
+        if entry.get("name") == name:
             section = entry.get(kind) or {}
             if not isinstance(section, dict):
                 raise ConfigError(f"in the kubeconfig {path}, {kind} {name!r} must be a map")
@@ -77,20 +100,22 @@ def _entry(path: Path, document: Section, kind: str, name: str) -> Section | Non
     return None
 
 
-def _tidy(path: Path, where: str, section: Section) -> Section:
-    tidy = {key: value for key, value in section.items() if value not in (None, "")}
-    for key, value in tidy.items():
-        shape = _SHAPES.get(key, str)
-        if shape is str and type(value) is int:
-            tidy[key] = str(value)
-        elif not isinstance(value, shape):
-            raise ConfigError(
-                f"in the kubeconfig {path}, {key} of {where} must be {_SHAPE_NAMES[shape]}"
-            )
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+
+
+def _tidy(path: Path, kind: str, name: str, section: Section) -> Section:
+    given = {key: value for key, value in _without_nulls(section).items() if value != ""}
+    try:
+        tidy: Section = msgspec.convert(given, SECTIONS[kind])
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"in the kubeconfig {path}, {kind} {name!r} is wrong: {error}") from None
     directory = path.absolute().parent
     for key in tidy.keys() & _PATH_KEYS:
         tidy[key] = str(directory / tidy[key])
-    if os.sep in (command := str(tidy.get("exec", {}).get("command", ""))):
+    if os.sep in (command := tidy.get("exec", {}).get("command", "")):
         tidy["exec"] = {**tidy["exec"], "command": str(directory / command)}
     return tidy
 
@@ -103,30 +128,55 @@ def select_context(paths: Sequence[Path], context: str | None) -> Selection:
     def find(kind: str, name: str) -> tuple[Section, Path]:
         for path, document in documents.items():
             if (section := _entry(path, document, kind, name)) is not None:
-                return _tidy(path, f"{kind} {name!r}", section), path
+                return _tidy(path, kind, name, section), path
         raise ConfigError(f"the kubeconfig {files} has no {kind} named {name!r}")
 
     current = (document.get("current-context") for document in documents.values())
-    name = context or str(next(filter(None, current), ""))
+    name = context or next(filter(None, current), "")
+    if not isinstance(name, str):
+        raise ConfigError(f"in the kubeconfig {files}, current-context must be text")
     if not name:
         raise ConfigError(f"the kubeconfig {files} has no current-context")
     chosen, _ = find("context", name)
     cluster, _ = find("cluster", chosen.get("cluster", ""))
     if "server" not in cluster:
         raise ConfigError(f"in the kubeconfig {files}, the cluster of {name!r} has no server")
+    has_ca = cluster.keys() & {"certificate-authority", "certificate-authority-data"}
+    if has_ca and cluster.get("insecure-skip-tls-verify"):
+        raise ConfigError(
+            f"in the kubeconfig {files}, the cluster of {name!r} has both a certificate authority "
+            "and insecure-skip-tls-verify; remove one"
+        )
     user_name = chosen.get("user", "")
     user, user_file = find("user", user_name) if user_name else ({}, None)
     return Selection(name, chosen.get("namespace", "default"), cluster, user, user_name, user_file)
 
 
-def save_auth_provider(selection: Selection) -> None:
+def read_auth_provider(selection: Selection) -> Section:
+    """The settings of the user's auth-provider as the file has them now, if it can be read."""
+    path, name = selection.user_file, selection.user_name
+    assert path is not None
+    try:
+        user = _tidy(path, "user", name, _entry(path, _read(path), "user", name) or {})
+    except ConfigError:
+        return {}
+    return dict(user.get("auth-provider", {}).get("config", {}))
+
+
+def save_auth_provider(selection: Selection, config: Section) -> None:
     """Write refreshed OIDC tokens back, as kubectl does: the old refresh token may be spent."""
     assert selection.user_file is not None
     path = selection.user_file.resolve()
     document = _read(path)
-    if (user := _entry(path, document, "user", selection.user_name)) is None:
-        return
-    user["auth-provider"] = selection.user["auth-provider"]
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as replacement:
-        yaml.safe_dump(document, replacement, sort_keys=False)
-    Path(replacement.name).replace(path)
+    if (user := _entry(path, document, "user", selection.user_name)) is not None:
+        user["auth-provider"] = {**selection.user["auth-provider"], "config": config}
+        replace_file(path, yaml.safe_dump(document, sort_keys=False))
+
+
+def replace_file(path: Path, content: str) -> None:
+    """In one step, and readable only by its owner."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as directory:
+        draft = Path(directory, path.name)
+        draft.touch(mode=0o600)
+        draft.write_text(content)
+        draft.replace(path)

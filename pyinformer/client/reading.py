@@ -63,8 +63,9 @@ class ReadingClient(BaseClient):
         namespace: str | None = None,
         managed_fields: bool = False,
     ) -> T:
-        path = resource_path(*await self._locate(kind, namespace), name)
-        reply = await self._transport.request("GET", path, accept=accept_header(kind))
+        path = resource_path(*await self._locate(kind, namespace), name or "")
+        with self._resolver.checking(kind.resource_type):
+            reply = await self._transport.request("GET", path, accept=accept_header(kind))
         return decoder_for(kind, managed_fields).object(reply)
 
     async def pages(
@@ -85,7 +86,8 @@ class ReadingClient(BaseClient):
         query = {**selection(selector, field_selector), "limit": page_size}
         decoder, accept = decoder_for(kind, managed_fields), accept_header(kind, "List")
         while True:
-            reply = await self._transport.request("GET", path, query, accept=accept)
+            with self._resolver.checking(kind.resource_type):
+                reply = await self._transport.request("GET", path, query, accept=accept)
             pacer = Pacer()
             metadata, items = decoder.page(reply)
             page = ObjectList[T]((), metadata.resource_version)
@@ -144,11 +146,22 @@ class ReadingClient(BaseClient):
     ) -> AsyncIterator[WatchStream[T]]:
         """One watch connection, which the server ends after `timeout_seconds`.
 
-        Without a `resource_version` it begins with an ADDED event for each existing object.
+        Without a `resource_version` it lists first, and begins with an ADDED event per object.
         `send_initial_events` asks for a streaming list, whose end a bookmark marks.
         """
         if timeout_seconds < 1:
             raise ValueError("timeout_seconds must be at least 1")
+        existing = ObjectList[T]()
+        if not resource_version and not send_initial_events:
+            # Left to the server, this fails for a quiet kind if etcd cannot report its progress.
+            existing = await self.list(
+                kind,
+                namespace=namespace,
+                selector=selector,
+                field_selector=field_selector,
+                managed_fields=managed_fields,
+            )
+            resource_version = existing.resource_version
         path = resource_path(*await self._locate(kind, namespace, everywhere=True))
         query = {
             **selection(selector, field_selector),
@@ -160,9 +173,10 @@ class ReadingClient(BaseClient):
         if send_initial_events:
             query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         silence = timeout_seconds * _SILENCE_FACTOR
-        response = await self._transport.stream(path, query, accept_header(kind), silence)
+        with self._resolver.checking(kind.resource_type):
+            response = await self._transport.stream(path, query, accept_header(kind), silence)
         try:
-            yield WatchStream(response, decoder_for(kind, managed_fields).event)
+            yield WatchStream(response, decoder_for(kind, managed_fields).event, existing)
         finally:
             # A polite TLS goodbye would keep the socket until a dead peer times out.
             if response.connection and response.connection.transport:

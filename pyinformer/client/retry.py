@@ -16,5 +16,5 @@ async def retry_on_conflict(attempt: Callable[[], Awaitable[R]], *, attempts: in
         try:
             return await attempt()
         except Conflict:
-            await asyncio.sleep(min(0.01 * 2**failures, 1) * random.uniform(0.5, 1.5))
+            await asyncio.sleep(0.01 * min(2**failures, 100) * random.uniform(0.5, 1.5))
     return await attempt()

@@ -1,16 +1,15 @@
 """Where credentials come from: a kubeconfig, the pod's service account, a `Configuration`.
 
-kubernetes_asyncio does the work. It is slow to import, so that happens late and in a thread.
+kubernetes_asyncio loads tokens and certificates. It is slow to import, so that happens late and in
+a thread.
 """
 
 import asyncio
 import importlib
 import math
 import os
-from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,10 +17,18 @@ from urllib.parse import quote
 from pyinformer.client.credentials import REREAD_SECONDS, Credentials, Identity, IdentitySource
 from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.errors import ConfigError
-from pyinformer.client.kubeconfig import Selection, save_auth_provider, select_context
+from pyinformer.client.exec_plugin import ExecPlugin
+from pyinformer.client.kubeconfig import Section, Selection, select_context
+from pyinformer.client.oidc import OidcProvider
 
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_PLUGIN_SECONDS = 300  # A plug-in may wait for a login in the browser.
+_OWN_CREDENTIALS = {
+    "token",
+    "tokenFile",
+    "username",
+    "client-certificate",
+    "client-certificate-data",
+}
 
 Source = tuple[Endpoint, IdentitySource]
 
@@ -53,10 +60,17 @@ def _endpoint(configuration: Any, namespace: str = "default") -> Endpoint:
 
 
 async def _identity(endpoint: Endpoint, configuration: Any, **details: Any) -> Identity:
-    authorization = await configuration.get_api_key_with_prefix("BearerToken", "authorization")
+    # Older code keeps the token under "authorization", and its prefix too.
+    keys = configuration.api_key
+    name = (
+        "authorization" if "authorization" in keys and "BearerToken" not in keys else "BearerToken"
+    )
+    authorization = await configuration.get_api_key_with_prefix(name)
     files = configuration.cert_file, configuration.key_file
     tls = await asyncio.to_thread(endpoint.tls, *files)
     scheme, _, token = (authorization or "").partition(" ")
+    if scheme == "Bearer" and not token.strip():
+        raise ValueError("the token is empty")
     return Identity(tls, f"{scheme} {token.strip()}".strip(), *files, **details)
 
 
@@ -65,15 +79,15 @@ def _in_thread(coroutine: Any) -> Any:
     return asyncio.to_thread(lambda: asyncio.run(coroutine()))
 
 
-def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _impersonation(user: Section) -> Iterator[tuple[str, str]]:
     for key, header in ("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid"):
         if key in user:
             yield header, user[key]
     for group in user.get("as-groups", ()):
-        yield "Impersonate-Group", str(group)
+        yield "Impersonate-Group", group
     for key, values in user.get("as-user-extra", {}).items():
         for value in values:
-            yield f"Impersonate-Extra-{quote(key, safe='')}", str(value)
+            yield f"Impersonate-Extra-{quote(key, safe='')}", value
 
 
 class _Kubeconfig:
@@ -85,9 +99,14 @@ class _Kubeconfig:
         self._user = dict(selection.user) if secure else {}
         if "tokenFile" in self._user:
             self._user.pop("token", None)
-        self._plugin = self._user.pop("exec", None)
-        if self._user.keys() & {"token", "tokenFile", "username"}:
-            self._plugin = None
+        plugin, provider = self._user.pop("exec", None), self._user.pop("auth-provider", None)
+        if provider and provider["name"] != "oidc":
+            raise ConfigError(
+                f"the auth-provider {provider['name']!r} is not supported; use its exec plug-in"
+            )
+        self._oidc = OidcProvider(selection) if provider else None
+        needs_plugin = plugin and not provider and not self._user.keys() & _OWN_CREDENTIALS
+        self._plugin = ExecPlugin(plugin, selection.cluster) if needs_plugin else None
 
     async def open(self) -> Source:
         with _failing_as(self._what):
@@ -95,46 +114,34 @@ class _Kubeconfig:
         self._endpoint = _endpoint(configuration, self._selection.namespace)
         return self._endpoint, self._load
 
-    async def _configure(self, user: dict[str, Any]) -> Any:
+    async def _configure(self, user: Section) -> Any:
         document = {
             "current-context": "chosen",
             "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
             "clusters": [{"name": "chosen", "cluster": self._selection.cluster}],
             "users": [{"name": "chosen", "user": user}],
         }
-        loader = _library("config.kube_config").KubeConfigLoader(
-            document, config_persister=lambda _: save_auth_provider(self._selection)
-        )
+        loader = _library("config.kube_config").KubeConfigLoader(document)
         configuration = _library("client").Configuration()
         await loader.load_and_set(configuration)
+        if "tokenFile" in user and not configuration.api_key:
+            raise ValueError("the token is empty")  # The library would go on as nobody.
         return configuration
 
-    async def _run_plugin(self) -> tuple[dict[str, Any], float]:
-        """The user section that the plug-in's answer amounts to, and its lifetime.
-
-        The library's loader would drop the expiry of a certificate, and a certificate that
-        comes with a token.
-        """
-        settings = _library("config.kube_config").ConfigNode("exec", self._plugin)
-        async with asyncio.timeout(_PLUGIN_SECONDS):
-            status = await _library("config.exec_provider").ExecProvider(settings).run()
-        user = {"token": status["token"]} if status.get("token") else {}
-        if status.get("clientCertificateData") and status.get("clientKeyData"):
-            user["client-certificate-data"] = b64encode(status["clientCertificateData"].encode())
-            user["client-key-data"] = b64encode(status["clientKeyData"].encode())
-        if not user:
-            raise ValueError("the exec plug-in gave neither a token nor a certificate and key")
-        if not (expiry := status.get("expirationTimestamp")):
-            return user, math.inf
-        return user, (datetime.fromisoformat(expiry) - datetime.now(UTC)).total_seconds()
+    async def _issue(self) -> tuple[Section, float]:
+        """What a plug-in or an issuer adds to the user section, and for how many seconds."""
+        if self._oidc:
+            token, lifetime = await asyncio.to_thread(self._oidc.token)
+            return {"token": token}, lifetime
+        return await self._plugin.run() if self._plugin else ({}, math.inf)
 
     async def _load(self) -> Identity:
         with _failing_as(self._what):
-            issued, lifetime = await self._run_plugin() if self._plugin else ({}, math.inf)
+            issued, lifetime = await self._issue()
             return await _identity(
                 self._endpoint,
                 await _in_thread(lambda: self._configure(self._user | issued)),
-                impersonation=tuple(_impersonation(self._user)),
+                impersonation=tuple(_impersonation(self._selection.user)),
                 lifetime=lifetime,
                 refresh_in=math.inf if self._plugin else REREAD_SECONDS,
             )
@@ -154,7 +161,9 @@ async def _in_cluster() -> Source:
         return configuration
 
     def locate() -> Endpoint:
-        return _endpoint(configure(), (directory / "namespace").read_text().strip())
+        file = directory / "namespace"
+        namespace = file.read_text().strip() if file.exists() else ""
+        return _endpoint(configure(), namespace or "default")
 
     async def load() -> Identity:
         with _failing_as("the pod's service account"):
@@ -178,8 +187,9 @@ def from_configuration(configuration: Any) -> Source:
 
 def _default_paths() -> list[Path]:
     named = os.environ.get("KUBECONFIG", "")
-    paths = [Path(name).expanduser() for name in (named or "~/.kube/config").split(os.pathsep)]
-    found = [path for path in paths if path != Path() and path.exists()]
+    # pathlib would raise in a pod whose user has no home directory, or may not enter it.
+    names = map(os.path.expanduser, (named or "~/.kube/config").split(os.pathsep))
+    found = [Path(name) for name in filter(os.path.exists, names)]
     if not found and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise ConfigError(
             f"no cluster is configured: {named or '~/.kube/config'} does not exist, and this is "

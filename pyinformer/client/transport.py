@@ -49,11 +49,25 @@ def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return connection
 
 
+async def _never_replayed(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or DELETE after these errors, though it may have been applied."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        what = f"{request.method} {request.url.path}"
+        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
+
+
 def _session(limit: int) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=limit, socket_factory=_probing_socket),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
+        middlewares=(_never_replayed,),
         read_bufsize=256 * 1024,
     )
 
@@ -72,6 +86,9 @@ def translating_errors(what: str) -> Iterator[None]:
         raise RequestTimeout(f"{what}: the server did not answer in time") from None
     except aiohttp.ClientConnectorError as error:
         raise TransportError(f"{what}: {error}", outcome_unknown=False) from None
+    except aiohttp.ClientHttpProxyError as error:
+        refusal = f"{what}: the proxy answered {error.status} {error.message}"
+        raise TransportError(refusal, outcome_unknown=False) from None
     except aiohttp.ClientResponseError as error:
         raise TransportError(f"{what}: bad answer ({error.status} {error.message})") from None
     except (aiohttp.ClientError, OSError) as error:
@@ -87,8 +104,10 @@ class Connections:
         self.watches = _session(0)
 
     async def close(self) -> None:
-        await self.watches.close()
-        await self.requests.close()
+        try:
+            await self.watches.close()
+        finally:
+            await self.requests.close()
 
 
 @dataclass(frozen=True)
@@ -154,8 +173,9 @@ class Transport:
                 )
 
     def _url(self, path: str, query: Query) -> URL:
-        given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return URL(f"{self.connections.endpoint.server}{path}?{given}", encoded=True)
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        server = self.connections.endpoint.server
+        return URL(f"{server}{path}?{urlencode(given, doseq=True)}", encoded=True)
 
     async def _send(
         self,

@@ -1,7 +1,7 @@
 """One watch connection, as a stream of events."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import aiohttp
@@ -61,13 +61,14 @@ class WatchStream(Generic[T]):
         self,
         response: aiohttp.ClientResponse,
         decode: Callable[[bytes | memoryview], tuple[str, Any]],
+        existing: Iterable[T] = (),
     ) -> None:
         self._content = response.content
         self._what = f"watch {response.url.path}"
         self._decode = decode
         self._lines = LineSplitter()
         self._failure: Exception | None = None
-        self._unread: deque[tuple[Any, T]] = deque()
+        self._unread: deque[tuple[Any, T]] = deque(("ADDED", obj) for obj in existing)
 
     async def _read_batch(self) -> list[tuple[str, T]]:
         """The events of one network chunk; empty when the server has ended the watch."""

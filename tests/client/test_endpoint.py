@@ -1,0 +1,126 @@
+"""TLS, proxies and the server's address."""
+
+import asyncio
+import ssl
+from base64 import b64encode
+
+import pytest
+
+from identities import certificate_user, kubectl_whoami, whoami_with
+from pyinformer import Client
+from pyinformer.api.core.v1 import Namespace
+from pyinformer.client import TransportError
+from pyinformer.client.endpoint import Endpoint
+from relay import connect_proxy, old_style_certificates, tls_front
+
+
+def cluster(port, ca, path=""):
+    return {"server": f"https://127.0.0.1:{port}{path}", "certificate-authority": ca and str(ca)}
+
+
+@pytest.fixture
+def strict_by_default(monkeypatch):
+    """As from Python 3.13."""
+    create = ssl.create_default_context
+
+    def strict(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+
+
+async def test_a_ca_without_key_identifiers(plane, kubeconfig, tmp_path, alice, strict_by_default):
+    ca, *pair = old_style_certificates(tmp_path, "127.0.0.1")
+    async with tls_front(plane, *pair) as port:
+        with pytest.raises(ssl.SSLCertVerificationError, match="Key Identifier"):
+            await asyncio.open_connection(
+                "127.0.0.1", port, ssl=ssl.create_default_context(cafile=ca)
+            )
+        path = kubeconfig({"token": alice}, cluster(port, ca))
+        assert await whoami_with(path) == await kubectl_whoami(plane, path) == "alice"
+
+
+async def test_the_chain_is_checked_unless_that_is_turned_off(plane, kubeconfig, tmp_path, alice):
+    _, *pair = old_style_certificates(tmp_path, "127.0.0.1")
+    namesake, *_ = old_style_certificates(tmp_path / "other", "127.0.0.1")
+    async with tls_front(plane, *pair) as port:
+        for ca in namesake, plane.ca_file, None:
+            with pytest.raises(TransportError, match="CERTIFICATE_VERIFY_FAILED") as raised:
+                await whoami_with(kubeconfig({"token": alice}, cluster(port, ca)))
+            assert not raised.value.outcome_unknown
+        unchecked = cluster(port, None) | {"insecure-skip-tls-verify": True}
+        assert await whoami_with(kubeconfig({"token": alice}, unchecked)) == "alice"
+
+
+async def test_the_host_name_is_checked_against_tls_server_name(plane, kubeconfig, tmp_path, alice):
+    def named(name):
+        return kubeconfig({"token": alice}, cluster(port, ca) | {"tls-server-name": name})
+
+    ca, *pair = old_style_certificates(tmp_path, "cluster.test")
+    async with tls_front(plane, *pair) as port:
+        for name in None, "other.test":
+            with pytest.raises(TransportError, match="mismatch"):
+                await whoami_with(named(name))
+        path = named("cluster.test")
+        assert await whoami_with(path) == await kubectl_whoami(plane, path) == "alice"
+
+
+@pytest.mark.parametrize("prefix", ["/k8s/c-1", "/k8s/c-1/"])
+async def test_a_server_with_a_path_prefix(plane, kubeconfig, tmp_path, alice, prefix):
+    def strip(data):
+        if b" HTTP/1.1\r\n" in data:
+            paths.append(data.split()[1].partition(b"?")[0])
+        return data.replace(b" /k8s/c-1/", b" /", 1)
+
+    paths, (ca, *pair) = [], old_style_certificates(tmp_path, "127.0.0.1")
+    async with tls_front(plane, *pair, rewrite=strip) as port:
+        path = kubeconfig({"token": alice}, cluster(port, ca, prefix))
+        assert await whoami_with(path) == await kubectl_whoami(plane, path) == "alice"
+    assert set(paths) == {b"/k8s/c-1/apis/authentication.k8s.io/v1/selfsubjectreviews"}
+
+
+async def test_proxy_url(plane, kubeconfig):
+    user = certificate_user(plane, "root", ["system:masters"])
+    async with connect_proxy(plane) as (port, heads):
+        proxied = {
+            "proxy-url": f"http://me:p%40ss@127.0.0.1:{port}",
+            "tls-server-name": "localhost",
+        }
+        path = kubeconfig(user, proxied)
+        async with Client.connect(kubeconfig=path) as client, client.watch(Namespace) as stream:
+            assert (await anext(stream)).type == "ADDED"
+        assert await whoami_with(path) == await kubectl_whoami(plane, path) == "root"
+    assert len(heads) == 4  # A list, a watch, and two clients asking who they are.
+    for head in heads:
+        assert head.startswith(f"CONNECT {plane.server.removeprefix('https://')} ")
+        assert f"Proxy-Authorization: Basic {b64encode(b'me:p@ss').decode()}" in head
+
+
+async def test_a_proxy_that_refuses(plane, kubeconfig):
+    async with connect_proxy(plane, "407 Who") as (port, _):
+        with pytest.raises(TransportError, match="the proxy answered 407") as raised:
+            await whoami_with(kubeconfig({}, {"proxy-url": f"http://127.0.0.1:{port}"}))
+    assert not raised.value.outcome_unknown
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "proxied"),
+    [
+        ("api.cluster.test", "", True),
+        ("api.cluster.test", "other.test, .cluster.test", False),
+        ("api.cluster.test", "api.cluster.test:6443", False),
+        ("api.cluster.test", "*", False),
+        ("192.0.2.1", "192.0.2.0/24", False),
+        ("192.0.2.1", "198.51.100.0/24,2001:db8::/32", True),
+        ("[2001:db8::1]", "192.0.2.0/24,2001:db8::/32", False),
+        ("localhost", "", False),
+        ("127.0.0.1", "", False),
+        ("[::1]", "", False),
+    ],
+)
+def test_which_servers_use_the_proxy_of_the_environment(monkeypatch, host, no_proxy, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert Endpoint(f"https://{host}:6443").proxy == ("http://proxy.test:3128" if proxied else None)

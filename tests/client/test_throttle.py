@@ -1,0 +1,80 @@
+import asyncio
+import math
+
+import pytest
+
+from pyinformer import Client
+from pyinformer.api.core.v1 import Namespace
+from pyinformer.api.meta.v1 import Status
+from pyinformer.client import Conflict, NotFound, retry_on_conflict
+from pyinformer.client.throttle import TokenBucket
+
+
+async def release_times(bucket, count):
+    async def wait():
+        await bucket.wait()
+        return clock() - start
+
+    clock = asyncio.get_running_loop().time
+    start = clock()
+    return await asyncio.gather(*(wait() for _ in range(count)))
+
+
+@pytest.mark.looptime
+async def test_a_burst_goes_at_once_and_the_rest_in_order_at_the_rate():
+    assert await release_times(TokenBucket(2, 3), 6) == pytest.approx([0, 0, 0, 0.5, 1, 1.5])
+
+
+@pytest.mark.looptime
+async def test_idle_time_earns_no_more_than_the_burst():
+    bucket = TokenBucket(1, 2)
+    await release_times(bucket, 2)
+    await asyncio.sleep(1000)
+    assert await release_times(bucket, 4) == pytest.approx([0, 0, 1, 2])
+
+
+@pytest.mark.looptime
+async def test_a_cancelled_wait_gives_its_token_back():
+    bucket = TokenBucket(0.1, 1)
+    assert bucket.take_if_ready()
+    assert not bucket.take_if_ready()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(bucket.wait(), 4)
+    assert await release_times(bucket, 1) == pytest.approx([6])
+
+
+@pytest.mark.parametrize(
+    "option", [{"qps": 0}, {"qps": math.nan}, {"burst": 0}, {"timeout": 0}, {"timeout": math.inf}]
+)
+def test_senseless_limits_are_refused(option):
+    with pytest.raises(ValueError, match="must be"):
+        Client.connect(**option)
+
+
+async def test_the_limit_holds_requests_but_not_watches_or_a_derived_client(proxy):
+    async with Client.connect(kubeconfig=proxy.kubeconfig, qps=0.001, burst=2) as client:
+        for _ in range(2):
+            await client.get(Namespace, "default")
+        held = asyncio.create_task(client.get(Namespace, "kube-system"))
+        async with client.watch(Namespace, resource_version="0") as stream:
+            await anext(stream)
+        await client.derive().get(Namespace, "default")
+        assert not held.done()
+        held.cancel()
+    assert not any("kube-system" in request.path for request in proxy.requests)
+
+
+@pytest.mark.looptime(noop_cycles=1)
+@pytest.mark.parametrize(
+    ("error", "attempts", "expected"), [(Conflict, 8, 8), (Conflict, 1100, 1100), (NotFound, 8, 1)]
+)
+async def test_retry_on_conflict_gives_up(error, attempts, expected):
+    calls = []
+
+    async def attempt():
+        calls.append(asyncio.get_running_loop().time())
+        raise error(Status())
+
+    with pytest.raises(error):
+        await retry_on_conflict(attempt, attempts=attempts)
+    assert len(set(calls)) == len(calls) == expected
