@@ -16,7 +16,7 @@ from pyinformer import Client
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import ReplicationController, ServiceAccount
 from pyinformer.testing import ControlPlane, PodBehaviour, SimulatedNodes
-from rollouts import Rollout
+from rollout_driver import Rollout
 from sandbox import Sandbox
 from waiting import eventually
 from workloads import NEVER_READY, deployment, with_metadata
@@ -74,7 +74,8 @@ def _manager_stays_sound(manager):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and (manager := (item.funcargs or {}).get("manager")):
+    # After the last teardown there is no log left to read.
+    if report.failed and report.when != "teardown" and (manager := item.funcargs.get("manager")):
         report.sections.append(("the end of the manager's log", manager.tail()))
     return report
 

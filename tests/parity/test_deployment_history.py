@@ -3,7 +3,7 @@
 import pytest
 
 from pyinformer.api.apps.v1 import ReplicaSet
-from rollouts import DESIRED, MAXIMUM, REVISION, REVISION_HISTORY
+from rollout_driver import DESIRED, MAXIMUM, REVISION, REVISION_HISTORY
 from sandbox import becomes, stays
 from waiting import eventually
 from workloads import NEVER_READY, image_of

@@ -7,7 +7,7 @@ from admission import denial, refusing
 from pyinformer.api import find_condition
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 from pyinformer.api.core.v1 import ServiceAccount
-from rollouts import AVAILABLE, UNAVAILABLE, progressed, progressing
+from rollout_driver import AVAILABLE, UNAVAILABLE, progressed, progressing
 from sandbox import becomes, stays
 from waiting import eventually
 from workloads import NEVER_READY, replica_set, with_metadata

@@ -3,7 +3,7 @@
 from objects import config_map
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
-from rollouts import DESIRED, MAXIMUM, REVISION
+from rollout_driver import DESIRED, MAXIMUM, REVISION
 from sandbox import becomes, stays
 from workloads import HOLD, all_available, controlled_by, replica_set, with_metadata
 

@@ -6,7 +6,7 @@ import pytest
 
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
-from rollouts import (
+from rollout_driver import (
     AVAILABLE,
     DESIRED,
     MAXIMUM,

@@ -4,7 +4,7 @@ import pytest
 
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.autoscaling.v1 import Scale
-from rollouts import AVAILABLE, DESIRED, MAXIMUM, REVISION, UNAVAILABLE, progressed, scaled
+from rollout_driver import AVAILABLE, DESIRED, MAXIMUM, REVISION, UNAVAILABLE, progressed, scaled
 from sandbox import becomes, stays
 from workloads import NEVER_READY, rolling
 

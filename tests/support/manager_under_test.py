@@ -66,8 +66,9 @@ class ManagerUnderTest:
         self._log = _Follower(process.log)
         self._audit = _Follower(audit_directory / "audit.log")
 
-    def tail(self, count=40):
-        return "\n".join(self.process.log.read_text(errors="replace").splitlines()[-count:])
+    def tail(self):
+        """The end of what was logged in this scenario."""
+        return "\n".join(self._log.lines()[-40:])
 
     def writes(self, namespace):
         """Each write sent in this scenario, failed and idle ones too: (user, verb, resource)."""
@@ -81,12 +82,13 @@ class ManagerUnderTest:
         return found
 
     def take_problems(self):
-        """What has gone wrong since the last call, whatever the scenario was."""
-        problems = [line for line in self._log.skip() if _ALARMING.search(line)]
+        """What has gone wrong since the last call, whatever the scenario was, as lines."""
+        logged = self._log.skip()
+        problems = [line for line in logged if _ALARMING.search(line)]
         for entry in map(json.loads, self._audit.skip()):
             if entry.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid":
                 user = entry["user"]["username"]
                 problems.append(f"RBAC refused {user}: {entry['verb']} {entry['requestURI']}")
         if self.process.exit_code is not None:
             problems.append(f"the manager exited with {self.process.exit_code}")
-        return problems
+        return [*problems, "The end of its log:", *logged[-40:]] if problems else []
