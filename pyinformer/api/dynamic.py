@@ -62,16 +62,19 @@ class Unstructured(Resource):
         return {name: raw for name, raw in members.items() if values.get(name, raw) is not None}
 
     def __getitem__(self, member: str) -> Any:
-        state = self.__dict__.setdefault("_decoded", {})
+        kind = self.resource_type
+        state = self.__dict__.setdefault(
+            "_decoded", {"apiVersion": kind.api_version, "kind": kind.kind}
+        )
         if member not in state:
             state[member] = freeze(msgspec.json.decode(self._members[member]))
         return state[member]
 
     def __contains__(self, member: str) -> bool:
-        return member in self._members
+        return member in self._members or member in ("apiVersion", "kind")
 
     def get(self, member: str, default: Any = None) -> Any:
-        return self[member] if member in self._members else default
+        return self[member] if member in self else default  # noqa: SIM401
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (Unstructured, self.resource_type, self.to_json())

@@ -92,6 +92,9 @@ class Controller(ABC, Generic[T]):
         self.name = checked_name(name, "controller")
         kinds: list[type[Resource]] = [kind, *owns, *reads]
         kinds += [watch.kind for watch in watches] + [index.kind for index in indexes]
+        for each in kinds:
+            if not hasattr(each, "resource_type"):
+                raise TypeError(f"{each!r} is not a kind; use a class like Pod")
         self._declared = Declaration(
             tuple(dict.fromkeys(kinds)),
             tuple(owns),

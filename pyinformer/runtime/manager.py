@@ -1,6 +1,7 @@
 """Running controllers together, over shared caches."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -80,6 +81,8 @@ class Manager:
         """
 
         def register(function: Reconcile[T]) -> Reconcile[T]:
+            if not inspect.iscoroutinefunction(function):
+                raise TypeError("a reconcile function is declared with `async def`")
             chosen = name or kind.resource_type.kind.lower()
             controller = _FunctionController(kind, name=chosen, **options)
             controller.function = function

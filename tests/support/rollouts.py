@@ -1,113 +1,52 @@
-"""Driving a Deployment in a `Sandbox`. Its ReplicaSets are told apart by their image."""
+"""Deployments and ReplicaSets for tables of decisions."""
 
-from pyinformer.api.apps.v1 import ReplicaSet
-from sandbox import becomes
-from waiting import eventually
-from workloads import image_of
+from datetime import UTC, datetime, timedelta
 
-REVISION = "deployment.kubernetes.io/revision"
-REVISION_HISTORY = "deployment.kubernetes.io/revision-history"
-DESIRED = "deployment.kubernetes.io/desired-replicas"
-MAXIMUM = "deployment.kubernetes.io/max-replicas"
+from kcm_controllers.workloads.deployment.rollout import Rollout
+from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 
-AVAILABLE = ("True", "MinimumReplicasAvailable", "Deployment has minimum availability.")
-UNAVAILABLE = (
-    "False",
-    "MinimumReplicasUnavailable",
-    "Deployment does not have minimum availability.",
-)
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+PREFIX = "deployment.kubernetes.io/"
 
 
-def progressed(replica_set):
-    message = f'ReplicaSet "{replica_set.name}" has successfully progressed.'
-    return "True", "NewReplicaSetAvailable", message
+def ago(seconds):
+    return NOW - timedelta(seconds=seconds)
 
 
-def progressing(replica_set):
-    return "True", "ReplicaSetUpdated", f'ReplicaSet "{replica_set.name}" is progressing.'
+def template(image, **labels):
+    return {
+        "metadata": {"labels": {"app": "web", **labels}},
+        "spec": {"containers": [{"name": "app", "image": image}]},
+    }
 
 
-def scaled(replica_set, before, after):
-    """The Event for one step."""
-    direction = "up" if after > before else "down"
-    message = f"Scaled {direction} replica set {replica_set.name} from {before} to {after}"
-    return "deployment-controller", "Normal", "ScalingReplicaSet", message
+def deployment(replicas=10, surge=0, unavailable=0, *, recreate=False, status=None, **spec):
+    limits = {"maxSurge": surge, "maxUnavailable": unavailable}
+    rolling = {"type": "RollingUpdate", "rollingUpdate": limits}
+    return Deployment(
+        metadata={"name": "web", "namespace": "ns", "uid": "web-uid", "generation": 1},
+        spec={
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": "web"}},
+            "template": template("new"),
+            "strategy": {"type": "Recreate"} if recreate else rolling,
+            "progressDeadlineSeconds": 600,
+            **spec,
+        },
+        status=status,
+    )
 
 
-def resizes(history):
-    """Each (image, size) that a recording of ReplicaSets shows being set, in order."""
-    sizes, steps = {}, []
-    for _, replica_set in history:
-        if sizes.get(replica_set.uid) != replica_set.spec.replicas:
-            sizes[replica_set.uid] = replica_set.spec.replicas
-            steps.append((image_of(replica_set), replica_set.spec.replicas))
-    return steps
+def replica_set(name, size=0, available=None, *, age=0, image=None, **annotations):
+    """Annotations are named without their prefix, with `_` for `-`."""
+    available = size if available is None else available
+    notes = {PREFIX + key.replace("_", "-"): str(value) for key, value in annotations.items()}
+    return ReplicaSet(
+        metadata={"name": name, "uid": name, "creationTimestamp": ago(age), "annotations": notes},
+        spec={"replicas": size, "template": template(image or name, **{"pod-template-hash": name})},
+        status={"replicas": size, "readyReplicas": available, "availableReplicas": available},
+    )
 
 
-class Rollout:
-    def __init__(self, sandbox, deployment):
-        self._sandbox = sandbox
-        self.deployment = deployment
-
-    async def set_image(self, image):
-        containers = [{"name": "app", "image": image}]
-        await self.change(template={"spec": {"containers": containers}})
-
-    async def change(self, **spec):
-        await self._sandbox.patch(self.deployment, spec=spec)
-
-    async def annotate(self, annotations):
-        await self._sandbox.patch(self.deployment, metadata={"annotations": annotations})
-
-    async def roll_to(self, *images):
-        for image in images:
-            await self.set_image(image)
-            await self.completes()
-
-    async def completes(self, **other_counts):
-        replicas = (await self._sandbox.get(self.deployment)).spec.replicas
-        names = "replicas", "updatedReplicas", "readyReplicas", "availableReplicas"
-        return await self.reports(**dict.fromkeys(names, replicas), **other_counts)
-
-    async def reports(self, **counts):
-        return await self._sandbox.reports(self.deployment, **counts)
-
-    async def reaches(self, sizes):
-        """Wait until the ReplicaSets have these sizes, and the pods to match."""
-
-        async def read():
-            found = await self.replica_sets()
-            return {image: (rs.spec.replicas, rs.status.replicas) for image, rs in found.items()}
-
-        await becomes(read, {image: (size, size) for image, size in sizes.items()})
-
-    async def replica_sets(self):
-        found = await self._sandbox.children(self.deployment, ReplicaSet)
-        by_image = {image_of(replica_set): replica_set for replica_set in found}
-        assert len(by_image) == len(found), f"two of {found} have the same image"
-        return by_image
-
-    async def replica_set(self, image="app:1"):
-        async def find():
-            return (await self.replica_sets()).get(image)
-
-        return await eventually(find)
-
-    async def sizes(self):
-        return {image: rs.spec.replicas for image, rs in (await self.replica_sets()).items()}
-
-    async def revisions(self):
-        found = await self.replica_sets()
-        return {image: rs.metadata.annotations.get(REVISION) for image, rs in found.items()}
-
-    async def annotations(self):
-        return await self._sandbox.annotations(self.deployment)
-
-    async def conditions(self):
-        return await self._sandbox.conditions(self.deployment)
-
-    async def progress(self):
-        return await self._sandbox.condition(self.deployment, "Progressing")
-
-    async def events(self):
-        return await self._sandbox.events(self.deployment)
+def rollout(owner, current, *old):
+    return Rollout(owner, current, old)

@@ -1,0 +1,99 @@
+"""kcm as a process."""
+
+import asyncio
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from kcm.service_accounts import client_for
+from processes import mentioning
+from pyinformer import Client
+from pyinformer.api.authentication.v1 import SelfSubjectReview
+from pyinformer.api.core.v1 import ServiceAccount
+from waiting import eventually
+
+KCM = [sys.executable, "-m", "kcm"]
+ROOT = Path(__file__).parents[2]
+
+
+def failure_of(*arguments):
+    done = subprocess.run([*KCM, *arguments], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
+    return done.stderr
+
+
+def test_a_missing_kubeconfig_is_one_line(tmp_path):
+    assert "cannot read the kubeconfig" in failure_of("--kubeconfig", tmp_path / "absent")
+
+
+def test_an_unreachable_server_is_one_line(plane, tmp_path):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        server = f"https://127.0.0.1:{reserved.getsockname()[1]}"
+        (tmp_path / "config").write_text(plane.kubeconfig.read_text().replace(plane.server, server))
+        assert f"cannot reach {server}" in failure_of("--kubeconfig", tmp_path / "config")
+
+
+async def test_it_runs_the_chosen_controllers_until_sigterm(plane, client, namespace):
+    flags = ["--kubeconfig", plane.kubeconfig, "--controllers", "serviceaccount"]
+    kcm = await plane.spawn("kcm", [*KCM, *flags, "--kube-api-qps=500"])
+    try:
+        await eventually(lambda: client.list(ServiceAccount, namespace=namespace), 60)
+    finally:
+        assert await kcm.stop(grace=30) == 0
+    assert re.findall(r"controller\.(\S+): started", kcm.log.read_text()) == [
+        "service-account-controller"
+    ]
+
+
+async def test_an_account_and_its_token_are_made_again_when_lost(plane, client, namespace):
+    kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
+    async with Client.connect(kubeconfig=kubeconfig) as root:
+        own = client_for(root, namespace, "test")
+
+        async def identity():
+            return (await own.create(SelfSubjectReview())).status.user_info
+
+        first = await identity()
+        assert first.username == f"system:serviceaccount:kube-system:{namespace}"
+        await client.delete(ServiceAccount, namespace, namespace="kube-system")
+
+        async def is_renewed():
+            return (await identity()).uid != first.uid
+
+        await eventually(is_renewed, 60)  # The server trusts a token it has seen for ten seconds.
+
+
+async def test_dev_serves_kubectl_and_cleans_up_on_ctrl_c(plane, tmp_path):
+    output = tmp_path / "output"
+    with (
+        output.open("w") as sink,
+        subprocess.Popen([*KCM, "dev", "--nodes=2"], stdout=sink, stderr=sink) as dev,
+    ):
+        try:
+            await eventually(lambda: "Ctrl-C" in output.read_text(), 150)
+            steps = re.findall(r"^  (export .*|kubectl create .*)$", output.read_text(), re.M)
+            script = "\n".join(
+                ["set -e", *steps, "kubectl rollout status deploy/web --timeout=90s"]
+            )
+            script += '\necho "$KUBECONFIG"'
+            result = await asyncio.to_thread(
+                subprocess.check_output, ["sh", "-c", script], text=True
+            )
+        finally:
+            dev.send_signal(signal.SIGINT)
+    assert "successfully rolled out" in result
+    assert dev.returncode == 0
+    assert "Traceback" not in output.read_text()
+    directory = Path(result.splitlines()[-1]).parent
+    assert not mentioning(directory)
+    assert not directory.exists()
+
+
+def test_the_demo_tells_its_three_steps():
+    demo = [sys.executable, ROOT / "examples" / "rollout_demo.py"]
+    output = subprocess.check_output(demo, text=True, timeout=400)
+    assert re.findall(r"✓ kcm (\w+)", output) == ["created", "rolled", "replaced"]

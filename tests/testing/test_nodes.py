@@ -1,0 +1,83 @@
+import pytest
+
+from objects import pod
+from pyinformer import SharedInformerFactory
+from pyinformer.api import find_condition
+from pyinformer.api.coordination.v1 import Lease
+from pyinformer.api.core.v1 import Node, Pod
+from pyinformer.testing import PodBehaviour, SimulatedNodes
+from waiting import consistently, eventually
+
+
+@pytest.fixture
+async def nodes(client, namespace):
+    async with SimulatedNodes(client, 1, prefix=namespace) as nodes:
+        yield nodes
+
+
+@pytest.fixture
+async def state(client, namespace):
+    """A pod's phase and whether it is ready; None if it is gone."""
+    async with SharedInformerFactory(client) as informers:
+        store = informers.informer(Pod, namespace=namespace).store
+
+        def read(name="p"):
+            if (found := store.get(f"{namespace}/{name}")) is None:
+                return None
+            ready = find_condition(found.status.conditions, "Ready")
+            return found.status.phase, ready is not None and ready.status == "True"
+
+        yield read
+
+
+@pytest.mark.parametrize("lift_taint", [True, False])
+async def test_nodes_are_ready_and_send_heartbeats(client, namespace, lift_taint):
+    async with SimulatedNodes(client, 2, prefix=namespace, lift_taint=lift_taint) as nodes:
+        node = await client.get(Node, nodes.names[1])
+        assert find_condition(node.status.conditions, "Ready").status == "True"
+        assert bool(node.spec.taints) is not lift_taint
+        await eventually(lambda: client.list(Lease, field_selector={"metadata.name": node.name}))
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "policy", "outcome"),
+    [
+        (PodBehaviour(), "Always", ("Running", True)),
+        (PodBehaviour(start_after=0.1, ready_after=0.3), "Always", ("Running", True)),
+        (PodBehaviour(start_after=None), "Always", ("Pending", False)),
+        (PodBehaviour(ready_after=None), "Always", ("Running", False)),
+        (PodBehaviour(exit_after=0.1), "OnFailure", ("Succeeded", False)),
+        (PodBehaviour(exit_after=0, exit_code=3), "Never", ("Failed", False)),
+        (PodBehaviour(exit_after=0, exit_code=3), "OnFailure", ("Running", False)),
+        (PodBehaviour(fail_after=0), "Always", ("Failed", False)),
+        (PodBehaviour(fail_after=0.3), "Always", ("Failed", False)),
+    ],
+)
+async def test_a_pod_fares_as_asked(client, namespace, nodes, state, behaviour, policy, outcome):
+    nodes.behave(behaviour, image="app:1")
+    await client.create(pod("p", namespace, node_name=nodes.names[0], restart_policy=policy))
+    await eventually(lambda: state() == outcome)
+    await consistently(lambda: state() == outcome, 0.3)
+
+
+async def test_a_later_rule_changes_the_pods_that_it_matches(client, namespace, nodes, state):
+    for name in "p", "q":
+        await client.create(pod(name, namespace, node_name=nodes.names[0]))
+    await eventually(lambda: state("p") == state("q") == ("Running", True))
+    assert len({each.status.pod_ip for each in await client.list(Pod, namespace=namespace)}) == 2
+    nodes.behave(PodBehaviour(ready_after=None, stop_after=None), name="p")
+    await eventually(lambda: state("p") == ("Running", False))
+    assert state("q") == ("Running", True)
+    await client.delete_collection(Pod, namespace=namespace)
+    await eventually(lambda: state("q") is None)
+    await consistently(state, 0.3)
+    nodes.behave(PodBehaviour())
+    await eventually(lambda: state("p") is None)
+
+
+async def test_a_deleted_pod_with_a_finalizer_ends_as_failed(client, namespace, nodes, state):
+    guarded = pod("p", namespace, node_name=nodes.names[0])
+    await client.create(guarded.merge({"metadata": {"finalizers": ["example.com/f"]}}))
+    await eventually(lambda: state() == ("Running", True))
+    await client.delete(Pod, "p", namespace=namespace)
+    await eventually(lambda: state() == ("Failed", False))
