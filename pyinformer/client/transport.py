@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlencode
+from weakref import WeakSet
 
 import aiohttp
 from yarl import URL
@@ -102,8 +103,12 @@ class Connections:
         self.endpoint = endpoint
         self.requests = _session(_POOL_SIZE)
         self.watches = _session(0)
+        self.streams: WeakSet[aiohttp.ClientResponse] = WeakSet()
 
     async def close(self) -> None:
+        for response in self.streams:
+            # Closing the pool would leave the watch's reader waiting for ever.
+            response.content.set_exception(aiohttp.ClientConnectionError())
         try:
             await self.watches.close()
         finally:
@@ -164,13 +169,15 @@ class Transport:
         await self.credentials.current()
         with translating_errors(f"watch {path}"):
             async with asyncio.timeout(self.timeout):
-                return await self._send(
+                response = await self._send(
                     self.connections.watches,
                     "GET",
                     self._url(path, query),
                     [("Accept", accept)],
                     silence=silence,
                 )
+        self.connections.streams.add(response)
+        return response
 
     def _url(self, path: str, query: Query) -> URL:
         given = {name: value for name, value in query.items() if value not in (None, "")}

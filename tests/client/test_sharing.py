@@ -45,7 +45,7 @@ async def test_closing_under_cancellation_closes_everything(plane, namespace):
             scope.cancel()
             await client.__aexit__()
         with pytest.raises(TransportError):
-            await reader
+            await asyncio.wait_for(reader, 30)
     with pytest.raises(RuntimeError, match="not open"):
         await whoami(derived)
 
