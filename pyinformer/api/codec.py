@@ -52,7 +52,6 @@ def _encode_other(value: object) -> object:
 
 
 encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
-decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw] | None).decode
 _decode_entries = msgspec.json.Decoder(dict[str, Raw] | None).decode
 _decode_amount = msgspec.json.Decoder(str | int | float | None).decode

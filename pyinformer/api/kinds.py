@@ -13,12 +13,12 @@ from pyinformer.api.codec import (
     MALFORMED,
     DecodeError,
     codec_for,
-    decode_members,
     encode,
 )
 from pyinformer.api.fields import EMPTY
 from pyinformer.api.meta.v1 import ObjectMeta, OwnerReference
 from pyinformer.api.model import Model
+from pyinformer.api.splitting import split_object
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +154,7 @@ class Resource(Model):
 
     @classmethod
     def _from_raw(cls, raw: Raw) -> Self:
-        return cls._from_members(decode_members(raw))
+        return cls._from_members(split_object(raw))
 
     def _to_raw(self) -> Raw:
         kind = self.resource_type

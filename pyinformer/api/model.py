@@ -13,10 +13,10 @@ from pyinformer.api.codec import (
     DecodeError,
     JsonBacked,
     canonical,
-    decode_members,
     encode,
 )
 from pyinformer.api.fields import REQUIRED, Field, field
+from pyinformer.api.splitting import split_object
 
 # On a Secret, this annotation repeats the data.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -30,7 +30,7 @@ class _LateMembers:
             return {}
         state = model.__dict__
         try:
-            members = state["_members"] = decode_members(state["_raw"])
+            members = state["_members"] = split_object(state["_raw"])
         except MALFORMED as error:
             raise DecodeError(f"{type(model).__name__} is malformed: {error}") from None
         return members
@@ -139,7 +139,7 @@ class Model(_ModelState):
     @classmethod
     def from_json(cls, data: bytes | str) -> Self:
         try:
-            members = decode_members(data.encode() if isinstance(data, str) else bytes(data))
+            members = split_object(data.encode() if isinstance(data, str) else bytes(data))
         except MALFORMED as error:
             raise DecodeError(f"not the JSON of a {cls.__name__}: {error}") from None
         return cls._from_members(members)

@@ -13,10 +13,11 @@ from typing import Any, Generic, TypeVar, cast
 import msgspec
 from msgspec import Raw
 
-from pyinformer.api.codec import MALFORMED, NULL, DecodeError, decode_members, encode
+from pyinformer.api.codec import EMPTY_OBJECT, MALFORMED, NULL, DecodeError, encode
 from pyinformer.api.dynamic import Unstructured
 from pyinformer.api.kinds import Resource
 from pyinformer.api.meta.v1 import ListMeta, ObjectMeta, Status
+from pyinformer.api.splitting import split_array, split_object
 
 T = TypeVar("T", bound=Resource)
 
@@ -45,17 +46,12 @@ _Metadata = _struct(
 )
 
 
-class _Event(msgspec.Struct, gc=False):
-    type: str
-    object: Raw
-
-
 class _Page(msgspec.Struct, gc=False):
-    metadata: Raw = Raw(b"{}")
+    metadata: Raw = EMPTY_OBJECT
     items: list[Raw] | None = None
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_UNEXPECTED = (msgspec.ValidationError, RecursionError)
 _decode_page = msgspec.json.Decoder(_Page).decode
 _encode_metadata = msgspec.json.Encoder().encode
 
@@ -109,24 +105,23 @@ class WireDecoder(Generic[T]):
         return build
 
     def _build_slowly(self, data: Raw | bytes) -> T:
-        members = {name: raw.copy() for name, raw in decode_members(data).items()}
+        members = {name: raw.copy() for name, raw in split_object(data).items()}
         members.pop("apiVersion", None)
         members.pop("kind", None)
         if not self._managed_fields and members.get("metadata", NULL) != NULL:
-            metadata = decode_members(members["metadata"])
+            metadata = split_object(members["metadata"])
             metadata.pop("managedFields", None)
             members["metadata"] = Raw(encode(metadata))
         return self._kind._from_members(members)
 
     def _refusal(self, what: str, error: Exception) -> DecodeError:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        return DecodeError(f"cannot read {what} of {self._kind.resource_type}: {cause}")
+        return DecodeError(f"cannot read {what} of {self._kind.resource_type}: {error}")
 
     def object(self, data: Raw | bytes) -> T:
         try:
             try:
                 return self._build(self._scan_object(data))
-            except msgspec.ValidationError:
+            except _UNEXPECTED:
                 return self._build_slowly(data)
         except MALFORMED as error:
             raise self._refusal("an object", error) from None
@@ -134,7 +129,12 @@ class WireDecoder(Generic[T]):
     def page(self, data: bytes) -> tuple[ListMeta, list[Raw]]:
         """Split a list. The items are views of `data`, for `object` to decode one by one."""
         try:
-            page = _decode_page(data)
+            try:
+                page = _decode_page(data)
+            except RecursionError:
+                members = split_object(data)
+                items = split_array(members.get("items", b"[]"))
+                page = _Page(members.get("metadata", EMPTY_OBJECT), items)
         except MALFORMED as error:
             raise self._refusal("a list", error) from None
         return ListMeta._from_raw(page.metadata.copy()), page.items or []
@@ -146,12 +146,14 @@ class WireDecoder(Generic[T]):
                 event = self._scan_event(line)
                 if event.type != "ERROR":
                     return event.type, self._build(event.object)
-            except msgspec.ValidationError:
+            except _UNEXPECTED:
                 pass
-            plain = _decode_event(line)
-            if plain.type == "ERROR":
-                return plain.type, Status._from_raw(plain.object.copy())
-            return plain.type, self._build_slowly(plain.object)
+            members = split_object(line)
+            kind = msgspec.json.decode(members.get("type", NULL), type=str)
+            obj = members.get("object", NULL)
+            return kind, Status.from_json(bytes(obj)) if kind == "ERROR" else self._build_slowly(
+                obj
+            )
         except MALFORMED as error:
             raise self._refusal("a watch event", error) from None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -64,6 +65,8 @@ class Context:
 
     def requeue_after(self, seconds: float) -> None:
         """Reconcile this key again in `seconds` at the latest."""
+        if not math.isfinite(seconds):
+            raise ValueError(f"cannot requeue after {seconds} seconds")
         if self._requeue_in is None or seconds < self._requeue_in:
             self._requeue_in = seconds
 

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from objects import config_map, fresh_group, install_crd, pod
-from pyinformer import CustomResource, Model
+from pyinformer import CustomResource, Model, SharedInformerFactory
 from pyinformer.api import DecodeError, PartialObjectMetadata, ResourceType, Unstructured
 from pyinformer.api.core.v1 import ConfigMap, Namespace, Pod
 from pyinformer.api.meta.v1 import ObjectMeta, Status
@@ -122,3 +122,24 @@ async def test_writing_an_object_back_changes_nothing(client, namespace):
     for obj in pod("p", namespace), binary:
         created = await client.create(obj)
         assert (await client.replace(created)).resource_version == created.resource_version
+
+
+async def test_a_very_deep_object_stops_neither_list_nor_watch(client, namespace):
+    group = fresh_group()
+    await install_crd(client, group, "Web", "webs")
+
+    class Deep(CustomResource[WebSpec, WebStatus], group=group, version="v1", kind="Web"): ...
+
+    nest = "[" * 5000 + '"]\\"{"' + "]" * 5000
+
+    async def create(name):
+        spec = WebSpec.from_json(f'{{"image": "i", "nest": {nest}}}')
+        return await client.create(Deep(metadata={"name": name, "namespace": namespace}, spec=spec))
+
+    await create("listed")
+    async with SharedInformerFactory(client) as informers:
+        informer = informers.informer(Deep)
+        await informer.wait_for_sync(60)
+        await informer.wait_for((await create("watched")).key, bool)
+        kept = [(obj.spec.image, nest.encode() in obj.to_json()) for obj in informer.store.list()]
+    assert kept == [("i", True)] * 2

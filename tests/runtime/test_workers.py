@@ -58,9 +58,12 @@ async def test_the_soonest_requeue_holds(client, kind, create_widget):
         if len(runs) == 1:
             ctx.requeue_after(0.05)
             ctx.requeue_after(3600)
+            with pytest.raises(ValueError, match="after nan seconds"):
+                ctx.requeue_after(float("nan"))
+            runs.append("refused")
 
     async with manager.running(client):
-        await eventually(lambda: len(runs) == 2)
+        await eventually(lambda: runs[1:] == ["refused", runs[0]] if runs else False)
 
 
 async def test_a_malformed_object_fails_only_its_own_reconcile(client, kind, create_widget, caplog):

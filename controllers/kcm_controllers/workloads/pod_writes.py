@@ -10,7 +10,6 @@ from pyinformer.api import Resource, with_owner
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
 from pyinformer.client import ApiError, Conflict, KubernetesError, NotFound
 
-_LONGEST_NAME = 253
 # A template's metadata may hold these too, but they do not pass to its pods.
 _NOT_INHERITED = dict.fromkeys(
     [
@@ -30,8 +29,7 @@ _NOT_INHERITED = dict.fromkeys(
 
 
 def pod_from_template(template: PodTemplateSpec, owner: Resource) -> Pod:
-    prefix = f"{owner.name}-"[:_LONGEST_NAME]
-    metadata = template.metadata.merge({**_NOT_INHERITED, "generateName": prefix})
+    metadata = template.metadata.merge({**_NOT_INHERITED, "generateName": f"{owner.name}-"})
     return with_owner(Pod(metadata=metadata, spec=template.spec), owner)
 
 

@@ -21,25 +21,20 @@ from pyinformer.client import KubernetesError, NotFound
 R = TypeVar("R", bound=Replicated)
 
 _MOST_PER_SYNC = 500
-_SIBLINGS = "by-controller-uid"
 
 
 def _selector(owner: Replicated) -> Selector:
     return Selector(owner.spec.selector or "")
 
 
-def _controller_uid(owner: Replicated) -> list[str]:
-    return [owner.controller_ref.uid] if owner.controller_ref else []
-
-
 class ReplicasController(Controller[R]):
-    def __init__(self, kind: type[R], name: str) -> None:
+    def __init__(self, kind: type[R], name: str, *indexes: Index[R]) -> None:
         super().__init__(
             kind,
             name=name,
             owns=[Pod],
             watches=[orphan_watch(Pod, kind, _selector)],
-            indexes=[orphan_index(Pod), Index(kind, _SIBLINGS, _controller_uid)],
+            indexes=[orphan_index(Pod), *indexes],
         )
 
     async def reconcile(self, owner: R, ctx: Context) -> None:
@@ -62,7 +57,7 @@ class ReplicasController(Controller[R]):
         missing = max(-_MOST_PER_SYNC, min(wanted - len(pods), _MOST_PER_SYNC))
         try:
             if missing < 0:
-                ranked = least_valuable(pods, self._related_pods(owner, ctx), ctx.now())
+                ranked = least_valuable(pods, self.related_pods(owner, ctx), ctx.now())
                 await delete_pods(ctx, owner, ranked[:-missing])
             elif missing > 0 and owner.spec.template:
                 owned = ctx.caches.owned(Pod, owner)
@@ -76,9 +71,6 @@ class ReplicasController(Controller[R]):
             return Failure("FailedCreate" if missing > 0 else "FailedDelete", error)
         return None
 
-    def _related_pods(self, owner: R, ctx: Context) -> list[Pod]:
-        """The pods of every set with the same controller, such as one Deployment's."""
-        if owner.controller_ref is None:
-            return []
-        siblings = ctx.caches[self.kind].by_index(_SIBLINGS, owner.controller_ref.uid)
-        return [pod for each in siblings for pod in ctx.caches.owned(Pod, each) if is_active(pod)]
+    def related_pods(self, owner: R, ctx: Context) -> list[Pod]:
+        """The pods that count as crowding a node, when it comes to choosing some to delete."""
+        return []

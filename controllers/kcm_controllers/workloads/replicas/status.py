@@ -12,6 +12,7 @@ from pyinformer.api.core.v1 import Pod, ReplicationController, ReplicationContro
 Replicated: TypeAlias = ReplicaSet | ReplicationController
 
 _FAILURE = "ReplicaFailure"
+_PREFIXES = {"FailedDelete": "unable to delete pods: "}
 
 
 class Failure(NamedTuple):
@@ -33,7 +34,7 @@ def status_of(
             "type": _FAILURE,
             "status": "True",
             "reason": failure.reason,
-            "message": str(failure.error),
+            "message": _PREFIXES.get(failure.reason, "") + str(failure.error),
             "lastTransitionTime": now.replace(microsecond=0),
         }
         conditions = [*conditions, condition]
