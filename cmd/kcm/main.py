@@ -1,14 +1,23 @@
 """The entry point."""
 
 import logging
+import signal
 import sys
 from functools import partial
 
-from kcm import flags, wiring
-from pyinformer.cli import configure_logging, run_command
-
 
 def main() -> int:
+    try:
+        return _run()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _run() -> int:
+    # The imports take long enough for a Ctrl-C to land in them.
+    from kcm import flags, wiring
+    from pyinformer.cli import configure_logging, run_command
+
     settings = flags.parse(sys.argv[1:])
     usual = logging.INFO if settings.dev_nodes is None else logging.WARNING
     configure_logging(logging.DEBUG if settings.verbosity >= 4 else usual)

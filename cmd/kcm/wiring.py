@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+import anyio
+
 from kcm import service_accounts
 from kcm.flags import Settings
 from pyinformer import Client, Manager
@@ -41,16 +43,16 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
 
 async def _wait_for_server(client: Client) -> None:
     """A server that is starting beside kcm gets a moment; a wrong address ends in an error."""
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + _SERVER_PATIENCE
-    while True:
-        try:
-            await client.request("GET", "/version")
-            return
-        except (TransportError, ServerError) as error:
-            if clock() > deadline:
-                raise TransportError(f"cannot reach {client.server}: {error}") from None
-        await asyncio.sleep(0.5)
+    reason = f"no answer in {_SERVER_PATIENCE} s"
+    with anyio.move_on_after(_SERVER_PATIENCE):
+        while True:
+            try:
+                await client.request("GET", "/version")
+                return
+            except (TransportError, ServerError) as error:
+                reason = str(error)
+            await asyncio.sleep(0.5)
+    raise TransportError(f"cannot reach {client.server}: {reason}")
 
 
 async def run(settings: Settings) -> None:

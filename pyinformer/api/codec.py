@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NewType, Self, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Raw
@@ -113,7 +113,11 @@ def _scalar(annotation: Any) -> Callable[[Raw], Any]:
 
 def _model(model: type[JsonBacked]) -> Codec:
     from_raw = model._from_raw
-    return Codec(lambda raw: None if raw == NULL else from_raw(raw), from_raw(EMPTY_OBJECT))
+    try:
+        zero = from_raw(EMPTY_OBJECT)
+    except DecodeError:
+        zero = None  # An `Unstructured` takes its kind from its JSON, so there is no empty one.
+    return Codec(lambda raw: None if raw == NULL else from_raw(raw), zero)
 
 
 def _sequence(item: Codec) -> Codec:
@@ -155,11 +159,19 @@ def _enumeration(choices: type[enum.Enum]) -> Codec:
     return Codec(read, plain.zero)
 
 
+def _plain_types(annotation: Any) -> list[Any]:
+    """A `Literal` stands for the types of its values: a server may know more values than it."""
+    if get_origin(annotation) is Literal:
+        return [type(value) for value in get_args(annotation)]
+    return [annotation]
+
+
 def _union(options: tuple[Any, ...]) -> Codec:
     present = [option for option in options if option is not type(None)]
     if len(present) == 1:
         inner = codec_for(present[0])
         return Codec(inner.read, None, lambda v: None if v is None else inner.prepare(v))
+    present = [plain for option in present for plain in _plain_types(option)]
     if not set(present) <= {int, str, float, bool}:
         raise TypeError("only int, str, float and bool can be mixed in a union")
     read = msgspec.json.Decoder(Union[*present, None]).decode
@@ -178,13 +190,16 @@ _FIXED: dict[Any, Codec] = {
 
 def codec_for(annotation: Any) -> Codec:
     """Raises TypeError for an annotation that JSON cannot hold."""
-    if annotation in _FIXED:
-        return _FIXED[annotation]
+    for fixed, codec in _FIXED.items():  # An annotation need not be hashable.
+        if annotation == fixed:
+            return codec
+    if isinstance(annotation, NewType):
+        return codec_for(annotation.__supertype__)
     origin, args = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
         return codec_for(args[0])
     if origin is Literal:
-        return codec_for(type(args[0]))  # A server may know more values than the type does.
+        return codec_for(Union[*_plain_types(annotation)])
     if origin in (Union, types.UnionType):
         return _union(args)
     if origin in (Sequence, list, tuple):

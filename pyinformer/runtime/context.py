@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from pyinformer.api import Model, Resource, ResourceType, equivalent, with_owner
+from pyinformer.api import Model, Resource, equivalent, with_owner
 from pyinformer.client import Client
+from pyinformer.client.writes import Write
 from pyinformer.runtime.caches import Caches
 from pyinformer.runtime.events import EventRecorder
 
 T = TypeVar("T", bound=Resource)
 
-Applied = dict[tuple[ResourceType, str], tuple[bytes, str]]
+Applied = dict[tuple[str, str, str], tuple[bytes, str]]
 """For each object that a key's reconciles apply: the body's digest and the resulting version."""
 
 
@@ -49,15 +50,25 @@ class Context:
 
     def __init__(self, key: str, client: Client, shared: Surroundings, applied: Applied) -> None:
         self.key = key
-        self.client = client
+        self.client = client._observed_by(self._note)
         self.caches = shared.caches
         self.log: logging.LoggerAdapter[logging.Logger] = _KeyedLog(
             shared.logger, {"controller": shared.name, "key": key}
         )
         self._shared = shared
+        self._writes: list[Write] = []
         self._applied_before = applied
         self._applied: Applied = {}
         self._requeue_in: float | None = None
+
+    def _note(self, write: Write) -> None:
+        self._writes.append(write)
+        # The cache may not show this write yet, so it cannot vouch for an earlier apply.
+        key = f"{write.namespace}/{write.name}" if write.namespace else write.name or ""
+        for applied in self._applied_before, self._applied:
+            if write.verb == "delete_collection":
+                applied.clear()
+            applied.pop((write.resource_type.kind, write.resource_type.group, key), None)
 
     def now(self) -> datetime:
         """The time, from the manager's clock."""
@@ -82,9 +93,9 @@ class Context:
         """
         if owner is not None:
             obj = with_owner(obj, owner)
-        _, namespace = await self.client._locate(type(obj), obj.namespace)
+        kind, namespace = await self.client._locate(type(obj), obj.namespace)
         key = f"{namespace}/{obj.name}" if namespace else obj.name
-        slot, digest = (obj.resource_type, key), hashlib.sha256(obj.to_json()).digest()
+        slot, digest = (kind.kind, kind.group, key), hashlib.sha256(obj.to_json()).digest()
         last = self._applied.pop(slot, None) or self._applied_before.get(slot)
         result = self.caches[type(obj)].get(key) if type(obj) in self.caches._informers else None
         if result is None or last != (digest, result.resource_version):

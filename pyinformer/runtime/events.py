@@ -79,6 +79,8 @@ class EventRecorder:
 
     def record(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         """Returns at once. Call it on the event loop."""
+        # An error passed as it is, or a file name that is not UTF-8, must not raise here.
+        message = str(message).encode(errors="backslashreplace").decode()
         subject = obj.resource_type.kind, obj.key, obj.uid, warning
         now = self._clock()
         combined = self._is_one_of_many((subject, reason), message)
@@ -142,8 +144,11 @@ class EventRecorder:
                 try:
                     await self._send(series, event)
                     break
-                except KubernetesError as error:
-                    refused = isinstance(error, ApiError) and error.code < 429
+                except (KubernetesError, ValueError) as error:
+                    # A ValueError is a name that has no URL, or a reply that cannot be read.
+                    refused = isinstance(error, ValueError) or (
+                        isinstance(error, ApiError) and error.code < 429
+                    )
                     if refused or delay is None:
                         _report_loss(event, error)
                         break
@@ -165,7 +170,7 @@ class EventRecorder:
         series.exists = True
 
 
-def _report_loss(event: Event, error: KubernetesError) -> None:
+def _report_loss(event: Event, error: Exception) -> None:
     namespace_is_going = isinstance(error, NotFound) or (
         isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
     )

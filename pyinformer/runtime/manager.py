@@ -54,6 +54,9 @@ class Manager:
         shutdown_timeout: float = 10,
         gc_freeze: bool = False,
     ) -> None:
+        for option, seconds in ("resync", resync), ("hold_timeout", hold_timeout):
+            if seconds is not None and not seconds > 0:
+                raise ValueError(f"{option} must be a positive number of seconds")
         self.name = checked_name(name, "manager")
         self._clock = clock
         self._resync = resync

@@ -18,6 +18,8 @@ Informer = SharedInformer[Any]
 Wait = Callable[[], Awaitable[object]]
 
 _LONGEST_RETRY = 10.0
+# How long the watch gets to explain a conflict before the server is asked.
+_CONFLICT_PATIENCE = 1.0
 
 
 def waits_for(writes: Iterable[Write], informers: Iterable[Informer]) -> list[Wait]:
@@ -38,23 +40,31 @@ def waits_for(writes: Iterable[Write], informers: Iterable[Informer]) -> list[Wa
 
 def _waits_of(informer: Informer, writes: list[Write]) -> Iterator[Wait]:
     newest = 0
+    per_object: list[Wait] = []
     unsure: dict[str, set[str | None]] = {}
     for write in writes:
         key = f"{write.namespace}/{write.name}" if write.namespace else write.name or ""
-        if _needs_consistent_read(write):
+        cached = informer.store.get(key)
+        if _needs_consistent_read(write, cached):
             unsure.setdefault(write.namespace, set()).add(write.name)
-        elif (condition := _condition(write, informer, informer.store.get(key))) is not None:
-            yield partial(informer.wait_for, key, condition)
+        elif isinstance(write.error, Conflict) and write.sent_version:
+            per_object.append(partial(_outgrow_conflict, informer, key, write))
+        elif (condition := _condition(write, informer, cached)) is not None:
+            per_object.append(partial(informer.wait_for, key, condition))
         elif write.reply is not None:
             newest = max(newest, version_number(write.reply.resource_version))
     if newest > version_number(informer.store.resource_version):
         yield partial(informer.wait_for_version, str(newest))
+    # Only now, or an object that the cache has yet to hear of would pass for deleted.
+    yield from per_object
     for namespace, names in unsure.items():
         yield partial(_catch_up, informer, namespace, names.pop() if len(names) == 1 else None)
 
 
-def _needs_consistent_read(write: Write) -> bool:
+def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:
     """Whether the outcome is unknown, or the reply does not tell what to look for."""
+    if write.verb == "delete" and isinstance(write.error, NotFound) and not write.uid:
+        return cached is not None  # It is stale, or else it was created since.
     if isinstance(write.error, KubernetesError):
         return write.error.outcome_unknown
     if write.error is not None or write.verb == "delete_collection":
@@ -69,9 +79,6 @@ def _condition(
 ) -> Callable[[Resource | None], bool] | None:
     """What the cached object must be like, where the store's version cannot tell."""
     reply, uid = write.reply, write.uid or (cached.uid if cached else "")
-    if isinstance(write.error, Conflict) and write.sent_version:
-        # The cache is behind someone else's write, so another try now would fail the same way.
-        return lambda obj: obj is None or obj.resource_version != write.sent_version
     if write.verb == "delete" and (write.error is None or isinstance(write.error, NotFound)):
         return lambda obj: obj is None or obj.uid != uid or bool(obj.metadata.deletion_timestamp)
     if reply is None or reply.resource_type.kind != write.resource_type.kind:
@@ -92,6 +99,19 @@ def _condition(
 
 def _may_be_gone(reply: Resource) -> bool:
     return bool(reply.metadata.deletion_timestamp) and not reply.metadata.finalizers
+
+
+async def _outgrow_conflict(informer: Informer, key: str, write: Write) -> None:
+    """While the cache is behind someone else's write, another try would fail the same way."""
+    sent = version_number(write.sent_version)
+    try:
+        async with asyncio.timeout(_CONFLICT_PATIENCE):
+            await informer.wait_for(
+                key, lambda obj: obj is None or version_number(obj.resource_version) > sent
+            )
+    except TimeoutError:
+        # There may be no newer version: a quota or a webhook can answer 409 too.
+        await _catch_up(informer, write.namespace, write.name)
 
 
 async def _catch_up(informer: Informer, namespace: str, name: str | None) -> None:

@@ -13,7 +13,6 @@ from pyinformer.cache import SharedInformerFactory
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.client import Client, Conflict, KubernetesError
-from pyinformer.client.writes import Write
 from pyinformer.runtime import triggers
 from pyinformer.runtime.caches import BY_CONTROLLER, Caches, controller_uid
 from pyinformer.runtime.context import Applied, Context, Surroundings
@@ -102,17 +101,17 @@ class Runner:
                 key = await self.queue.get()
                 if self._stopping:
                     return
-                writes: list[Write] = []
+                ctx = Context(key, self._client, self._shared, self._applied.pop(key, {}))
                 self._reconciling += 1
                 try:
-                    await self._reconcile(key, writes)
+                    await self._reconcile(ctx)
                 finally:
                     self._reconciling -= 1
                     if self._stopping and not self._reconciling:
                         self._at_rest.set()
                 # A hold is a key that is not yet `done`: the queue hands it to no one, and
                 # remembers whether it was added meanwhile.
-                if writes and (waits := waits_for(writes, self._informers.values())):
+                if ctx._writes and (waits := waits_for(ctx._writes, self._informers.values())):
                     host.spawn(partial(self._hold, key, waits), f"the hold on {key}")
                 else:
                     self.queue.done(key)
@@ -131,10 +130,9 @@ class Runner:
             self.queue.add(key)
         self.queue.done(key)
 
-    async def _reconcile(self, key: str, writes: list[Write]) -> None:
+    async def _reconcile(self, ctx: Context) -> None:
+        key = ctx.key
         obj = self._informers[self._controller.kind].store.get(key)
-        client = self._client._observed_by(writes.append)
-        ctx = Context(key, client, self._shared, self._applied.pop(key, {}))
         try:
             if obj is None:
                 await self._controller.deleted(key, ctx)

@@ -52,8 +52,14 @@ def connect(
     def changed(
         old: Resource | None, new: Resource | None, priority: Priority = Priority.NORMAL
     ) -> None:
-        if when is not None and not when(old, new):
-            return
+        wanted: object = True
+        try:
+            wanted = when is None or when(old, new)
+        finally:  # A predicate that raises, as on a malformed object, must not lose the change.
+            if wanted:
+                enqueue_both(old, new, priority)
+
+    def enqueue_both(old: Resource | None, new: Resource | None, priority: Priority) -> None:
         try:
             if old is not None:
                 enqueue(old, priority)

@@ -2,14 +2,14 @@ import copy
 import enum
 import pickle
 from datetime import UTC, datetime, timedelta, timezone
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NewType
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyinformer import Model
-from pyinformer.api import EMPTY, DecodeError, Quantity, equivalent, field
+from pyinformer.api import EMPTY, DecodeError, Quantity, Unstructured, equivalent, field
 from pyinformer.api.apps.v1 import Deployment, DeploymentSpec
 from pyinformer.api.authentication.v1 import TokenRequestStatus
 from pyinformer.api.coordination.v1 import LeaseSpec
@@ -229,3 +229,25 @@ json_values = st.recursive(
 @given(st.dictionaries(st.text() | st.sampled_from(["parts", "size"]), json_values, max_size=4))
 def test_any_json_object_survives_a_change(wire):
     assert Part.from_dict(wire).replace(size=7).to_dict() == {**wire, "size": 7}
+
+
+Host = NewType("Host", str)
+
+
+class Varied(Model):
+    manifests: list[Unstructured] = EMPTY
+    size: Literal["auto"] | int = 0
+    level: Literal["off", 1] = "off"
+    host: Host = EMPTY
+    port: Annotated[int, ["not hashable"]] = 80
+
+
+def test_a_field_may_embed_objects_of_any_kind():
+    manifest = {"apiVersion": "v1", "kind": "Secret", "type": "Opaque"}
+    (embedded,) = Varied.from_dict({"manifests": [manifest]}).manifests
+    assert (embedded.resource_type.kind, embedded.to_dict()) == ("Secret", manifest)
+
+
+def test_annotations_that_stand_for_scalars():
+    varied = Varied(size="auto", level=1, host=Host("a"))
+    assert (varied.size, varied.level, varied.host, varied.port) == ("auto", 1, "a", 80)

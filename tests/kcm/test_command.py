@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from kcm.service_accounts import client_for
@@ -97,3 +98,31 @@ def test_the_demo_tells_its_three_steps():
     demo = [sys.executable, ROOT / "examples" / "rollout_demo.py"]
     output = subprocess.check_output(demo, text=True, timeout=400)
     assert re.findall(r"✓ kcm (\w+)", output) == ["created", "rolled", "replaced"]
+
+
+def test_a_server_that_never_answers_gets_ten_seconds_too(plane, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        server = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        (tmp_path / "config").write_text(plane.kubeconfig.read_text().replace(plane.server, server))
+        began = time.monotonic()
+        assert f"cannot reach {server}" in failure_of("--kubeconfig", tmp_path / "config")
+        assert time.monotonic() - began < 25
+
+
+INTERRUPTED_IMPORT = """
+import runpy, signal, sys
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "pyinformer":
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+runpy.run_module("kcm", run_name="__main__")
+"""
+
+
+def test_ctrl_c_during_the_imports_prints_nothing():
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT, "--version"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, "")

@@ -95,3 +95,23 @@ async def test_a_controller_has_its_own_client_and_the_managers_clock(
     assert (event.source.component, event.involved_object.uid) == ("painter", widget.uid)
     assert event.last_timestamp == noon
     assert [request.method for request in proxy.requests] == ["POST"]
+
+
+async def test_apply_is_not_skipped_after_another_write_to_its_object(
+    proxy, proxied, client, kind, create_widget, namespace
+):
+    await create_widget()
+    manager, uids = Manager("test"), []
+
+    @manager.controller(kind, reads=[ConfigMap])
+    async def reconcile(widget, ctx):
+        if uids:
+            proxy.pause_watches("configmaps")
+            await ctx.client.delete(ConfigMap, "c", namespace=namespace)
+        else:
+            ctx.requeue_after(0)
+        uids.append((await ctx.apply(config_map("c", namespace))).uid)
+
+    async with manager.running(proxied):
+        await eventually(lambda: len(uids) == 2)
+    assert (await client.get(ConfigMap, "c", namespace=namespace)).uid == uids[1] != uids[0]

@@ -88,3 +88,19 @@ async def test_a_cluster_scoped_object_with_an_odd_name(recorder, client, namesp
     await recorder.flush()
     (event,) = await client.list(Event, field_selector={"involvedObject.uid": role.uid})
     assert (event.namespace, event.involved_object.name) == ("default", role.name)
+
+
+async def test_an_event_that_cannot_be_sent_stops_no_other(recorder, subject, recorded, caplog):
+    recorder.record(config_map("c", "not/a/namespace"), "Lost", "it has no URL")
+    recorder.record(subject, "Kept", "this one has")
+    async with asyncio.timeout(5):
+        assert len(await recorded()) == 1
+    assert "cannot record the Event" in caplog.text
+
+
+@pytest.mark.parametrize("message", [OSError("no disk"), "no disk \udcff"])
+async def test_any_message_can_be_recorded(recorder, subject, client, namespace, message):
+    recorder.record(subject, "Failed", message)
+    await recorder.flush()
+    (event,) = await client.list(Event, namespace=namespace)
+    assert event.message.startswith("no disk")

@@ -1,16 +1,19 @@
 """A key is not reconciled again until the caches show what it wrote."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
 
 from fault_proxy import lose_reply, refuse
 from objects import config_map, pod
-from pyinformer import Manager
+from pyinformer import Manager, SharedInformer
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import ConfigMap, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import Eviction
+from pyinformer.client import Conflict, NotFound
+from pyinformer.runtime.own_writes import waits_for
 from waiting import consistently, eventually
 
 
@@ -166,3 +169,62 @@ async def test_a_hold_occupies_no_worker_and_has_a_time_limit(lagging, create_wi
     assert runs[:3] == ["held", "other", "other"]
     assert views[-1] == []  # A reply is never written into a cache.
     assert "have not shown its writes in 3 s" in caplog.text
+
+
+async def test_deleting_what_is_absent_and_then_creating_it_holds_nothing(
+    client, kind, create_widget, namespace
+):
+    await create_widget()
+    manager, runs = Manager("test"), []
+
+    @manager.controller(kind, owns=[ConfigMap])
+    async def reconcile(widget, ctx):
+        runs.append(ctx.key)
+        if len(runs) == 1:
+            child = with_owner(config_map("c", namespace), widget)
+            with pytest.raises(NotFound):
+                await delete(ctx, child)
+            await ctx.client.create(child)
+            await eventually(lambda: child.key in ctx.caches[ConfigMap])
+
+    async with manager.running(client):
+        await eventually(lambda: len(runs) > 1)
+
+
+async def test_a_conflict_that_no_newer_version_explains_is_retried(
+    lagging, proxy, client, create_widget, namespace
+):
+    """A quota's bookkeeping or a webhook can answer 409 too."""
+    current = await client.create(config_map("c", namespace))
+
+    async def act(widget, ctx, run):
+        if run == 1:
+            with pytest.raises(Conflict):
+                await ctx.client.replace(current.replace(data={"by": "controller"}))
+
+    proxy.intercept(lambda request: request.method == "PUT", refuse(409))
+    async with lagging(act) as views:
+        await create_widget()
+        await eventually(lambda: len(views) > 2)
+
+
+async def test_a_delete_is_waited_for_after_the_create_before_it(client, namespace):
+    writes = []
+    observed = client._observed_by(writes.append)
+    informer = SharedInformer(client, ConfigMap)
+    informer._dispatcher.listed = True
+    created = await observed.create(config_map("c", namespace))
+    await observed.delete(ConfigMap, "c", namespace=namespace)
+
+    async def hold():
+        for wait in waits_for(writes, [informer]):
+            await wait()
+
+    held = asyncio.create_task(hold())
+    await asyncio.sleep(0.05)
+    informer._indexer.put(created)
+    informer._dispatcher.waiters.version_reached(created.resource_version)
+    await consistently(lambda: not held.done(), 0.2)
+    informer._indexer.delete(created.key)
+    informer._dispatcher.waiters.key_changed(created.key, None)
+    await held

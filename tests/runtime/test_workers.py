@@ -192,3 +192,27 @@ def test_mistakes_in_a_declaration_are_named():
         manager.controller(Secret, owns=["pods"])(reconcile)
     with pytest.raises(ValueError, match="not a manager name"):
         Manager("two words")
+
+
+async def test_a_predicate_that_raises_loses_no_change(client, kind, create_widget, caplog):
+    widget, manager, colours = await create_widget(), Manager("test"), []
+
+    def recoloured(old, new):
+        return not old or not new or old.spec.colour != new.spec.colour
+
+    @manager.controller(kind, when=recoloured, max_retries=0)
+    async def reconcile(widget, ctx):
+        colours.append(widget.spec.colour)
+
+    async with manager.running(client):
+        await eventually(lambda: colours == ["red"])
+        widget = await client.replace(widget.merge({"spec": {"colour": ["malformed"]}}))
+        await client.replace(widget.merge({"spec": {"colour": "blue"}}))
+        await eventually(lambda: "blue" in colours)
+    assert "a handler failed" in caplog.text
+
+
+@pytest.mark.parametrize("option", ["resync", "hold_timeout"])
+def test_a_period_of_zero_is_refused_at_once(option):
+    with pytest.raises(ValueError, match=f"{option} must be a positive"):
+        Manager("test", **{option: 0})
