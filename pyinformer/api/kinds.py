@@ -158,7 +158,7 @@ class Resource(Model):
 
     def _to_raw(self) -> Raw:
         kind = self.resource_type
-        return Raw(encode({"apiVersion": kind.api_version, "kind": kind.kind, **self._members}))
+        return Raw(encode({"kind": kind.kind, "apiVersion": kind.api_version, **self._members}))
 
     def _share_sections(self, previous: Self) -> None:
         """Take over what an earlier version has decoded of the sections that did not change."""

@@ -16,7 +16,7 @@ from msgspec import Raw
 from pyinformer.api.codec import EMPTY_OBJECT, MALFORMED, NULL, DecodeError, encode
 from pyinformer.api.dynamic import Unstructured
 from pyinformer.api.kinds import Resource
-from pyinformer.api.meta.v1 import ListMeta, ObjectMeta, Status
+from pyinformer.api.meta.v1 import ListMeta, Status
 from pyinformer.api.splitting import split_array, split_object
 
 T = TypeVar("T", bound=Resource)
@@ -32,17 +32,21 @@ def _struct(name: str, fields: dict[str, tuple[Any, Any]]) -> Any:
         [(attributes[wire], *declared) for wire, declared in fields.items()],
         rename={attribute: wire for wire, attribute in attributes.items()},
         gc=False,
+        kw_only=True,
         omit_defaults=True,
         forbid_unknown_fields=True,
     )
 
 
+# In the order in which the server writes them, which is the quickest to decode.
+_METADATA = (
+    "name generateName namespace selfLink uid resourceVersion generation creationTimestamp "
+    "deletionTimestamp deletionGracePeriodSeconds labels annotations ownerReferences finalizers "
+    "managedFields"
+)
 _Metadata = _struct(
     "Metadata",
-    {
-        f.wire: (str, "") if f.wire in _IDENTITY else (Raw, None)
-        for f in ObjectMeta._fields.values()
-    },
+    {wire: (str, "") if wire in _IDENTITY else (Raw, None) for wire in _METADATA.split()},
 )
 
 
@@ -68,8 +72,9 @@ class WireDecoder(Generic[T]):
         head = _struct(
             "Head",
             {
+                **dict.fromkeys(["kind", "apiVersion"], (Raw, None)),
                 "metadata": (_Metadata, msgspec.NODEFAULT),
-                **dict.fromkeys(["apiVersion", "kind", *sections], (Raw, None)),
+                **dict.fromkeys(sections, (Raw, None)),
             },
         )
         event = _struct(

@@ -23,6 +23,7 @@ class ServedKind:
     resource_type: ResourceType
     verbs: frozenset[str]
     subresources: frozenset[str]
+    short_names: tuple[str, ...]
     preferred: bool
 
 
@@ -45,6 +46,7 @@ def _served_kinds(group: str, versions: list[Any]) -> Iterator[ServedKind]:
                     ResourceType(group, version["version"], kind, plural, namespaced),
                     frozenset(resource.get("verbs") or ()),
                     frozenset(sub["subresource"] for sub in resource.get("subresources") or ()),
+                    tuple(resource.get("shortNames") or ()),
                     preferred=plural not in seen,
                 )
                 seen.add(plural)

@@ -1,6 +1,6 @@
 """The verbs that read: get, list and watch."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
@@ -77,7 +77,7 @@ class ReadingClient(BaseClient):
         field_selector: FieldSelectorLike = "",
         page_size: int = 500,
         managed_fields: bool = False,
-    ) -> AsyncIterator[ObjectList[T]]:
+    ) -> AsyncGenerator[ObjectList[T], None]:
         """One consistent snapshot, page by page; of all namespaces unless one is named.
 
         Raises `Gone` if the snapshot expires on the way.

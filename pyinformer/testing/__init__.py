@@ -1,9 +1,19 @@
-"""A real local control plane, and simulated nodes for it. Needs the `testing` extra."""
+"""A real local control plane, simulated nodes for it, and replays of recorded traffic."""
 
 from pyinformer.testing.control_plane import ControlPlane
 from pyinformer.testing.errors import ControlPlaneError
 from pyinformer.testing.nodes import SimulatedNodes
 from pyinformer.testing.pod_lifecycle import PodBehaviour
 from pyinformer.testing.process import Process
+from pyinformer.testing.recording import RecordingError
+from pyinformer.testing.replay import Replay
 
-__all__ = ["ControlPlane", "ControlPlaneError", "PodBehaviour", "Process", "SimulatedNodes"]
+__all__ = [
+    "ControlPlane",
+    "ControlPlaneError",
+    "PodBehaviour",
+    "Process",
+    "RecordingError",
+    "Replay",
+    "SimulatedNodes",
+]

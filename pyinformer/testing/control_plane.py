@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import shutil
 import socket
 import ssl
@@ -17,6 +16,7 @@ import anyio
 
 from pyinformer.testing.binaries import find_binaries
 from pyinformer.testing.errors import ControlPlaneError, needs_extra
+from pyinformer.testing.kubeconfigs import write_kubeconfig
 from pyinformer.testing.process import Process
 
 _START_SECONDS = 120
@@ -95,16 +95,8 @@ class ControlPlane:
         certificate, key = self._authority.issue(stem, user, groups)
         cluster = {"server": self.server, "certificate-authority": str(self.ca_file)}
         credentials = {"client-certificate": str(certificate), "client-key": str(key)}
-        document = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "local",
-            "clusters": [{"name": "local", "cluster": cluster}],
-            "users": [{"name": user, "user": credentials}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
-        }
         path = self.directory / f"{stem}.kubeconfig"
-        path.write_text(json.dumps(document, indent=2))
+        write_kubeconfig(path, cluster, credentials)
         return path
 
     async def spawn(self, name: str, command: Sequence[str | Path]) -> Process:

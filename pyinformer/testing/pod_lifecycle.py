@@ -1,5 +1,6 @@
 """What a simulated kubelet reports of a pod."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -85,6 +86,10 @@ def stopped_status(pod: Pod, now: datetime) -> PodStatus:
     return _describe(pod, pod.status, "Failed", _exited(143, now), now)
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def _waiting(reason: str) -> ContainerState:
     return ContainerState(waiting=ContainerStateWaiting(reason=reason))
 
@@ -108,10 +113,14 @@ def _describe(
 ) -> PodStatus:
     restarts = max([restarts, *(known.restart_count for known in pod.status.container_statuses)])
 
+    has_run = phase != "Pending"
+
     def report(container: Container) -> ContainerStatus:
         return ContainerStatus(
             name=container.name,
             image=container.image,
+            image_id=f"{container.image}@sha256:{_digest(container.image)}" if has_run else None,
+            container_id=f"simulated://{_digest(pod.uid + container.name)}" if has_run else None,
             ready=ready,
             started=state.running is not None,
             restart_count=restarts,

@@ -1,0 +1,5 @@
+import sys
+
+from pyinformer.cli.main import main
+
+sys.exit(main())

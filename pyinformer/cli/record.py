@@ -1,0 +1,80 @@
+"""`pyinformer record`."""
+
+import argparse
+import difflib
+import sys
+from pathlib import Path
+from typing import Any
+
+from pyinformer.api import ResourceType, Selector
+from pyinformer.cli.process import run_command
+from pyinformer.client import Client, Discovery
+
+
+def _selector(text: str) -> Selector:
+    try:
+        return Selector(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _seconds(text: str) -> float:
+    try:
+        if float(text) >= 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+
+
+def add_to(commands: Any) -> None:
+    summary = "save the objects of some kinds, and every change to them, for a replay"
+    parser = commands.add_parser("record", help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument("kinds", nargs="+", metavar="KIND", help="such as pods or deployments.apps")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FILE", help="a new file"
+    )
+    parser.add_argument("-n", "--namespace", help="default: all")
+    parser.add_argument("-l", "--selector", type=_selector, default="", help="a label selector")
+    parser.add_argument("--seconds", type=_seconds, metavar="N", help="default: until Ctrl-C")
+    parser.add_argument("--kubeconfig", type=Path, metavar="FILE")
+    parser.add_argument("--context", metavar="NAME")
+    parser.set_defaults(run=_run)
+
+
+def find_kinds(words: list[str], discovery: Discovery) -> list[ResourceType]:
+    """By plural, kind or short name, each with an optional `.group`; as in kubectl, the server's
+    order decides between groups."""
+    known: dict[str, ResourceType] = {}
+    for served in discovery.kinds:
+        kind = served.resource_type
+        if served.preferred and served.verbs >= {"list", "watch"}:
+            for name in kind.plural or "", kind.kind.lower(), *served.short_names:
+                known.setdefault(name, kind)
+                known.setdefault(f"{name}.{kind.group}", kind)
+    found = []
+    for word in ",".join(words).lower().split(","):
+        if word not in known:
+            close = difflib.get_close_matches(word, known, n=1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise ValueError(f"the server has no kind {word!r} that can be watched{hint}")
+        found.append(known[word])
+    return list(dict.fromkeys(found))
+
+
+def _run(given: argparse.Namespace) -> int:
+    from pyinformer.testing.recorder import record
+
+    async def main() -> None:
+        async with Client.connect(kubeconfig=given.kubeconfig, context=given.context) as client:
+            await record(
+                client,
+                find_kinds(given.kinds, await client.discover()),
+                given.output,
+                namespace=given.namespace,
+                selector=given.selector,
+                seconds=given.seconds,
+                progress=lambda step: print(step, file=sys.stderr),
+            )
+
+    return run_command("pyinformer record", main, (ValueError,))

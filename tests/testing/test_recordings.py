@@ -1,0 +1,139 @@
+"""Recording from the real server, and reading the file."""
+
+import base64
+import gzip
+import json
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from objects import config_map
+from pyinformer import Client, SharedInformerFactory
+from pyinformer.api.core.v1 import ConfigMap, Secret
+from pyinformer.testing import RecordingError, Replay, recording
+from pyinformer.testing.recording import read_recording
+from waiting import consistently, eventually
+
+RECORD = [sys.executable, "-m", "pyinformer.cli", "record"]
+VERSION_1 = Path(__file__).with_name("version-1.jsonl")
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+async def test_what_is_recorded_is_replayed_without_its_secrets(plane, client, namespace, tmp_path):
+    path, hidden = tmp_path / "traffic.jsonl.gz", "hunter2"
+    notes = {LAST_APPLIED: json.dumps({"password": f'"{hidden}'}), "example.com/copy": hidden}
+    metadata = {"name": "s", "namespace": namespace, "annotations": notes}
+    await client.create(Secret(metadata=metadata, data={"password": hidden.encode()}))
+    applied = {"metadata": {"annotations": {LAST_APPLIED: notes[LAST_APPLIED], "kept": "yes"}}}
+    await client.create(config_map("before", namespace).merge(applied))
+    options = ["-n", namespace, "-o", path, "--kubeconfig", plane.kubeconfig]
+    recorder = await plane.spawn(namespace, [*RECORD, "cm,Secret", "configmaps", *options])
+    await eventually(lambda: "listed 2 objects" in recorder.log.read_text(), 90)
+    await client.create(config_map("during", namespace, step="1"))
+    await client.replace(config_map("during", namespace, step="2"))
+    await client.delete(ConfigMap, "during", namespace=namespace)
+    await consistently(lambda: recorder.exit_code is None, 2)
+    assert await recorder.stop(grace=30) == 0
+
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    text = gzip.decompress(path.read_bytes())
+    assert hidden.encode() not in text
+    assert base64.b64encode(hidden.encode()) not in text
+    assert b"managedFields" in text
+    async with (
+        Replay(path) as replay,
+        Client.connect(kubeconfig=replay.kubeconfig) as replayed,
+        SharedInformerFactory(replayed) as informers,
+    ):
+        assert (await replayed.list(Secret))[0].data == {"password": b"redacted"}
+        informer = informers.informer(ConfigMap)
+        async with informer.events() as changes:
+            await informers.wait_for_sync()
+            replay.play()
+            seen = [await anext(changes) for _ in range(4)]
+    assert [(change.type, change.object.name, change.object.data) for change in seen] == [
+        ("ADDED", "before", {}),
+        ("ADDED", "during", {"step": "1"}),
+        ("MODIFIED", "during", {"step": "2"}),
+        ("DELETED", "during", {"step": "2"}),
+    ]
+    assert seen[0].object.metadata.annotations == {LAST_APPLIED: "redacted", "kept": "yes"}
+
+
+def record(kubeconfig, *arguments):
+    command = [*RECORD, *arguments, "--kubeconfig", kubeconfig, "--seconds=0"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_it_ends_by_itself_and_never_replaces_a_file(plane, tmp_path):
+    path = tmp_path / "out"
+    arguments = "ns", "-l", "kubernetes.io/metadata.name=default", "-o", path
+    assert record(plane.kubeconfig, *arguments).returncode == 0
+    again = record(plane.kubeconfig, *arguments)
+    assert (again.returncode, "never replaces a file" in again.stderr) == (1, True)
+    (entry,) = read_recording(path).entries
+    assert (entry.type, json.loads(entry.json)["metadata"]["name"]) == ("LISTED", "default")
+
+
+@pytest.mark.parametrize(
+    ("user", "kind", "output", "message"),
+    [
+        (None, "podz", "out", "did you mean 'pod"),
+        (None, "tokenreviews", "out", "no kind 'tokenreviews' that can be watched"),
+        (None, "pods", "absent/out", "cannot create"),
+        ("nobody", "pods", "out", 'User "nobody" cannot list'),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_no_file(plane, tmp_path, user, kind, output, message):
+    kubeconfig = plane.kubeconfig_for(user) if user else plane.kubeconfig
+    done = record(kubeconfig, kind, "-o", tmp_path / output)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
+    assert message in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def packed(change=lambda text: text):
+    return gzip.compress(change(VERSION_1.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (packed()[:-20], "it is truncated"),
+        (packed()[:-4], "it is truncated"),
+        (packed(lambda text: text[: text.index(b'{"type":"END"')]), "it is truncated"),
+        (packed()[:-8] + bytes(8), "damaged"),
+        (b"", "no pyinformer recording"),
+        (b"apiVersion: v1\n", "is no recording"),
+        (gzip.compress(b'{"format":"other","version":1}\n'), "no pyinformer recording"),
+        (gzip.compress(b"\xff" * 9 + b"[" * 99999), "no pyinformer recording"),
+        (packed(lambda text: text.replace(b'"version":1', b'"version":2')), "format version 2"),
+        (packed(lambda text: text.replace(b'"MODIFIED"', b'"EDITED"')), "line 4 is damaged"),
+        (packed(lambda text: text.replace(b'"kind":1', b'"kind":7')), "line 7 lacks"),
+        (packed(lambda text: text.replace(b'"name":"b"', b'"name":2')), "line 3 of the recording"),
+        (packed() * 2, "goes on after its end"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_bad_file_gets_a_clear_error(tmp_path, content, message):
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(RecordingError, match=message):
+        await Replay(tmp_path / "bad").__aenter__()
+
+
+@pytest.mark.parametrize("limit", ["MAX_LINE_BYTES", "MAX_BYTES"])
+def test_the_size_limits_hold(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(recording, limit, 1000)
+    (tmp_path / "big").write_bytes(packed(lambda text: text.replace(b"red", b"red" * 1000)))
+    with pytest.raises(RecordingError, match="line 2 passes the limit"):
+        read_recording(tmp_path / "big")
+
+
+def test_a_file_that_was_edited_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "clean").write_bytes(packed())
+    edited = packed(lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") + b"\r\n")
+    (tmp_path / "edited").write_bytes(edited)
+    assert read_recording(tmp_path / "edited") == read_recording(tmp_path / "clean")
