@@ -21,8 +21,11 @@ lint: $(READY)
 parity: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile tests/parity --manager=go
 
+# Needs Go and Linux. For a part of it: make bench ARGS='pods --rounds 3'
 bench: $(READY)
-	$(BIN)/python benchmarks/watch_path.py
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
+	go build -C benchmarks/peers/clientgo -o ../../out/clientgo
+	$(BIN)/python -m benchmarks $(ARGS)
 
 generate: $(READY)
 	$(BIN)/python tools/generate_types.py

@@ -1,0 +1,1 @@
+"""pyinformer beside its peers, on recorded event streams. Run with `make bench`."""

@@ -1,0 +1,1 @@
+"""The contestants. Each is a program that takes a `Task` and prints an `Outcome`."""
