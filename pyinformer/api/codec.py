@@ -3,10 +3,10 @@
 import enum
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Any, Literal, NewType, Self, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NewType, Self, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Raw
@@ -31,12 +31,23 @@ class DecodeError(ValueError):
 class JsonBacked:
     """A value that holds its own JSON. This is all that the codec knows of `Model`."""
 
+    __slots__ = ("__dict__", "__weakref__", "_raw")
+    _raw: Raw
+    _is_split: ClassVar[bool] = False
+    """Whether it holds its members apart, in place of `_raw`."""
+
     @classmethod
     def _from_raw(cls, raw: Raw) -> Self:
-        raise NotImplementedError
+        value = object.__new__(cls)
+        set_raw(value, raw)
+        return value
 
     def _to_raw(self) -> Raw:
-        raise NotImplementedError
+        return self._raw
+
+
+# Gets past a model's immutability.
+set_raw: Callable[[JsonBacked, Raw], None] = vars(JsonBacked)["_raw"].__set__
 
 
 def _encode_other(value: object) -> object:
@@ -81,6 +92,10 @@ class Codec:
     read: Callable[[Raw], Any]
     zero: Any
     prepare: Callable[[Any], Any] = _unchanged
+    scalar: Any = None
+    """The type, if msgspec can decode it directly."""
+    view: type[JsonBacked] | None = None
+    """The class, if a value is no more than a view of its JSON."""
 
     def read_or_zero(self, raw: Raw) -> Any:
         value = self.read(raw)
@@ -117,7 +132,8 @@ def _model(model: type[JsonBacked]) -> Codec:
         zero = from_raw(EMPTY_OBJECT)
     except DecodeError:
         zero = None  # An `Unstructured` takes its kind from its JSON, so there is no empty one.
-    return Codec(lambda raw: None if raw == NULL else from_raw(raw), zero)
+    view = None if model._is_split else model
+    return Codec(lambda raw: None if raw == NULL else from_raw(raw), zero, view=view)
 
 
 def _sequence(item: Codec) -> Codec:
@@ -170,7 +186,7 @@ def _union(options: tuple[Any, ...]) -> Codec:
     present = [option for option in options if option is not type(None)]
     if len(present) == 1:
         inner = codec_for(present[0])
-        return Codec(inner.read, None, lambda v: None if v is None else inner.prepare(v))
+        return replace(inner, zero=None, prepare=lambda v: None if v is None else inner.prepare(v))
     present = [plain for option in present for plain in _plain_types(option)]
     if not set(present) <= {int, str, float, bool}:
         raise TypeError("only int, str, float and bool can be mixed in a union")
@@ -179,7 +195,7 @@ def _union(options: tuple[Any, ...]) -> Codec:
 
 
 _FIXED: dict[Any, Codec] = {
-    **{plain: Codec(_scalar(plain), plain()) for plain in (str, int, float, bool)},
+    **{plain: Codec(_scalar(plain), plain(), scalar=plain) for plain in (str, int, float, bool)},
     Any: Codec(lambda raw: freeze(msgspec.json.decode(raw)), None),
     bytes: Codec(_scalar(bytes), b"", _require_bytes),
     Quantity: Codec(_read_quantity, Quantity()),
