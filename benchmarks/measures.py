@@ -60,23 +60,24 @@ def scenarios(scale: float) -> list[Scenario]:
 
     rates, paged = (PER_CPU, PER_WALL), Task(streaming=False)
     everyone = (
-        events(100_000) | events(20_000, LIGHTKUBE, ASYNCIO) | events(5000, GO_JSON, KOPF, OFFICIAL)
+        events(96_000) | events(9600, LIGHTKUBE, ASYNCIO) | events(1920, GO_JSON, KOPF, OFFICIAL)
     )
     return [
         Scenario("pods", rates, everyone),
-        Scenario("spec and status", rates, events(100_000), Task(read_spec=True)),
-        Scenario("nodes", rates, events(50_000, of="nodes")),
-        Scenario("leases", rates, events(100_000, of="leases")),
+        Scenario("spec and status", rates, events(48_000), Task(read_spec=True)),
+        Scenario("nodes", rates, events(30_000, of="nodes")),
+        Scenario("leases", rates, events(50_000, of="leases")),
         Scenario(
             "custom resource",
             rates,
-            events(100_000, OURS, of="databases") | events(20_000, GO_JSON, of="databases"),
+            events(48_000, OURS, of="databases") | events(9600, GO_JSON, of="databases"),
         ),
         Scenario("50,000 pods", [RSS], pods(50_000)),
         Scenario("50,000 pods, paged", [RSS], pods(50_000), paged),
         Scenario("sync of 15,000", [PER_POD], pods(15_000)),
-        Scenario("sync of 150,000", [PER_POD], pods(150_000, GO) | pods(150_000, OURS)),
+        Scenario("sync of 150,000", [PER_POD], pods(150_000, OURS)),
         Scenario("sync of 15,000, paged", [PER_POD], pods(15_000, OURS), paged),
+        Scenario("sync of 150,000, paged", [PER_POD], pods(150_000, OURS), paged),
         Scenario("sync and relist", [STALL], pods(150_000, OURS, relist=True), Task("stall")),
         Scenario(
             "sync and relist, paged",
@@ -84,7 +85,6 @@ def scenarios(scale: float) -> list[Scenario]:
             pods(150_000, OURS, relist=True),
             Task("stall", streaming=False),
         ),
-        Scenario("sync of 150,000, paged", [PER_POD], pods(150_000, OURS), paged),
         Scenario("event to worker", ["p50, ms", "p99, ms"], events(4000), Task("latency")),
         Scenario(
             "work queue",
@@ -93,7 +93,7 @@ def scenarios(scale: float) -> list[Scenario]:
             Task("queue", events=size(1000) * 1000),
         ),
         *(
-            Scenario(f"handlers: {count}", [PER_EVENT], events(20_000), Task(handlers=count))
+            Scenario(f"handlers: {count}", [PER_EVENT], events(19_200), Task(handlers=count))
             for count in (1, 10, 50)
         ),
     ]
@@ -136,8 +136,9 @@ def _stalls(scenario: str) -> Callable[[Lookup], list[float]]:
 
 
 def _handler_growth(lookup: Lookup) -> list[float]:
-    costs = [lookup(f"handlers: {count}", PER_EVENT, OURS) for count in (1, 10, 50)]
-    return [(fifty / 50) / (ten / 10) for _, ten, fifty in zip(*costs, strict=True)]
+    """Above 1, the cost would be growing faster than the number of handlers."""
+    costs = [lookup(f"handlers: {count}", PER_EVENT, OURS) for count in (10, 50)]
+    return [(fifty / 50) / (ten / 10) for ten, fifty in zip(*costs, strict=True)]
 
 
 TARGETS = [

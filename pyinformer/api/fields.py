@@ -1,16 +1,29 @@
 """The descriptor behind each attribute of a `Model`."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, get_type_hints
 
+import msgspec
 from msgspec import Raw
 
-from pyinformer.api.codec import MALFORMED, Codec, DecodeError, codec_for, encode
+from pyinformer.api.codec import (
+    MALFORMED,
+    NULL,
+    Codec,
+    DecodeError,
+    JsonBacked,
+    codec_for,
+    encode,
+    set_raw,
+)
 from pyinformer.api.frozen import FrozenMap, SecretMap
 
 REQUIRED: Any = object()
 EMPTY: Any = object()
 """As a default: the field may be left out, and then reads as an empty list, map or object."""
+
+_new, _remember = object.__new__, object.__setattr__
 
 
 def camel_case(attribute: str) -> str:
@@ -28,9 +41,11 @@ class Field:
         self.default = default
         self.wire = wire
         self.secret = secret
+        self._ready = False
 
-    def bind(self, owner: type, attribute: str) -> None:
+    def bind(self, owner: type[JsonBacked], attribute: str) -> None:
         self.owner = owner
+        self._of_split = owner._is_split
         self.attribute = attribute
         self.wire = self.wire or camel_case(attribute)
 
@@ -61,20 +76,45 @@ class Field:
         except TypeError as error:
             raise TypeError(f"{self}: {error}") from None
 
+    def _prepare_reading(self) -> None:
+        codec = self.codec
+        self._is_scalar = codec.scalar is not None and not self._of_split
+        self._view = codec.view
+        # Picking one member out of the JSON is quicker than splitting it, and keeps nothing.
+        member = ("value", codec.scalar | None if self._is_scalar else Raw, None)
+        holder = msgspec.defstruct("Member", [member], rename={"value": self.wire}, gc=False)
+        self._pick: Callable[[Raw], Any] = msgspec.json.Decoder(holder).decode
+        self._ready = True
+
     def __get__(self, model: Any, owner: type | None = None) -> Any:
         if model is None:
             return self
-        raw = model._members.get(self.wire)
+        if not self._ready:
+            self._prepare_reading()
+        try:
+            if self._of_split:
+                value = model._members.get(self.wire)
+            else:
+                value = self._pick(model._raw).value
+        except MALFORMED:
+            value = self._decode(model._members.get(self.wire))
+        else:
+            if self._view is not None and value is not None and value != NULL:
+                raw, value = value, _new(self._view)
+                set_raw(value, raw)
+            elif not self._is_scalar:
+                value = self._decode(value)
+        if value is None:
+            value = self.absent
+        _remember(model, self.attribute, value)
+        return value
+
+    def _decode(self, raw: Raw | None) -> Any:
         try:
             value = None if raw is None else self.codec.read(raw)
         except MALFORMED as error:
             raise DecodeError(f"{self} is malformed: {error}") from None
-        if value is None:
-            value = self.absent
-        elif self.secret and isinstance(value, FrozenMap):
-            value = SecretMap(value)
-        model.__dict__[self.attribute] = value
-        return value
+        return SecretMap(value) if self.secret and isinstance(value, FrozenMap) else value
 
 
 def field(*, default: Any = REQUIRED, name: str = "", secret: bool = False) -> Any:

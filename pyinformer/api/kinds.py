@@ -1,9 +1,8 @@
 """Top-level objects: the ones with a kind, a name and a URL."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import msgspec
 from msgspec import Raw
@@ -11,8 +10,8 @@ from msgspec import Raw
 from pyinformer.api.codec import (
     EMPTY_OBJECT,
     MALFORMED,
+    NULL,
     DecodeError,
-    codec_for,
     encode,
 )
 from pyinformer.api.fields import EMPTY
@@ -44,33 +43,25 @@ class _Identity(msgspec.Struct, gc=False, rename="camel"):
     namespace: str | None = None
     uid: str | None = None
     resource_version: str | None = None
+    owner_references: Raw = Raw()
 
 
-class _Owners(msgspec.Struct, gc=False, rename="camel"):
-    owner_references: Raw = Raw(b"[]")
+class _Reference(msgspec.Struct, gc=False):
+    controller: bool | None = None
 
 
-_decode_identity = msgspec.json.Decoder(_Identity | None).decode
-_decode_owners = msgspec.json.Decoder(_Owners).decode
-_read_references: Callable[[Raw], tuple[OwnerReference, ...]] = codec_for(
-    list[OwnerReference]
-).read_or_zero
+_decode_identity = msgspec.json.Decoder(_Identity).decode
+_decode_references = msgspec.json.Decoder(list[Raw] | None).decode
+_decode_reference = msgspec.json.Decoder(_Reference).decode
 
 
-@lru_cache(maxsize=4096)
-def _controller_among(references: bytes) -> OwnerReference | None:
-    # Siblings carry the same bytes, so they share one decoded reference.
-    return next((ref for ref in _read_references(Raw(references)) if ref.controller), None)
-
-
-class _ControllerRef:
-    def __get__(self, obj: Any, owner: type | None = None) -> OwnerReference | None:
-        if obj is None:
-            return None
-        metadata = obj._members.get("metadata", EMPTY_OBJECT)
-        reference = _controller_among(bytes(_decode_owners(metadata).owner_references))
-        obj.__dict__["controller_ref"] = reference
-        return reference
+@lru_cache(maxsize=8192)
+def controller_among(references: bytes) -> OwnerReference | None:
+    """Siblings carry the same bytes, so they share one decoded reference."""
+    for raw in _decode_references(references) or ():
+        if _decode_reference(raw).controller:
+            return OwnerReference._from_raw(raw)
+    return None
 
 
 class Resource(Model):
@@ -83,6 +74,7 @@ class Resource(Model):
     resource_type: ClassVar[ResourceType]
     # Whether the server keeps this kind as a Go struct, which forgets most explicit zeros.
     _built_in: ClassVar[bool] = True
+    _is_split: ClassVar[bool] = True
 
     metadata: ObjectMeta = EMPTY
 
@@ -98,12 +90,20 @@ class Resource(Model):
         def uid(self) -> str: ...
         @property
         def resource_version(self) -> str: ...
+        @property
+        def controller_ref(self) -> OwnerReference | None:
+            """The owner reference that has `controller` set."""
 
     else:
-        key = name = namespace = uid = resource_version = ""
-
-    controller_ref = _ControllerRef()
-    """The owner reference that has `controller` set, or None."""
+        __slots__ = (
+            "_members",
+            "controller_ref",
+            "key",
+            "name",
+            "namespace",
+            "resource_version",
+            "uid",
+        )
 
     def __init_subclass__(
         cls,
@@ -126,22 +126,25 @@ class Resource(Model):
         if not hasattr(self, "resource_type"):
             raise TypeError(f"{type(self).__name__} is not a kind: it has no group and version")
         self._check_kind(members)
+        if members.get("metadata") == NULL:
+            del members["metadata"]
         try:
             identity = _decode_identity(members.get("metadata", EMPTY_OBJECT))
+            references = bytes(identity.owner_references)
+            controller = controller_among(references) if references else None
         except MALFORMED as error:
             raise DecodeError(f"{type(self).__name__}.metadata is malformed: {error}") from None
-        if identity is None:
-            del members["metadata"]
-            identity = _Identity()
         name, namespace = identity.name or "", identity.namespace or ""
-        self.__dict__.update(
-            _members=members,
-            key=f"{namespace}/{name}" if namespace else name,
-            name=name,
-            namespace=namespace,
-            uid=identity.uid or "",
-            resource_version=identity.resource_version or "",
-        )
+        for slot, value in {
+            "_members": members,
+            "key": f"{namespace}/{name}" if namespace else name,
+            "name": name,
+            "namespace": namespace,
+            "uid": identity.uid or "",
+            "resource_version": identity.resource_version or "",
+            "controller_ref": controller,
+        }.items():
+            object.__setattr__(self, slot, value)
 
     def _check_kind(self, members: dict[str, Raw]) -> None:
         """Take `apiVersion` and `kind` out of the members, refusing those of another kind."""
@@ -162,13 +165,16 @@ class Resource(Model):
 
     def _share_sections(self, previous: Self) -> None:
         """Take over what an earlier version has decoded of the sections that did not change."""
-        members, decoded = self._members, previous.__dict__
-        for section in "spec", "status":
-            if section in decoded:
-                raw = previous._members.get(section)
-                if raw is not None and raw == members.get(section):
-                    members[section] = raw
-                    self.__dict__[section] = decoded[section]
+        decoded = previous.__dict__
+        if "spec" in decoded and self._members.get("spec") == previous._members.get("spec"):
+            self._take_over("spec", previous)
+        if "status" in decoded and self._members.get("status") == previous._members.get("status"):
+            self._take_over("status", previous)
+
+    def _take_over(self, section: str, previous: Self) -> None:
+        if section in self._members:
+            self._members[section] = previous._members[section]
+            self.__dict__[section] = previous.__dict__[section]
 
     def __repr__(self) -> str:
         # Contents stay out: any kind may hold a secret.

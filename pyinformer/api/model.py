@@ -14,26 +14,13 @@ from pyinformer.api.codec import (
     JsonBacked,
     canonical,
     encode,
+    set_raw,
 )
 from pyinformer.api.fields import REQUIRED, Field, field
 from pyinformer.api.splitting import split_object
 
 # On a Secret, this annotation repeats the data.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-
-class _LateMembers:
-    """Splits a model's JSON into its members, still undecoded, when the first one is read."""
-
-    def __get__(self, model: Any, owner: type | None = None) -> dict[str, Raw]:
-        if model is None:
-            return {}
-        state = model.__dict__
-        try:
-            members = state["_members"] = split_object(state["_raw"])
-        except MALFORMED as error:
-            raise DecodeError(f"{type(model).__name__} is malformed: {error}") from None
-        return members
 
 
 def _is_class_variable(annotation: Any) -> bool:
@@ -58,7 +45,14 @@ class _ModelState(JsonBacked):
     """Kept apart from `Model` so that type checkers do not take these for fields."""
 
     _fields: ClassVar[dict[str, Field]] = {}
-    _members = _LateMembers()
+
+    @property
+    def _members(self) -> dict[str, Raw]:
+        """The JSON's members, still undecoded."""
+        try:
+            return split_object(self._raw)
+        except MALFORMED as error:
+            raise DecodeError(f"{type(self).__name__} is malformed: {error}") from None
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
@@ -118,23 +112,13 @@ class Model(_ModelState):
         return members
 
     def _hold(self, members: dict[str, Raw]) -> None:
-        self.__dict__["_raw"] = Raw(encode(members))
+        set_raw(self, Raw(encode(members)))
 
     @classmethod
     def _from_members(cls, members: dict[str, Raw]) -> Self:
         model = object.__new__(cls)
         model._hold(members)
         return model
-
-    @classmethod
-    def _from_raw(cls, raw: Raw) -> Self:
-        model = object.__new__(cls)
-        model.__dict__["_raw"] = raw
-        return model
-
-    def _to_raw(self) -> Raw:
-        raw: Raw = self.__dict__["_raw"]
-        return raw
 
     @classmethod
     def from_json(cls, data: bytes | str) -> Self:
@@ -179,7 +163,8 @@ class Model(_ModelState):
 
     def __repr__(self) -> str:
         try:
-            shown = [self._show(f) for f in self._fields.values() if f.wire in self._members]
+            present = self._members
+            shown = [self._show(f) for f in self._fields.values() if f.wire in present]
         except DecodeError:
             shown = ["<malformed>"]
         return f"{type(self).__name__}({', '.join(shown)})"

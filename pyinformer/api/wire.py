@@ -15,7 +15,7 @@ from msgspec import Raw
 
 from pyinformer.api.codec import EMPTY_OBJECT, MALFORMED, NULL, DecodeError, encode
 from pyinformer.api.dynamic import Unstructured
-from pyinformer.api.kinds import Resource
+from pyinformer.api.kinds import Resource, controller_among
 from pyinformer.api.meta.v1 import ListMeta, Status
 from pyinformer.api.splitting import split_array, split_object
 
@@ -55,6 +55,15 @@ class _Page(msgspec.Struct, gc=False):
     items: list[Raw] | None = None
 
 
+# A Resource that can be assigned to. Filling one in and then giving it its real class takes a
+# fraction of the time that getting past immutability takes for each attribute.
+_Draft: Any = type(
+    "Draft",
+    (Resource,),
+    {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")},
+)
+_MANAGED_FIELDS = b',"managedFields":['
+_CUT_MARK = Raw(b"[0]")
 _UNEXPECTED = (msgspec.ValidationError, RecursionError)
 _decode_page = msgspec.json.Decoder(_Page).decode
 _encode_metadata = msgspec.json.Encoder().encode
@@ -86,9 +95,9 @@ class WireDecoder(Generic[T]):
 
     def _builder(self, sections: tuple[tuple[str, str], ...]) -> Callable[[Any], T]:
         kind, managed_fields = self._kind, self._managed_fields
-        new, intern = object.__new__, sys.intern
+        draft, intern = _Draft, sys.intern
 
-        def build(head: Any) -> T:
+        def build(head: Any) -> Any:
             metadata = head.metadata
             if not managed_fields:
                 metadata.managedFields = None
@@ -97,14 +106,16 @@ class WireDecoder(Generic[T]):
                 raw = getattr(head, attribute)
                 if raw is not None:
                     members[wire] = raw.copy()
-            obj = new(kind)
-            state = obj.__dict__
-            state["_members"] = members
-            name = state["name"] = metadata.name
-            namespace = state["namespace"] = intern(metadata.namespace)
-            state["key"] = f"{namespace}/{name}" if namespace else name
-            state["uid"] = metadata.uid
-            state["resource_version"] = metadata.resourceVersion
+            obj = draft()
+            obj._members = members
+            name = obj.name = metadata.name
+            namespace = obj.namespace = intern(metadata.namespace)
+            obj.key = f"{namespace}/{name}" if namespace else name
+            obj.uid = metadata.uid
+            obj.resource_version = metadata.resourceVersion
+            owners = metadata.ownerReferences
+            obj.controller_ref = None if owners is None else controller_among(bytes(owners))
+            obj.__class__ = kind
             return obj
 
         return build
@@ -144,8 +155,20 @@ class WireDecoder(Generic[T]):
             raise self._refusal("a list", error) from None
         return ListMeta._from_raw(page.metadata.copy()), page.items or []
 
-    def event(self, line: bytes | memoryview) -> tuple[str, Any]:
+    def event(self, line: bytes) -> tuple[str, Any]:
         """An event's type and its object, which for an ERROR is a `Status`."""
+        # managedFields is about half of an event, and finding its end is far quicker than scanning
+        # it. A wrong guess cannot pass: cutting up to a `]` in a string or an inner array leaves
+        # invalid JSON, and cutting anywhere but in the metadata leaves the mark out of it.
+        start = -1 if self._managed_fields else line.find(_MANAGED_FIELDS)
+        if start > 0:
+            start += len(_MANAGED_FIELDS)
+            try:
+                event = self._scan_event(b"0".join((line[:start], line[line.index(b"]", start) :])))
+                if event.object.metadata.managedFields == _CUT_MARK:
+                    return event.type, self._build(event.object)
+            except MALFORMED:
+                pass
         try:
             try:
                 event = self._scan_event(line)

@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Generic, NoReturn, TypeVar
 
 from pyinformer.api import Resource
+from pyinformer.cache.collector import freezing
 from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
 from pyinformer.cache.handlers import Handler, announce
 from pyinformer.cache.indexer import Indexer
@@ -26,7 +27,8 @@ class Dispatcher(Generic[T]):
     keeps each handler's history in order.
     """
 
-    def __init__(self, fifo: DeltaFIFO[T], indexer: Indexer[T]) -> None:
+    def __init__(self, fifo: DeltaFIFO[T], indexer: Indexer[T], gc_freeze: bool = False) -> None:
+        self._gc_freeze = gc_freeze
         self._fifo = fifo
         self._indexer = indexer
         self._handlers: tuple[Handler[T], ...] = ()
@@ -79,7 +81,8 @@ class Dispatcher(Generic[T]):
             pacer = Pacer()
             while self._jobs or entries:
                 if self._jobs:
-                    for _ in self._jobs.popleft():
+                    job = self._jobs.popleft()
+                    for _ in freezing(job) if self._gc_freeze else job:
                         if pacer.due():
                             await pacer.pause()
                 if entries and entries[0][0] == REPLACED:
@@ -124,7 +127,7 @@ class Dispatcher(Generic[T]):
 
     def _replace(self, snapshot: Snapshot[T]) -> Job:
         before, after = self._indexer._contents.objects, snapshot.objects
-        yield from self._indexer._replace_in_steps(after, snapshot.resource_version)
+        retired = yield from self._indexer._replace_in_steps(after, snapshot.resource_version)
         for key, new in after.items():
             old = before.pop(key, None)  # Popping frees the old contents bit by bit.
             if old is not None and old.uid != new.uid:
@@ -144,6 +147,10 @@ class Dispatcher(Generic[T]):
         self.waiters.version_reached(snapshot.resource_version)
         for key in list(self.waiters.by_key):
             self.waiters.key_changed(key, after.get(key))
+        for table in retired:
+            while table:
+                table.popitem()
+                yield
 
     def _join(self, handler: Handler[T]) -> Job:
         for obj in self._indexer.list():

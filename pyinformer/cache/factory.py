@@ -27,7 +27,7 @@ class SharedInformerFactory:
     """Starts informers on demand, and stops them all when its `async with` block ends.
 
     It may be opened and closed in different tasks. The options are `Reflector`'s. `gc_freeze`
-    calls `gc.freeze()` after each listed page, which spares a large cache long collector pauses;
+    calls `gc.freeze()` while it takes in a list, which spares a large cache long collector pauses;
     it affects the whole process, so it is off unless asked for.
     """
 

@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Generator, Hashable, Iterable
+from typing import Any, Generic, TypeVar
 
 from pyinformer.api import Resource, Selector
 from pyinformer.api.selectors import SelectorLike
@@ -184,8 +184,13 @@ class Indexer(Lister[T]):
     def _advance(self, resource_version: str) -> None:
         self._contents.version = resource_version
 
-    def _replace_in_steps(self, objects: dict[str, T], resource_version: str) -> Iterator[None]:
-        """Index `objects` off to the side, one step per object, and swap after the last step."""
+    def _replace_in_steps(
+        self, objects: dict[str, T], resource_version: str
+    ) -> Generator[None, None, list[dict[Any, Any]]]:
+        """Index `objects` off to the side, one step per object, and swap after the last step.
+
+        Returns the old indexes' tables, which would take long to free all at once.
+        """
         contents = self._contents
         namespaces: _Buckets = {}
         indexes: dict[str, _Index[T]] = {}
@@ -196,9 +201,12 @@ class Indexer(Lister[T]):
             with contents.lock:
                 unbuilt = [index for name, index in contents.indexes.items() if name not in indexes]
                 if not unbuilt:
+                    retired: list[dict[Any, Any]] = [contents.namespaces]
+                    for index in contents.indexes.values():
+                        retired += index.buckets, index._filed
                     contents.objects, contents.namespaces = objects, namespaces
                     contents.indexes, contents.version = indexes, resource_version
-                    return
+                    return retired
             for current in unbuilt:
                 index = indexes[current.name] = _Index(current.name, current.function)
                 for key, obj in objects.items():

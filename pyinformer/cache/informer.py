@@ -58,7 +58,7 @@ class SharedInformer(Generic[T]):
         self._client = client
         self._indexer = Indexer[T]()
         self._fifo = DeltaFIFO[T]()
-        self._dispatcher = Dispatcher(self._fifo, self._indexer)
+        self._dispatcher = Dispatcher(self._fifo, self._indexer, gc_freeze)
         self._reflector = Reflector(
             client,
             kind,

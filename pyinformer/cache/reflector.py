@@ -1,7 +1,6 @@
 """List, then watch, for ever."""
 
 import asyncio
-import gc
 import logging
 import random
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Generic, NoReturn, TypeVar
 from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache.collector import freeze_survivors
 from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.indexer import Lister
 from pyinformer.cache.retries import Retries
@@ -162,8 +162,7 @@ class Reflector(Generic[T]):
 
     def _after_page(self) -> None:
         if self._gc_freeze:
-            gc.collect(1)  # Garbage with cycles that is frozen would stay for good.
-            gc.freeze()
+            freeze_survivors()
 
     def _publish(self, objects: dict[str, T], version: str) -> None:
         self._version, self.last_error = version, None

@@ -1,5 +1,6 @@
 """The life of a command's process: its loop, its signals, its log and its exit code."""
 
+import gc
 import logging
 import signal
 import sys
@@ -9,6 +10,7 @@ import anyio
 
 from pyinformer.client import KubernetesError
 
+_YOUNG_OBJECTS = 10_000
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 
 
@@ -56,6 +58,8 @@ def run_command(
             group.cancel_scope.cancel()
         return code
 
+    # At the default of 700, nearly every network chunk would set off a collection.
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         return anyio.run(supervise, backend_options={"use_uvloop": True})
     except KeyboardInterrupt:

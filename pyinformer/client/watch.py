@@ -27,26 +27,25 @@ class LineSplitter:
 
     def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
         self._limit = limit
-        self._parts: list[memoryview] = []
+        self._parts: list[bytes] = []
         self.pending = 0
 
-    def feed(self, chunk: bytes) -> list[bytes | memoryview]:
-        # bytes.find is many times faster than bytes.split, and views save a copy.
-        view, find = memoryview(chunk), chunk.find
-        lines: list[bytes | memoryview] = []
+    def feed(self, chunk: bytes) -> list[bytes]:
+        find = chunk.find  # Many times faster than bytes.split.
+        lines: list[bytes] = []
         start, end = 0, find(b"\n")
         if self.pending + (len(chunk) if end < 0 else end) > self._limit:
             raise DecodeError(f"a watch event is larger than the limit of {self._limit >> 20} MiB")
         if end >= 0 and self._parts:
-            lines.append(b"".join([*self._parts, view[:end]]))
+            lines.append(b"".join([*self._parts, chunk[:end]]))
             self._parts, self.pending = [], 0
             start, end = end + 1, find(b"\n", end + 1)
         while end >= 0:
             if end > start:
-                lines.append(view[start:end])
+                lines.append(chunk[start:end])
             start, end = end + 1, find(b"\n", end + 1)
         if start < len(chunk):
-            self._parts.append(view[start:])
+            self._parts.append(chunk[start:])
             self.pending += len(chunk) - start
         return lines
 
@@ -60,7 +59,7 @@ class WatchStream(Generic[T]):
     def __init__(
         self,
         response: aiohttp.ClientResponse,
-        decode: Callable[[bytes | memoryview], tuple[str, Any]],
+        decode: Callable[[bytes], tuple[str, Any]],
         existing: Iterable[T] = (),
     ) -> None:
         self._content = response.content
@@ -83,7 +82,8 @@ class WatchStream(Generic[T]):
                     raise TransportError(f"{self._what}: it ended in the middle of an event")
                 break
             try:
-                for event in map(self._decode, self._lines.feed(chunk)):
+                for line in self._lines.feed(chunk):
+                    event = self._decode(line)
                     if event[0] == "ERROR":
                         self._failure = error_from_status(event[1])
                         break

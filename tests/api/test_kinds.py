@@ -2,6 +2,8 @@ import json
 import pickle
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from objects import config_map, fresh_group, install_crd, pod
 from pyinformer import CustomResource, Model, SharedInformerFactory
@@ -143,3 +145,26 @@ async def test_a_very_deep_object_stops_neither_list_nor_watch(client, namespace
         await informer.wait_for((await create("watched")).key, bool)
         kept = [(obj.spec.image, nest.encode() in obj.to_json()) for obj in informer.store.list()]
     assert kept == [("i", True)] * 2
+
+
+tricky_text = st.text('"]}[{,\\:0x', max_size=6) | st.just(',"managedFields":[')
+tricky_json = st.recursive(
+    tricky_text | st.just(0),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(tricky_text | st.just("managedFields"), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+entries = st.lists(st.dictionaries(tricky_text, tricky_json, max_size=2), min_size=1, max_size=2)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.none() | entries, entries, tricky_text, st.booleans())
+def test_skipping_managed_fields_never_touches_anything_else(managed, decoy, note, spec_first):
+    metadata = {"name": "a", "annotations": {"note": note}}
+    sections = [("metadata", metadata), ("spec", {"x": 0, "managedFields": decoy})]
+    wire = {"kind": "Pod", "apiVersion": "v1", **dict(sections[:: -1 if spec_first else 1])}
+    sent = {**wire, "metadata": {**metadata, "managedFields": managed}} if managed else wire
+    line = json.dumps({"type": "ADDED", "object": sent}, separators=(",", ":")).encode()
+    assert decoder_for(Pod).event(line)[1].to_dict() == wire

@@ -1,0 +1,20 @@
+"""Keeping a large cache out of the garbage collector's way."""
+
+import gc
+from collections.abc import Iterator
+
+_STEPS_PER_FREEZE = 1000
+
+
+def freeze_survivors() -> None:
+    """Frozen objects are never scanned again, but are still freed when nothing refers to them."""
+    gc.collect(1)  # Garbage with cycles that is frozen would stay for good.
+    gc.freeze()
+
+
+def freezing(steps: Iterator[None]) -> Iterator[None]:
+    """For a pass over a whole store, in which handlers and indexes decode parts of each object."""
+    for number, _ in enumerate(steps, 1):
+        if number % _STEPS_PER_FREEZE == 0:
+            freeze_survivors()
+        yield
