@@ -51,3 +51,9 @@ async def test_runtime(client, namespace):
     async with run_examples("docs/runtime.md")["manager"].running(client):
         (note,) = await eventually(lambda: client.list(ConfigMap, namespace=namespace))
     assert (note.name, note.data) == ("web-images", {"app": "new"})
+
+
+async def test_recordings():
+    deleted_pods = run_examples("docs/recordings.md")["deleted_pods"]
+    deleted = await deleted_pods(ROOT / "benchmarks" / "recordings" / "rollouts.jsonl.gz")
+    assert len(deleted) == len(set(deleted)) == 120  # Two rollouts of sixty pods.

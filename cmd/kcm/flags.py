@@ -108,7 +108,11 @@ def parse(arguments: Sequence[str]) -> Settings:
     """Exits with status 2 and a message if the arguments are wrong."""
     dev = list(arguments[:1]) == ["dev"]
     parser = _parser(dev)
-    given = parser.parse_args(arguments[1:] if dev else arguments)
+    rest = iter(arguments[1:] if dev else arguments)
+    # argparse would take a list that begins with `-name` for a flag.
+    given = parser.parse_args(
+        [f"{a}={next(rest, '')}" if a == "--controllers" else a for a in rest]
+    )
     words = [word.strip() for word in ",".join(given.controllers or ["*"]).split(",")]
     try:
         controllers = catalogue.select([word for word in words if word])

@@ -15,6 +15,7 @@ from pyinformer.api.frozen import FrozenMap, freeze
 from pyinformer.api.quantity import Quantity
 
 _MICROSECONDS = "microseconds"
+_MICRO_TIME_MEMBERS = ("acquireTime", "renewTime", "eventTime", "lastObservedTime")
 MicroTime = Annotated[datetime, _MICROSECONDS]
 """A time that is sent with six fractional digits; a plain `datetime` is sent in whole seconds."""
 
@@ -102,12 +103,27 @@ class Codec:
         return self.zero if value is None else value
 
 
-def format_time(timespec: str, value: datetime | str) -> str:
+def _format_time(timespec: str, value: datetime | str) -> str:
     if isinstance(value, str):
         return value
     if value.tzinfo is None:
         raise TypeError("a time needs a time zone; use datetime.now(UTC)")
     return value.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def with_wire_times(data: Any, member: str = "") -> Any:
+    """Untyped data with each `datetime` as the server wants it, which depends on the member.
+
+    One without a zone is in UTC, as YAML has it.
+    """
+    if isinstance(data, datetime):
+        timespec = _MICROSECONDS if member in _MICRO_TIME_MEMBERS else "seconds"
+        return _format_time(timespec, data if data.tzinfo else data.replace(tzinfo=UTC))
+    if isinstance(data, dict):
+        return {name: with_wire_times(value, name) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [with_wire_times(item) for item in data]
+    return data
 
 
 def _require_bytes(value: object) -> object:
@@ -133,7 +149,9 @@ def _model(model: type[JsonBacked]) -> Codec:
     except DecodeError:
         zero = None  # An `Unstructured` takes its kind from its JSON, so there is no empty one.
     view = None if model._is_split else model
-    return Codec(lambda raw: None if raw == NULL else from_raw(raw), zero, view=view)
+    return Codec(
+        lambda raw: None if raw == NULL else from_raw(raw), zero, with_wire_times, view=view
+    )
 
 
 def _sequence(item: Codec) -> Codec:
@@ -199,8 +217,8 @@ _FIXED: dict[Any, Codec] = {
     Any: Codec(lambda raw: freeze(msgspec.json.decode(raw)), None),
     bytes: Codec(_scalar(bytes), b"", _require_bytes),
     Quantity: Codec(_read_quantity, Quantity()),
-    datetime: Codec(_scalar(datetime), None, partial(format_time, "seconds")),
-    MicroTime: Codec(_scalar(datetime), None, partial(format_time, _MICROSECONDS)),
+    datetime: Codec(_scalar(datetime), None, partial(_format_time, "seconds")),
+    MicroTime: Codec(_scalar(datetime), None, partial(_format_time, _MICROSECONDS)),
 }
 
 

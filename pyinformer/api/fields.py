@@ -55,10 +55,13 @@ class Field:
     @cached_property
     def codec(self) -> Codec:
         # Resolved late, so that annotations may name classes defined further down.
-        names = {self.owner.__name__: self.owner}
-        hints = get_type_hints(self.owner, localns=names, include_extras=True)
+        nested = {name: cls for name, cls in vars(self.owner).items() if isinstance(cls, type)}
+        names = {self.owner.__name__: self.owner, **nested}
         try:
+            hints = get_type_hints(self.owner, localns=names, include_extras=True)
             return codec_for(hints[self.attribute])
+        except NameError as error:
+            raise TypeError(f"{self}: {error}; define it at the top level of the module") from None
         except TypeError as error:
             raise TypeError(f"{self}: {error}") from None
 

@@ -4,7 +4,6 @@ import re
 from datetime import datetime
 from typing import Any, TypeVar
 
-from pyinformer.api.codec import format_time
 from pyinformer.api.model import Model
 
 M = TypeVar("M", bound=Model)
@@ -26,16 +25,7 @@ def _to_wire(value: Any) -> Any:
     if not hasattr(value, "attribute_map"):
         return value
     members = {wire: getattr(value, name) for name, wire in value.attribute_map.items()}
-    wire_form = {wire: _to_wire(member) for wire, member in members.items() if member is not None}
-    return {wire: _with_precision(wire, member) for wire, member in wire_form.items()}
-
-
-def _with_precision(wire: str, value: Any) -> Any:
-    # Those models do not tell the two kinds of time apart, and the server insists on six digits.
-    if isinstance(value, datetime):
-        micro = wire in ("acquireTime", "renewTime", "eventTime", "lastObservedTime")
-        return format_time("microseconds" if micro else "seconds", value)
-    return value
+    return {wire: _to_wire(member) for wire, member in members.items() if member is not None}
 
 
 def to_kubernetes_asyncio(obj: Model) -> Any:

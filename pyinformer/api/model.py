@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, dataclass_transform, get_origin
 
@@ -15,6 +16,7 @@ from pyinformer.api.codec import (
     canonical,
     encode,
     set_raw,
+    with_wire_times,
 )
 from pyinformer.api.fields import REQUIRED, Field, field
 from pyinformer.api.splitting import split_object
@@ -69,10 +71,16 @@ class Model(_ModelState):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._fields = dict(cls._fields)
-        for attribute, annotation in inspect.get_annotations(cls).items():
-            if not attribute.startswith("_") and not _is_class_variable(annotation):
-                cls._declare(attribute, cls.__dict__.get(attribute, REQUIRED))
+        inherited = (getattr(base, "_fields", {}) for base in cls.__bases__)
+        cls._fields = dict(ChainMap(*inherited))
+        annotated = [
+            attribute
+            for attribute, annotation in inspect.get_annotations(cls).items()
+            if not attribute.startswith("_") and not _is_class_variable(annotation)
+        ]
+        new_defaults = [attribute for attribute in vars(cls) if attribute in cls._fields]
+        for attribute in dict.fromkeys(annotated + new_defaults):
+            cls._declare(attribute, vars(cls).get(attribute, REQUIRED))
 
     @classmethod
     def _declare(cls, attribute: str, declared: Any) -> None:
@@ -81,7 +89,11 @@ class Model(_ModelState):
                 f"{cls.__name__}.{attribute} would hide an inherited attribute; "
                 f"call it {attribute}_, which has the same name on the wire"
             )
-        descriptor = declared if isinstance(declared, Field) else Field(declared)
+        if isinstance(declared, Field):
+            descriptor = declared
+        else:
+            before = cls._fields.get(attribute, Field())
+            descriptor = Field(declared, before.wire, before.secret)
         descriptor.bind(cls, attribute)
         cls._fields[attribute] = descriptor
         setattr(cls, attribute, descriptor)
@@ -131,7 +143,7 @@ class Model(_ModelState):
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """Read the wire form, with its camelCase names, as a YAML manifest has it."""
-        return cls.from_json(encode(data))
+        return cls.from_json(encode(with_wire_times(data)))
 
     def to_json(self) -> bytes:
         return bytes(self._to_raw())
@@ -147,7 +159,9 @@ class Model(_ModelState):
     def merge(self, patch: Mapping[str, Any]) -> Self:
         """A copy with a JSON merge patch applied, for a change deep inside. Names are as on the
         wire, `None` removes a member, and a list is replaced whole."""
-        return self.from_dict(_merge(self.to_dict(), msgspec.json.decode(encode(patch))))
+        return self.from_dict(
+            _merge(self.to_dict(), msgspec.json.decode(encode(with_wire_times(patch))))
+        )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Model) or type(other) is not type(self):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from pyinformer.api import PartialObjectMetadata, Resource
-from pyinformer.api.codec import encode
+from pyinformer.api.codec import encode, with_wire_times
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.meta.v1 import DeleteOptions, Preconditions, Status
 from pyinformer.api.selectors import SelectorLike
@@ -133,7 +133,7 @@ class Client(ReadingClient):
         return await self._write(
             "patch",
             _Target(kind, namespace, name, subresource),
-            encode(patch),
+            encode(with_wire_times(patch)),
             decoder_for(kind).object,
             dry_run=dry_run,
             content_type=_patch_content_type(patch, type),
@@ -252,7 +252,7 @@ class Subresource:
         return await self._client._write(
             "patch",
             self._target,
-            encode(patch),
+            encode(with_wire_times(patch)),
             decoder_for(kind).object,
             dry_run=dry_run,
             content_type=_patch_content_type(patch, type),

@@ -45,8 +45,8 @@ class _KeyedLog(logging.LoggerAdapter[logging.Logger]):
 
 
 class Context:
-    """Valid for one reconcile. Every write through it, or through its `client`, is noted, and
-    the key's next reconcile waits until the caches show it."""
+    """Made by the manager for one reconcile. Every write through it, or through its `client`,
+    is noted, and the key's next reconcile waits until the caches show it."""
 
     def __init__(self, key: str, client: Client, shared: Surroundings, applied: Applied) -> None:
         self.key = key

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, Unpack
 import anyio
 
 from pyinformer.api import Resource
-from pyinformer.cache import SharedInformerFactory, SyncTimeout
+from pyinformer.cache import InformerStopped, SharedInformerFactory, SyncTimeout
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.client import Client
 from pyinformer.runtime.context import Context
@@ -149,11 +149,14 @@ class Manager:
         """Wait until every controller has started. `SyncTimeout` says which caches lag, and why."""
         if self._running is None:
             raise RuntimeError("use this inside `async with manager.running():`")
-        factory, _, runners = self._running
+        factory, host, runners = self._running
         try:
             async with asyncio.timeout(timeout):
                 for runner in runners.values():
-                    await runner.started.wait()
+                    await runner.start_is_over.wait()
+                    if not runner.has_started:
+                        await host.wait()
+                        raise InformerStopped(f"the manager {self.name!r} has stopped")
         except TimeoutError:
             reasons = "; ".join(factory.problems()) or "the handlers are catching up"
             raise SyncTimeout(f"not synced after {timeout:g} s: {reasons}") from None

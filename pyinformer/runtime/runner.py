@@ -60,9 +60,17 @@ class Runner:
         self._stopping = False
         self._reconciling = 0
         self._at_rest = asyncio.Event()
-        self.started = asyncio.Event()
+        self.start_is_over = asyncio.Event()
+        self.has_started = False
 
     async def start(self, host: TaskHost) -> None:
+        try:
+            await self._start(host)
+            self.has_started = True
+        finally:
+            self.start_is_over.set()
+
+    async def _start(self, host: TaskHost) -> None:
         name, informers = self._controller.name, list(self._informers.values())
         # Handlers come after the sync, so that no mapping function reads an empty cache.
         await wait_for_all(informers, None)
@@ -77,7 +85,6 @@ class Runner:
         for _ in range(self._declared.workers):
             host.spawn(partial(self._work, host), f"a worker of {name}")
         self._shared.logger.info("started with %d workers", self._declared.workers)
-        self.started.set()
 
     def _resync_one(self, old: Resource, new: Resource) -> None:
         when = self._declared.when

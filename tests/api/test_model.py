@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import Annotated, Any, ClassVar, Literal, NewType
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -251,3 +252,34 @@ def test_a_field_may_embed_objects_of_any_kind():
 def test_annotations_that_stand_for_scalars():
     varied = Varied(size="auto", level=1, host=Host("a"))
     assert (varied.size, varied.level, varied.host, varied.port) == ("auto", 1, "a", 80)
+
+
+def test_subclasses_inherit_from_every_base_and_may_change_a_default():
+    class Both(Spec, Part):
+        external_dns = True
+
+    both = Both(image="i", size=2)
+    assert (both.size, both.external_dns) == (2, True)
+    assert both.replace(external_dns=False).external_dns is False
+    assert both.replace(external_dns=False).to_dict()["externalDNS"] is False
+
+
+def test_an_annotation_may_name_a_nested_class_but_not_a_local_one():
+    class Outer(Model):
+        class Inner(Model):
+            size: int = 4
+
+        inner: "Inner" = EMPTY
+
+    class Lost(Model):
+        outer: "Outer" = EMPTY
+
+    assert Outer().inner.size == 4
+    with pytest.raises(TypeError, match=r"Lost\.outer: name 'Outer' is not defined; define it"):
+        _ = Lost().outer
+
+
+def test_times_in_untyped_data_get_the_precision_of_their_member():
+    spec = yaml.safe_load("{renewTime: 2026-01-01T00:00:00.000000Z, other: 2026-01-01 00:00:00.5}")
+    wire = {"renewTime": "2026-01-01T00:00:00.000000Z", "other": "2026-01-01T00:00:00Z"}
+    assert LeaseSpec.from_dict(spec).to_dict() == LeaseSpec().merge(spec).to_dict() == wire

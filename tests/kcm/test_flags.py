@@ -14,6 +14,7 @@ ALL = ["deployment", "replicaset", "replicationcontroller", "serviceaccount"]
         ([], ALL),
         (["--controllers", "*,-deployment"], ALL[1:]),
         (["--controllers=-deployment-controller,*"], ALL[1:]),
+        (["--controllers", "-deployment,*"], ALL[1:]),
         (["--controllers=replicaset, deployment-controller,"], ALL[:2]),
         (["--controllers=deployment", "--controllers=replicaset"], ALL[:2]),
         (["dev", "--controllers=serviceaccount"], ALL[3:]),

@@ -7,6 +7,7 @@ import pytest
 
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap, Secret
+from pyinformer.cache import InformerStopped
 from pyinformer.workqueue import FastSlowRateLimiter
 from waiting import consistently, eventually
 
@@ -216,3 +217,17 @@ async def test_a_predicate_that_raises_loses_no_change(client, kind, create_widg
 def test_a_period_of_zero_is_refused_at_once(option):
     with pytest.raises(ValueError, match=f"{option} must be a positive"):
         Manager("test", **{option: 0})
+
+
+async def test_waiting_for_the_sync_ends_with_the_manager(client, absent_kind):
+    manager = Manager("test")
+
+    @manager.controller(absent_kind)
+    async def reconcile(obj, ctx):
+        pass
+
+    async with manager.running(client):
+        waiting = asyncio.create_task(manager.wait_for_sync())
+        await eventually(lambda: "CRD" in "".join(manager.problems()))
+    with pytest.raises(InformerStopped, match="has stopped"):
+        await waiting
