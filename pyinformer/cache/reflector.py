@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, NoReturn, TypeVar
@@ -16,7 +15,7 @@ from pyinformer.cache.indexer import Lister
 from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
-from pyinformer.client.pacing import Pacer
+from pyinformer.client.pacing import Pacer, jitter
 from pyinformer.client.paths import segment
 
 log = logging.getLogger("pyinformer.cache")
@@ -113,7 +112,7 @@ class Reflector(Generic[T]):
             self._scope.kind,
             **self._scope.filters,
             resource_version=resource_version,
-            timeout_seconds=random.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout),
+            timeout_seconds=jitter.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout),
             bookmarks=True,
             send_initial_events=send_initial_events,
             managed_fields=self._managed_fields,

@@ -1,9 +1,9 @@
 """When a reflector tries again, and what it logs meanwhile."""
 
 import logging
-import random
 
 from pyinformer.client import Gone, TransportError
+from pyinformer.client.pacing import jitter
 
 log = logging.getLogger("pyinformer.cache")
 
@@ -37,7 +37,7 @@ class Retries:
         log.log(level, "cannot watch %s, retrying: %s", self._what, error)
         self._warned.add(cause)
         backoff = min(_FIRST_BACKOFF * 2.0 ** min(self.failures - 1, 10), _LONGEST_BACKOFF)
-        return max(backoff * random.uniform(0.5, 1), asked)
+        return max(backoff * jitter.uniform(0.5, 1), asked)
 
     def recovered(self) -> None:
         if self._warned:

@@ -1,9 +1,13 @@
-"""Letting the event loop run during long synchronous work."""
+"""Spreading work over time: turns for the event loop, and jitter for waits."""
 
 import asyncio
+import random
 from time import perf_counter
 
 _SLICE_SECONDS = 0.005
+
+jitter = random.SystemRandom()
+"""Not the global generator, which a program may have seeded and expects to have to itself."""
 
 
 class Pacer:

@@ -1,11 +1,11 @@
 """Read-modify-write that outlasts other writers."""
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from pyinformer.client.errors import Conflict
+from pyinformer.client.pacing import jitter
 
 R = TypeVar("R")
 
@@ -16,5 +16,5 @@ async def retry_on_conflict(attempt: Callable[[], Awaitable[R]], *, attempts: in
         try:
             return await attempt()
         except Conflict:
-            await asyncio.sleep(0.01 * min(2**failures, 100) * random.uniform(0.5, 1.5))
+            await asyncio.sleep(0.01 * min(2**failures, 100) * jitter.uniform(0.5, 1.5))
     return await attempt()
