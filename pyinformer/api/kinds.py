@@ -38,6 +38,10 @@ class ResourceType:
         return f"{self.api_version} {self.kind}"
 
 
+def object_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
 class _Identity(msgspec.Struct, gc=False, rename="camel"):
     name: str | None = None
     namespace: str | None = None
@@ -137,7 +141,7 @@ class Resource(Model):
         name, namespace = identity.name or "", identity.namespace or ""
         for slot, value in {
             "_members": members,
-            "key": f"{namespace}/{name}" if namespace else name,
+            "key": object_key(namespace, name),
             "name": name,
             "namespace": namespace,
             "uid": identity.uid or "",

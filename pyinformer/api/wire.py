@@ -110,7 +110,7 @@ class WireDecoder(Generic[T]):
             obj._members = members
             name = obj.name = metadata.name
             namespace = obj.namespace = intern(metadata.namespace)
-            obj.key = f"{namespace}/{name}" if namespace else name
+            obj.key = f"{namespace}/{name}" if namespace else name  # object_key, inlined.
             obj.uid = metadata.uid
             obj.resource_version = metadata.resourceVersion
             owners = metadata.ownerReferences

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pyinformer.api import Resource, ResourceType
+from pyinformer.api.kinds import object_key
 
 Verb = Literal["create", "replace", "patch", "delete", "delete_collection"]
 
@@ -23,6 +24,10 @@ class Write:
     sent_version: str = ""
     reply: Resource | None = None
     error: BaseException | None = None
+
+    @property
+    def key(self) -> str:
+        return object_key(self.namespace, self.name or "")
 
 
 WriteObserver = Callable[[Write], None]

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from pyinformer.api import Model, Resource, equivalent, with_owner
+from pyinformer.api.kinds import object_key
 from pyinformer.client import Client
 from pyinformer.client.writes import Write
 from pyinformer.runtime.caches import Caches
@@ -64,11 +65,10 @@ class Context:
     def _note(self, write: Write) -> None:
         self._writes.append(write)
         # The cache may not show this write yet, so it cannot vouch for an earlier apply.
-        key = f"{write.namespace}/{write.name}" if write.namespace else write.name or ""
         for applied in self._applied_before, self._applied:
             if write.verb == "delete_collection":
                 applied.clear()
-            applied.pop((write.resource_type.kind, write.resource_type.group, key), None)
+            applied.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
 
     def now(self) -> datetime:
         """The time, from the manager's clock."""
@@ -94,7 +94,7 @@ class Context:
         if owner is not None:
             obj = with_owner(obj, owner)
         kind, namespace = await self.client._locate(type(obj), obj.namespace)
-        key = f"{namespace}/{obj.name}" if namespace else obj.name
+        key = object_key(namespace, obj.name)
         slot, digest = (kind.kind, kind.group, key), hashlib.sha256(obj.to_json()).digest()
         last = self._applied.pop(slot, None) or self._applied_before.get(slot)
         result = self.caches[type(obj)].get(key) if type(obj) in self.caches._informers else None

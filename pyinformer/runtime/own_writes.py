@@ -43,7 +43,7 @@ def _waits_of(informer: Informer, writes: list[Write]) -> Iterator[Wait]:
     per_object: list[Wait] = []
     unsure: dict[str, set[str | None]] = {}
     for write in writes:
-        key = f"{write.namespace}/{write.name}" if write.namespace else write.name or ""
+        key = write.key
         cached = informer.store.get(key)
         if _needs_consistent_read(write, cached):
             unsure.setdefault(write.namespace, set()).add(write.name)
