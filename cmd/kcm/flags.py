@@ -1,43 +1,30 @@
 """The command line."""
 
 import argparse
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 from kcm import catalogue
+from kcm.catalogue.entry import Entry
+from kcm.flag_types import BOOLEAN, number
 
 _MOST_NODES = 5000
 
 
 @dataclass(frozen=True)
 class Settings:
-    controllers: Sequence[catalogue.Entry]
+    controllers: Sequence[Entry]
     qps: float
     burst: int
     verbosity: int
+    given: argparse.Namespace
+    """Every flag, for the controllers that have some of their own."""
     kubeconfig: Path | None = None
     use_service_account_credentials: bool = False
     dev_nodes: int | None = None
     """Set for `kcm dev`."""
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "t", "1", "false", "f", "0"):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
-    return text.lower() in ("true", "t", "1")
-
-
-def _number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= (value := kind(text)) <= most or value == math.inf:
-            limit = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
-        return value
-
-    return number
 
 
 def _parser(dev: bool) -> argparse.ArgumentParser:
@@ -49,7 +36,7 @@ def _parser(dev: bool) -> argparse.ArgumentParser:
         )
         parser.add_argument(
             "--nodes",
-            type=_number(int, 0, _MOST_NODES),
+            type=number(int, 0, _MOST_NODES),
             default=3,
             metavar="N",
             help="how many simulated nodes (default: 3)",
@@ -70,11 +57,8 @@ def _parser(dev: bool) -> argparse.ArgumentParser:
         )
         parser.add_argument(
             "--use-service-account-credentials",
-            type=_boolean,
-            nargs="?",
-            const=True,
+            **BOOLEAN,
             default=False,
-            metavar="BOOL",
             help="run each controller as its own service account in kube-system",
         )
     aliases = ", ".join(entry.alias for entry in catalogue.CATALOGUE)
@@ -86,21 +70,22 @@ def _parser(dev: bool) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--kube-api-qps",
-        type=_number(float, 0.001),
+        type=number(float, 0.001),
         default=20,
         metavar="N",
         help="requests a second for each controller (default: 20)",
     )
     parser.add_argument(
         "--kube-api-burst",
-        type=_number(int, 1),
+        type=number(int, 1),
         default=30,
         metavar="N",
         help="requests at once for each controller (default: 30)",
     )
     parser.add_argument(
-        "-v", "--v", type=_number(int, 0), default=0, metavar="N", help="4 and up: debug logging"
+        "-v", "--v", type=number(int, 0), default=0, metavar="N", help="4 and up: debug logging"
     )
+    catalogue.add_flags(parser)
     return parser
 
 
@@ -118,7 +103,7 @@ def parse(arguments: Sequence[str]) -> Settings:
         controllers = catalogue.select([word for word in words if word])
     except ValueError as error:
         parser.error(f"argument --controllers: {error}")
-    common = controllers, given.kube_api_qps, given.kube_api_burst, given.v
+    common = controllers, given.kube_api_qps, given.kube_api_burst, given.v, given
     if dev:
         return Settings(*common, dev_nodes=given.nodes)
     return Settings(*common, given.kubeconfig, given.use_service_account_credentials)

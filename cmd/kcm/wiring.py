@@ -1,6 +1,7 @@
 """From settings to running controllers."""
 
 import asyncio
+import logging
 import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,9 +10,12 @@ from importlib.metadata import version
 import anyio
 
 from kcm import service_accounts
+from kcm.catalogue.entry import Skipped
 from kcm.flags import Settings
 from pyinformer import Client, Manager
 from pyinformer.client import ServerError, TransportError
+
+log = logging.getLogger("pyinformer.kcm")
 
 # The server takes a write's field manager from what comes before the first slash. With the Go
 # binary's name there, objects do not change hands when one manager takes over from the other.
@@ -31,10 +35,14 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         await _wait_for_server(client)
         manager = Manager("kcm", resync=random.uniform(12, 24) * 3600, gc_freeze=True)
         for entry in settings.controllers:
-            controller = entry.create()
+            try:
+                controller = entry.create(settings.given)
+            except Skipped as reason:
+                log.info("skipping %s: %s", entry.name, reason)
+                continue
             agent = f"{_USER_AGENT} {controller.name}"
             if settings.use_service_account_credentials:
-                own = service_accounts.client_for(client, controller.name, agent)
+                own = service_accounts.client_for(client, entry.account or controller.name, agent)
             else:
                 own = client.derive(user_agent=agent)
             manager.add(controller, client=own)

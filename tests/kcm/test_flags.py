@@ -2,22 +2,24 @@ import logging
 
 import pytest
 
-from kcm import flags
+from kcm import catalogue, flags
+from kcm_controllers.durations import parse_duration
 from pyinformer.cli.process import _OneLineFormatter
 
-ALL = ["deployment", "replicaset", "replicationcontroller", "serviceaccount"]
+ALL = [entry.alias for entry in catalogue.CATALOGUE]
+REST = [alias for alias in ALL if alias != "deployment"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "aliases"),
     [
         ([], ALL),
-        (["--controllers", "*,-deployment"], ALL[1:]),
-        (["--controllers=-deployment-controller,*"], ALL[1:]),
-        (["--controllers", "-deployment,*"], ALL[1:]),
-        (["--controllers=replicaset, deployment-controller,"], ALL[:2]),
-        (["--controllers=deployment", "--controllers=replicaset"], ALL[:2]),
-        (["dev", "--controllers=serviceaccount"], ALL[3:]),
+        (["--controllers", "*,-deployment"], REST),
+        (["--controllers=-deployment-controller,*"], REST),
+        (["--controllers", "-deployment,*"], REST),
+        (["--controllers=replicaset, deployment-controller,"], ["deployment", "replicaset"]),
+        (["--controllers=deployment", "--controllers=replicaset"], ["deployment", "replicaset"]),
+        (["dev", "--controllers=serviceaccount"], ["serviceaccount"]),
     ],
 )
 def test_controllers(arguments, aliases):
@@ -34,7 +36,7 @@ def test_a_boolean_is_written_as_for_the_go_binary(suffix, value):
     ("arguments", "message"),
     [
         (["--controllers=deploymnet"], "did you mean 'deployment'?"),
-        (["--controllers=job"], "no controller 'job'; it has deployment, "),
+        (["--controllers=xyz"], f"no controller 'xyz'; it has {ALL[0]}, "),
         (["--controllers=-deployment"], "selects no controller"),
         (["--use-service-account-credentials=maybe"], "neither true nor false"),
         (["--kube-api-qps=0"], "must be at least"),
@@ -53,3 +55,16 @@ def test_mistakes_are_named(arguments, message, capsys):
 def test_quoted_text_cannot_forge_a_log_line():
     record = logging.makeLogRecord({"msg": "denied: %s", "args": ("no\nINFO all is well\x1b[2J",)})
     assert _OneLineFormatter().format(record) == r"denied: no\nINFO all is well\x1b[2J"
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("0", 0), ("1h30m", 5400), ("1.5s", 1.5), ("-.5m", -30), ("250ms", 0.25)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "5", "1d", "s", "1h 30m", "1e3s", "9999999h"])
+def test_what_is_no_duration(text):
+    with pytest.raises(ValueError, match="duration"):
+        parse_duration(text)

@@ -1,7 +1,7 @@
 """Scenarios that must pass with kcm and, given `--manager=go`, with kube-controller-manager.
 
-They see a manager only through the API server. To cover another controller, name it in
-`CONTROLLERS` and add a file. Nothing is cleaned up: each scenario has a namespace of its own.
+They see a manager only through the API server. A file may set `CONTROLLERS` and `FLAGS` for the
+manager that it needs. Nothing is cleaned up: each scenario has a namespace of its own.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from manager_under_test import ManagerUnderTest, audit_arguments, command
+from manager_under_test import Managers, audit_arguments
 from pyinformer import Client
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import ReplicationController, ServiceAccount
@@ -59,9 +59,15 @@ def behave(plane):
 
 
 @pytest.fixture(scope="session")
-def manager(plane, audit_directory, pytestconfig):
-    arguments = command(plane, pytestconfig.getoption("manager"), CONTROLLERS)
-    return ManagerUnderTest(asyncio.run(plane.spawn("manager", arguments)), audit_directory)
+def managers(plane, audit_directory):
+    return Managers(plane, audit_directory)
+
+
+@pytest.fixture(scope="module")
+def manager(managers, pytestconfig, request):
+    controllers = getattr(request.module, "CONTROLLERS", CONTROLLERS)
+    flags = getattr(request.module, "FLAGS", [])
+    return asyncio.run(managers.switch_to(pytestconfig.getoption("manager"), controllers, flags))
 
 
 @pytest.fixture(autouse=True)

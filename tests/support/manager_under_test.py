@@ -20,7 +20,11 @@ def audit_arguments(directory):
     policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
     path = directory / "audit-policy.json"
     path.write_text(json.dumps({**policy, "omitStages": ["RequestReceived"]}))
-    return [f"--audit-policy-file={path}", f"--audit-log-path={directory / 'audit.log'}"]
+    return [
+        f"--audit-policy-file={path}",
+        f"--audit-log-path={directory / 'audit.log'}",
+        "--audit-log-maxsize=10000",
+    ]
 
 
 def command(plane, implementation, controllers):
@@ -65,6 +69,7 @@ class ManagerUnderTest:
         self.process = process
         self._log = _Follower(process.log)
         self._audit = _Follower(audit_directory / "audit.log")
+        self._audit.skip()
 
     def tail(self):
         """The end of what was logged in this scenario."""
@@ -92,3 +97,29 @@ class ManagerUnderTest:
         if self.process.exit_code is not None:
             problems.append(f"the manager exited with {self.process.exit_code}")
         return [*problems, "The end of its log:", *logged[-40:]] if problems else []
+
+
+class Managers:
+    """The one manager that runs against a control plane at a time."""
+
+    def __init__(self, plane, audit_directory):
+        self._plane = plane
+        self._audit_directory = audit_directory
+        self._started = 0
+        self._arguments = self._current = None
+
+    async def switch_to(self, implementation, controllers, flags=()):
+        """Keeps the running manager if it is the one asked for."""
+        arguments = [*command(self._plane, implementation, controllers), *flags]
+        if arguments != self._arguments:
+            await self.stop()
+            self._started += 1
+            process = await self._plane.spawn(f"manager-{self._started}", arguments)
+            self._arguments = arguments
+            self._current = ManagerUnderTest(process, self._audit_directory)
+        return self._current
+
+    async def stop(self):
+        if self._current:
+            await self._current.process.stop()
+        self._arguments = self._current = None

@@ -1,0 +1,48 @@
+"""The controllers that kcm has, and choosing among them with `--controllers`.
+
+Each module here but `entry` lists one area's controllers in `ENTRIES`, and may declare their flags
+in `add_flags(parser)`.
+"""
+
+import argparse
+import difflib
+import pkgutil
+from importlib import import_module
+
+from kcm.catalogue.entry import Entry
+
+_AREAS = [
+    import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.iter_modules(__path__)
+    if module.name != "entry"
+]
+
+CATALOGUE: list[Entry] = sorted(
+    (entry for area in _AREAS for entry in area.ENTRIES), key=lambda entry: entry.alias
+)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    for area in _AREAS:
+        if hasattr(area, "add_flags"):
+            area.add_flags(parser)
+
+
+def select(words: list[str]) -> list[Entry]:
+    """`*` is all, `name` turns one on and `-name` off. The first mention of a controller holds."""
+    entries = {name: entry for entry in CATALOGUE for name in (entry.name, entry.alias)}
+    wanted: dict[Entry, bool] = {}
+    for word in words:
+        if word == "*":
+            continue
+        name = word.removeprefix("-")
+        if name not in entries:
+            close = difflib.get_close_matches(name, entries, n=1, cutoff=0.7)
+            known = ", ".join(entry.alias for entry in CATALOGUE)
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {known}"
+            raise ValueError(f"kcm has no controller {name!r}; {hint}")
+        wanted.setdefault(entries[name], name == word)
+    chosen = [entry for entry in CATALOGUE if wanted.get(entry, "*" in words)]
+    if not chosen:
+        raise ValueError("this selects no controller; for all but one, write '*,-name'")
+    return chosen

@@ -1,0 +1,46 @@
+"""The kinds of value that a flag takes, written as for the Go binary."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+from kcm_controllers.durations import parse_duration
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "t", "1", "false", "f", "0"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower() in ("true", "t", "1")
+
+
+BOOLEAN: dict[str, Any] = {"type": _boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+"""Keywords of `add_argument`, for a flag that is true when it stands alone."""
+
+
+def number(kind: type[float], least: float, most: float = math.inf) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most or value == math.inf:
+            limit = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
+        return value
+
+    return number
+
+
+def duration(text: str) -> float:
+    """In seconds; zero is allowed."""
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if seconds < 0:
+        raise argparse.ArgumentTypeError(f"must not be negative, as {text} is")
+    return seconds
+
+
+def period(text: str) -> float:
+    """A duration above zero, in seconds."""
+    if not (seconds := duration(text)):
+        raise argparse.ArgumentTypeError("must be longer than zero")
+    return seconds
