@@ -47,11 +47,13 @@ async def claim(
     kind: type[Child],
     selector: Selector,
     eligible: Callable[[Child], bool] = lambda _: True,
+    *,
+    finalizer: str | None = None,
 ) -> list[Child] | None:
     """The eligible objects that `owner` controls, after any adoptions and releases.
 
     None means that the cached owner is out of date, so nothing should be done in its name; the
-    event that updates it is on its way.
+    event that updates it is on its way. An adopted object gets `finalizer` in the same write.
     """
     kept: list[Child] = []
     strays: list[Child] = []
@@ -71,7 +73,7 @@ async def claim(
         return None
     for orphan in orphans:
         with suppress(NotFound):
-            kept.append(await _patch_owners(ctx, orphan, owner_reference(owner)))
+            kept.append(await _patch_owners(ctx, orphan, owner_reference(owner), finalizer))
     return kept
 
 
@@ -84,8 +86,11 @@ async def _is_alive(ctx: Context, owner: Resource) -> bool:
     return live.uid == owner.uid and not live.metadata.deletion_timestamp
 
 
-async def _patch_owners(ctx: Context, child: Child, entry: Any) -> Child:
-    patch = {"metadata": {"uid": child.uid, "ownerReferences": [entry]}}
+async def _patch_owners(
+    ctx: Context, child: Child, entry: Any, finalizer: str | None = None
+) -> Child:
+    added = {"finalizers": [finalizer]} if finalizer else {}
+    patch = {"metadata": {"uid": child.uid, "ownerReferences": [entry], **added}}
     return await ctx.client.patch(
         type(child), child.name, patch, namespace=child.namespace, type="strategic"
     )

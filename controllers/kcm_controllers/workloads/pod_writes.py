@@ -1,6 +1,6 @@
 """Creating and deleting an owner's pods, with the Events that go with that."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 
 import anyio
@@ -33,7 +33,7 @@ def pod_from_template(template: PodTemplateSpec, owner: Resource) -> Pod:
     return with_owner(Pod(metadata=metadata, spec=template.spec), owner)
 
 
-async def _all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> KubernetesError | None:
+async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> KubernetesError | None:
     """Lets every write end, so that none has an unknown outcome, and returns the first error."""
     errors = []
 
@@ -54,9 +54,13 @@ def _namespace_is_terminating(error: KubernetesError) -> bool:
 
 
 async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> None:
+    await create_each(ctx, owner, [pod] * count)
+
+
+async def create_each(ctx: Context, owner: Resource, pods: Sequence[Pod]) -> None:
     """Create in batches of 1, 2, 4 and so on, so that what is refused is not asked often."""
 
-    async def create() -> None:
+    async def create(pod: Pod) -> None:
         try:
             created = await ctx.client.create(pod)
         except KubernetesError as error:
@@ -66,12 +70,12 @@ async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> No
         ctx.event(owner, "SuccessfulCreate", f"Created pod: {created.name}")
 
     batch = 1
-    while count > 0:
-        if error := await _all_at_once([create] * min(batch, count)):
+    while pods:
+        if error := await all_at_once(partial(create, pod) for pod in pods[:batch]):
             if _namespace_is_terminating(error):
                 return
             raise error
-        count, batch = count - batch, batch * 2
+        pods, batch = pods[batch:], batch * 2
 
 
 async def delete_pods(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
@@ -85,5 +89,5 @@ async def delete_pods(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> Non
             raise
         ctx.event(owner, "SuccessfulDelete", f"Deleted pod: {pod.name}")
 
-    if error := await _all_at_once(partial(delete, pod) for pod in pods):
+    if error := await all_at_once(partial(delete, pod) for pod in pods):
         raise error
