@@ -16,10 +16,12 @@ from pyinformer.api.kinds import Resource, ResourceType
 from pyinformer.api.model import Model
 from pyinformer.api.owners import owner_reference, with_owner
 from pyinformer.api.quantity import Quantity
+from pyinformer.api.schema import Column, Rule, ScalePaths, Schema
 from pyinformer.api.selectors import Selector
 
 __all__ = [
     "EMPTY",
+    "Column",
     "CustomResource",
     "DecodeError",
     "FieldSelector",
@@ -29,6 +31,9 @@ __all__ = [
     "Quantity",
     "Resource",
     "ResourceType",
+    "Rule",
+    "ScalePaths",
+    "Schema",
     "Selector",
     "Unstructured",
     "equivalent",

@@ -231,7 +231,8 @@ def codec_for(annotation: Any) -> Codec:
         return codec_for(annotation.__supertype__)
     origin, args = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
-        return codec_for(args[0])
+        # Annotating a `MicroTime` flattens it into one `Annotated`.
+        return codec_for(MicroTime if _MICROSECONDS in args[1:] else args[0])
     if origin is Literal:
         return codec_for(Union[*_plain_types(annotation)])
     if origin in (Union, types.UnionType):

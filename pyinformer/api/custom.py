@@ -1,13 +1,31 @@
 """Typed custom resources."""
 
 import inspect
-from typing import Any, ClassVar, Generic, TypeVar, get_args, get_origin
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
 from pyinformer.api.fields import EMPTY
 from pyinformer.api.kinds import Resource
+from pyinformer.api.schema import Column, Rule, ScalePaths
 
 SpecT = TypeVar("SpecT")
 StatusT = TypeVar("StatusT")
+
+LACKING: Any = Annotated[Any, "lacking"]
+"""The annotation of a spec or status that was given as `None`, and so is not in the CRD."""
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The class options that matter only to the CRD."""
+
+    short_names: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    columns: Sequence[Column] = ()
+    scale: ScalePaths | None = None
+    storage: bool = False
+    deprecated: bool | str = False
 
 
 class CustomResource(Resource, Generic[SpecT, StatusT]):
@@ -15,16 +33,45 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
 
     Give `None` for a spec or status that the kind lacks. The class body may declare further
     top-level fields. `kind` defaults to the class name; `plural` and `namespaced` are asked of
-    discovery unless given.
+    discovery unless given. The other options go into the CRD: `storage` marks one of several
+    versions as the stored one, and `deprecated` may be the text of the warning.
     """
 
     _built_in: ClassVar[bool] = False
+    _serving: ClassVar[Serving] = Serving()
 
     spec: SpecT = EMPTY
     status: StatusT = EMPTY
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
+    def __init_subclass__(
+        cls,
+        *,
+        group: str = "",
+        version: str | None = None,
+        kind: str | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+        rules: Sequence[Rule] = (),
+        short_names: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        columns: Sequence[Column] = (),
+        scale: ScalePaths | None = None,
+        storage: bool = False,
+        deprecated: bool | str = False,
+    ) -> None:
+        super().__init_subclass__(
+            group=group,
+            version=version,
+            kind=kind,
+            plural=plural,
+            namespaced=namespaced,
+            rules=rules,
+        )
+        serving = Serving(short_names, categories, columns, scale, storage, deprecated)
+        if version is not None:
+            cls._serving = serving
+        elif serving != Serving():
+            raise TypeError(f"{cls.__name__} needs a version, such as version='v1'")
         sections: tuple[Any, ...] = (Any, Any) if CustomResource in cls.__bases__ else ()
         for base in cls.__dict__.get("__orig_bases__", ()):
             if get_origin(base) is CustomResource:
@@ -32,6 +79,6 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
         annotations = inspect.get_annotations(cls)
         for attribute, annotation in zip(("spec", "status"), sections, strict=False):
             if attribute not in annotations:
-                annotations[attribute] = Any if annotation is type(None) else annotation
+                annotations[attribute] = LACKING if annotation is type(None) else annotation
                 cls._declare(attribute, EMPTY)
         cls.__annotations__ = annotations

@@ -53,15 +53,22 @@ class Field:
         return f"{self.owner.__name__}.{self.attribute}"
 
     @cached_property
-    def codec(self) -> Codec:
+    def annotation(self) -> Any:
         # Resolved late, so that annotations may name classes defined further down.
         nested = {name: cls for name, cls in vars(self.owner).items() if isinstance(cls, type)}
         names = {self.owner.__name__: self.owner, **nested}
         try:
-            hints = get_type_hints(self.owner, localns=names, include_extras=True)
-            return codec_for(hints[self.attribute])
+            return get_type_hints(self.owner, localns=names, include_extras=True)[self.attribute]
         except NameError as error:
             raise TypeError(f"{self}: {error}; define it at the top level of the module") from None
+        except TypeError as error:
+            raise TypeError(f"{self}: {error}") from None
+
+    @cached_property
+    def codec(self) -> Codec:
+        annotation = self.annotation
+        try:
+            return codec_for(annotation)
         except TypeError as error:
             raise TypeError(f"{self}: {error}") from None
 

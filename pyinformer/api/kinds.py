@@ -1,5 +1,6 @@
 """Top-level objects: the ones with a kind, a name and a URL."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -17,6 +18,7 @@ from pyinformer.api.codec import (
 from pyinformer.api.fields import EMPTY
 from pyinformer.api.meta.v1 import ObjectMeta, OwnerReference
 from pyinformer.api.model import Model
+from pyinformer.api.schema import Rule
 from pyinformer.api.splitting import split_object
 
 
@@ -117,8 +119,9 @@ class Resource(Model):
         kind: str | None = None,
         plural: str | None = None,
         namespaced: bool | None = None,
+        rules: Sequence[Rule] = (),
     ) -> None:
-        super().__init_subclass__()
+        super().__init_subclass__(rules=rules)
         if version is not None:
             cls.resource_type = ResourceType(
                 group, version, kind or cls.__name__, plural, namespaced

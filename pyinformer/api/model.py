@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, dataclass_transform, get_origin
 
 import msgspec
@@ -19,6 +19,7 @@ from pyinformer.api.codec import (
     with_wire_times,
 )
 from pyinformer.api.fields import REQUIRED, Field, field
+from pyinformer.api.schema import Rule
 from pyinformer.api.splitting import split_object
 
 # On a Secret, this annotation repeats the data.
@@ -47,6 +48,7 @@ class _ModelState(JsonBacked):
     """Kept apart from `Model` so that type checkers do not take these for fields."""
 
     _fields: ClassVar[dict[str, Field]] = {}
+    _own_rules: ClassVar[Sequence[Rule]] = ()
 
     @property
     def _members(self) -> dict[str, Raw]:
@@ -67,10 +69,14 @@ class Model(_ModelState):
     - **Unset is not zero.** Only the keywords given are written; `None` leaves a field unset.
       Defaults apply on read.
     - Two models are equal when their class and their JSON values are.
+
+    The class option `rules` goes into the schema of a CRD, for subclasses too.
     """
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, *, rules: Sequence[Rule] = ()) -> None:
         super().__init_subclass__()
+        if rules:
+            cls._own_rules = rules
         inherited = (getattr(base, "_fields", {}) for base in cls.__bases__)
         cls._fields = dict(ChainMap(*inherited))
         annotated = [

@@ -2,8 +2,10 @@
 
 from pyinformer.testing.control_plane import ControlPlane
 from pyinformer.testing.errors import ControlPlaneError
+from pyinformer.testing.installing import install_crds
 from pyinformer.testing.nodes import SimulatedNodes
 from pyinformer.testing.pod_lifecycle import PodBehaviour
+from pyinformer.testing.polling import eventually
 from pyinformer.testing.process import Process
 from pyinformer.testing.recording import RecordingError
 from pyinformer.testing.replay import Replay
@@ -16,4 +18,6 @@ __all__ = [
     "RecordingError",
     "Replay",
     "SimulatedNodes",
+    "eventually",
+    "install_crds",
 ]

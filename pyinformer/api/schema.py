@@ -1,0 +1,68 @@
+"""What a class can say about its CRD beyond the types of its fields.
+
+Only the API server enforces any of it. Paths, keys and rules use names as they are on the wire.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+
+# Hashed by identity: `Annotated[...] | None` needs a hash, and `keys` may be a list.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Schema:
+    """Describes and limits a value: `replicas: Annotated[int, Schema(minimum=0)] = 1`."""
+
+    description: str | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    exclusive_minimum: float | None = None
+    exclusive_maximum: float | None = None
+    min_length: int | None = None
+    """Of a string, a list or a map, as is `max_length`."""
+    max_length: int | None = None
+    pattern: str | None = None
+    """In RE2 syntax. It matches anywhere in the string unless it is anchored."""
+    format: str | None = None
+    """One that the server knows, such as `hostname`, `cidr` or `duration`."""
+    unique: bool = False
+    """A list of scalars is a set."""
+    keys: Sequence[str] = ()
+    """These fields tell the items of a list apart, and server-side apply merges by them."""
+    atomic: bool = False
+    """Server-side apply replaces the value whole."""
+    keep_unknown: bool = False
+    """The server keeps the members of a `Model` that its class does not declare."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A CEL expression that must hold: in `Annotated` for a field, in `rules=` for a class."""
+
+    expression: str
+    message: str | None = None
+    _: KW_ONLY
+    message_expression: str | None = None
+    field_path: str | None = None
+    """The field to blame, relative to the value, such as `.replicas`."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of `kubectl get`. A `wide` one shows only with `-o wide`."""
+
+    name: str
+    path: str
+    _: KW_ONLY
+    type: Literal["string", "integer", "number", "boolean", "date"] | None = None
+    """By default, that of the field at `path`."""
+    wide: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalePaths:
+    """The fields behind the scale subresource. An autoscaler needs `selector`, a string."""
+
+    spec: str = ".spec.replicas"
+    status: str = ".status.replicas"
+    selector: str | None = None

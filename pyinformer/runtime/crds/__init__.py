@@ -1,0 +1,7 @@
+"""The CustomResourceDefinition that a class stands for."""
+
+from pyinformer.runtime.crds.definitions import definition
+from pyinformer.runtime.crds.errors import DefinitionError
+from pyinformer.runtime.crds.naming import names
+
+__all__ = ["DefinitionError", "definition", "names"]

@@ -1,0 +1,126 @@
+"""A whole CRD, from the classes of its versions."""
+
+import re
+from collections.abc import Sequence
+
+from pyinformer.api import CustomResource, ResourceType
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
+from pyinformer.runtime.crds.errors import DefinitionError
+from pyinformer.runtime.crds.naming import names
+from pyinformer.runtime.crds.versions import Kind, served_version
+
+_LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+_DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
+
+
+def definition(*versions: Kind) -> CustomResourceDefinition:
+    """The CRD that serves these classes, each one a version of the same kind.
+
+    Of several, one has `storage=True`. The conversion strategy is `None`: the server changes
+    `apiVersion` and nothing else, so the stored version must hold every field of the others.
+    Raises `DefinitionError`, which names the class or field at fault.
+    """
+    kinds = list(dict.fromkeys(versions))
+    if not kinds:
+        raise TypeError("definition() needs at least one class")
+    named = _common_names(kinds)
+    stored = _stored(kinds)
+    served = {kind: served_version(kind, storage=kind is stored) for kind in kinds}
+    schemas = {kind: version["schema"]["openAPIV3Schema"] for kind, version in served.items()}
+    for kind, schema in schemas.items():
+        _check_storable(schema, schemas[stored], kind.__name__, stored.__name__)
+    lists = {
+        "shortNames": _common_list(kinds, "short_names"),
+        "categories": _common_list(kinds, "categories"),
+    }
+    spec = {
+        "group": named.group,
+        "names": {
+            "kind": named.kind,
+            "listKind": f"{named.kind}List",
+            "plural": named.plural,
+            "singular": named.kind.lower(),
+            **{member: values for member, values in lists.items() if values},
+        },
+        "scope": "Namespaced" if named.namespaced else "Cluster",
+        "conversion": {"strategy": "None"},
+        "versions": sorted(served.values(), key=lambda version: version["name"]),
+    }
+    metadata = {"name": f"{named.plural}.{named.group}"}
+    return CustomResourceDefinition.from_dict({"metadata": metadata, "spec": spec})
+
+
+def _check_label(kind: Kind, option: str, value: str) -> None:
+    if not _LABEL.fullmatch(value):
+        rule = "up to 63 lower-case letters, digits and hyphens, starting with a letter"
+        raise DefinitionError(kind.__name__, f"{option} {value!r} must be {rule}")
+
+
+def _common_names(kinds: Sequence[Kind]) -> ResourceType:
+    first, seen = names(kinds[0]), dict[str, Kind]()
+    for kind in kinds:
+        named, owner = names(kind), kind.__name__
+        if not issubclass(kind, CustomResource):
+            raise DefinitionError(owner, "only a subclass of CustomResource gives a CRD")
+        if not _DOMAIN.fullmatch(named.group):
+            problem = f"group {named.group!r} must be a domain with a dot, such as 'example.com'"
+            raise DefinitionError(owner, problem)
+        _check_label(kind, "kind", named.kind.lower())
+        _check_label(kind, "version", named.version)
+        _check_label(kind, "plural", named.plural or "")
+        for option in "group", "kind", "plural", "namespaced":
+            if (mine := getattr(named, option)) != (theirs := getattr(first, option)):
+                other = f"{kinds[0].__name__} has {theirs!r}"
+                raise DefinitionError(owner, f"has {option}={mine!r}, but {other}")
+        if (twin := seen.setdefault(named.version, kind)) is not kind:
+            raise DefinitionError(owner, f"{twin.__name__} is version {named.version} already")
+    return first
+
+
+def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
+    """An option of the whole CRD, which one version or several may state."""
+    stated = [(kind, values) for kind in kinds if (values := getattr(kind._serving, option))]
+    for kind, values in stated:
+        if isinstance(values, str):
+            raise DefinitionError(kind.__name__, f"{option} is a list: write [{values!r}]")
+        for value in values:
+            _check_label(kind, option, value)
+        first, expected = stated[0]
+        if set(values) != set(expected):
+            problem = f"has {option}={values!r}, but {first.__name__} has {expected!r}"
+            raise DefinitionError(kind.__name__, problem)
+    return list(stated[0][1]) if stated else []
+
+
+def _stored(kinds: Sequence[Kind]) -> Kind:
+    marked = [kind for kind in kinds if kind._serving.storage] or kinds
+    if len(marked) > 1:
+        among = ", ".join(f"{kind.__name__} ({kind.resource_type.version})" for kind in marked)
+        raise DefinitionError(
+            kinds[0].resource_type.kind, f"exactly one of {among} needs storage=True"
+        )
+    return marked[0]
+
+
+def _check_storable(node: Node, stored: Node | None, path: str, holder: str) -> None:
+    """Refuse a field that the stored version would silently drop, or could not read."""
+    reason = "and versions are not converted"
+    if stored is None:
+        raise DefinitionError(path, f"the storage version {holder} lacks this field, {reason}")
+    mine, theirs = type_of(node), type_of(stored)
+    widened = {"int-or-string": ("integer", "string"), "number": ("integer",)}.get(theirs, ())
+    if theirs == "free-form":
+        return
+    if mine != theirs and mine not in widened:
+        problem = f"has type {mine}, but {theirs} in the storage version {holder}, {reason}"
+        raise DefinitionError(path, problem)
+    other = stored.get("additionalProperties", {} if KEEP_UNKNOWN in stored else None)
+    for name, member in node.get("properties", {}).items():
+        _check_storable(
+            member, stored.get("properties", {}).get(name, other), f"{path}.{name}", holder
+        )
+    if "items" in node:
+        _check_storable(node["items"], stored["items"], f"{path}[*]", holder)
+    if "additionalProperties" in node or KEEP_UNKNOWN in node:
+        _check_storable(node.get("additionalProperties", {}), other, f"{path}[*]", holder)

@@ -1,0 +1,71 @@
+"""A kind's plural and scope, without asking a server."""
+
+import importlib
+import re
+from dataclasses import replace
+
+from pyinformer.api import Resource, ResourceType
+from pyinformer.runtime.crds.errors import DefinitionError
+
+_UNCOUNTABLE = "aircraft data equipment fish information money news series sheep species"
+_WORDS = {
+    **{word: word for word in _UNCOUNTABLE.split()},
+    "alias": "aliases",
+    "axis": "axes",
+    "bus": "buses",
+    "criterion": "criteria",
+    "datum": "data",
+    "foot": "feet",
+    "man": "men",
+    "mouse": "mice",
+    "quiz": "quizzes",
+}
+# The first ending that matches decides.
+_ENDINGS = (
+    ("child", "children"),
+    ("person", "people"),
+    ("(?<=[^aeiou])y", "ies"),
+    ("(?<=[lr])f|(?<=[eo]a)f|(?<=i)fe", "ves"),
+    ("(?<=d)[ei]x|(?<=tr)ix|(?<=[rt]t)ex", "ices"),
+    ("sis", "ses"),
+    ("ss|tus|x|z|ch|sh", r"\g<0>es"),
+    ("s", "s"),
+    ("", "s"),
+)
+
+
+def _plural(word: str) -> str:
+    if word in _WORDS:
+        return _WORDS[word]
+    attempts = (re.subn(f"(?:{old})$", new, word, count=1) for old, new in _ENDINGS)
+    return next(plural for plural, matched in attempts if matched)
+
+
+def _built_in(wanted: ResourceType) -> ResourceType | None:
+    """What the generated class says, for a built-in kind that was named by strings."""
+    package = wanted.group.partition(".")[0] or "core"
+    try:
+        module = importlib.import_module(f"pyinformer.api.{package}.{wanted.version}")
+    except ModuleNotFoundError:
+        return None
+    found: ResourceType | None = getattr(getattr(module, wanted.kind, None), "resource_type", None)
+    return found if found and found.group == wanted.group else None
+
+
+def names(kind: type[Resource]) -> ResourceType:
+    """The `resource_type` of any kind, with `plural` and `namespaced` filled in.
+
+    Unless the class states them or the kind is built in, they are the English plural of the kind
+    in lower case, and true.
+    """
+    if not isinstance(kind, type) or not hasattr(kind, "resource_type"):
+        name = getattr(kind, "__name__", repr(kind))
+        raise DefinitionError(name, "not a kind, which is a class with a group and a version")
+    stated = kind.resource_type
+    known = _built_in(stated) or stated
+    namespaced = known.namespaced if stated.namespaced is None else stated.namespaced
+    return replace(
+        stated,
+        plural=stated.plural or known.plural or _plural(stated.kind.lower()),
+        namespaced=namespaced is not False,
+    )

@@ -1,0 +1,86 @@
+"""One served version of a CRD: its schema, subresources and columns."""
+
+import re
+from typing import Any
+
+from pyinformer.api import Column, CustomResource, ScalePaths
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
+from pyinformer.runtime.crds.errors import DefinitionError
+from pyinformer.runtime.crds.schemas import schema_of
+
+Kind = type[CustomResource[Any, Any]]
+
+_AGE = Column("Age", ".metadata.creationTimestamp")
+_STEP = re.compile(r"""\.((?:\\.|[^.\[\\])+)|\[(?:"[^"]*"|'[^']*'|[^\]"'])*\]""")
+
+
+def served_version(kind: Kind, *, storage: bool) -> Node:
+    schema, options, owner = schema_of(kind), kind._serving, kind.__name__
+    version: Node = {"name": kind.resource_type.version, "served": True, "storage": storage}
+    if options.deprecated:
+        version["deprecated"] = True
+    if options.deprecated and isinstance(options.deprecated, str):
+        version["deprecationWarning"] = options.deprecated
+    if columns := list(options.columns):
+        # The server shows the age by itself only while there are no columns.
+        if not any(column.name.lower() == "age" or column.path == _AGE.path for column in columns):
+            columns.append(_AGE)
+        whole = {"properties": schema["properties"] | {"metadata": schema_of(ObjectMeta)}}
+        version["additionalPrinterColumns"] = [_column(column, whole, owner) for column in columns]
+    if "status" in schema["properties"]:
+        if type_of(schema["properties"]["status"]) == "free-form":
+            schema["properties"]["status"]["type"] = "object"
+        version["subresources"] = {"status": {}}
+    if options.scale:
+        version.setdefault("subresources", {})["scale"] = _scale(options.scale, schema, owner)
+    return version | {"schema": {"openAPIV3Schema": schema}}
+
+
+def _find(node: Node, path: str, user: str) -> Node:
+    """The schema at a JSONPath; an empty one inside a free-form value."""
+    steps = list(_STEP.finditer(path))
+    if not path.startswith(".") or "".join(step[0] for step in steps) != path:
+        raise DefinitionError(user, f"{path!r} is not a path such as '.spec.replicas'")
+    for step in steps:
+        members, name = node.get("properties", {}), step[1]
+        if name is None and step[0][1] in "'\"":
+            name = step[0][2:-2]
+        if name is None and "items" in node:
+            node = node["items"]
+        elif name in members:
+            node = members[name]
+        elif "additionalProperties" in node:
+            node = node["additionalProperties"]
+        elif KEEP_UNKNOWN in node:
+            return {}
+        else:
+            known = f"; on the wire there are {', '.join(members)}" if members else ""
+            raise DefinitionError(user, f"there is no {path[: step.end()]}{known}")
+    return node
+
+
+def _column(column: Column, schema: Node, owner: str) -> Node:
+    node = _find(schema, column.path, f"{owner}, column {column.name!r}")
+    found = "date" if node.get("format") == "date-time" else type_of(node)
+    shown = found if found in ("date", "integer", "number", "boolean") else "string"
+    entry: Node = {"name": column.name, "type": column.type or shown, "jsonPath": column.path}
+    return entry | {"priority": 1} if column.wide else entry
+
+
+def _scale(paths: ScalePaths, schema: Node, owner: str) -> Node:
+    user, scale = f"{owner}, scale", {}
+    for member, path, sections, wanted in (
+        ("specReplicasPath", paths.spec, (".spec.",), "integer"),
+        ("statusReplicasPath", paths.status, (".status.",), "integer"),
+        ("labelSelectorPath", paths.selector, (".spec.", ".status."), "string"),
+    ):
+        if path is None:
+            continue
+        if not path.startswith(sections) or "[" in path:
+            under = " or ".join(section[:-1] for section in sections)
+            raise DefinitionError(user, f"{path!r} must be under {under}, and in no list")
+        if (found := type_of(_find(schema, path, user))) not in (wanted, "free-form"):
+            raise DefinitionError(user, f"{path} must be of type {wanted}, not {found}")
+        scale[member] = path
+    return scale
