@@ -7,7 +7,7 @@ The names for daily use are here. The rest are in `pyinformer.api`, `.client`, `
 from pyinformer.api import CustomResource, Model
 from pyinformer.cache import DeltaFIFO, Indexer, Reflector, SharedInformer, SharedInformerFactory
 from pyinformer.client import Client
-from pyinformer.runtime import Context, Controller, Index, Manager, Watch
+from pyinformer.runtime import Context, Controller, Finalizer, Index, Manager, PermanentError, Watch
 from pyinformer.workqueue import RateLimitingQueue
 
 __all__ = [
@@ -16,10 +16,12 @@ __all__ = [
     "Controller",
     "CustomResource",
     "DeltaFIFO",
+    "Finalizer",
     "Index",
     "Indexer",
     "Manager",
     "Model",
+    "PermanentError",
     "RateLimitingQueue",
     "Reflector",
     "SharedInformer",

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
@@ -36,16 +36,18 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         manager = Manager("kcm", resync=random.uniform(12, 24) * 3600, gc_freeze=True)
         for entry in settings.controllers:
             try:
-                controller = entry.create(settings.given)
+                created = entry.create(settings.given)
             except Skipped as reason:
                 log.info("skipping %s: %s", entry.name, reason)
                 continue
-            agent = f"{_USER_AGENT} {controller.name}"
+            parts = created if isinstance(created, Sequence) else [created]
+            agent = f"{_USER_AGENT} {parts[0].name}"
             if settings.use_service_account_credentials:
-                own = service_accounts.client_for(client, entry.account or controller.name, agent)
+                own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
             else:
                 own = client.derive(user_agent=agent)
-            manager.add(controller, client=own)
+            for part in parts:
+                manager.add(part, client=own)
         yield manager, client
 
 

@@ -2,18 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 import anyio
 from anyio.abc import TaskGroup
 
+from pyinformer.client import KubernetesError
+
 log = logging.getLogger("pyinformer")
 
 
-async def _with_own_errors(work: Callable[[], Awaitable[object]]) -> None:
+@contextmanager
+def no_stray_cancellation() -> Iterator[None]:
+    """Awaiting something that someone else cancelled is an error, not a cancellation of ours."""
     try:
-        await work()
+        yield
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) is None or task.cancelling():
             raise
@@ -70,10 +75,11 @@ class TaskHost:
 
         async def run() -> None:
             try:
-                with scope:
-                    await _with_own_errors(work)
+                with scope, no_stray_cancellation():
+                    await work()
             except Exception as error:
-                log.exception("%s failed, which stops %s", name, self._name)
+                trace = None if isinstance(error, KubernetesError) else error
+                log.error("%s failed, which stops %s: %s", name, self._name, error, exc_info=trace)
                 self._failure = self._failure or error
                 group.cancel_scope.cancel()
 

@@ -1,7 +1,6 @@
 """`pyinformer record`."""
 
 import argparse
-import difflib
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from pyinformer.api import ResourceType, Selector
 from pyinformer.cli.process import run_command
 from pyinformer.client import Client, Discovery
+from pyinformer.client.discovery import kind_named
 
 
 def _selector(text: str) -> Selector:
@@ -43,23 +43,8 @@ def add_to(commands: Any) -> None:
 
 
 def find_kinds(words: list[str], discovery: Discovery) -> list[ResourceType]:
-    """By plural, kind or short name, each with an optional `.group`; as in kubectl, the server's
-    order decides between groups."""
-    known: dict[str, ResourceType] = {}
-    for served in discovery.kinds:
-        kind = served.resource_type
-        if served.preferred and served.verbs >= {"list", "watch"}:
-            for name in kind.plural or "", kind.kind.lower(), *served.short_names:
-                known.setdefault(name, kind)
-                known.setdefault(f"{name}.{kind.group}", kind)
-    found = []
-    for word in ",".join(words).lower().split(","):
-        if word not in known:
-            close = difflib.get_close_matches(word, known, n=1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            raise ValueError(f"the server has no kind {word!r} that can be watched{hint}")
-        found.append(known[word])
-    return list(dict.fromkeys(found))
+    named = (kind_named(word, discovery) for word in ",".join(words).lower().split(","))
+    return list(dict.fromkeys(named))
 
 
 def _run(given: argparse.Namespace) -> int:

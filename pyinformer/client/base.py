@@ -13,7 +13,7 @@ from pyinformer.client import discovery, sources
 from pyinformer.client.credentials import Credentials, Identity
 from pyinformer.client.errors import ConfigError
 from pyinformer.client.throttle import TokenBucket
-from pyinformer.client.transport import Connections, Transport
+from pyinformer.client.transport import Connections, Meter, Transport
 from pyinformer.client.writes import WriteObserver
 
 if TYPE_CHECKING:
@@ -149,6 +149,18 @@ class BaseClient:
         """This client in every respect, except that it reports its writes."""
         view = copy.copy(self)
         view._find_source, view._observer = None, observer
+        return view
+
+    def _supervised(self, meter: Meter, fence: Callable[[], None] | None = None) -> Self:
+        """This client, with its requests counted and its writes subject to `fence`."""
+        view = self._observed_by(self._observer)
+        view._opened = replace(self._transport, meter=meter, fence=fence)
+        return view
+
+    def _urgent(self) -> Self:
+        """This client, with requests that wait for neither the rate limit nor the pool."""
+        view = self._observed_by(self._observer)
+        view._opened = replace(self._transport, throttle=None, urgent=True)
         return view
 
     async def lend_configuration(self) -> "Configuration":

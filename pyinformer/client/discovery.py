@@ -1,5 +1,6 @@
 """Asking the server which kinds it serves."""
 
+import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -69,6 +70,23 @@ async def discover(transport: Transport) -> Discovery:
             stale = (v["version"] for v in versions if v.get("freshness") == "Stale")
             failed += [f"{group}/{version}".lstrip("/") for version in stale]
     return Discovery(tuple(kinds), tuple(failed))
+
+
+def kind_named(word: str, discovery: Discovery) -> ResourceType:
+    """By plural, lower-case kind or short name, each with an optional `.group`; as in kubectl, the
+    server's order decides between groups."""
+    known: dict[str, ResourceType] = {}
+    for served in discovery.kinds:
+        kind = served.resource_type
+        if served.preferred and served.verbs >= {"list", "watch"}:
+            for name in kind.plural or "", kind.kind.lower(), *served.short_names:
+                known.setdefault(name, kind)
+                known.setdefault(f"{name}.{kind.group}", kind)
+    if word not in known:
+        close = difflib.get_close_matches(word, known, n=1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise ValueError(f"the server has no kind {word!r} that can be watched{hint}")
+    return known[word]
 
 
 class Resolver:

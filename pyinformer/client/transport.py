@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 from weakref import WeakSet
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from pyinformer.client.credentials import Credentials
@@ -39,6 +40,8 @@ _KEEPALIVE = {
 }
 
 Query = Mapping[str, str | int | None]
+Meter = Callable[[str, str, int | None, float], None]
+"""Hears of each request: its method, host, status code if one came, and seconds to the answer."""
 
 
 def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -61,6 +64,20 @@ async def _never_replayed(
             raise
         what = f"{request.method} {request.url.path}"
         raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
+
+
+class _FencedBody(aiohttp.BytesPayload):
+    """Asks the fence at the last moment, since a request may wait long for its connection."""
+
+    def __init__(self, body: bytes, fence: Callable[[], None]) -> None:
+        super().__init__(body)
+        self._fence = fence
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        self._fence()
+        await super().write_with_length(writer, content_length)
 
 
 def _session(limit: int) -> aiohttp.ClientSession:
@@ -122,6 +139,11 @@ class Transport:
     throttle: TokenBucket | None
     user_agent: str
     timeout: float
+    meter: Meter | None = None
+    fence: Callable[[], None] | None = None
+    """Raises when no write may be sent any more."""
+    urgent: bool = False
+    """Whether requests use the watches' pool, which has no limit to wait for."""
 
     async def request(
         self,
@@ -144,11 +166,11 @@ class Transport:
             await self.throttle.wait()
         clock, attempts = asyncio.get_running_loop().time, 0
         deadline = clock() + self.timeout
+        pool = self.connections.watches if self.urgent else self.connections.requests
         with translating_errors(f"{method} {path}"):
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        pool = self.connections.requests
                         async with await self._send(pool, method, url, headers, body) as response:
                             return await response.read()
                     except ApiError as error:
@@ -199,18 +221,29 @@ class Transport:
         sent = [*headers, ("User-Agent", self.user_agent), *identity.impersonation]
         if identity.authorization:
             sent.append(("Authorization", identity.authorization))
-        response = await pool.request(
-            method,
-            url,
-            headers=sent,
-            data=body,
-            ssl=identity.tls,
-            server_hostname=endpoint.server_name if url.scheme == "https" else None,
-            proxy=endpoint.proxy,
-            proxy_headers=endpoint.proxy_headers,
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(sock_read=silence),
-        )
+        data: bytes | _FencedBody | None = body
+        if self.fence is not None and method != "GET":
+            self.fence()
+            data = body and _FencedBody(body, self.fence)
+        clock = asyncio.get_running_loop().time
+        started, status = clock(), None
+        try:
+            response = await pool.request(
+                method,
+                url,
+                headers=sent,
+                data=data,
+                ssl=identity.tls,
+                server_hostname=endpoint.server_name if url.scheme == "https" else None,
+                proxy=endpoint.proxy,
+                proxy_headers=endpoint.proxy_headers,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(sock_read=silence),
+            )
+            status = response.status
+        finally:
+            if self.meter is not None:
+                self.meter(method, url.host_port_subcomponent or "", status, clock() - started)
         for warning in response.headers.getall("Warning", ()):
             _warn_once(warning)
         if response.status < 300:

@@ -1,28 +1,35 @@
 """What a controller declares: its kind, what else concerns it, and its reconcile."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
 from pyinformer.api import Resource
-from pyinformer.runtime.caches import Caches
+from pyinformer.runtime.caches import Caches, Index
 from pyinformer.runtime.context import Context
+from pyinformer.runtime.finalizers import Finalizer
+from pyinformer.runtime.needs import Needs, Permission, checked_name
+from pyinformer.runtime.predicates import Predicate
 from pyinformer.workqueue import RateLimiter
 
 T = TypeVar("T", bound=Resource)
 
-Predicate = Callable[[T | None, T | None], object]
-"""Gets (None, new) for an add, (old, new) for an update and (old, None) for a delete."""
 
-_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+class PermanentError(Exception):
+    """Raise it in a reconcile for a failure that a retry cannot mend, such as an invalid spec.
+
+    The object is reconciled again when it changes.
+    """
 
 
-def checked_name(name: str, what: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise ValueError(f"{name!r} is not a {what} name: up to 63 letters, digits, '-', '_', '.'")
-    return name
+@dataclass(frozen=True)
+class Owned(Generic[T]):
+    """In `owns`, a kind of which only the changes that `when` accepts are of interest."""
+
+    kind: type[T]
+    _: KW_ONLY
+    when: Predicate[T] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,19 +45,10 @@ class Watch(Generic[T]):
     when: Predicate[T] | None = None
 
 
-@dataclass(frozen=True)
-class Index(Generic[T]):
-    """Makes `ctx.caches[kind].by_index(name, value)` work. Names are shared within a manager."""
-
-    kind: type[T]
-    name: str
-    values: Callable[[T], Iterable[Hashable]]
-
-
 class Options(TypedDict, total=False):
     """The keywords of `Controller`, for the decorator that passes them on."""
 
-    owns: Sequence[type[Resource]]
+    owns: Sequence[type[Resource] | Owned[Any]]
     watches: Sequence[Watch[Any]]
     reads: Sequence[type[Resource]]
     indexes: Sequence[Index[Any]]
@@ -58,6 +56,9 @@ class Options(TypedDict, total=False):
     workers: int
     rate_limiter: RateLimiter[str] | None
     max_retries: int | None
+    timeout: float | None
+    finalizer: Finalizer[Any] | None
+    permissions: Sequence[Permission]
 
 
 class Controller(ABC, Generic[T]):
@@ -69,7 +70,8 @@ class Controller(ABC, Generic[T]):
 
     One key is never reconciled twice at once, nor again before the caches show the writes of its
     last reconcile. If `reconcile` raises, it is retried as `rate_limiter` allows, up to
-    `max_retries` times in a row.
+    `max_retries` times in a row. One that runs for `timeout` seconds is cancelled and retried.
+    `permissions` is what it needs beyond what its declaration implies, for the generated RBAC.
     """
 
     def __init__(
@@ -77,7 +79,7 @@ class Controller(ABC, Generic[T]):
         kind: type[T],
         *,
         name: str,
-        owns: Sequence[type[Resource]] = (),
+        owns: Sequence[type[Resource] | Owned[Any]] = (),
         watches: Sequence[Watch[Any]] = (),
         reads: Sequence[type[Resource]] = (),
         indexes: Sequence[Index[Any]] = (),
@@ -85,25 +87,21 @@ class Controller(ABC, Generic[T]):
         workers: int = 5,
         rate_limiter: RateLimiter[str] | None = None,
         max_retries: int | None = None,
+        timeout: float | None = None,
+        finalizer: Finalizer[T] | None = None,
+        permissions: Sequence[Permission] = (),
     ) -> None:
         if workers < 1:
             raise ValueError("a controller needs at least one worker")
+        if timeout is not None and not timeout > 0:
+            raise ValueError("timeout must be a positive number of seconds")
         self.kind = kind
         self.name = checked_name(name, "controller")
-        kinds: list[type[Resource]] = [kind, *owns, *reads]
-        kinds += [watch.kind for watch in watches] + [index.kind for index in indexes]
-        for each in kinds:
-            if not hasattr(each, "resource_type"):
-                raise TypeError(f"{each!r} is not a kind; use a class like Pod")
+        owned = tuple(each if isinstance(each, Owned) else Owned(each) for each in owns)
+        kinds = [kind, *(each.kind for each in owned), *reads, *(each.kind for each in watches)]
+        self._needs = Needs.of(kinds, indexes, permissions)
         self._declared = Declaration(
-            tuple(dict.fromkeys(kinds)),
-            tuple(owns),
-            tuple(watches),
-            tuple(indexes),
-            when,
-            workers,
-            rate_limiter,
-            max_retries,
+            owned, tuple(watches), when, workers, rate_limiter, max_retries, timeout, finalizer
         )
 
     @abstractmethod
@@ -119,11 +117,11 @@ class Controller(ABC, Generic[T]):
 
 @dataclass(frozen=True)
 class Declaration:
-    kinds: tuple[type[Resource], ...]
-    owns: tuple[type[Resource], ...]
+    owns: tuple[Owned[Any], ...]
     watches: tuple[Watch[Any], ...]
-    indexes: tuple[Index[Any], ...]
     when: Predicate[Any] | None
     workers: int
     rate_limiter: RateLimiter[str] | None
     max_retries: int | None
+    timeout: float | None
+    finalizer: Finalizer[Any] | None

@@ -1,30 +1,36 @@
 """Running controllers together, over shared caches."""
 
-import asyncio
 import inspect
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
-from functools import partial
 from typing import Any, TypeVar, Unpack
 
-import anyio
+from prometheus_client import CollectorRegistry
 
 from pyinformer.api import Resource
-from pyinformer.cache import InformerStopped, SharedInformerFactory, SyncTimeout
-from pyinformer.cache.tasks import TaskHost
 from pyinformer.client import Client
+from pyinformer.runtime.background import BackgroundTask, TaskContext, TaskOptions
+from pyinformer.runtime.blueprint import Blueprint
+from pyinformer.runtime.caches import CacheFilter
 from pyinformer.runtime.context import Context
-from pyinformer.runtime.controller import Controller, Options, checked_name
+from pyinformer.runtime.controller import Controller, Options
+from pyinformer.runtime.election import LeaderElection
 from pyinformer.runtime.events import utc_now
-from pyinformer.runtime.runner import Runner
-
-log = logging.getLogger("pyinformer.runtime")
+from pyinformer.runtime.lifespan import Lifespan
+from pyinformer.runtime.metrics import Metrics
+from pyinformer.runtime.needs import Permission, checked_kind, checked_name
+from pyinformer.runtime.run import Run
+from pyinformer.runtime.serving import Serving
+from pyinformer.runtime.webhooks.admission import Admission, Webhook, WebhookOptions
 
 T = TypeVar("T", bound=Resource)
+V = TypeVar("V")
 
 Reconcile = Callable[[T, Context], Awaitable[None]]
+TaskFunction = Callable[[TaskContext], Awaitable[None]]
+Validate = Callable[[T, Admission[T]], Awaitable[None]]
+Mutate = Callable[[T, Admission[T]], Awaitable[T]]
 
 
 class _FunctionController(Controller[T]):
@@ -32,6 +38,22 @@ class _FunctionController(Controller[T]):
 
     async def reconcile(self, obj: T, ctx: Context, /) -> None:
         await self.function(obj, ctx)
+
+
+class _FunctionTask(BackgroundTask):
+    function: TaskFunction
+
+    async def run(self, ctx: TaskContext, /) -> None:
+        await self.function(ctx)
+
+
+def _check_async(function: object, what: str) -> None:
+    if not inspect.iscoroutinefunction(function):
+        raise TypeError(f"a {what} function is declared with `async def`")
+
+
+def _name_of(function: Callable[..., object]) -> str:
+    return function.__name__.strip("_").replace("_", "-")
 
 
 class Manager:
@@ -42,6 +64,10 @@ class Manager:
     `hold_timeout` limits how long a key waits for the caches to show its writes.
     `shutdown_timeout` is how long reconciles that are under way get to finish. `gc_freeze` is
     `SharedInformerFactory`'s.
+
+    `namespace` and `caches` limit what the caches hold. `permissions` adds to the generated RBAC.
+    `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
+    each custom kind that it has a controller for.
     """
 
     def __init__(
@@ -53,26 +79,55 @@ class Manager:
         hold_timeout: float = 300,
         shutdown_timeout: float = 10,
         gc_freeze: bool = False,
+        namespace: str | None = None,
+        caches: Sequence[CacheFilter] = (),
+        permissions: Sequence[Permission] = (),
+        crds: Sequence[type[Resource]] | None = None,
     ) -> None:
         for option, seconds in ("resync", resync), ("hold_timeout", hold_timeout):
             if seconds is not None and not seconds > 0:
                 raise ValueError(f"{option} must be a positive number of seconds")
+        filtered = [checked_kind(each.kind).resource_type for each in caches]
+        if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
+            raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
         self.name = checked_name(name, "manager")
-        self._clock = clock
-        self._resync = resync
-        self._hold_timeout = hold_timeout
-        self._shutdown_timeout = shutdown_timeout
-        self._gc_freeze = gc_freeze
-        self._controllers: dict[str, tuple[Controller[Any], Client | None]] = {}
-        self._running: tuple[SharedInformerFactory, TaskHost, dict[str, Runner]] | None = None
+        self._blueprint = Blueprint(
+            name=name,
+            clock=clock,
+            resync=resync,
+            hold_timeout=hold_timeout,
+            shutdown_timeout=shutdown_timeout,
+            gc_freeze=gc_freeze,
+            namespace=namespace,
+            filters=tuple(caches),
+            permissions=tuple(permissions),
+            crds=None if crds is None else tuple(map(checked_kind, crds)),
+        )
+        self._metrics = Metrics()
+        self._run: Run | None = None
 
-    def add(self, controller: Controller[Any], *, client: Client | None = None) -> None:
-        """With `client`, the controller's own requests go through it; the caches' do not."""
-        if self._running is not None:
-            raise RuntimeError("controllers must be added before the manager runs")
-        if controller.name in self._controllers:
-            raise ValueError(f"there is a controller {controller.name!r} already; pass name=")
-        self._controllers[controller.name] = controller, client
+    def _check_idle(self, what: str) -> None:
+        if self._run is not None:
+            raise RuntimeError(f"{what}s must be added before the manager runs")
+
+    def _register(self, table: dict[str, V], what: str, name: str, value: V) -> None:
+        self._check_idle(what)
+        if name in table:
+            raise ValueError(f"there is a {what} {name!r} already; pass name=")
+        table[name] = value
+
+    def add(
+        self, controller: Controller[Any] | BackgroundTask, *, client: Client | None = None
+    ) -> None:
+        """Add a controller or a background task.
+
+        With `client`, its own requests go through that; the caches' do not.
+        """
+        if isinstance(controller, BackgroundTask):
+            self._register(self._blueprint.tasks, "task", controller.name, (controller, client))
+        else:
+            table = self._blueprint.controllers
+            self._register(table, "controller", controller.name, (controller, client))
 
     def controller(
         self, kind: type[T], *, name: str | None = None, **options: Unpack[Options]
@@ -84,9 +139,8 @@ class Manager:
         """
 
         def register(function: Reconcile[T]) -> Reconcile[T]:
-            if not inspect.iscoroutinefunction(function):
-                raise TypeError("a reconcile function is declared with `async def`")
-            chosen = name or kind.resource_type.kind.lower()
+            _check_async(function, "reconcile")
+            chosen = name or checked_kind(kind).resource_type.kind.lower()
             controller = _FunctionController(kind, name=chosen, **options)
             controller.function = function
             self.add(controller)
@@ -94,84 +148,126 @@ class Manager:
 
         return register
 
+    def task(
+        self, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Callable[[TaskFunction], TaskFunction]:
+        """Make a `BackgroundTask` of `async def work(ctx)`, by default named as the function."""
+
+        def register(function: TaskFunction) -> TaskFunction:
+            _check_async(function, "task")
+            task = _FunctionTask(name=name or _name_of(function), **options)
+            task.function = function
+            self.add(task)
+            return function
+
+        return register
+
+    def lifespan(self, function: Callable[[Client], AsyncIterator[V]]) -> Lifespan[V]:
+        """Make shared state of an async generator that yields once. `.get()` gives its value.
+
+        It opens before any controller, task or webhook starts, on a standby too, and closes after
+        they have stopped. Several open in the order of their declaration.
+        """
+        self._check_idle("lifespan")
+        self._blueprint.lifespans.append(lifespan := Lifespan(function))
+        return lifespan
+
+    def validating(
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[WebhookOptions]
+    ) -> Callable[[Validate[T]], Validate[T]]:
+        """Make a webhook of `async def check(obj, admission)`, which refuses by raising `Denied`.
+
+        For a DELETE, `obj` is the stored object.
+        """
+        return lambda function: self._webhook(function, kind, name, False, options)
+
+    def mutating(
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[WebhookOptions]
+    ) -> Callable[[Mutate[T]], Mutate[T]]:
+        """Make a webhook of `async def adjust(obj, admission)`, which returns what to store."""
+        return lambda function: self._webhook(function, kind, name, True, options)
+
+    def _webhook(
+        self,
+        function: Callable[[T, Admission[T]], Awaitable[V]],
+        kind: type[T],
+        name: str | None,
+        mutates: bool,
+        options: WebhookOptions,
+    ) -> Callable[[T, Admission[T]], Awaitable[V]]:
+        _check_async(function, "webhook")
+        webhook = Webhook(name or _name_of(function), kind, function, mutates, **options)
+        self._register(self._blueprint.webhooks, "webhook", webhook.name, webhook)
+        return function
+
     @asynccontextmanager
-    async def running(self, client: Client | None = None) -> AsyncIterator[None]:
+    async def running(
+        self,
+        client: Client | None = None,
+        *,
+        leader_election: LeaderElection | None = None,
+        serving: Serving | None = None,
+    ) -> AsyncIterator[None]:
         """Run in the background for the length of the block, which may end in another task.
 
-        Without a client, the manager connects as `Client.connect()` does.
+        Without a client, the manager connects as `Client.connect()` does. If it stops by itself,
+        as on `LeadershipLost`, `problems` says so and the end of the block raises the error.
         """
-        if self._running is not None:
+        if self._run is not None:
             raise RuntimeError(f"the manager {self.name!r} is already running")
-        async with AsyncExitStack() as stack:
-            if client is None:
-                client = await stack.enter_async_context(Client.connect(user_agent=self.name))
-            factory = SharedInformerFactory(client, gc_freeze=self._gc_freeze)
-            await stack.enter_async_context(factory)
-            host = await stack.enter_async_context(TaskHost(f"the manager {self.name!r}"))
-            host.spawn(factory._host.wait, "the informers")
-            runners = {
-                controller.name: Runner(
-                    controller,
-                    own_client or client.derive(),
-                    factory,
-                    field_manager=f"{self.name}/{controller.name}",
-                    clock=self._clock,
-                    resync=self._resync,
-                    hold_timeout=self._hold_timeout,
-                )
-                for controller, own_client in self._controllers.values()
-            }
-            for name, runner in runners.items():
-                host.spawn(partial(runner.start, host), f"the start of {name}")
-            self._running = factory, host, runners
-            try:
+        stack = AsyncExitStack()
+        self._run = Run(self._blueprint, self._metrics, stack)
+        try:
+            async with stack:
+                await self._run.open(client, leader_election, serving or Serving())
                 yield
-            finally:
-                self._running = None
-                await self._wind_down(list(runners.values()))
+        finally:
+            self._run = None
 
-    async def _wind_down(self, runners: list[Runner]) -> None:
-        for runner in runners:
-            runner.stop()
-        with anyio.move_on_after(self._shutdown_timeout, shield=True) as patience:
-            for runner in runners:
-                await runner.finish()
-        if patience.cancelled_caught:
-            log.warning("cancelling work that took over %g s to finish", self._shutdown_timeout)
-
-    async def run(self, client: Client | None = None) -> None:
-        """Run until cancelled. Raises if one of the manager's own tasks fails."""
-        async with self.running(client):
-            assert self._running is not None
-            await self._running[1].wait()
+    async def run(
+        self,
+        client: Client | None = None,
+        *,
+        leader_election: LeaderElection | None = None,
+        serving: Serving | None = None,
+    ) -> None:
+        """Run until cancelled. Raises if one of the manager's tasks fails or the Lease is lost."""
+        async with self.running(client, leader_election=leader_election, serving=serving):
+            assert self._run is not None
+            await self._run.host.wait()
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
-        """Wait until every controller has started. `SyncTimeout` says which caches lag, and why."""
-        if self._running is None:
+        """Wait until every controller has started; with leader election, until the caches have
+        synced. `SyncTimeout` says which caches lag, and why."""
+        if self._run is None:
             raise RuntimeError("use this inside `async with manager.running():`")
-        factory, host, runners = self._running
-        try:
-            async with asyncio.timeout(timeout):
-                for runner in runners.values():
-                    await runner.start_is_over.wait()
-                    if not runner.has_started:
-                        await host.wait()
-                        raise InformerStopped(f"the manager {self.name!r} has stopped")
-        except TimeoutError:
-            reasons = "; ".join(factory.problems()) or "the handlers are catching up"
-            raise SyncTimeout(f"not synced after {timeout:g} s: {reasons}") from None
+        await self._run.wait_for_sync(timeout)
 
     def enqueue(self, controller: str, key: str) -> None:
         """Have the controller of that name reconcile `key`, for a cause outside the cluster.
 
-        Call it on the event loop. While the manager is not running it does nothing, since every
-        object is reconciled at the start.
+        Call it on the event loop. While the manager is not running, or not the leader, it does
+        nothing, since every object is reconciled at the start.
         """
-        if controller not in self._controllers:
-            raise LookupError(f"the manager {self.name!r} has no controller {controller!r}")
-        if self._running is not None:
-            self._running[2][controller].queue.add(key)
+        self._blueprint.check_controller(controller)
+        if self._run is not None:
+            self._run.enqueue(controller, key, "the program")
 
     def problems(self) -> list[str]:
-        """A line for each cache that is not following the server; empty when all is well."""
-        return ["not running"] if self._running is None else self._running[0].problems()
+        """What /readyz shows, such as each cache that is not following the server."""
+        return ["not running"] if self._run is None else self._run.problems()
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether it holds the Lease, or is running without leader election."""
+        return self._run is not None and self._run.is_leader
+
+    @property
+    def addresses(self) -> Mapping[str, str]:
+        """The `host:port` that each of "health", "trace" and "webhooks" is being served on."""
+        return {} if self._run is None else dict(self._run.addresses)
+
+    @property
+    def metrics(self) -> CollectorRegistry:
+        """The manager's own metrics, for an application that serves them itself."""
+        return self._metrics.registry

@@ -58,7 +58,7 @@ def _waits_of(informer: Informer, writes: list[Write]) -> Iterator[Wait]:
     # Only now, or an object that the cache has yet to hear of would pass for deleted.
     yield from per_object
     for namespace, names in unsure.items():
-        yield partial(_catch_up, informer, namespace, names.pop() if len(names) == 1 else None)
+        yield partial(catch_up, informer, namespace, names.pop() if len(names) == 1 else None)
 
 
 def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:
@@ -111,10 +111,11 @@ async def _outgrow_conflict(informer: Informer, key: str, write: Write) -> None:
             )
     except TimeoutError:
         # There may be no newer version: a quota or a webhook can answer 409 too.
-        await _catch_up(informer, write.namespace, write.name)
+        await catch_up(informer, write.namespace, write.name)
 
 
-async def _catch_up(informer: Informer, namespace: str, name: str | None) -> None:
+async def catch_up(informer: Informer, namespace: str, name: str | None) -> None:
+    """`informer.catch_up`, tried until it works."""
     delay = 0.1
     while True:
         try:

@@ -5,14 +5,17 @@ from typing import Any
 
 from pyinformer.api import Resource, ResourceType
 from pyinformer.cache import SharedInformer
+from pyinformer.runtime import finalizers
 from pyinformer.runtime.caches import Caches
 from pyinformer.runtime.controller import Controller, Watch
-from pyinformer.workqueue import Priority, RateLimitingQueue
+from pyinformer.runtime.metered_queue import Cause, MeteredQueue
+from pyinformer.workqueue import Priority
 
 
 def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
-    """Everything that triggers a controller, in one form."""
+    """Everything that triggers a controller, in one form. The first is for its own kind."""
     declared, kind = controller._declared, controller.kind
+    finalizer, when = declared.finalizer, declared.when
 
     def owner(obj: Resource, caches: Caches) -> Iterable[str]:
         reference = obj.controller_ref
@@ -26,9 +29,13 @@ def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
             k for k in (f"{obj.namespace}/{reference.name}", reference.name) if k in caches[kind]
         ]
 
+    def wanted(old: Resource | None, new: Resource | None) -> object:
+        owed = finalizer is not None and new is not None and finalizers.is_owed(finalizer, new)
+        return owed or when is None or when(old, new)
+
     return [
-        Watch(kind, lambda obj, _: (obj.key,), when=declared.when),
-        *(Watch(owned, owner) for owned in declared.owns),
+        Watch(kind, lambda obj, _: (obj.key,), when=when and wanted),
+        *(Watch(owned.kind, owner, when=owned.when) for owned in declared.owns),
         *declared.watches,
     ]
 
@@ -38,38 +45,54 @@ def _refers_to(owner: ResourceType, api_version: str, kind: str) -> bool:
 
 
 def connect(
-    watch: Watch[Any], informer: SharedInformer[Any], caches: Caches, queue: RateLimitingQueue[str]
+    watch: Watch[Any],
+    informer: SharedInformer[Any],
+    caches: Caches,
+    queue: MeteredQueue,
+    resync: float | None,
 ) -> None:
-    keys_of, when = watch.keys, watch.when
+    keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
-    def enqueue(obj: Resource, priority: Priority) -> None:
+    def enqueue(obj: Resource, cause: Cause, priority: Priority) -> None:
         keys = keys_of(obj, caches)
         if isinstance(keys, str):
             raise TypeError("a Watch's function returns a list of keys, not one key")
         for key in keys:
-            queue.add(key, priority)
+            queue.trigger(key, cause, priority)
 
     def changed(
-        old: Resource | None, new: Resource | None, priority: Priority = Priority.NORMAL
+        what: str, old: Resource | None, new: Resource | None, priority: Priority = Priority.NORMAL
     ) -> None:
         wanted: object = True
         try:
             wanted = when is None or when(old, new)
         finally:  # A predicate that raises, as on a malformed object, must not lose the change.
             if wanted:
-                enqueue_both(old, new, priority)
+                enqueue_both(what, old, new, priority)
 
-    def enqueue_both(old: Resource | None, new: Resource | None, priority: Priority) -> None:
+    def enqueue_both(
+        what: str, old: Resource | None, new: Resource | None, priority: Priority
+    ) -> None:
+        subject = old if new is None else new
+        assert subject is not None
+        cause = Cause(what, kind, subject.key, subject.resource_version)
         try:
             if old is not None:
-                enqueue(old, priority)
+                enqueue(old, cause, priority)
         finally:  # The update that repairs a malformed object must get through.
             if new is not None:
-                enqueue(new, priority)
+                enqueue(new, cause, priority)
+
+    def updated(old: Resource, new: Resource) -> None:
+        if old is new:
+            changed("resynced", None, new, Priority.LOW)
+        else:
+            changed("updated", old, new)
 
     informer.add_handler(
-        on_initial=lambda obj: changed(None, obj, Priority.LOW),
-        on_add=lambda obj: changed(None, obj),
-        on_update=changed,
-        on_delete=lambda obj: changed(obj, None),
+        on_initial=lambda obj: changed("found at the start", None, obj, Priority.LOW),
+        on_add=lambda obj: changed("created", None, obj),
+        on_update=updated,
+        on_delete=lambda obj: changed("deleted", obj, None),
+        resync=resync,
     )

@@ -1,10 +1,13 @@
 """What kcm knows of one controller."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pyinformer import Controller
+from pyinformer.runtime import BackgroundTask
+
+Part = Controller[Any] | BackgroundTask
 
 
 class Skipped(Exception):
@@ -12,10 +15,13 @@ class Skipped(Exception):
 
 
 class Entry(NamedTuple):
-    """`create` gets the parsed flags. The controller's own `name` is its Events' source."""
+    """`create` gets the parsed flags. It may give several parts, which then share one client.
+
+    A part's own `name` is its Events' source.
+    """
 
     name: str
     alias: str
-    create: Callable[[Namespace], Controller[Any]]
+    create: Callable[[Namespace], Part | Sequence[Part]]
     account: str | None = None
-    """Its service account in kube-system, unless that has the controller's own `name`."""
+    """Its service account in kube-system, unless that has its first part's `name`."""

@@ -1,0 +1,94 @@
+"""A work queue that keeps metrics, and remembers why each key is in it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pyinformer.api import ResourceType
+from pyinformer.runtime.metrics import Metrics
+from pyinformer.workqueue import Priority, RateLimiter, RateLimitingQueue
+
+_MOST_CAUSES = 8
+
+
+class Cause(NamedTuple):
+    """Something that asked for a reconcile. One that is a change names the object."""
+
+    what: str
+    kind: ResourceType | None = None
+    key: str = ""
+    version: str = ""
+
+
+@dataclass(slots=True)
+class Request:
+    """All the adds of a key that one `get` answers."""
+
+    since: float
+    causes: list[Cause] = field(default_factory=list)
+    more_causes: int = 0
+    taken: float = 0
+
+
+class MeteredQueue(RateLimitingQueue[str]):
+    def __init__(
+        self, name: str, user: str, metrics: Metrics, rate_limiter: RateLimiter[str] | None
+    ) -> None:
+        super().__init__(rate_limiter)
+        self._clock = asyncio.get_running_loop().time
+        self._waiting: dict[str, Request] = {}
+        self._timers: dict[str, tuple[float, Cause]] = {}
+        self.in_progress: dict[str, Request] = {}
+        self._adds = metrics.adds.labels(name, user)
+        self._retries = metrics.retries.labels(name, user)
+        self._waited = metrics.waited.labels(name, user)
+        self._worked = metrics.worked.labels(name, user)
+        metrics.depth.labels(name, user).set_function(self.__len__)
+        metrics.unfinished.labels(name, user).set_function(lambda: sum(self._ages()))
+        metrics.longest.labels(name, user).set_function(lambda: max(self._ages(), default=0))
+
+    def _ages(self) -> list[float]:
+        # A scrape runs in a thread, so it works on a copy.
+        return [self._clock() - request.taken for request in self.in_progress.copy().values()]
+
+    def trigger(self, key: str, cause: Cause, priority: Priority = Priority.NORMAL) -> None:
+        if self._shut_down:
+            return
+        if (request := self._waiting.get(key)) is None:
+            request = self._waiting[key] = Request(self._clock())
+            self._adds.inc()
+        if len(request.causes) == _MOST_CAUSES:
+            request.more_causes += 1
+        elif cause not in request.causes:
+            request.causes.append(cause)
+        super().add(key, priority)
+
+    def trigger_after(
+        self, key: str, cause: Cause, delay: float, priority: Priority = Priority.NORMAL
+    ) -> None:
+        self._retries.inc()
+        if delay <= 0:
+            self.trigger(key, cause, priority)
+        elif not self._shut_down:
+            super().add_after(key, delay, priority)
+            timer = self._clock() + delay, cause
+            self._timers[key] = min(self._timers.get(key, timer), timer, key=lambda t: t[0])
+
+    def add(self, key: str, priority: Priority = Priority.NORMAL) -> None:
+        """A delay that is over also ends here."""
+        _, cause = self._timers.pop(key, (0, Cause("added")))
+        self.trigger(key, cause, priority)
+
+    def add_after(self, key: str, delay: float, priority: Priority = Priority.NORMAL) -> None:
+        self.trigger_after(key, Cause("retry"), delay, priority)
+
+    async def get(self) -> str:
+        key = await super().get()
+        request = self.in_progress[key] = self._waiting.pop(key)
+        request.taken = self._clock()
+        self._waited.observe(request.taken - request.since)
+        return key
+
+    def done(self, key: str) -> None:
+        super().done(key)
+        self._worked.observe(self._clock() - self.in_progress.pop(key).taken)

@@ -1,0 +1,64 @@
+"""A manager's metrics, under the names and labels of client-go and controller-runtime."""
+
+from functools import partial
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+_DECADES = [float(f"1e{exponent}") for exponent in range(-8, 4)]
+_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        counter = partial(Counter, registry=self.registry)
+        gauge = partial(Gauge, registry=self.registry)
+        histogram = partial(Histogram, registry=self.registry, buckets=_SECONDS)
+
+        by = ["name", "controller"]
+        self.depth = gauge("workqueue_depth", "Keys that are ready for a worker.", by)
+        self.adds = counter("workqueue_adds_total", "Keys added that were not yet waiting.", by)
+        self.retries = counter("workqueue_retries_total", "Keys added with a delay.", by)
+        self.waited = histogram(
+            "workqueue_queue_duration_seconds", "From add to get.", by, buckets=_DECADES
+        )
+        self.worked = histogram(
+            "workqueue_work_duration_seconds", "From get to done.", by, buckets=_DECADES
+        )
+        self.unfinished = gauge(
+            "workqueue_unfinished_work_seconds", "The summed age of work in progress.", by
+        )
+        self.longest = gauge(
+            "workqueue_longest_running_processor_seconds", "The oldest work in progress.", by
+        )
+
+        by, prefix = ["controller"], "controller_runtime"
+        self.reconciles = counter(f"{prefix}_reconcile_total", "Reconciles.", [*by, "result"])
+        self.errors = counter(f"{prefix}_reconcile_errors_total", "Failed reconciles.", by)
+        self.permanent_errors = counter(
+            f"{prefix}_terminal_reconcile_errors_total", "Reconciles that failed for good.", by
+        )
+        self.timeouts = counter(f"{prefix}_reconcile_timeouts_total", "Reconciles cut short.", by)
+        self.reconcile_time = histogram(f"{prefix}_reconcile_time_seconds", "Their length.", by)
+        self.workers = gauge(f"{prefix}_max_concurrent_reconciles", "Workers.", by)
+        self.active_workers = gauge(f"{prefix}_active_workers", "Busy workers.", by)
+        self.loops = counter(
+            "pyinformer_self_trigger_loops_total", "Times that a key kept triggering itself.", by
+        )
+
+        by, prefix = ["webhook"], "controller_runtime_webhook"
+        self.reviews = counter(f"{prefix}_requests_total", "Admission requests.", [*by, "code"])
+        self.review_time = histogram(f"{prefix}_latency_seconds", "Their length.", by)
+        self.open_reviews = gauge(f"{prefix}_requests_in_flight", "Those being served.", by)
+
+        self.leading = gauge("leader_election_master_status", "1 for the leader.", ["name"])
+        self._requests = counter(
+            "rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"]
+        )
+        self._request_time = histogram(
+            "rest_client_request_duration_seconds", "Until the answer began.", ["verb", "host"]
+        )
+
+    def note_request(self, method: str, host: str, code: int | None, seconds: float) -> None:
+        self._requests.labels(code or "<error>", method, host).inc()
+        self._request_time.labels(method, host).observe(seconds)

@@ -1,0 +1,64 @@
+"""The HTTP routes that show a manager's health, metrics and trace."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+
+import msgspec
+from aiohttp import web
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
+
+from pyinformer.client import Client, KubernetesError
+from pyinformer.client.discovery import kind_named
+from pyinformer.runtime.explanation import ROUTE, explain
+from pyinformer.runtime.serving import is_loopback
+from pyinformer.runtime.trace import Trace
+
+Handler = Callable[[web.Request], Awaitable[web.Response]]
+
+
+def _probe(problems: Callable[[], list[str]]) -> Handler:
+    async def probe(_: web.Request) -> web.Response:
+        lines = problems()
+        return web.Response(status=503 if lines else 200, text="\n".join(lines or ["ok"]) + "\n")
+
+    return probe
+
+
+def health_routes(
+    failures: Callable[[], list[str]],
+    problems: Callable[[], list[str]],
+    registry: CollectorRegistry,
+) -> list[web.RouteDef]:
+    async def metrics(_: web.Request) -> web.Response:
+        # The default registry has the process's metrics, and those that the program defines.
+        parts = [await asyncio.to_thread(generate_latest, each) for each in (registry, REGISTRY)]
+        kind = "text/plain; version=0.0.4; charset=utf-8"
+        return web.Response(body=b"".join(parts), headers={"Content-Type": kind})
+
+    return [
+        web.get("/healthz", _probe(failures)),
+        web.get("/readyz", _probe(problems)),
+        web.get("/metrics", metrics),
+    ]
+
+
+def trace_routes(traces: Callable[[], Iterable[Trace]], client: Client) -> list[web.RouteDef]:
+    async def trace(request: web.Request) -> web.Response:
+        # A web page can point a name of its own at 127.0.0.1.
+        if not is_loopback(request.url.host):
+            raise web.HTTPForbidden(text="the trace answers only to localhost")
+        word, name = request.query.get("kind", "").lower(), request.query.get("name")
+        if not word or not name:
+            raise web.HTTPBadRequest(text="give kind= and name=, and optionally namespace=")
+        # A controller's own kind needs no server, which may be the very thing that is wrong.
+        kind = next((each.kind for each in traces() if each.kind.kind.lower() == word), None)
+        try:
+            kind = kind or kind_named(word, await client.discover())
+        except ValueError as error:
+            raise web.HTTPNotFound(text=str(error)) from None
+        except KubernetesError as error:
+            raise web.HTTPBadGateway(text=f"cannot look up the kind {word!r}: {error}") from None
+        found = explain(traces(), kind, request.query.get("namespace"), name)
+        return web.Response(body=msgspec.json.encode(found), content_type="application/json")
+
+    return [web.get(ROUTE, trace)]

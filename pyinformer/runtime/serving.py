@@ -1,0 +1,90 @@
+"""Where a manager listens, and the listening itself."""
+
+import ipaddress
+import os
+import ssl
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from aiohttp import web
+
+MOST_BODY_BYTES = 8 * 1024 * 1024
+"""An admission request holds two objects of up to 3 MiB."""
+
+
+class ServingError(OSError):
+    """An address cannot be listened on, or a certificate cannot be used."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving:
+    """Each address is `host:port`, or `:port` for every interface. None serves nothing.
+
+    `health` has /healthz, /readyz and /metrics. `trace` has what `pyinformer explain` prints, and
+    must be on loopback. `webhooks` is served with `tls.crt` and `tls.key` from the directory
+    `certificates`, which are read again when they change.
+    """
+
+    health: str | None = None
+    trace: str | None = None
+    webhooks: str | None = None
+    certificates: Path | None = None
+
+    def __post_init__(self) -> None:
+        for address in self.health, self.trace, self.webhooks:
+            if address is not None:
+                split_address(address)
+        if self.trace is not None and not is_loopback(split_address(self.trace)[0]):
+            raise ValueError(
+                f"the trace has no authentication, so it cannot be served on {self.trace!r}; "
+                "use 127.0.0.1, and reach it with kubectl port-forward"
+            )
+        if self.webhooks is not None and self.certificates is None:
+            raise ValueError("webhooks need a directory with tls.crt and tls.key")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
+        raise ValueError(f"{address!r} is not an address such as 127.0.0.1:8081 or :8081")
+    return host.removeprefix("[").removesuffix("]"), int(port)
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+@asynccontextmanager
+async def listening(
+    what: str,
+    address: str,
+    routes: Iterable[web.RouteDef],
+    patience: float,
+    tls: ssl.SSLContext | None = None,
+) -> AsyncIterator[str]:
+    """Gives the address that was bound. At the end, open requests get `patience` seconds."""
+    host, port = split_address(address)
+    application = web.Application(client_max_size=MOST_BODY_BYTES)
+    application.add_routes(routes)
+    runner = web.AppRunner(
+        application, access_log=None, handler_cancellation=True, shutdown_timeout=patience
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
+        except (OSError, UnicodeError) as error:
+            code = getattr(error, "errno", None) or 0
+            reason = os.strerror(code) if code > 0 else error
+            raise ServingError(f"cannot serve {what} on {address}: {reason}") from None
+        host, port = runner.addresses[0][:2]
+        yield f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()

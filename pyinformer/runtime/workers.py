@@ -1,0 +1,174 @@
+"""One running controller: its queue, its workers and its holds."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pyinformer.api import DecodeError, Resource
+from pyinformer.cache.tasks import no_stray_cancellation
+from pyinformer.client import Client, Conflict, KubernetesError
+from pyinformer.runtime import finalizers, triggers
+from pyinformer.runtime.context import Applied, Context
+from pyinformer.runtime.controller import Controller, PermanentError
+from pyinformer.runtime.explanation import describe_write
+from pyinformer.runtime.logs import working_on
+from pyinformer.runtime.metered_queue import Cause, MeteredQueue
+from pyinformer.runtime.own_writes import Wait, waits_for
+from pyinformer.runtime.runner import Provisions, Runner
+from pyinformer.runtime.trace import LOOP, Trace
+from pyinformer.workqueue import ShutDown
+
+# So many conflicts in a row are no longer just a lagging cache.
+_QUIET_CONFLICTS = 5
+
+
+class _Overdue(Exception):
+    pass
+
+
+class ControllerRunner(Runner):
+    def __init__(self, controller: Controller[Any], client: Client, provisions: Provisions) -> None:
+        name, metrics = controller.name, provisions.metrics
+        super().__init__("controller", name, controller._needs, client, provisions)
+        self._controller = controller
+        self._declared = controller._declared
+        self.queue = MeteredQueue(name, name, metrics, self._declared.rate_limiter)
+        self.trace = Trace(name, controller.kind.resource_type)
+        self._applied: dict[str, Applied] = {}
+        self._reconciling = 0
+        self._at_rest = asyncio.Event()
+
+        results = "success", "error", "requeue", "requeue_after"
+        self._results = {result: metrics.reconciles.labels(name, result) for result in results}
+        self._errors = metrics.errors.labels(name)
+        self._permanent_errors = metrics.permanent_errors.labels(name)
+        self._timeouts = metrics.timeouts.labels(name)
+        self._loops = metrics.loops.labels(name)
+        self._reconcile_time = metrics.reconcile_time.labels(name)
+        metrics.workers.labels(name).set(self._declared.workers)
+        metrics.active_workers.labels(name).set_function(lambda: self._reconciling)
+
+    async def _begin(self) -> None:
+        # Handlers come only now, so that no mapping function reads an empty cache, and a standby
+        # piles up no keys.
+        resync = self._provisions.resync
+        for watch in triggers.watches_of(self._controller):
+            informer = self._informers[watch.kind]
+            triggers.connect(watch, informer, self._shared.caches, self.queue, resync)
+            resync = None
+        await self._caches_synced()
+        for _ in range(self._declared.workers):
+            self._provisions.host.spawn(self._work, f"a worker of {self.title}")
+        self._shared.logger.info("started with %d workers", self._declared.workers)
+
+    def stop(self) -> None:
+        super().stop()
+        self.queue.shut_down()
+
+    async def finish(self) -> None:
+        if self._reconciling:
+            await self._at_rest.wait()
+        await super().finish()
+
+    async def _work(self) -> None:
+        with suppress(ShutDown):
+            while True:
+                key = await self.queue.get()
+                if self._stopping:
+                    return
+                working_on.set((self._shared.name, key))
+                ctx = Context(key, self._client, self._shared, self._applied.pop(key, {}))
+                self._reconciling += 1
+                try:
+                    await self._reconcile_and_note(ctx)
+                finally:
+                    self._reconciling -= 1
+                    if self._stopping and not self._reconciling:
+                        self._at_rest.set()
+                # A hold is a key that is not yet `done`: the queue hands it to no one, and
+                # remembers whether it was added meanwhile.
+                if ctx._writes and (waits := waits_for(ctx._writes, self._informers.values())):
+                    self._provisions.host.spawn(partial(self._hold, ctx, waits), f"holding {key}")
+                else:
+                    self.queue.done(key)
+
+    async def _hold(self, ctx: Context, waits: list[Wait]) -> None:
+        patience = self._provisions.hold_timeout
+        try:
+            async with asyncio.timeout(patience):
+                for wait in waits:
+                    await wait()
+        except TimeoutError:
+            ctx.log.warning(
+                "the caches have not shown its writes in %g s; going on without them", patience
+            )
+            self.queue.trigger(ctx.key, Cause("its writes did not reach the caches"))
+        self.queue.done(ctx.key)
+
+    async def _reconcile_and_note(self, ctx: Context) -> None:
+        key, at, request = ctx.key, ctx.now(), self.queue.in_progress[ctx.key]
+        obj = self._informers[self._controller.kind].store.get(key)
+        try:
+            await self._reconcile(obj, ctx)
+        except Exception as error:
+            result = self._failed(ctx, error)
+        else:
+            self.queue.forget(key)
+            self._results["success" if ctx._requeue_in is None else "requeue_after"].inc()
+            result = "done" if obj is not None else "done; the object is gone"
+        if obj is not None and ctx._applied:
+            self._applied[key] = ctx._applied
+        if ctx._requeue_in is not None:
+            self.queue.trigger_after(key, Cause("requeue_after"), ctx._requeue_in)
+            result += f"; again in {max(ctx._requeue_in, 0):g} s"
+        ran = asyncio.get_running_loop().time() - request.taken
+        self._reconcile_time.observe(ran)
+        entry = self.trace.note(key, at, request, ran, ctx._writes, result)
+        if entry.streak == LOOP:
+            self._loops.inc()
+            ctx.log.warning(
+                "keeps triggering itself: %d reconciles in a row were caused only by the writes "
+                "of the one before (%s); write only what has changed, or pass when=",
+                LOOP,
+                ", ".join(map(describe_write, entry.writes)),
+            )
+
+    async def _reconcile(self, obj: Resource | None, ctx: Context) -> None:
+        limit, finalizer = self._declared.timeout, self._declared.finalizer
+        try:
+            async with asyncio.timeout(limit) as patience:
+                with no_stray_cancellation():
+                    if obj is None:
+                        return await self._controller.deleted(ctx.key, ctx)
+                    if finalizer is not None:
+                        obj = await finalizers.settle(finalizer, obj, ctx)
+                    if obj is not None:
+                        await self._controller.reconcile(obj, ctx)
+        except TimeoutError:
+            if not patience.expired():
+                raise
+            self._timeouts.inc()
+            raise _Overdue(f"it took over {limit:g} s") from None
+
+    def _failed(self, ctx: Context, error: Exception) -> str:
+        """Arrange the retry, if any, and return the result for the trace."""
+        self._results["error"].inc()
+        self._errors.inc()
+        failures, limit = self.queue.num_requeues(ctx.key), self._declared.max_retries
+        if isinstance(error, PermanentError):
+            self._permanent_errors.inc()
+        if isinstance(error, PermanentError) or (limit is not None and failures >= limit):
+            self.queue.forget(ctx.key)
+            level, verdict = logging.ERROR, "giving up until it changes"
+        else:
+            self.queue.add_rate_limited(ctx.key)
+            routine = isinstance(error, Conflict) and failures < _QUIET_CONFLICTS
+            level, verdict = logging.DEBUG if routine else logging.ERROR, "retrying"
+        # These errors explain themselves. Any other is a bug, which needs its traceback, and
+        # whose text could quote anything.
+        known = isinstance(error, KubernetesError | DecodeError | PermanentError | _Overdue)
+        trace = None if known else error
+        ctx.log.log(level, "reconcile failed, %s: %s", verdict, error, exc_info=trace)
+        return f"failed, {verdict}: {error if known else f'{type(error).__name__}; see the log'}"
