@@ -4,11 +4,29 @@ The names for daily use are here. The rest are in `pyinformer.api`, `.client`, `
 `.workqueue`, `.runtime` and `.testing`.
 """
 
-from pyinformer.api import CustomResource, Model
-from pyinformer.cache import DeltaFIFO, Indexer, Reflector, SharedInformer, SharedInformerFactory
-from pyinformer.client import Client
-from pyinformer.runtime import Context, Controller, Finalizer, Index, Manager, PermanentError, Watch
-from pyinformer.workqueue import RateLimitingQueue
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyinformer.api import CustomResource, Model
+    from pyinformer.cache import (
+        DeltaFIFO,
+        Indexer,
+        Reflector,
+        SharedInformer,
+        SharedInformerFactory,
+    )
+    from pyinformer.client import Client
+    from pyinformer.runtime import (
+        Context,
+        Controller,
+        Finalizer,
+        Index,
+        Manager,
+        PermanentError,
+        Watch,
+    )
+    from pyinformer.workqueue import RateLimitingQueue
 
 __all__ = [
     "Client",
@@ -28,3 +46,19 @@ __all__ = [
     "SharedInformerFactory",
     "Watch",
 ]
+
+if not TYPE_CHECKING:
+    # Imported on first use, since every run of pytest passes through here to load the plugin.
+    _LAYERS = ("api", "client", "workqueue", "cache", "runtime")
+
+    def __getattr__(name):
+        if name in _LAYERS:
+            return import_module(f"{__name__}.{name}")
+        if name in __all__:
+            for layer in map(__getattr__, _LAYERS):
+                if name in layer.__all__:
+                    return globals().setdefault(name, getattr(layer, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

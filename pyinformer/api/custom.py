@@ -17,7 +17,7 @@ LACKING: Any = Annotated[Any, "lacking"]
 
 
 @dataclass(frozen=True)
-class Serving:
+class CrdOptions:
     """The class options that matter only to the CRD."""
 
     short_names: Sequence[str] = ()
@@ -38,7 +38,7 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
     """
 
     _built_in: ClassVar[bool] = False
-    _serving: ClassVar[Serving] = Serving()
+    _crd_options: ClassVar[CrdOptions] = CrdOptions()
 
     spec: SpecT = EMPTY
     status: StatusT = EMPTY
@@ -67,10 +67,10 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
             namespaced=namespaced,
             rules=rules,
         )
-        serving = Serving(short_names, categories, columns, scale, storage, deprecated)
+        options = CrdOptions(short_names, categories, columns, scale, storage, deprecated)
         if version is not None:
-            cls._serving = serving
-        elif serving != Serving():
+            cls._crd_options = options
+        elif options != CrdOptions():
             raise TypeError(f"{cls.__name__} needs a version, such as version='v1'")
         sections: tuple[Any, ...] = (Any, Any) if CustomResource in cls.__bases__ else ()
         for base in cls.__dict__.get("__orig_bases__", ()):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import pairwise
+from types import CodeType
 from typing import Any, TypeVar, overload
 
 from pyinformer.client import NotFound
@@ -26,7 +27,11 @@ def _only_asserts(check: object) -> bool:
     while isinstance(check, partial):
         check = check.func
     code = getattr(inspect.unwrap(check), "__code__", None) if callable(check) else None
-    if code is None or code.co_name == "<lambda>" or code.co_flags & inspect.CO_GENERATOR:
+    if (
+        type(code) is not CodeType
+        or code.co_name == "<lambda>"
+        or code.co_flags & inspect.CO_GENERATOR
+    ):
         return False
     for before, step in pairwise(dis.get_instructions(code)):
         if step.opname == "RETURN_CONST" and step.argval is not None:
@@ -37,10 +42,11 @@ def _only_asserts(check: object) -> bool:
     return True
 
 
-def _failures() -> tuple[type[BaseException], ...]:
-    # An unmet `pytest.raises` is an assertion too, though no AssertionError.
+def _is_unmet_raises(error: BaseException) -> bool:
+    """`pytest.raises` fails as `pytest.fail` does, but only the latter means "give up"."""
     pytest = sys.modules.get("pytest")
-    return (AssertionError, pytest.fail.Exception) if pytest else (AssertionError,)
+    failed = pytest is not None and isinstance(error, pytest.fail.Exception)
+    return failed and str(error).startswith("DID NOT RAISE")
 
 
 def _describe(outcome: object) -> str:
@@ -81,7 +87,8 @@ async def eventually(
             check.close()
         raise TypeError("eventually() calls its check again and again: pass `f`, not `f()`")
     clock = asyncio.get_running_loop().time
-    started, only_asserts, not_yet = clock(), _only_asserts(check), (*_failures(), *ignoring)
+    started, only_asserts = clock(), _only_asserts(check)
+    not_yet: _Errors = (AssertionError, *ignoring)
     tries = finished = 0
     outcome: object = None
     try:
@@ -90,7 +97,9 @@ async def eventually(
                 tries, tried_at = tries + 1, clock()
                 try:
                     outcome = await _call(check)
-                except not_yet as error:
+                except BaseException as error:
+                    if not (isinstance(error, not_yet) or _is_unmet_raises(error)):
+                        raise
                     outcome = error
                 else:
                     if outcome or only_asserts:

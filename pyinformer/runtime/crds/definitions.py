@@ -80,7 +80,7 @@ def _common_names(kinds: Sequence[Kind]) -> ResourceType:
 
 def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
     """An option of the whole CRD, which one version or several may state."""
-    stated = [(kind, values) for kind in kinds if (values := getattr(kind._serving, option))]
+    stated = [(kind, values) for kind in kinds if (values := getattr(kind._crd_options, option))]
     for kind, values in stated:
         if isinstance(values, str):
             raise DefinitionError(kind.__name__, f"{option} is a list: write [{values!r}]")
@@ -94,7 +94,7 @@ def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
 
 
 def _stored(kinds: Sequence[Kind]) -> Kind:
-    marked = [kind for kind in kinds if kind._serving.storage] or kinds
+    marked = [kind for kind in kinds if kind._crd_options.storage] or kinds
     if len(marked) > 1:
         among = ", ".join(f"{kind.__name__} ({kind.resource_type.version})" for kind in marked)
         raise DefinitionError(

@@ -16,7 +16,7 @@ _STEP = re.compile(r"""\.((?:\\.|[^.\[\\])+)|\[(?:"[^"]*"|'[^']*'|[^\]"'])*\]"""
 
 
 def served_version(kind: Kind, *, storage: bool) -> Node:
-    schema, options, owner = schema_of(kind), kind._serving, kind.__name__
+    schema, options, owner = schema_of(kind), kind._crd_options, kind.__name__
     version: Node = {"name": kind.resource_type.version, "served": True, "storage": storage}
     if options.deprecated:
         version["deprecated"] = True
