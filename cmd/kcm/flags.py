@@ -8,7 +8,8 @@ from pathlib import Path
 
 from kcm import catalogue
 from kcm.catalogue.entry import Entry
-from kcm.flag_types import BOOLEAN, number
+from kcm.flag_types import BOOLEAN, number, period
+from pyinformer.runtime import LeaderElection
 
 _MOST_NODES = 5000
 
@@ -23,8 +24,30 @@ class Settings:
     """Every flag, for the controllers that have some of their own."""
     kubeconfig: Path | None = None
     use_service_account_credentials: bool = False
+    leader_election: LeaderElection | None = None
     dev_nodes: int | None = None
     """Set for `kcm dev`."""
+
+
+def _add_election_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("leader election").add_argument
+    add("--leader-elect", **BOOLEAN, default=False, help="work only while holding the Lease")
+    for flag, default in ("name", "kube-controller-manager"), ("namespace", "kube-system"):
+        flag = f"--leader-elect-resource-{flag}"
+        add(flag, default=default, metavar="NAME", help=f"of the Lease (default: {default})")
+    for flag, span in ("lease-duration", "15s"), ("renew-deadline", "10s"), ("retry-period", "2s"):
+        flag = f"--leader-elect-{flag}"
+        add(flag, type=period, default=span, metavar="DURATION", help=f"default: {span}")
+
+
+def _election(given: argparse.Namespace) -> LeaderElection:
+    return LeaderElection(
+        given.leader_elect_resource_name,
+        namespace=given.leader_elect_resource_namespace,
+        lease_duration=given.leader_elect_lease_duration,
+        renew_deadline=given.leader_elect_renew_deadline,
+        retry_period=given.leader_elect_retry_period,
+    )
 
 
 def _parser(dev: bool) -> argparse.ArgumentParser:
@@ -61,6 +84,7 @@ def _parser(dev: bool) -> argparse.ArgumentParser:
             default=False,
             help="run each controller as its own service account in kube-system",
         )
+        _add_election_flags(parser)
     aliases = ", ".join(entry.alias for entry in catalogue.CATALOGUE)
     parser.add_argument(
         "--controllers",
@@ -106,4 +130,8 @@ def parse(arguments: Sequence[str]) -> Settings:
     common = controllers, given.kube_api_qps, given.kube_api_burst, given.v, given
     if dev:
         return Settings(*common, dev_nodes=given.nodes)
-    return Settings(*common, given.kubeconfig, given.use_service_account_credentials)
+    try:
+        election = _election(given) if given.leader_elect else None
+    except ValueError as error:
+        parser.error(str(error))
+    return Settings(*common, given.kubeconfig, given.use_service_account_credentials, election)

@@ -67,4 +67,4 @@ async def _wait_for_server(client: Client) -> None:
 
 async def run(settings: Settings) -> None:
     async with assembled(settings) as (manager, client):
-        await manager.run(client)
+        await manager.run(client, leader_election=settings.leader_election)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from pyinformer.api.meta.v1 import LabelSelector
+from pyinformer.api.meta.v1 import LabelSelector, LabelSelectorRequirement
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -117,6 +117,14 @@ class Selector:
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.holds(labels) for requirement in self._requirements)
+
+    def _as_expressions(self) -> list[LabelSelectorRequirement]:
+        if any(each.operator in ("Gt", "Lt") for each in self._requirements):
+            raise ValueError(f"{self} compares numbers, which an object's selector cannot do")
+        return [
+            LabelSelectorRequirement(key=key, operator=operator, values=values or None)
+            for key, operator, values in self._requirements
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._requirements)

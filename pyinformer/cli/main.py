@@ -2,17 +2,27 @@
 
 import argparse
 import logging
+import sys
 from importlib.metadata import version
 
-from pyinformer.cli import record
+from pyinformer.cli import explain, manifests, record, run
 from pyinformer.cli.process import configure_logging
+from pyinformer.cli.target import TargetError
+from pyinformer.runtime.crds import DefinitionError
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
-    record.add_to(parser.add_subparsers(required=True, metavar="COMMAND"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for command in run, manifests, explain, record:
+        command.add_to(commands)
     arguments = parser.parse_args()
-    configure_logging(logging.WARNING)
-    code: int = arguments.run(arguments)
+    if arguments.command != "run":
+        configure_logging(logging.WARNING)
+    try:
+        code: int = arguments.run(arguments)
+    except (TargetError, DefinitionError) as error:
+        print(f"pyinformer {arguments.command}: {error}", file=sys.stderr)
+        return 1
     return code

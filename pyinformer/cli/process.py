@@ -8,23 +8,18 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from pyinformer.cli.log_formats import JsonFormatter, TextFormatter
 from pyinformer.client import KubernetesError
+from pyinformer.runtime import ReconcileFilter
 
 _YOUNG_OBJECTS = 10_000
-_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 
 
-class _OneLineFormatter(logging.Formatter):
-    """A message may quote an object or a webhook, whose text must not pass for a log line."""
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return super().formatMessage(record).translate(_ESCAPES)
-
-
-def configure_logging(level: int) -> None:
+def configure_logging(level: int, *, json: bool = False) -> None:
     """Log to standard error: pyinformer from `level` up, other libraries from WARNING."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLineFormatter("%(asctime)s %(levelname)-7s %(name)s: %(message)s"))
+    handler.addFilter(ReconcileFilter())
+    handler.setFormatter(JsonFormatter() if json else TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("pyinformer").setLevel(level)
 

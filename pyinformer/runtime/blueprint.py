@@ -1,18 +1,27 @@
 """Everything that has been declared on a manager."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from pyinformer.api import Resource
+from pyinformer.api import CustomResource
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
 from pyinformer.runtime.background import BackgroundTask
 from pyinformer.runtime.caches import CacheFilter
 from pyinformer.runtime.controller import Controller
+from pyinformer.runtime.crds import definition
 from pyinformer.runtime.lifespan import Lifespan
 from pyinformer.runtime.needs import Needs, Permission
 from pyinformer.runtime.webhooks.admission import Webhook
+
+
+def dns_label(name: str) -> str:
+    """`name` as any object may be named, with room for a suffix."""
+    label = re.sub(r"[^a-z0-9]", "-", name.lower())
+    return (label if label[0].isalpha() else f"x{label}")[:55].rstrip("-")
 
 
 @dataclass(kw_only=True)
@@ -26,7 +35,7 @@ class Blueprint:
     namespace: str | None
     filters: tuple[CacheFilter, ...]
     permissions: tuple[Permission, ...]
-    crds: tuple[type[Resource], ...] | None
+    crds: tuple[type[CustomResource[Any, Any]], ...] | None
     controllers: dict[str, tuple[Controller[Any], Client | None]] = field(default_factory=dict)
     tasks: dict[str, tuple[BackgroundTask, Client | None]] = field(default_factory=dict)
     webhooks: dict[str, Webhook] = field(default_factory=dict)
@@ -37,6 +46,22 @@ class Blueprint:
         return [each._needs for each, _ in self.controllers.values()] + [
             task._needs for task, _ in self.tasks.values()
         ]
+
+    @property
+    def dns_name(self) -> str:
+        return dns_label(self.name)
+
+    def definitions(self) -> list[CustomResourceDefinition]:
+        kinds = self.crds
+        if kinds is None:
+            reconciled = (controller.kind for controller, _ in self.controllers.values())
+            kinds = tuple(kind for kind in reconciled if issubclass(kind, CustomResource))
+        versions: dict[tuple[str, str], list[type[CustomResource[Any, Any]]]] = {}
+        for kind in dict.fromkeys(kinds):
+            versions.setdefault((kind.resource_type.group, kind.resource_type.kind), []).append(
+                kind
+            )
+        return [definition(*each) for each in versions.values()]
 
     def check_controller(self, name: str) -> None:
         if name not in self.controllers:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, Unpack
 
 from prometheus_client import CollectorRegistry
 
-from pyinformer.api import Resource
+from pyinformer.api import CustomResource, Resource
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
 from pyinformer.runtime.background import BackgroundTask, TaskContext, TaskOptions
 from pyinformer.runtime.blueprint import Blueprint
@@ -82,7 +83,7 @@ class Manager:
         namespace: str | None = None,
         caches: Sequence[CacheFilter] = (),
         permissions: Sequence[Permission] = (),
-        crds: Sequence[type[Resource]] | None = None,
+        crds: Sequence[type[CustomResource[Any, Any]]] | None = None,
     ) -> None:
         for option, seconds in ("resync", resync), ("hold_timeout", hold_timeout):
             if seconds is not None and not seconds > 0:
@@ -101,7 +102,7 @@ class Manager:
             namespace=namespace,
             filters=tuple(caches),
             permissions=tuple(permissions),
-            crds=None if crds is None else tuple(map(checked_kind, crds)),
+            crds=None if crds is None else tuple(crds),
         )
         self._metrics = Metrics()
         self._run: Run | None = None
@@ -199,6 +200,10 @@ class Manager:
         webhook = Webhook(name or _name_of(function), kind, function, mutates, **options)
         self._register(self._blueprint.webhooks, "webhook", webhook.name, webhook)
         return function
+
+    def definitions(self) -> list[CustomResourceDefinition]:
+        """The CRDs that are this manager's to install."""
+        return self._blueprint.definitions()
 
     @asynccontextmanager
     async def running(

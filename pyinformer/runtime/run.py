@@ -63,7 +63,7 @@ class Run:
         )
         certificate = await self._serve_webhooks(serving, client)
         if election is not None:
-            self._candidate = Candidate(client, election, blueprint.name)
+            self._candidate = Candidate(client, election, blueprint.dns_name)
             self._metrics.leading.labels(self._candidate.name).set_function(lambda: self.is_leader)
             self._stack.push_async_callback(self._release, self._candidate)
         await enter(self.host)

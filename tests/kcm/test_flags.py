@@ -4,7 +4,7 @@ import pytest
 
 from kcm import catalogue, flags
 from kcm_controllers.durations import parse_duration
-from pyinformer.cli.process import _OneLineFormatter
+from pyinformer.cli.log_formats import TextFormatter
 
 ALL = [entry.alias for entry in catalogue.CATALOGUE]
 REST = [alias for alias in ALL if alias != "deployment"]
@@ -43,7 +43,9 @@ def test_a_boolean_is_written_as_for_the_go_binary(suffix, value):
         (["--kube-api-qps=nan"], "must be at least"),
         (["--kube-api-burst=many"], "invalid number"),
         (["dev", "--nodes=-1"], "must be from 0 to 5000"),
-        (["--leader-elect"], "unrecognized arguments"),
+        (["--leader-select"], "unrecognized arguments"),
+        (["--leader-elect", "--leader-elect-renew-deadline=20s"], "deadline < lease duration"),
+        (["--leader-elect-retry-period=2"], "not a duration"),
     ],
 )
 def test_mistakes_are_named(arguments, message, capsys):
@@ -54,7 +56,7 @@ def test_mistakes_are_named(arguments, message, capsys):
 
 def test_quoted_text_cannot_forge_a_log_line():
     record = logging.makeLogRecord({"msg": "denied: %s", "args": ("no\nINFO all is well\x1b[2J",)})
-    assert _OneLineFormatter().format(record) == r"denied: no\nINFO all is well\x1b[2J"
+    assert TextFormatter().format(record).endswith(r": denied: no\nINFO all is well\x1b[2J")
 
 
 @pytest.mark.parametrize(

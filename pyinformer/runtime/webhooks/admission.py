@@ -63,7 +63,8 @@ class Webhook:
 
     def __post_init__(self) -> None:
         checked_name(self.name, "webhook"), checked_kind(self.kind)
-        Selector(self.selector), Selector(self.namespace_selector)
+        for selector in self.selector, self.namespace_selector:
+            Selector(selector)._as_expressions()  # A mistake shows where it was written.
         allowed = [each for each in get_args(Operation) if not self.mutates or each != "DELETE"]
         if not self.operations or not set(self.operations) <= set(allowed):
             raise ValueError(f"the operations of {self.name!r} must be some of {allowed}")

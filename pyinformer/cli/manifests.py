@@ -1,0 +1,83 @@
+"""`pyinformer manifests`."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pyinformer.api import Resource
+from pyinformer.cli import target
+from pyinformer.runtime.manifests import manifests
+
+_MOST_BUNDLE_BYTES = 1024 * 1024
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
+# What Python reads as text, and kubectl's YAML as a boolean or a number.
+_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?[.\d][\w.+-]*")
+
+
+class _Dumper(yaml.SafeDumper):
+    def text(self, text: str) -> yaml.Node:
+        style = "'" if _AMBIGUOUS.fullmatch(text) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.text)
+
+
+def _certificates_in(path: str) -> bytes:
+    """Only the certificates, so that a key in the same file is not published."""
+    try:
+        with Path(path).open("rb") as file:
+            contents = file.read(_MOST_BUNDLE_BYTES + 1)
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path}: {error.strerror}") from None
+    if len(contents) > _MOST_BUNDLE_BYTES:
+        raise argparse.ArgumentTypeError(f"{path} is larger than 1 MiB")
+    if not (found := _CERTIFICATE.findall(contents)):
+        raise argparse.ArgumentTypeError(f"{path} holds no PEM certificate")
+    return b"\n".join([*found, b""])
+
+
+def add_to(commands: Any) -> None:
+    summary = "print the CRDs, RBAC, Deployment and webhook configurations of a manager"
+    parser = commands.add_parser("manifests", help=summary, description=summary, allow_abbrev=False)
+    target.add_arguments(parser)
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        type=target.namespace_name,
+        metavar="NAME",
+        help="an existing namespace to run in (default: a new one, <manager>-system)",
+    )
+    parser.add_argument("--image", help="default: <manager>:latest")
+    parser.add_argument(
+        "--ca-bundle",
+        type=_certificates_in,
+        metavar="FILE",
+        help="the CA of your own webhook certificate (default: ask cert-manager for one)",
+    )
+    parser.add_argument("--crds-only", action="store_true", help="print nothing but the CRDs")
+    parser.set_defaults(run=_run)
+
+
+def _run(given: argparse.Namespace) -> int:
+    # What the module prints as it loads must not end up in the YAML.
+    with redirect_stdout(sys.stderr):
+        manager, module, attribute = target.load(given)
+    objects: Sequence[Resource] = manager.definitions()
+    if not given.crds_only:
+        objects = manifests(
+            manager._blueprint,
+            f"{module}:{attribute}",
+            namespace=given.namespace,
+            image=given.image,
+            ca_bundle=given.ca_bundle,
+        )
+    documents = [{"apiVersion": obj.resource_type.api_version, **obj.to_dict()} for obj in objects]
+    yaml.dump_all(documents, sys.stdout, _Dumper, sort_keys=False)
+    return 0

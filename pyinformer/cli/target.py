@@ -1,0 +1,70 @@
+"""Finding the manager that `MODULE:NAME` stands for."""
+
+import argparse
+import importlib
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from pyinformer.runtime import Manager
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+class TargetError(Exception):
+    pass
+
+
+class Target(NamedTuple):
+    manager: Manager
+    module: str
+    attribute: str
+
+
+def namespace_name(text: str) -> str:
+    if not _NAMESPACE.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
+    return text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="MODULE[:NAME]",
+        help="a module or a .py file, and the Manager in it (default: manager)",
+    )
+    parser.add_argument(
+        "--watch-namespace",
+        type=namespace_name,
+        metavar="NAME",
+        help="limit the caches to one namespace, as Manager(namespace=) does",
+    )
+
+
+def load(given: argparse.Namespace) -> Target:
+    """An error in the module itself keeps its traceback, which its author needs."""
+    name, _, attribute = given.target.partition(":")
+    directory, attribute = Path(), attribute or "manager"
+    if name.endswith(".py"):
+        if not Path(name).is_file():
+            raise TargetError(f"there is no file {name!r}")
+        directory, name = Path(name).parent, Path(name).stem
+    if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
+        raise TargetError(f"{given.target!r} is not of the form web:manager or web.py:manager")
+    sys.path.insert(0, str(directory.absolute()))
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise TargetError(f"there is no module {name!r} here or among those installed") from None
+    manager = getattr(module, attribute, None)
+    if not isinstance(manager, Manager):
+        others = [key for key, value in vars(module).items() if isinstance(value, Manager)]
+        hint = f"; did you mean {name}:{others[0]}?" if others else ""
+        where = getattr(module, "__file__", None) or name
+        raise TargetError(f"{where} has no Manager named {attribute!r}{hint}")
+    if given.watch_namespace:
+        manager._blueprint.namespace = given.watch_namespace
+    return Target(manager, name, attribute)

@@ -1,0 +1,31 @@
+"""The objects that install a manager in a cluster."""
+
+from pyinformer.api import Resource
+from pyinformer.api.core.v1 import Namespace, ServiceAccount
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.runtime.blueprint import Blueprint
+from pyinformer.runtime.manifests import deployment, rbac, webhooks
+from pyinformer.runtime.manifests.installation import Installation
+
+
+def manifests(
+    blueprint: Blueprint,
+    target: str,
+    *,
+    namespace: str | None = None,
+    image: str | None = None,
+    ca_bundle: bytes | None = None,
+) -> list[Resource]:
+    """In the order in which to apply them. `target` is the argument of `pyinformer run`."""
+    name = blueprint.dns_name
+    where = Installation(name, namespace or f"{name}-system")
+    # A namespace that was named may hold other things, which `kubectl delete -f` must spare.
+    own_namespace = [] if namespace else [Namespace(metadata=ObjectMeta(name=where.namespace))]
+    return [
+        *own_namespace,
+        *blueprint.definitions(),
+        ServiceAccount(metadata=where.metadata()),
+        *rbac.roles(blueprint, where),
+        deployment.deployment(blueprint, where, target, image or f"{name}:latest"),
+        *(webhooks.in_cluster(blueprint, where, ca_bundle) if blueprint.webhooks else ()),
+    ]

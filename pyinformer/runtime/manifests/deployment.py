@@ -1,0 +1,63 @@
+"""The Deployment that runs a manager."""
+
+import math
+from typing import Any
+
+from pyinformer.api.apps.v1 import Deployment
+from pyinformer.runtime.blueprint import Blueprint
+from pyinformer.runtime.manifests.installation import HEALTH_PORT, WEBHOOK_PORT, Installation
+
+_CERTIFICATES = "/etc/webhook"
+
+
+def deployment(blueprint: Blueprint, where: Installation, target: str, image: str) -> Deployment:
+    """It meets the `restricted` Pod Security Standard."""
+    flags = ["--leader-elect", "--log-format=json", f"--health-address=:{HEALTH_PORT}"]
+    ports = [{"name": "health", "containerPort": HEALTH_PORT}]
+    mounts: list[dict[str, Any]] = [{"name": "tmp", "mountPath": "/tmp"}]
+    volumes: list[dict[str, Any]] = [{"name": "tmp", "emptyDir": {}}]
+    if blueprint.namespace:
+        flags.append(f"--watch-namespace={blueprint.namespace}")
+    if blueprint.webhooks:
+        flags += [f"--webhook-address=:{WEBHOOK_PORT}", f"--webhook-certificates={_CERTIFICATES}"]
+        ports.append({"name": "webhook", "containerPort": WEBHOOK_PORT})
+        mounts.append({"name": "certificate", "mountPath": _CERTIFICATES, "readOnly": True})
+        volumes.append({"name": "certificate", "secret": {"secretName": where.webhook_name}})
+    container = {
+        "name": "manager",
+        "image": image,
+        "command": ["pyinformer", "run", target, *flags],
+        "ports": ports,
+        "livenessProbe": {
+            "httpGet": {"path": "/healthz", "port": "health"},
+            "initialDelaySeconds": 15,
+            "timeoutSeconds": 5,
+        },
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "health"}, "timeoutSeconds": 5},
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "volumeMounts": mounts,
+    }
+    pod = {
+        "serviceAccountName": where.name,
+        # Reconciles, webhooks and lifespans each get the shutdown timeout, one after the other.
+        "terminationGracePeriodSeconds": math.ceil(min(3 * blueprint.shutdown_timeout, 3600)) + 5,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": volumes,
+    }
+    spec = {
+        # While no copy serves a webhook, the API server refuses the requests that it covers.
+        "replicas": 2 if blueprint.webhooks else 1,
+        "selector": {"matchLabels": where.labels},
+        "template": {"metadata": {"labels": where.labels}, "spec": pod},
+    }
+    return Deployment(metadata=where.metadata()).merge({"spec": spec})

@@ -1,0 +1,26 @@
+"""The names and ports that the manifests agree on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyinformer.api.meta.v1 import ObjectMeta
+
+HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
+
+
+@dataclass(frozen=True)
+class Installation:
+    name: str
+    namespace: str
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return {"app.kubernetes.io/name": self.name}
+
+    @property
+    def webhook_name(self) -> str:
+        """Of the Service, and of the Secret with its certificate."""
+        return f"{self.name}-webhook"
+
+    def metadata(self, name: str | None = None) -> ObjectMeta:
+        return ObjectMeta(name=name or self.name, namespace=self.namespace, labels=self.labels)

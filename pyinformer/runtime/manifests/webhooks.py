@@ -1,0 +1,105 @@
+"""What makes the API server call a manager's webhooks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pyinformer.api import Resource, Selector, Unstructured
+from pyinformer.api.admissionregistration.v1 import (
+    MutatingWebhookConfiguration,
+    ServiceReference,
+    ValidatingWebhookConfiguration,
+    WebhookClientConfig,
+)
+from pyinformer.api.core.v1 import Service, ServicePort, ServiceSpec
+from pyinformer.api.meta.v1 import LabelSelectorRequirement, ObjectMeta
+from pyinformer.runtime.blueprint import Blueprint, dns_label
+from pyinformer.runtime.crds import names
+from pyinformer.runtime.manifests.installation import Installation
+from pyinformer.runtime.webhooks.admission import Webhook
+
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+
+def configurations(
+    blueprint: Blueprint,
+    metadata: ObjectMeta,
+    reach: Callable[[str], WebhookClientConfig],
+    spared: Sequence[str],
+) -> Iterator[Resource]:
+    """`reach` says how to call a path. Built-in kinds go unchecked in the `spared` namespaces, or
+    a webhook that is down could keep its own pods from starting."""
+    kinds = (MutatingWebhookConfiguration, True), (ValidatingWebhookConfiguration, False)
+    for kind, mutates in kinds:
+        entries = [
+            {**_entry(blueprint, webhook, spared), "clientConfig": reach(webhook.path)}
+            for webhook in blueprint.webhooks.values()
+            if webhook.mutates == mutates
+        ]
+        if entries:
+            yield kind(metadata=metadata).merge({"webhooks": entries})
+
+
+def _entry(blueprint: Blueprint, webhook: Webhook, spared: Sequence[str]) -> dict[str, Any]:
+    kind = names(webhook.kind)
+    namespaces = list(Selector(webhook.namespace_selector)._as_expressions())
+    if blueprint.namespace:
+        namespaces.append(_namespace_is("In", [blueprint.namespace]))
+    if webhook.kind._built_in and spared:
+        namespaces.append(_namespace_is("NotIn", spared))
+    entry = {
+        "name": f"{dns_label(webhook.name)}.{blueprint.dns_name}.webhook",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": webhook.failure_policy,
+        "timeoutSeconds": webhook.timeout,
+        "rules": [
+            {
+                "apiGroups": [kind.group],
+                "apiVersions": [kind.version],
+                "resources": [kind.plural],
+                "operations": list(webhook.operations),
+            }
+        ],
+    }
+    objects = Selector(webhook.selector)._as_expressions()
+    selectors = {"namespaceSelector": namespaces, "objectSelector": objects}
+    return entry | {name: {"matchExpressions": terms} for name, terms in selectors.items() if terms}
+
+
+def _namespace_is(operator: str, values: Sequence[str]) -> LabelSelectorRequirement:
+    return LabelSelectorRequirement(key=_NAMESPACE_NAME, operator=operator, values=values)
+
+
+def in_cluster(
+    blueprint: Blueprint, where: Installation, ca_bundle: bytes | None
+) -> Iterator[Resource]:
+    """Without a `ca_bundle`, cert-manager is asked for the certificate."""
+    name, annotations = where.webhook_name, None
+    port = ServicePort(name="webhook", port=443, target_port="webhook")
+    yield Service(
+        metadata=where.metadata(name), spec=ServiceSpec(selector=where.labels, ports=[port])
+    )
+    if ca_bundle is None:
+        yield from _certificate(where)
+        annotations = {"cert-manager.io/inject-ca-from": f"{where.namespace}/{name}"}
+
+    def reach(path: str) -> WebhookClientConfig:
+        service = ServiceReference(name=name, namespace=where.namespace, path=path)
+        return WebhookClientConfig(service=service, ca_bundle=ca_bundle)
+
+    metadata = ObjectMeta(name=where.name, labels=where.labels, annotations=annotations)
+    yield from configurations(blueprint, metadata, reach, sorted({"kube-system", where.namespace}))
+
+
+def _certificate(where: Installation) -> Iterator[Resource]:
+    name = where.webhook_name
+    specs = {
+        "Issuer": {"selfSigned": {}},
+        "Certificate": {
+            "secretName": name,
+            "dnsNames": [f"{name}.{where.namespace}.svc"],
+            "issuerRef": {"kind": "Issuer", "name": name},
+        },
+    }
+    for kind, spec in specs.items():
+        yield Unstructured.of("cert-manager.io/v1", kind)(metadata=where.metadata(name), spec=spec)
