@@ -1,0 +1,67 @@
+"""Taking the tracking finalizer off pods, those that no Job will count included."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from kcm_controllers.workloads.job.job_pods import FINALIZER, is_tracked
+from kcm_controllers.workloads.job.sizing import MOST_PER_SYNC
+from kcm_controllers.workloads.jobs import final_condition
+from kcm_controllers.workloads.pod_writes import all_at_once
+from pyinformer import Context, Index, Watch
+from pyinformer.api.batch.v1 import Job
+from pyinformer.api.core.v1 import Pod
+from pyinformer.client import NotFound
+
+_TRACKED = "tracked-by-job-key"
+
+
+def is_ours(job: Job) -> bool:
+    return job.spec.managed_by in (None, "kubernetes.io/job-controller")
+
+
+def _keys(pod: Pod) -> list[str]:
+    """The key that answers for a tracked pod: its Job's, whether or not that exists.
+
+    Orphans go under a key that no Job can have. Other kinds' pods are their owners' business.
+    """
+    owner = pod.controller_ref
+    if owner and (owner.api_version, owner.kind) != ("batch/v1", "Job"):
+        return []
+    return [f"{pod.namespace}/{owner.name if owner else ''}"] if is_tracked(pod) else []
+
+
+TRACKED_INDEX = Index(Pod, _TRACKED, _keys)
+TRACKED_WATCH = Watch(Pod, lambda pod, _: _keys(pod))
+"""It fires for the initial list too, which finds what was abandoned while nothing was watching."""
+
+
+async def release(ctx: Context, pod: Pod, *, if_unchanged: bool = False) -> None:
+    if not is_tracked(pod):
+        return
+    metadata = {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}
+    if if_unchanged:
+        metadata["resourceVersion"] = pod.resource_version
+    with suppress(NotFound):
+        await ctx.client.patch(
+            Pod, pod.name, {"metadata": metadata}, namespace=pod.namespace, type="strategic"
+        )
+
+
+def abandoned(pods: Iterable[Pod], job: Job | None) -> list[Pod]:
+    """Those of one key's pods that nobody will count, if `job` is what has that key now."""
+    if job is None or (is_ours(job) and final_condition(job)):
+        return list(pods)
+    return [pod for pod in pods if not pod.controller_ref or pod.controller_ref.uid != job.uid]
+
+
+async def release_abandoned(ctx: Context, job: Job | None) -> None:
+    pods = abandoned(ctx.caches[Pod].by_index(_TRACKED, ctx.key), job)[:MOST_PER_SYNC]
+    namespace, _, name = ctx.key.partition("/")
+    if pods and name:
+        # The pods may belong to a Job that the cache has yet to hear of.
+        with suppress(NotFound):
+            pods = abandoned(pods, await ctx.client.get(Job, name, namespace=namespace))
+    # A pod that has changed may have been adopted, and then needs its finalizer.
+    if error := await all_at_once(partial(release, ctx, pod, if_unchanged=True) for pod in pods):
+        raise error

@@ -1,0 +1,87 @@
+"""What a Job writes into its pods, and reading it back."""
+
+import re
+from typing import NamedTuple
+
+from kcm_controllers.workloads.pod_writes import pod_from_template
+from pyinformer.api.batch.v1 import Job
+from pyinformer.api.core.v1 import Container, EnvVar, EnvVarSource, ObjectFieldSelector, Pod
+
+FINALIZER = "batch.kubernetes.io/job-tracking"
+
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_IGNORED_FAILURES = "batch.kubernetes.io/job-index-ignored-failure-count"
+_INDEX_VARIABLE = EnvVar(
+    name="JOB_COMPLETION_INDEX",
+    value_from=EnvVarSource(
+        field_ref=ObjectFieldSelector(field_path=f"metadata.labels['{_INDEX}']")
+    ),
+)
+# The server cuts a longer `generateName`, which would take the index off its end.
+_LONGEST_PREFIX = 58
+
+
+class Failures(NamedTuple):
+    """How often an index had failed when a pod was made for it."""
+
+    counted: int = 0
+    ignored: int = 0
+
+
+def is_tracked(pod: Pod) -> bool:
+    return FINALIZER in pod.metadata.finalizers
+
+
+def is_indexed(job: Job) -> bool:
+    return job.spec.completion_mode == "Indexed"
+
+
+def _number(pod: Pod, annotation: str) -> int | None:
+    text = pod.metadata.annotations.get(annotation, "")
+    return int(text) if re.fullmatch(r"\+?[0-9]{1,10}", text) and int(text) < 2**31 else None
+
+
+def index_of(pod: Pod, job: Job) -> int | None:
+    """None unless the pod has an index that the Job has too."""
+    index = _number(pod, _INDEX) if is_indexed(job) else None
+    return index if index is not None and index < (job.spec.completions or 0) else None
+
+
+def earlier_failures(pod: Pod) -> Failures:
+    return Failures(_number(pod, _FAILURES) or 0, _number(pod, _IGNORED_FAILURES) or 0)
+
+
+def new_pod(job: Job) -> Pod:
+    """What all the Job's pods have in common."""
+    pod = pod_from_template(job.spec.template, job)
+    finalizers = list(dict.fromkeys([*pod.metadata.finalizers, FINALIZER]))
+    pod = pod.replace(metadata=pod.metadata.replace(finalizers=finalizers))
+    if not is_indexed(job):
+        return pod
+    spec = pod.spec.replace(
+        containers=[_told_its_index(each) for each in pod.spec.containers],
+        init_containers=[_told_its_index(each) for each in pod.spec.init_containers] or None,
+    )
+    return pod.replace(spec=spec)
+
+
+def _told_its_index(container: Container) -> Container:
+    if any(variable.name == _INDEX_VARIABLE.name for variable in container.env):
+        return container
+    return container.replace(env=[*container.env, _INDEX_VARIABLE])
+
+
+def with_index(pod: Pod, job: Job, index: int, failures: Failures) -> Pod:
+    annotations = {**pod.metadata.annotations, _INDEX: str(index)}
+    if job.spec.backoff_limit_per_index is not None:
+        annotations[_FAILURES] = str(failures.counted)
+        if failures.ignored:
+            annotations[_IGNORED_FAILURES] = str(failures.ignored)
+    suffix = f"-{index}-"
+    metadata = pod.metadata.replace(
+        generate_name=job.name[: _LONGEST_PREFIX - len(suffix)] + suffix,
+        labels={**pod.metadata.labels, _INDEX: str(index)},
+        annotations=annotations,
+    )
+    return pod.replace(metadata=metadata, spec=pod.spec.replace(hostname=f"{job.name}-{index}"))

@@ -1,0 +1,98 @@
+"""Where a Job stands: its status, together with what its pods show that is not yet in it."""
+
+from collections.abc import Sequence
+
+from kcm_controllers.workloads.job.backoff import streak_of_index
+from kcm_controllers.workloads.job.failure_policy import ruling_on
+from kcm_controllers.workloads.job.indexes import Indexes
+from kcm_controllers.workloads.job.job_pods import (
+    earlier_failures,
+    index_of,
+    is_indexed,
+    is_tracked,
+)
+from kcm_controllers.workloads.pods import has_finished, is_active
+from pyinformer.api.batch.v1 import Job, UncountedTerminatedPods
+from pyinformer.api.core.v1 import Pod
+
+
+def waits_for_termination(job: Job) -> bool:
+    """Whether a deleted pod keeps its place until it has stopped. Else it has failed at once."""
+    return job.spec.pod_replacement_policy == "Failed" or job.spec.pod_failure_policy is not None
+
+
+class Tally:
+    """Only a tracked pod can be news: any other has been counted, or is never to be."""
+
+    def __init__(self, job: Job, pods: Sequence[Pod]) -> None:
+        self.job = job
+        self.completions = job.spec.completions or 0
+        self.active = [pod for pod in pods if is_active(pod)]
+        self.terminating = [
+            p for p in pods if p.metadata.deletion_timestamp and not has_finished(p)
+        ]
+        self.tracked = [pod for pod in pods if is_tracked(pod)]
+
+        status = job.status
+        self.uncounted = status.uncounted_terminated_pods or UncountedTerminatedPods()
+        self._listed = {*self.uncounted.succeeded, *self.uncounted.failed}
+        self.recorded_indexes = Indexes.parse(status.completed_indexes, self.completions)
+        failed_before = Indexes.parse(status.failed_indexes, self.completions)
+
+        news = [pod for pod in self.tracked if self.has_ended(pod) and self.is_news(pod)]
+        self.new_successes = [
+            pod
+            for pod in news
+            if pod.status.phase == "Succeeded" and index_of(pod, job) not in failed_before
+        ]
+        self.new_failures = [pod for pod in news if pod.status.phase != "Succeeded"]
+        self.completed_indexes = self.recorded_indexes.plus(
+            index_of(pod, job) for pod in self.new_successes
+        )
+        self.failed_indexes = failed_before.plus(
+            index_of(pod, job) for pod in self.new_failures if self._fails_its_index(pod)
+        )
+        self.succeeded = (
+            len(self.completed_indexes)
+            if is_indexed(job)
+            else status.succeeded + len(self.uncounted.succeeded) + len(self.new_successes)
+        )
+        self.failed = status.failed + len(self.uncounted.failed)
+        self.failed += sum(not self.is_ignored(pod) for pod in self.new_failures)
+        self.awaiting_retry = self._awaiting_retry()
+
+    def has_ended(self, pod: Pod) -> bool:
+        return has_finished(pod) if waits_for_termination(self.job) else not is_active(pod)
+
+    def is_news(self, pod: Pod) -> bool:
+        """The first outcome that reached the status stands, whatever the pod's phase does later."""
+        if pod.uid in self._listed:
+            return False
+        index = index_of(pod, self.job)
+        return not is_indexed(self.job) or (
+            index is not None and index not in self.recorded_indexes
+        )
+
+    def is_ignored(self, pod: Pod) -> bool:
+        return ruling_on(pod, self.job).action == "Ignore"
+
+    def _fails_its_index(self, pod: Pod) -> bool:
+        limit = self.job.spec.backoff_limit_per_index
+        if limit is None or index_of(pod, self.job) in self.completed_indexes:
+            return False
+        action = ruling_on(pod, self.job).action
+        return action == "FailIndex" or (
+            action != "Ignore" and earlier_failures(pod).counted >= limit
+        )
+
+    def _awaiting_retry(self) -> dict[int | None, Pod]:
+        """By index, the failed pod that alone holds the failure count until it has a successor."""
+        if self.job.spec.backoff_limit_per_index is None:
+            return {}
+        settled = self.completed_indexes | self.failed_indexes
+        taken = settled.plus(index_of(pod, self.job) for pod in self.active)
+        return {
+            index: pod
+            for pod in sorted(self.new_failures, key=streak_of_index)
+            if (index := index_of(pod, self.job)) not in taken
+        }
