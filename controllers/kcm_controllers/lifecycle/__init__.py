@@ -1,0 +1,1 @@
+"""Controllers that remove what has served its purpose."""

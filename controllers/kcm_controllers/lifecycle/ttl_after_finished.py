@@ -1,0 +1,39 @@
+"""Deletes a finished Job once its `ttlSecondsAfterFinished` has passed."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from kcm_controllers.workloads.jobs import final_condition
+from pyinformer import Context, Controller
+from pyinformer.api.batch.v1 import Job
+from pyinformer.client import NotFound
+
+
+def seconds_to_live(job: Job, now: datetime) -> float | None:
+    """0 for a Job that has expired, None for one that waiting alone will not make so."""
+    ttl, final = job.spec.ttl_seconds_after_finished, final_condition(job)
+    finished = final.last_transition_time if final else None
+    if ttl is None or finished is None or job.metadata.deletion_timestamp:
+        return None
+    return max(0, ttl - (now - finished).total_seconds())
+
+
+class TtlAfterFinishedController(Controller[Job]):
+    def __init__(self) -> None:
+        super().__init__(Job, name="ttl-after-finished-controller")
+
+    async def reconcile(self, job: Job, ctx: Context) -> None:
+        left = seconds_to_live(job, ctx.now())
+        if left:
+            ctx.requeue_after(left)
+        elif left is not None:
+            with suppress(NotFound):
+                # The version makes the server refuse if the cache has missed a longer TTL.
+                await ctx.client.delete(
+                    Job,
+                    job.name,
+                    namespace=job.namespace,
+                    uid=job.uid,
+                    resource_version=job.resource_version,
+                    propagation="Foreground",
+                )

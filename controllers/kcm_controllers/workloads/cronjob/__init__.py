@@ -1,0 +1,5 @@
+"""The CronJob controller."""
+
+from kcm_controllers.workloads.cronjob.controller import CronJobController
+
+__all__ = ["CronJobController"]

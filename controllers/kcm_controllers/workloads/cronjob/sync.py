@@ -1,0 +1,132 @@
+"""One reconcile of a CronJob."""
+
+import asyncio
+from datetime import datetime
+
+from kcm_controllers.workloads.cronjob import runs
+from kcm_controllers.workloads.cronjob.timing import Unschedulable, timetable_of, timing_of
+from kcm_controllers.workloads.jobs import final_condition
+from pyinformer import Context
+from pyinformer.api.batch.v1 import CronJob, Job
+from pyinformer.client import AlreadyExists, ApiError, Conflict, KubernetesError, NotFound
+
+_ZONE_HELP = "https://kubernetes.io/docs/concepts/workloads/controllers/cron-jobs/"
+
+
+class Sync:
+    def __init__(self, cronjob: CronJob, ctx: Context) -> None:
+        self._cronjob = cronjob
+        self._ctx = ctx
+        self._jobs = ctx.caches.owned(Job, cronjob)
+        self._active = {reference.uid: reference for reference in cronjob.status.active}
+        self._last_run = cronjob.status.last_schedule_time
+
+    async def run(self, *, may_start: bool) -> None:
+        cronjob, failure = self._cronjob, None
+        await self._review_active()
+        try:
+            if not (cronjob.metadata.deletion_timestamp or cronjob.spec.suspend):
+                await self._follow_schedule(may_start)
+        except Unschedulable as problem:
+            self._warn(*problem.args)
+        except KubernetesError as error:
+            failure = error  # Trimming the history may be what makes room under a quota.
+        status = cronjob.status.replace(
+            active=list(self._active.values()),
+            last_schedule_time=self._last_run,
+            last_successful_time=runs.last_success(cronjob, self._jobs),
+        )
+        await self._ctx.set_status(cronjob, status)
+        # Only now: until the status has a run, its Job is all that keeps it from being repeated.
+        for job in runs.beyond_history(cronjob, self._jobs):
+            await self._delete(job.name, job.uid)
+        if failure:
+            raise failure
+
+    def _note(self, reason: str, message: str) -> None:
+        self._ctx.event(self._cronjob, reason, message)
+
+    def _warn(self, reason: str, message: str) -> None:
+        self._ctx.event(self._cronjob, reason, message, warning=True)
+
+    async def _review_active(self) -> None:
+        for job in self._jobs:
+            final = final_condition(job)
+            if final and self._active.pop(job.uid, None):
+                self._note(
+                    "SawCompletedJob", f"Saw completed job: {job.name}, condition: {final.type}"
+                )
+            elif not final and job.uid not in self._active:
+                message = f"Saw a job that the controller did not create or forgot: {job.name}"
+                self._warn("UnexpectedJob", message)
+        for uid in self._active.keys() - {job.uid for job in self._jobs}:
+            name = self._active[uid].name
+            live = await self._get(name)  # The cache may lag behind another manager's create.
+            if live is None or live.uid != uid:
+                self._note("MissingJob", f"Active job went missing: {name}")
+                del self._active[uid]
+
+    async def _follow_schedule(self, may_start: bool) -> None:
+        cronjob, text = self._cronjob, self._cronjob.spec.schedule
+        schedule, zone = await asyncio.to_thread(timetable_of, cronjob)
+        if "TZ" in text:
+            message = f'CRON_TZ or TZ used in schedule "{text}" is not officially supported'
+            self._warn("UnsupportedSchedule", f"{message}, see {_ZONE_HELP} for more details")
+        due, missed_many, wait = timing_of(cronjob, schedule, self._ctx.now())
+        self._ctx.requeue_after(wait)
+        if due is None or not may_start:
+            return
+        if missed_many:
+            advice = "Set or decrease .spec.startingDeadlineSeconds or check clock skew"
+            self._warn("TooManyMissedTimes", f"too many missed start times. {advice}")
+        await self._start(runs.job_for(cronjob, due, zone), due)
+
+    async def _start(self, job: Job, due: datetime) -> None:
+        policy = self._cronjob.spec.concurrency_policy
+        if any(reference.name == job.name for reference in self._active.values()):
+            return
+        if policy == "Forbid" and self._active:
+            cause = "prior execution is running and concurrency policy is Forbid"
+            self._note("JobAlreadyActive", f"Not starting job because {cause}")
+            return
+        if policy == "Replace":
+            for reference in list(self._active.values()):
+                await self._delete(reference.name, reference.uid)
+        if started := await self._create(job):
+            self._active[started.uid] = runs.reference_to(started)
+            self._last_run = due
+
+    async def _create(self, job: Job) -> Job | None:
+        """None if the name is taken by a Job that is not this CronJob's."""
+        try:
+            created = await self._ctx.client.create(job)
+        except AlreadyExists:
+            found = await self._ctx.client.get(Job, job.name, namespace=job.namespace)
+            owner = found.controller_ref
+            return found if owner and owner.uid == self._cronjob.uid else None
+        except KubernetesError as error:
+            if not (isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")):
+                self._warn("FailedCreate", f"Error creating job: {error}")
+            raise
+        self._note("SuccessfulCreate", f"Created job {job.name}")
+        return created
+
+    async def _get(self, name: str) -> Job | None:
+        try:
+            return await self._ctx.client.get(Job, name, namespace=self._cronjob.namespace)
+        except NotFound:
+            return None
+
+    async def _delete(self, name: str, uid: str) -> None:
+        try:
+            await self._ctx.client.delete(
+                Job, name, namespace=self._cronjob.namespace, uid=uid, propagation="Background"
+            )
+        except (NotFound, Conflict):
+            pass  # It is gone, or its name has another UID now.
+        except KubernetesError as error:
+            self._warn("FailedDelete", f"Deleted job: {error}")
+            raise
+        else:
+            self._note("SuccessfulDelete", f"Deleted job {name}")
+        self._active.pop(uid, None)
