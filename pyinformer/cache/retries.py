@@ -2,7 +2,7 @@
 
 import logging
 
-from pyinformer.client import Gone, TransportError
+from pyinformer.client import Gone, TooManyRequests, TransportError
 from pyinformer.client.pacing import jitter
 
 log = logging.getLogger("pyinformer.cache")
@@ -27,7 +27,9 @@ class Retries:
             # The usual end of an outage, so the backoff that the outage built up does not apply.
             routine, self._expired = not self._expired, True
         else:
-            routine = self.failures == 1 and isinstance(error, TransportError)
+            # The first watch of a custom kind is told to wait while the server fills its cache.
+            told_to_wait = isinstance(error, TooManyRequests) and bool(error.retry_after)
+            routine = self.failures == 1 and (told_to_wait or isinstance(error, TransportError))
         asked: float = getattr(error, "retry_after", None) or 0
         if routine:
             log.debug("%s: %s", self._what, error)

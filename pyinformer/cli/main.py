@@ -5,7 +5,7 @@ import logging
 import sys
 from importlib.metadata import version
 
-from pyinformer.cli import explain, manifests, record, run
+from pyinformer.cli import explain, manifests, new, record, run
 from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
 from pyinformer.runtime.crds import DefinitionError
@@ -15,7 +15,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for command in run, manifests, explain, record:
+    for command in new, run, manifests, explain, record:
         command.add_to(commands)
     arguments = parser.parse_args()
     if arguments.command != "run":

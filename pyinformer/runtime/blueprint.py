@@ -12,7 +12,7 @@ from pyinformer.client import Client
 from pyinformer.runtime.background import BackgroundTask
 from pyinformer.runtime.caches import CacheFilter
 from pyinformer.runtime.controller import Controller
-from pyinformer.runtime.crds import definition
+from pyinformer.runtime.crds.definitions import definitions
 from pyinformer.runtime.lifespan import Lifespan
 from pyinformer.runtime.needs import Needs, Permission
 from pyinformer.runtime.webhooks.admission import Webhook
@@ -52,16 +52,10 @@ class Blueprint:
         return dns_label(self.name)
 
     def definitions(self) -> list[CustomResourceDefinition]:
-        kinds = self.crds
-        if kinds is None:
-            reconciled = (controller.kind for controller, _ in self.controllers.values())
-            kinds = tuple(kind for kind in reconciled if issubclass(kind, CustomResource))
-        versions: dict[tuple[str, str], list[type[CustomResource[Any, Any]]]] = {}
-        for kind in dict.fromkeys(kinds):
-            versions.setdefault((kind.resource_type.group, kind.resource_type.kind), []).append(
-                kind
-            )
-        return [definition(*each) for each in versions.values()]
+        if self.crds is not None:
+            return definitions(self.crds)
+        reconciled = (controller.kind for controller, _ in self.controllers.values())
+        return definitions(kind for kind in reconciled if issubclass(kind, CustomResource))
 
     def check_controller(self, name: str) -> None:
         if name not in self.controllers:

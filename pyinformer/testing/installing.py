@@ -1,13 +1,12 @@
 """Putting CRDs on a test's API server."""
 
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
 from pyinformer.api import CustomResource, Unstructured, find_condition
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client, KindNotServed, NotFound, TooManyRequests
-from pyinformer.runtime.crds import definition, names
+from pyinformer.runtime.crds.definitions import definitions
 from pyinformer.testing.polling import eventually
 
 _Kind = type[CustomResource[Any, Any]]
@@ -20,14 +19,8 @@ async def install_crds(
 
     Classes of one group and kind are the versions of one CRD.
     """
-    ready, versions = [], defaultdict[tuple[str, str], list[_Kind]](list)
-    for crd in crds:
-        if isinstance(crd, CustomResourceDefinition):
-            ready.append(crd)
-        else:
-            named = names(crd)
-            versions[named.group, named.kind].append(crd)
-    ready += [definition(*kinds) for kinds in versions.values()]
+    ready = [crd for crd in crds if isinstance(crd, CustomResourceDefinition)]
+    ready += definitions(crd for crd in crds if not isinstance(crd, CustomResourceDefinition))
     for crd in ready:
         await client.apply(crd, field_manager="pyinformer-testing", force=True)
     not_yet = (KindNotServed, NotFound, TooManyRequests)

@@ -91,29 +91,24 @@ async def kube_nodes(kube_client: Client) -> AsyncIterator[SimulatedNodes]:
 
 @_async_fixture
 async def kube_run_manager(
-    kube_client: Client, kube_namespace: str
+    kube_plane: ControlPlane, kube_client: Client, kube_namespace: str
 ) -> AsyncIterator[Callable[[Manager], Awaitable[None]]]:
     """`await kube_run_manager(manager)` installs its CRDs, starts it and waits until it has synced.
 
-    It stops after the test, before `kube_namespace` is cleared out.
+    The server calls its webhooks. It stops after the test, before `kube_namespace` is cleared out.
     """
     from pyinformer.testing import install_crds
+    from pyinformer.testing.webhooks import running_with_webhooks
 
     async with AsyncExitStack() as stack:
 
         async def run(manager: Manager) -> None:
-            await install_crds(kube_client, *_crds_of(manager))
-            await stack.enter_async_context(manager.running(kube_client))
+            await install_crds(kube_client, *manager.definitions())
+            await stack.enter_async_context(
+                running_with_webhooks(manager, kube_client, kube_plane.directory)
+                if manager._blueprint.webhooks
+                else manager.running(kube_client)
+            )
             await manager.wait_for_sync(_SYNC_SECONDS)
 
         yield run
-
-
-def _crds_of(manager: Manager) -> list[Any]:
-    from pyinformer.api import CustomResource
-
-    declared = manager._blueprint
-    if declared.crds is not None:
-        return list(declared.crds)
-    kinds = (controller.kind for controller, _ in declared.controllers.values())
-    return [kind for kind in kinds if issubclass(kind, CustomResource)]

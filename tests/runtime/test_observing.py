@@ -3,13 +3,13 @@
 import asyncio
 import json
 import logging
-import sys
 from datetime import UTC, datetime
 
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from commands import PYINFORMER, finish
 from objects import config_map, install_crd
 from pyinformer import Manager, PermanentError
 from pyinformer.api.core.v1 import ConfigMap, Secret
@@ -31,14 +31,8 @@ async def get(manager, path, server="health", **options):
 
 
 async def explain(manager, *arguments):
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "pyinformer.cli", "explain", *arguments),
-        f"--address={manager.addresses['trace']}",
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-    )
-    output, _ = await process.communicate()
-    return process.returncode, output.decode()
+    done = await finish(*PYINFORMER, "explain", *arguments, "--address", manager.addresses["trace"])
+    return done.code, done.out + done.err
 
 
 async def traced(manager, kind, name, **query):

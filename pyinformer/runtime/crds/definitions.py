@@ -1,7 +1,7 @@
 """A whole CRD, from the classes of its versions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pyinformer.api import CustomResource, ResourceType
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
@@ -124,3 +124,12 @@ def _check_storable(node: Node, stored: Node | None, path: str, holder: str) -> 
         _check_storable(node["items"], stored["items"], f"{path}[*]", holder)
     if "additionalProperties" in node or KEEP_UNKNOWN in node:
         _check_storable(node.get("additionalProperties", {}), other, f"{path}[*]", holder)
+
+
+def definitions(kinds: Iterable[Kind]) -> list[CustomResourceDefinition]:
+    """Classes of one group and kind are the versions of one CRD."""
+    versions: dict[tuple[str, str], list[Kind]] = {}
+    for kind in dict.fromkeys(kinds):
+        named = names(kind)
+        versions.setdefault((named.group, named.kind), []).append(kind)
+    return [definition(*each) for each in versions.values()]

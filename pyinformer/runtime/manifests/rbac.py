@@ -73,11 +73,14 @@ def _permissions(blueprint: Blueprint, where: Installation) -> Iterator[Permissi
 
 def _rules_by_namespace(permissions: Iterator[Permission]) -> dict[str, _Rules]:
     found: dict[str, _Rules] = defaultdict(lambda: defaultdict(set))
-    for permission in permissions:
+    # Cluster-wide ones come first, so that no Role repeats them.
+    for permission in sorted(permissions, key=lambda each: bool(each.namespace)):
         kind = names(permission.kind)
         resource = "/".join(filter(None, [kind.plural, permission.subresource]))
         target = kind.group, resource, tuple(permission.names)
-        found[permission.namespace or _EVERYWHERE][target].update(permission.verbs)
+        granted = found.get(_EVERYWHERE, {}).get(target, ())
+        if verbs := set(permission.verbs).difference(granted):
+            found[permission.namespace or _EVERYWHERE][target] |= verbs
     return found
 
 

@@ -1,0 +1,81 @@
+"""Having a test's API server call a manager's webhooks, on loopback."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pyinformer.api import Resource
+from pyinformer.api.admissionregistration.v1 import WebhookClientConfig
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.api.rbac.v1 import ClusterRole
+from pyinformer.client import Client, ServerError
+from pyinformer.runtime import Manager, Serving
+from pyinformer.runtime.manifests.webhooks import configurations
+from pyinformer.testing.pki import Authority
+from pyinformer.testing.polling import eventually
+
+_CANARY = "canary.pyinformer.test"
+
+
+def _make_certificates(directory: Path) -> bytes:
+    directory.mkdir()
+    authority = Authority(directory, "ca")
+    authority.issue("tls", "webhook")
+    return authority.certificate.read_bytes()
+
+
+@asynccontextmanager
+async def running_with_webhooks(
+    manager: Manager, client: Client, scratch: Path
+) -> AsyncIterator[None]:
+    """Within the block the server calls the webhooks, and after it no longer."""
+    name = f"test-{uuid.uuid4().hex[:10]}"
+    ca_bundle = await asyncio.to_thread(_make_certificates, scratch / name)
+    serving = Serving(webhooks="127.0.0.1:0", certificates=scratch / name)
+
+    def reach(path: str) -> WebhookClientConfig:
+        url = f"https://{manager.addresses['webhooks']}{path}"
+        return WebhookClientConfig(url=url, ca_bundle=ca_bundle)
+
+    async with manager.running(client, serving=serving):
+        registered: list[Resource] = []
+        try:
+            for each in configurations(manager._blueprint, ObjectMeta(name=name), reach, ()):
+                hooks = [*each.to_dict()["webhooks"], _canary(each, reach("/absent"))]
+                registered.append(await client.create(each.merge({"webhooks": hooks})))
+                await eventually(partial(_is_in_force, client, each, True))
+            yield
+        finally:
+            for each in registered:
+                await client.delete(type(each), name)
+                await eventually(partial(_is_in_force, client, each, False))
+
+
+def _labels(configuration: Resource) -> dict[str, str]:
+    return {configuration.resource_type.kind: configuration.name}
+
+
+def _canary(configuration: Resource, nowhere: WebhookClientConfig) -> dict[str, Any]:
+    """The server gives no sign of having loaded a configuration, but this webhook's failure is."""
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["clusterroles"]}
+    return {
+        "name": _CANARY,
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": nowhere,
+        "objectSelector": {"matchLabels": _labels(configuration)},
+        "rules": [{**rule, "operations": ["CREATE"]}],
+    }
+
+
+async def _is_in_force(client: Client, configuration: Resource, expected: bool) -> bool:
+    metadata = ObjectMeta(name=configuration.name, labels=_labels(configuration))
+    try:
+        await client.create(ClusterRole(metadata=metadata), dry_run=True)
+    except ServerError as error:
+        return expected and _CANARY in str(error)
+    return not expected

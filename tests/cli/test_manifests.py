@@ -1,0 +1,180 @@
+import base64
+import sys
+
+import pytest
+import yaml
+
+from commands import kubectl
+from objects import fresh_group, install_crd
+from pyinformer.api.core.v1 import Namespace
+from pyinformer.cli.main import main
+from pyinformer.testing.pki import Authority
+
+SOURCE = """
+from typing import Literal
+from pyinformer import CustomResource, Finalizer, Manager, Model
+from pyinformer.api.core.v1 import ConfigMap, Node, Pod, Secret
+from pyinformer.runtime import CacheFilter, Permission
+
+print("loading")
+
+class Spec(Model):
+    answer: Literal["y", "n", "on", "1e3", "0o7"] = "n"
+
+class Proxy(CustomResource[Spec, None], group="GROUP", version="v1"): ...
+
+manager = Manager(
+    "Big_Operator",
+    caches=[CacheFilter(Secret, namespace="kube-public")],
+    permissions=[Permission(Pod, ["create"], subresource="eviction")],
+)
+rule = Permission(ConfigMap, ["get"], names=["settings"], namespace="kube-system")
+
+@manager.controller(
+    Proxy, owns=[ConfigMap], reads=[Secret, Node], permissions=[rule],
+    finalizer=Finalizer("example.com/x", None),
+)
+async def reconcile(proxy, ctx): ...
+
+@manager.mutating(Pod, selector="app in (a,b)")
+async def inject(pod, admission): ...
+
+@manager.validating(Proxy)
+async def check(proxy, admission): ...
+"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, in a directory that holds `big.py`."""
+    group = fresh_group()
+    (tmp_path / "big.py").write_text(SOURCE.replace("GROUP", group))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr("pyinformer.cli.main.configure_logging", lambda level: None)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pyinformer", *map(str, arguments)])
+        try:
+            code = main()
+        except SystemExit as exit:
+            code = exit.code
+        return code, *capsys.readouterr()
+
+    command.group = group
+    yield command
+    sys.modules.pop("big", None)
+
+
+def rules_in(text):
+    return {
+        (each["metadata"].get("namespace"), *rule["resources"], *rule.get("resourceNames", ())): (
+            " ".join(rule["verbs"])
+        )
+        for each in yaml.safe_load_all(text)
+        for rule in each.get("rules", ())
+    }
+
+
+def test_rbac_is_what_the_declarations_need(command):
+    home = "big-operator-system"
+    assert rules_in(command("manifests", "big:manager")[1]) == {
+        (None, "proxies"): "get list patch watch",
+        (None, "proxies/finalizers"): "update",
+        (None, "configmaps"): "create delete get list patch update watch",
+        (None, "nodes"): "get list watch",
+        (None, "pods/eviction"): "create",
+        (None, "events"): "create patch",
+        ("kube-public", "secrets"): "get list watch",
+        ("kube-system", "configmaps", "settings"): "get",
+        (home, "leases"): "create",
+        (home, "leases", "big-operator"): "get update",
+    }
+
+
+def test_a_manager_of_one_namespace_needs_little_outside_it(command):
+    _, text, _ = command("manifests", "big.py", "--watch-namespace=shop", "-n", "shop")
+    assert [rule for rule in rules_in(text) if rule[0] != "shop"] == [
+        (None, "nodes"),
+        ("default", "events"),
+        ("kube-public", "events"),
+        ("kube-public", "secrets"),
+        ("kube-system", "configmaps", "settings"),
+    ]
+    assert "--watch-namespace=shop" in text
+    assert "kind: Namespace" not in text
+
+
+async def test_the_server_takes_everything(command, plane, client, namespace, tmp_path):
+    strict = {"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}}
+    await client.patch(Namespace, namespace, strict)
+    for kind in "Issuer", "Certificate":
+        await install_crd(client, "cert-manager.io", kind, f"{kind.lower()}s")
+    _, text, _ = command("manifests", "big", "--namespace", namespace, "--image", "big:1")
+    applied = await kubectl(plane, "create", "--dry-run=server", "-oyaml", "-f-", stdin=text)
+    objects = {each["kind"]: each for each in yaml.safe_load_all(applied)}
+
+    schema = objects["CustomResourceDefinition"]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert schema["properties"]["spec"]["properties"]["answer"]["default"] == "n"
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["command"][:4] == [
+        "pyinformer",
+        "run",
+        "big:manager",
+        "--leader-elect",
+    ]
+    assert pod["volumes"][1]["secret"]["secretName"] == objects["Certificate"]["spec"]["secretName"]
+    (inject,) = objects["MutatingWebhookConfiguration"]["webhooks"]
+    assert inject["clientConfig"]["service"]["name"] == objects["Service"]["metadata"]["name"]
+    assert inject["namespaceSelector"]["matchExpressions"][0]["values"] == [
+        "kube-system",
+        namespace,
+    ]
+    assert objects["ValidatingWebhookConfiguration"]["webhooks"][0]["namespaceSelector"] == {}
+
+
+def test_a_ca_of_ones_own_replaces_cert_manager(command, tmp_path):
+    certificate = Authority(tmp_path, "ca").certificate.read_bytes().replace(b"\n", b"\r\n")
+    (tmp_path / "both").write_bytes(
+        b"\xef\xbb\xbf" + certificate + (tmp_path / "ca.key").read_bytes()
+    )
+    _, text, _ = command("manifests", "big", "--ca-bundle", "both")
+    assert "cert-manager" not in text
+    bundle = list(yaml.safe_load_all(text))[-1]["webhooks"][0]["clientConfig"]["caBundle"]
+    assert base64.b64decode(bundle).split() == certificate.split()
+
+
+def test_crds_only(command):
+    (crd,) = yaml.safe_load_all(command("manifests", "big", "--crds-only")[1])
+    assert crd["metadata"]["name"] == f"proxies.{command.group}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("manifests absent:manager", "there is no module 'absent'"),
+        ("manifests absent.py", "there is no file 'absent.py'"),
+        ("manifests big:rule", "no Manager named 'rule'; did you mean big:manager?"),
+        ("manifests ../big", "is not of the form web:manager"),
+        ("manifests big -n Shop", "'Shop' is not the name of a namespace"),
+        ("manifests big --ca-bundle big.py", "holds no PEM certificate"),
+        ("manifests big --ca-bundle /dev/zero", "larger than 1 MiB"),
+        ("explain web", "not of the form deployment/web"),
+        ("explain web/a --address 80", "not an address"),
+        ("new Web", "lower-case letters"),
+        ("new json", "try json-operator"),
+        ("new big.py/shop", "cannot create big.py/shop: Not a directory"),
+    ],
+)
+def test_mistakes_are_named(command, arguments, message):
+    code, out, err = command(*arguments.split())
+    assert (bool(code), out) == (True, "")
+    assert message in err
+
+
+def test_a_type_with_no_schema_is_named(command, tmp_path):
+    (tmp_path / "big.py").write_text(
+        SOURCE.replace("GROUP", "a.b").replace("answer: ", "answer: dict[int, str] | ")
+    )
+    code, _, err = command("manifests", "big")
+    assert (code, "Proxy.spec.answer" in err) == (1, True)
