@@ -20,7 +20,8 @@ from pyinformer.api import (
     field,
 )
 from pyinformer.api.core.v1 import Node, Pod
-from pyinformer.runtime.crds import DefinitionError, definition, names
+from pyinformer.runtime.crds import DefinitionError, definition
+from pyinformer.runtime.crds.naming import names
 
 
 def model(name="Spec", /, defaults=None, **annotations):

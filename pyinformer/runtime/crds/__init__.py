@@ -2,6 +2,5 @@
 
 from pyinformer.runtime.crds.definitions import definition
 from pyinformer.runtime.crds.errors import DefinitionError
-from pyinformer.runtime.crds.naming import names
 
-__all__ = ["DefinitionError", "definition", "names"]
+__all__ = ["DefinitionError", "definition"]

@@ -19,7 +19,7 @@ from pyinformer.api.rbac.v1 import (
     Subject,
 )
 from pyinformer.runtime.blueprint import Blueprint
-from pyinformer.runtime.crds import names
+from pyinformer.runtime.crds.naming import names
 from pyinformer.runtime.manifests.installation import Installation
 from pyinformer.runtime.needs import Permission
 from pyinformer.runtime.shared_caches import filter_for
