@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
 from kcm_controllers.durations import parse_duration
@@ -44,3 +45,17 @@ def period(text: str) -> float:
     if not (seconds := duration(text)):
         raise argparse.ArgumentTypeError("must be longer than zero")
     return seconds
+
+
+def networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
+    """None, one, or one of each family."""
+    parts = [part.strip() for part in text.split(",")] if text.strip() else []
+    try:
+        if not all("/" in part for part in parts):
+            raise ValueError
+        found = tuple(ip_network(part, strict=False) for part in parts)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a CIDR such as 10.244.0.0/16") from None
+    if len({network.version for network in found}) < len(found):
+        raise argparse.ArgumentTypeError("at most one IPv4 range and one IPv6 range may be given")
+    return found
