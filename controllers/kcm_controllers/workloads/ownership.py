@@ -48,17 +48,23 @@ async def claim(
     selector: Selector,
     eligible: Callable[[Child], bool] = lambda _: True,
     *,
+    belongs: Callable[[Child], bool] = lambda _: True,
     finalizer: str | None = None,
 ) -> list[Child] | None:
     """The eligible objects that `owner` controls, after any adoptions and releases.
 
+    What is not `eligible` is left alone; `belongs` is a condition like the selector.
     None means that the cached owner is out of date, so nothing should be done in its name; the
     event that updates it is on its way. An adopted object gets `finalizer` in the same write.
     """
+
+    def matches(child: Child) -> bool:
+        return selector.matches(child.metadata.labels) and belongs(child)
+
     kept: list[Child] = []
     strays: list[Child] = []
     for child in filter(eligible, ctx.caches.owned(kind, owner)):
-        (kept if selector.matches(child.metadata.labels) else strays).append(child)
+        (kept if matches(child) else strays).append(child)
     if owner.metadata.deletion_timestamp:
         return kept
     for stray in strays:
@@ -67,7 +73,7 @@ async def claim(
     orphans = [
         orphan
         for orphan in filter(eligible, ctx.caches[kind].by_index(_ORPHANS, owner.namespace))
-        if selector.matches(orphan.metadata.labels) and not orphan.metadata.deletion_timestamp
+        if matches(orphan) and not orphan.metadata.deletion_timestamp
     ]
     if orphans and not await _is_alive(ctx, owner):
         return None

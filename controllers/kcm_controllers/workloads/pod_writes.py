@@ -1,7 +1,8 @@
 """Creating and deleting an owner's pods, with the Events that go with that."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from itertools import islice, repeat
 
 import anyio
 
@@ -49,33 +50,41 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
     return errors[0] if errors else None
 
 
-def _namespace_is_terminating(error: KubernetesError) -> bool:
+def namespace_is_terminating(error: KubernetesError) -> bool:
     return isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
 
 
+async def slow_start(writes: Iterable[Callable[[], Awaitable[None]]]) -> bool:
+    """Write in batches of 1, 2, 4 and so on, so that what is refused is not asked often.
+
+    The first batch with an error is the last. That error is raised, unless it says that the
+    namespace is being deleted, which gives False.
+    """
+    remaining, size = iter(writes), 1
+    while batch := list(islice(remaining, size)):
+        if error := await all_at_once(batch):
+            if namespace_is_terminating(error):
+                return False
+            raise error
+        size *= 2
+    return True
+
+
 async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> None:
-    await create_each(ctx, owner, [pod] * count)
+    await create_each(ctx, owner, repeat(pod, count))
 
 
-async def create_each(ctx: Context, owner: Resource, pods: Sequence[Pod]) -> None:
-    """Create in batches of 1, 2, 4 and so on, so that what is refused is not asked often."""
-
+async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
     async def create(pod: Pod) -> None:
         try:
             created = await ctx.client.create(pod)
         except KubernetesError as error:
-            if not _namespace_is_terminating(error):
+            if not namespace_is_terminating(error):
                 ctx.event(owner, "FailedCreate", f"Error creating: {error}", warning=True)
             raise
         ctx.event(owner, "SuccessfulCreate", f"Created pod: {created.name}")
 
-    batch = 1
-    while pods:
-        if error := await all_at_once(partial(create, pod) for pod in pods[:batch]):
-            if _namespace_is_terminating(error):
-                return
-            raise error
-        pods, batch = pods[batch:], batch * 2
+    await slow_start(partial(create, pod) for pod in pods)
 
 
 async def delete_pods(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:

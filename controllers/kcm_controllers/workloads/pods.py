@@ -1,5 +1,6 @@
 """What state a pod is in."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from pyinformer.api import find_condition
@@ -10,8 +11,17 @@ def has_finished(pod: Pod) -> bool:
     return pod.status.phase in ("Succeeded", "Failed")
 
 
+def was_rejected(pod: Pod) -> bool:
+    """Whether its node failed it without starting it."""
+    return pod.status.phase == "Failed" and not pod.status.container_statuses
+
+
+def is_terminating(pod: Pod) -> bool:
+    return pod.metadata.deletion_timestamp is not None
+
+
 def is_active(pod: Pod) -> bool:
-    return not has_finished(pod) and pod.metadata.deletion_timestamp is None
+    return not has_finished(pod) and not is_terminating(pod)
 
 
 def is_ready(pod: Pod) -> bool:
@@ -31,3 +41,15 @@ def seconds_until_available(pod: Pod, min_ready_seconds: int, now: datetime) -> 
     if (since := ready_since(pod)) is None:
         return None
     return max(0, (since + timedelta(seconds=min_ready_seconds) - now).total_seconds())
+
+
+def is_available(pod: Pod, min_ready_seconds: int, now: datetime) -> bool:
+    return seconds_until_available(pod, min_ready_seconds, now) == 0
+
+
+def seconds_until_next_available(
+    pods: Iterable[Pod], min_ready_seconds: int, now: datetime
+) -> float | None:
+    """No event marks the end of `minReadySeconds`, so it needs a timer."""
+    waits = (seconds_until_available(pod, min_ready_seconds, now) for pod in pods)
+    return min(filter(None, waits), default=None)

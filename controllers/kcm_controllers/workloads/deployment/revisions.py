@@ -13,6 +13,7 @@ from kcm_controllers.workloads.deployment.annotations import (
 )
 from kcm_controllers.workloads.deployment.rollout import Rollout, by_age
 from kcm_controllers.workloads.deployment.strategies import allowed_size
+from kcm_controllers.workloads.history.data import name_suffix
 from pyinformer.api import equivalent, with_owner
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet, ReplicaSetSpec
 from pyinformer.api.core.v1 import PodTemplateSpec
@@ -21,7 +22,6 @@ from pyinformer.api.meta.v1 import LabelSelector, ObjectMeta
 _HASH_LABEL = "pod-template-hash"
 _LONGEST_NAME = 253
 _LONGEST_HISTORY = 2000
-_NO_VOWELS = str.maketrans("0123456789", "456789bcdf")
 
 
 def without_hash(template: PodTemplateSpec) -> PodTemplateSpec:
@@ -51,7 +51,7 @@ def template_hash(deployment: Deployment) -> str:
     """Only ever names a new ReplicaSet."""
     source = [deployment.spec.template.to_dict(), deployment.status.collision_count or 0]
     digest = hashlib.sha256(json.dumps(source, sort_keys=True).encode()).digest()
-    return str(int.from_bytes(digest[:4])).translate(_NO_VOWELS)
+    return name_suffix(int.from_bytes(digest[:4]))
 
 
 def _next_revision(rollout: Rollout) -> int:

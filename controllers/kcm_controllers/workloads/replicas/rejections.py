@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from kcm_controllers.workloads.pods import was_rejected
 from pyinformer.api.core.v1 import Pod
 
 _MEMORY = timedelta(minutes=30)
@@ -19,7 +20,7 @@ def seconds_to_wait(owned: Iterable[Pod], replicas: int, now: datetime) -> float
     rejected = [
         created
         for pod in owned
-        if pod.status.phase == "Failed" and not pod.status.container_statuses
+        if was_rejected(pod)
         if (created := pod.metadata.creation_timestamp) and now - created < _MEMORY
     ]
     rounds = len(rejected) // max(replicas, 1) - _FREE_ROUNDS

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from kcm_controllers.workloads.pods import is_ready, seconds_until_available
+from kcm_controllers.workloads.pods import (
+    is_ready,
+    seconds_until_available,
+    seconds_until_next_available,
+)
 from pyinformer.api import find_condition, remove_condition
 from pyinformer.api.apps.v1 import ReplicaSet, ReplicaSetStatus
 from pyinformer.api.core.v1 import Pod, ReplicationController, ReplicationControllerStatus
@@ -53,6 +57,4 @@ def status_of(
 def seconds_until_more_available(
     owner: Replicated, pods: Sequence[Pod], now: datetime
 ) -> float | None:
-    """No event marks the end of `minReadySeconds`, so it needs a timer."""
-    waits = (seconds_until_available(pod, owner.spec.min_ready_seconds, now) for pod in pods)
-    return min(filter(None, waits), default=None)
+    return seconds_until_next_available(pods, owner.spec.min_ready_seconds, now)

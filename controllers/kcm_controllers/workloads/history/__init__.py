@@ -1,0 +1,1 @@
+"""ControllerRevisions, in which DaemonSets and StatefulSets keep their templates."""
