@@ -1,0 +1,70 @@
+"""What a daemon pod has beyond its template: tolerations, labels, and the pin to its node."""
+
+from kcm_controllers.placement import NODE_NAME_FIELD, required_affinity
+from kcm_controllers.workloads.history.revisions import REVISION_LABEL
+from kcm_controllers.workloads.pod_writes import pod_from_template
+from pyinformer.api.apps.v1 import DaemonSet
+from pyinformer.api.core.v1 import Pod, PodSpec, Toleration
+
+_GENERATION_ANNOTATION = "deprecated.daemonset.template.generation"
+_GENERATION_LABEL = "pod-template-generation"
+
+
+def _toleration(condition: str, effect: str) -> Toleration:
+    return Toleration(key=f"node.kubernetes.io/{condition}", operator="Exists", effect=effect)
+
+
+_TOLERATED = (
+    _toleration("not-ready", "NoExecute"),
+    _toleration("unreachable", "NoExecute"),
+    _toleration("disk-pressure", "NoSchedule"),
+    _toleration("memory-pressure", "NoSchedule"),
+    _toleration("pid-pressure", "NoSchedule"),
+    _toleration("unschedulable", "NoSchedule"),
+)
+_NO_NETWORK = _toleration("network-unavailable", "NoSchedule")
+
+
+def tolerations_of(spec: PodSpec) -> list[Toleration]:
+    """The template's, and those of every daemon, which replace the same ones with a time limit."""
+
+    def identity(toleration: Toleration) -> tuple[str, ...]:
+        return toleration.key, toleration.operator, toleration.value, toleration.effect
+
+    added = [*_TOLERATED, _NO_NETWORK] if spec.host_network else _TOLERATED
+    standard = {identity(each): each for each in added}
+    own = [standard.get(identity(each), each) for each in spec.tolerations]
+    return own + [each for each in added if each not in own]
+
+
+def revision_labels(daemon_set: DaemonSet, revision_hash: str) -> dict[str, str]:
+    """A new pod gets all of these, and a pod with any one of them is up to date."""
+    generation = daemon_set.metadata.annotations.get(_GENERATION_ANNOTATION)
+    return {REVISION_LABEL: revision_hash} | ({_GENERATION_LABEL: generation} if generation else {})
+
+
+def new_pod(daemon_set: DaemonSet, revision_hash: str, node: str) -> Pod:
+    """The scheduler binds it. The pin replaces the template's terms, which the node has met."""
+    template = daemon_set.spec.template
+    pin = {"matchFields": [{"key": NODE_NAME_FIELD, "operator": "In", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
+    additions = {
+        "metadata": {"labels": revision_labels(daemon_set, revision_hash)},
+        "spec": {
+            "affinity": {"nodeAffinity": required},
+            "tolerations": tolerations_of(template.spec),
+        },
+    }
+    return pod_from_template(template.merge(additions), daemon_set)
+
+
+def node_of(pod: Pod) -> str | None:
+    """The node that it is bound or pinned to."""
+    if pod.spec.node_name:
+        return pod.spec.node_name
+    required = required_affinity(pod.spec)
+    for term in required.node_selector_terms if required else ():
+        for field in term.match_fields:
+            if field.key == NODE_NAME_FIELD and field.operator == "In":
+                return field.values[0] if len(field.values) == 1 else None
+    return None

@@ -1,0 +1,94 @@
+"""What follows from an ordinal: a pod's name, labels, host name and volumes, and its claims."""
+
+import re
+
+from kcm_controllers.workloads.history.revisions import REVISION_LABEL
+from kcm_controllers.workloads.pod_writes import pod_from_template
+from pyinformer.api.apps.v1 import StatefulSet
+from pyinformer.api.core.v1 import (
+    PersistentVolumeClaim,
+    PersistentVolumeClaimVolumeSource,
+    Pod,
+    PodTemplateSpec,
+    Volume,
+)
+
+_NAME_LABEL = "statefulset.kubernetes.io/pod-name"
+_INDEX_LABEL = "apps.kubernetes.io/pod-index"
+_ORDINAL = re.compile(r"0|[1-9][0-9]*")
+
+
+def is_member(stateful_set: StatefulSet, pod: Pod) -> bool:
+    stem, _, ordinal = pod.name.rpartition("-")
+    return stem == stateful_set.name and bool(_ORDINAL.fullmatch(ordinal))
+
+
+def ordinal_of(member: Pod) -> int:
+    return int(member.name.rpartition("-")[2])
+
+
+def wanted_ordinals(stateful_set: StatefulSet) -> range:
+    spec = stateful_set.spec
+    start = spec.ordinals.start if spec.ordinals else 0
+    return range(start, start + (spec.replicas or 0))
+
+
+def claim_stems(stateful_set: StatefulSet) -> dict[str, str]:
+    """For each claim template's name, that of its claims without the ordinal."""
+    templates = stateful_set.spec.volume_claim_templates
+    return {template.name: f"{template.name}-{stateful_set.name}" for template in templates}
+
+
+def claim_names(stateful_set: StatefulSet, pod: Pod) -> dict[str, str]:
+    """By the name of the template, which is also that of the pod's volume."""
+    return {name: f"{stem}-{ordinal_of(pod)}" for name, stem in claim_stems(stateful_set).items()}
+
+
+def new_claim(stateful_set: StatefulSet, template_name: str, name: str) -> PersistentVolumeClaim:
+    spec = stateful_set.spec
+    template = {each.name: each for each in spec.volume_claim_templates}[template_name]
+    labels = {**template.metadata.labels, **(spec.selector.match_labels if spec.selector else {})}
+    metadata = template.metadata.replace(name=name, namespace=stateful_set.namespace, labels=labels)
+    return template.replace(metadata=metadata, status=None)
+
+
+def new_pod(
+    stateful_set: StatefulSet, ordinal: int, template: PodTemplateSpec, revision: str
+) -> Pod:
+    name = f"{stateful_set.name}-{ordinal}"
+    pod = pod_from_template(template, stateful_set)
+    labels = {**pod.metadata.labels, REVISION_LABEL: revision}
+    pod = pod.replace(
+        metadata=pod.metadata.replace(name=name, labels=labels),
+        spec=pod.spec.replace(hostname=name, subdomain=stateful_set.spec.service_name),
+    )
+    return with_storage(stateful_set, with_identity(pod))
+
+
+def has_identity(pod: Pod) -> bool:
+    return pod.metadata.labels.get(_NAME_LABEL) == pod.name
+
+
+def with_identity(pod: Pod) -> Pod:
+    labels = {**pod.metadata.labels, _NAME_LABEL: pod.name, _INDEX_LABEL: str(ordinal_of(pod))}
+    return pod.replace(metadata=pod.metadata.replace(labels=labels))
+
+
+def has_storage(stateful_set: StatefulSet, pod: Pod) -> bool:
+    mounted = {
+        volume.name: volume.persistent_volume_claim.claim_name
+        for volume in pod.spec.volumes
+        if volume.persistent_volume_claim
+    }
+    return claim_names(stateful_set, pod).items() <= mounted.items()
+
+
+def with_storage(stateful_set: StatefulSet, pod: Pod) -> Pod:
+    """The claims come first, and replace the volumes that have their templates' names."""
+    names = claim_names(stateful_set, pod)
+    claimed = [
+        Volume(name=name, persistent_volume_claim=PersistentVolumeClaimVolumeSource(claim_name=to))
+        for name, to in names.items()
+    ]
+    others = [volume for volume in pod.spec.volumes if volume.name not in names]
+    return pod.replace(spec=pod.spec.replace(volumes=claimed + others))

@@ -1,0 +1,111 @@
+"""A StatefulSet with its pods and revisions, and the status that follows from them."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from kcm_controllers.workloads.history.data import template_in
+from kcm_controllers.workloads.history.revisions import REVISION_LABEL, History
+from kcm_controllers.workloads.pods import is_available, is_ready, is_terminating
+from kcm_controllers.workloads.statefulset import identity
+from pyinformer.api.apps.v1 import ControllerRevision, StatefulSet, StatefulSetStatus
+from pyinformer.api.core.v1 import Pod
+
+
+def revision_of(pod: Pod) -> str:
+    return pod.metadata.labels.get(REVISION_LABEL, "")
+
+
+@dataclass(frozen=True)
+class Roster:
+    stateful_set: StatefulSet
+    members: list[Pod]
+    history: History
+    now: datetime
+
+    @cached_property
+    def wanted(self) -> range:
+        return identity.wanted_ordinals(self.stateful_set)
+
+    @cached_property
+    def pods(self) -> dict[int, Pod]:
+        """By ordinal, lowest first."""
+        ordered = sorted(self.members, key=identity.ordinal_of)
+        return {identity.ordinal_of(pod): pod for pod in ordered}
+
+    @cached_property
+    def current(self) -> ControllerRevision:
+        """The revision that was last rolled out in full."""
+        name = self.stateful_set.status.current_revision
+        return next((r for r in self.history.others if r.name == name), self.history.latest)
+
+    @property
+    def is_rolling(self) -> bool:
+        return self.stateful_set.spec.update_strategy.type == "RollingUpdate"
+
+    @property
+    def partition(self) -> int | None:
+        """It counts from the first ordinal."""
+        settings = self.stateful_set.spec.update_strategy.rolling_update
+        return None if settings is None else settings.partition or 0
+
+    def is_healthy(self, pod: Pod) -> bool:
+        return not is_terminating(pod) and _serves(self.stateful_set, pod, self.now)
+
+    def new_pod(self, ordinal: int) -> Pod:
+        """Where the rolling update has not reached, a pod comes back as it was."""
+        stateful_set, revision = self.stateful_set, self.history.latest
+        behind = stateful_set.status.current_replicas if self.partition is None else self.partition
+        template = stateful_set.spec.template
+        if (
+            self.is_rolling
+            and ordinal < self.wanted.start + behind
+            and self.current is not revision
+        ):
+            revision, template = self.current, template_in(self.current)
+        return identity.new_pod(stateful_set, ordinal, template, revision.name)
+
+    def status(self, deleted: Collection[str] = ()) -> StatefulSetStatus:
+        """`deleted` names the pods that are terminating, though the cache does not show it yet."""
+        latest = self.history.latest.name
+        status = self.stateful_set.status.replace(
+            current_revision=self.current.name,
+            update_revision=latest,
+            collision_count=self.history.collisions,
+        )
+        status = counted(self.stateful_set.replace(status=status), self.members, self.now, deleted)
+        counts = {status.replicas, status.ready_replicas, status.updated_replicas}
+        if self.is_rolling and counts == {len(self.wanted)}:
+            return status.replace(current_revision=latest, current_replicas=len(self.wanted))
+        return status
+
+    def expired_revisions(self) -> list[ControllerRevision]:
+        """The oldest beyond the limit, towards which those in use do not count."""
+        limit = self.stateful_set.spec.revision_history_limit
+        if limit is None or limit < 0:
+            return []
+        in_use = {self.current.name, *map(revision_of, self.members)}
+        unused = [each for each in self.history.others if each.name not in in_use]
+        return unused[: max(len(unused) - limit, 0)]
+
+
+def _serves(stateful_set: StatefulSet, pod: Pod, now: datetime) -> bool:
+    min_ready = stateful_set.spec.min_ready_seconds
+    return pod.status.phase == "Running" and is_available(pod, min_ready, now)
+
+
+def counted(
+    stateful_set: StatefulSet, members: Iterable[Pod], now: datetime, deleted: Collection[str] = ()
+) -> StatefulSetStatus:
+    """The set's status with fresh counts, of the revisions that it names."""
+    pods, status = list(members), stateful_set.status
+    revisions = [revision_of(p) for p in pods if not is_terminating(p) and p.name not in deleted]
+    return status.replace(
+        observed_generation=stateful_set.metadata.generation,
+        replicas=len(pods),
+        ready_replicas=sum(pod.status.phase == "Running" and is_ready(pod) for pod in pods),
+        available_replicas=sum(_serves(stateful_set, pod, now) for pod in pods),
+        current_replicas=revisions.count(status.current_revision),
+        updated_replicas=revisions.count(status.update_revision),
+    )
