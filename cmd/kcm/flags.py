@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from kcm import catalogue
+from kcm.catalogue import cloud
 from kcm.catalogue.entry import Entry
 from kcm.flag_types import BOOLEAN, number, period
 from pyinformer.runtime import LeaderElection
@@ -32,17 +33,27 @@ class Settings:
 def _add_election_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("leader election").add_argument
     add("--leader-elect", **BOOLEAN, default=False, help="work only while holding the Lease")
-    for flag, default in ("name", "kube-controller-manager"), ("namespace", "kube-system"):
-        flag = f"--leader-elect-resource-{flag}"
-        add(flag, default=default, metavar="NAME", help=f"of the Lease (default: {default})")
+    add(
+        "--leader-elect-resource-name",
+        metavar="NAME",
+        help="default: kube-controller-manager, or with only cloud controllers "
+        "cloud-controller-manager",
+    )
+    add(
+        "--leader-elect-resource-namespace",
+        default="kube-system",
+        metavar="NAME",
+        help="default: kube-system",
+    )
     for flag, span in ("lease-duration", "15s"), ("renew-deadline", "10s"), ("retry-period", "2s"):
         flag = f"--leader-elect-{flag}"
         add(flag, type=period, default=span, metavar="DURATION", help=f"default: {span}")
 
 
-def _election(given: argparse.Namespace) -> LeaderElection:
+def _election(given: argparse.Namespace, controllers: Sequence[Entry]) -> LeaderElection:
+    role = "cloud" if set(controllers) <= set(cloud.ENTRIES) else "kube"
     return LeaderElection(
-        given.leader_elect_resource_name,
+        given.leader_elect_resource_name or f"{role}-controller-manager",
         namespace=given.leader_elect_resource_namespace,
         lease_duration=given.leader_elect_lease_duration,
         renew_deadline=given.leader_elect_renew_deadline,
@@ -131,7 +142,7 @@ def parse(arguments: Sequence[str]) -> Settings:
     if dev:
         return Settings(*common, dev_nodes=given.nodes)
     try:
-        election = _election(given) if given.leader_elect else None
+        election = _election(given, controllers) if given.leader_elect else None
     except ValueError as error:
         parser.error(str(error))
     return Settings(*common, given.kubeconfig, given.use_service_account_credentials, election)

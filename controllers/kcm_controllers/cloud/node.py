@@ -1,0 +1,104 @@
+"""Fills in new nodes from their machines, and keeps their addresses current."""
+
+from collections.abc import Sequence
+from ipaddress import ip_address
+
+from kcm_controllers.cloud.provider import CloudError, Machine, Machines
+from pyinformer import Context, Controller
+from pyinformer.api.core.v1 import Node, NodeAddress
+from pyinformer.workqueue import ExponentialRateLimiter
+
+UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+_PROVIDED_IP = "alpha.kubernetes.io/provided-node-ip"
+_RESERVED_DOMAINS = (".kubernetes.io", ".k8s.io")
+
+
+def _is_new(node: Node) -> bool:
+    return any(taint.key == UNINITIALIZED for taint in node.spec.taints)
+
+
+def _is_reserved(label: str) -> bool:
+    domain, slash, _ = label.partition("/")
+    return bool(slash) and f".{domain}".endswith(_RESERVED_DOMAINS)
+
+
+def initialized(node: Node, machine: Machine) -> Node:
+    """A machine's own labels replace none of the node's, and cannot pose as Kubernetes'."""
+    labels = {key: value for key, value in machine.labels.items() if not _is_reserved(key)}
+    labels |= node.metadata.labels
+    for value, *keys in [
+        (
+            machine.instance_type,
+            "node.kubernetes.io/instance-type",
+            "beta.kubernetes.io/instance-type",
+        ),
+        (machine.zone, "topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"),
+        (
+            machine.region,
+            "topology.kubernetes.io/region",
+            "failure-domain.beta.kubernetes.io/region",
+        ),
+    ]:
+        labels |= dict.fromkeys(keys if value else (), value)
+    spec = node.spec.replace(
+        provider_id=node.spec.provider_id or machine.provider_id,
+        taints=[taint for taint in node.spec.taints if taint.key != UNINITIALIZED],
+    )
+    return node.replace(metadata=node.metadata.replace(labels=labels), spec=spec)
+
+
+def addresses_of(node: Node, machine: Machine) -> Sequence[NodeAddress]:
+    """Those that the kubelet's `--node-ip` names come first, and displace others of their type."""
+    if not machine.addresses:
+        return node.status.addresses
+    offered = list(machine.addresses)
+    if not any(each.type == "Hostname" for each in offered):
+        offered += [each for each in node.status.addresses if each.type == "Hostname"]
+    chosen: list[NodeAddress] = []
+    for wanted in filter(None, node.metadata.annotations.get(_PROVIDED_IP, "").split(",")):
+        if not (matching := [each for each in offered if _same_ip(each.address, wanted.strip())]):
+            raise CloudError(f"the kubelet's address {wanted!r} is not one of its machine's")
+        chosen += matching
+    displaced = {each.type for each in chosen}
+    return (*chosen, *(each for each in offered if each.type not in displaced))
+
+
+def _same_ip(a: str, b: str) -> bool:
+    try:
+        return ip_address(a) == ip_address(b)
+    except ValueError:
+        return False
+
+
+def _concerns_us(old: Node | None, new: Node | None) -> bool:
+    """Heartbeats must not each cost a call to the cloud."""
+    return new is not None and (old is None or (_is_new(new) and not _is_new(old)))
+
+
+class CloudNodeController(Controller[Node]):
+    def __init__(self, machines: Machines, refresh: float) -> None:
+        super().__init__(
+            Node,
+            name="cloud-node-controller",
+            when=_concerns_us,
+            workers=1,
+            rate_limiter=ExponentialRateLimiter(0.1, 60),
+        )
+        self._machines = machines
+        self._refresh = refresh
+
+    async def reconcile(self, node: Node, ctx: Context) -> None:
+        ctx.requeue_after(self._refresh)
+        is_new = _is_new(node)
+        if not is_new and not node.spec.provider_id:
+            return  # Its kubelet does not use a cloud provider.
+        if (machine := await self._machines.find(node)) is None:
+            if is_new:
+                raise CloudError("the cloud provider has no machine for it")
+            return
+        # Addresses come first, so that no pod lands on a node that cannot be reached.
+        if (addresses := addresses_of(node, machine)) != node.status.addresses:
+            node = await ctx.set_status(node, node.status.replace(addresses=addresses))
+        if is_new:
+            await ctx.client.replace(initialized(node, machine))
+            ctx.event(node, "Synced", "Node synced successfully")

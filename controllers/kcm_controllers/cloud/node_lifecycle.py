@@ -1,0 +1,55 @@
+"""Asks the cloud about nodes that are not ready: is the machine shut down, or gone?"""
+
+from contextlib import suppress
+
+from kcm_controllers.cloud.provider import Machines
+from pyinformer import Context, Controller
+from pyinformer.api import find_condition
+from pyinformer.api.core.v1 import Node, Taint
+from pyinformer.client import NotFound
+
+SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown"
+
+
+def _is_ready(node: Node) -> bool:
+    ready = find_condition(node.status.conditions, "Ready")
+    return ready is not None and ready.status == "True"
+
+
+def _concerns_us(old: Node | None, new: Node | None) -> bool:
+    return new is not None and (
+        old is None or _is_ready(old) != _is_ready(new) or old.spec != new.spec
+    )
+
+
+class CloudNodeLifecycleController(Controller[Node]):
+    def __init__(self, machines: Machines, period: float) -> None:
+        super().__init__(Node, name="cloud-node-lifecycle-controller", when=_concerns_us)
+        self._machines = machines
+        self._period = period
+
+    async def reconcile(self, node: Node, ctx: Context) -> None:
+        others = [taint for taint in node.spec.taints if taint.key != SHUTDOWN]
+        is_tainted = len(others) < len(node.spec.taints)
+        if _is_ready(node):
+            if is_tainted:
+                await ctx.client.replace(node.replace(spec=node.spec.replace(taints=others)))
+            return
+        # Without an ID it was never matched to a machine, so finding none would prove nothing.
+        if not node.spec.provider_id or node.metadata.deletion_timestamp:
+            return
+        ctx.requeue_after(self._period)
+        if (machine := await self._machines.find(node)) is None:
+            await self._delete(node, ctx)
+        elif machine.shut_down and not is_tainted:
+            taints = [*others, Taint(key=SHUTDOWN, effect="NoSchedule")]
+            await ctx.client.replace(node.replace(spec=node.spec.replace(taints=taints)))
+
+    async def _delete(self, node: Node, ctx: Context) -> None:
+        with suppress(NotFound):
+            # The version spares a node that has become ready since the cache saw it.
+            await ctx.client.delete(
+                Node, node.name, uid=node.uid, resource_version=node.resource_version
+            )
+            message = f"Deleting node {node.name} because it does not exist in the cloud provider"
+            ctx.event(node, "DeletingNode", message)

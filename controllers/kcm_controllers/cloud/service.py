@@ -1,0 +1,194 @@
+"""Keeps a load balancer for each Service of that type."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from kcm_controllers.cloud.provider import CloudError, LoadBalancers
+from pyinformer import Context, Controller, Index, Watch
+from pyinformer.api import equivalent
+from pyinformer.api.core.v1 import LoadBalancerStatus, Node, Service
+from pyinformer.cache import Lister
+from pyinformer.client import NotFound
+from pyinformer.runtime import Caches
+from pyinformer.workqueue import ExponentialRateLimiter
+
+FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
+_EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
+_FALSE = ("0", "f", "F", "false", "False", "FALSE")
+_BY_STATE, _BY_ADDRESS = "load-balancer-state", "load-balancer-address"
+
+
+def wants_balancer(service: Service) -> bool:
+    spec = service.spec
+    if spec.type != "LoadBalancer" or spec.load_balancer_class is not None:
+        return False
+    return not service.metadata.deletion_timestamp
+
+
+def is_backend(node: Node) -> bool:
+    """Readiness plays no part: a balancer has its own health checks."""
+    return (
+        not node.metadata.deletion_timestamp
+        and node.metadata.labels.get(_EXCLUDED, "false") in _FALSE
+        and all(taint.key != "ToBeDeletedByClusterAutoscaler" for taint in node.spec.taints)
+    )
+
+
+def _as_backend(node: Node | None) -> tuple[object, ...]:
+    """All that a balancer needs to hear of, when it changes."""
+    if node is None or not is_backend(node):
+        return ()
+    return node.name, node.spec.provider_id, node.status.addresses
+
+
+def _addresses(service: Service | None) -> set[str]:
+    return (
+        {each.ip for each in service.status.load_balancer.ingress if each.ip} if service else set()
+    )
+
+
+def _state(service: Service) -> list[str]:
+    if not wants_balancer(service):
+        return []
+    return ["wanted"] if service.status.load_balancer.ingress else ["wanted", "pending"]
+
+
+def _in_state(state: str, caches: Caches) -> list[str]:
+    return [service.key for service in caches[Service].by_index(_BY_STATE, state)]
+
+
+def _with_defaults(status: LoadBalancerStatus) -> LoadBalancerStatus:
+    """As the server will store it, or it would never compare equal."""
+    ingress = [e.replace(ip_mode=e.ip_mode or "VIP") if e.ip else e for e in status.ingress]
+    return status.replace(ingress=ingress)
+
+
+@dataclass(frozen=True)
+class _Taken:
+    services: Lister[Service]
+    asker: Service
+
+    def __contains__(self, address: object, /) -> bool:
+        holders = self.services.by_index(_BY_ADDRESS, str(address))
+        return any(holder.uid != self.asker.uid for holder in holders)
+
+
+@dataclass
+class _Balancer:
+    service: Service
+    backends: object = None
+    status: LoadBalancerStatus | None = None
+    """None until the provider has ensured it for this service and these backends."""
+
+    def serves(self, service: Service) -> bool:
+        before = self.service.spec, self.service.metadata.annotations
+        return self.status is not None and before == (service.spec, service.metadata.annotations)
+
+
+class ServiceController(Controller[Service]):
+    def __init__(self, provider: LoadBalancers) -> None:
+        super().__init__(
+            Service,
+            name="service-controller",
+            watches=[
+                Watch(
+                    Node,
+                    lambda _, caches: _in_state("wanted", caches),
+                    when=lambda old, new: _as_backend(old) != _as_backend(new),
+                ),
+                # An address that comes free may be what another Service is waiting for.
+                Watch(
+                    Service,
+                    lambda _, caches: _in_state("pending", caches),
+                    when=lambda old, new: _addresses(old) - _addresses(new),
+                ),
+            ],
+            indexes=[Index(Service, _BY_STATE, _state), Index(Service, _BY_ADDRESS, _addresses)],
+            workers=1,
+            rate_limiter=ExponentialRateLimiter(5, 300),
+        )
+        self._provider = provider
+        self._balancers: dict[str, _Balancer] = {}
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        """Only after someone has taken the finalizer off by hand is there anything left."""
+        if key in self._balancers:
+            await self._remove(self._balancers[key].service, ctx)
+
+    async def reconcile(self, service: Service, ctx: Context) -> None:
+        known = self._balancers.get(service.key)
+        try:
+            if known and known.service.uid != service.uid:
+                await self._remove(known.service, ctx)
+            if wants_balancer(service):
+                await self._ensure(service, ctx)
+            elif self._is_left_over(service):
+                await self._remove(service, ctx)
+                await self._release(service, ctx)
+        except CloudError as error:
+            message = f"Error syncing load balancer: {error}"
+            ctx.event(service, "SyncLoadBalancerFailed", message, warning=True)
+            raise
+
+    def _is_left_over(self, service: Service) -> bool:
+        ours = FINALIZER in service.metadata.finalizers and not service.spec.load_balancer_class
+        return ours or service.key in self._balancers
+
+    async def _ensure(self, service: Service, ctx: Context) -> None:
+        if FINALIZER not in service.metadata.finalizers:
+            service = await _patch_metadata(service, {"finalizers": [FINALIZER]}, ctx)
+        nodes = sorted(filter(is_backend, ctx.caches[Node].list()), key=lambda node: node.name)
+        backends, known = list(map(_as_backend, nodes)), self._balancers.get(service.key)
+        if known and known.status is not None and known.serves(service):
+            status = known.status
+            if known.backends != backends:
+                status = await self._ask(service, nodes, ctx)
+                ctx.event(service, "UpdatedLoadBalancer", "Updated load balancer with new hosts")
+        else:
+            ctx.event(service, "EnsuringLoadBalancer", "Ensuring load balancer")
+            status = await self._ask(service, nodes, ctx)
+            ctx.event(service, "EnsuredLoadBalancer", "Ensured load balancer")
+        self._balancers[service.key] = _Balancer(service, backends, status)
+        await _publish(service, status, ctx)
+
+    async def _ask(
+        self, service: Service, nodes: Sequence[Node], ctx: Context
+    ) -> LoadBalancerStatus:
+        if not nodes:
+            message = "There are no available nodes for LoadBalancer"
+            ctx.event(service, "UnAvailableLoadBalancer", message, warning=True)
+        self._balancers[service.key] = _Balancer(service)  # A failure may leave half of one.
+        taken = _Taken(ctx.caches[Service], service)
+        return _with_defaults(await self._provider.ensure(service, nodes, taken))
+
+    async def _remove(self, service: Service, ctx: Context) -> None:
+        ctx.event(service, "DeletingLoadBalancer", "Deleting load balancer")
+        await self._provider.remove(service)
+        self._balancers.pop(service.key, None)
+        ctx.event(service, "DeletedLoadBalancer", "Deleted load balancer")
+
+    async def _release(self, service: Service, ctx: Context) -> None:
+        if not service.spec.load_balancer_class:
+            with suppress(NotFound):
+                await _publish(service, LoadBalancerStatus(), ctx)
+                change = {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}
+                await _patch_metadata(service, change, ctx)
+
+
+async def _publish(service: Service, status: LoadBalancerStatus, ctx: Context) -> None:
+    if not equivalent(service.status.load_balancer, status):
+        await ctx.set_status(service, service.status.replace(load_balancer=status))
+
+
+async def _patch_metadata(service: Service, change: dict[str, Any], ctx: Context) -> Service:
+    """Through /status, which is all that the stock role may write."""
+    return await ctx.client.patch(
+        Service,
+        service.name,
+        {"metadata": {"uid": service.uid, **change}},
+        namespace=service.namespace,
+        type="strategic",
+        subresource="status",
+    )
