@@ -107,6 +107,11 @@ class Lister(Generic[T]):
             objects = self._contents.objects
             return [objects[key] for key in self._index(name).buckets.get(value, ())]
 
+    def count_by_index(self, name: str, value: Hashable) -> int:
+        """How many objects `by_index` would give, in constant time."""
+        with self._contents.lock:
+            return len(self._index(name).buckets.get(value, ()))
+
     def index_values(self, name: str) -> list[Hashable]:
         """The values that at least one object has in the index."""
         with self._contents.lock:

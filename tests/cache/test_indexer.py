@@ -43,6 +43,9 @@ def test_an_object_follows_its_index_values(indexer):
         obj = stored("x", version, tags=values)
         indexer.put(obj)
         assert set(indexer.index_values("tags")) == set(values.split())
+        assert [indexer.count_by_index("tags", tag) for tag in "abc"] == [
+            t in values for t in "abc"
+        ]
         for value in "abc":
             assert indexer.by_index("tags", value) == ([obj] if value in values else [])
 
