@@ -36,7 +36,9 @@ def audit_directory(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def plane(audit_directory):
-    plane = asyncio.run(ControlPlane(api_server_args=audit_arguments(audit_directory)).__aenter__())
+    dual_stack = "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112"
+    arguments = [*audit_arguments(audit_directory), dual_stack]
+    plane = asyncio.run(ControlPlane(api_server_args=arguments).__aenter__())
     yield plane
     asyncio.run(plane.__aexit__())
 
