@@ -1,0 +1,119 @@
+"""Keeps an Endpoints object for each Service that has a selector."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from kcm_controllers.network import backends, subsets
+from kcm_controllers.network.members import Member, Ports
+from kcm_controllers.network.trigger_times import TriggerTimes, stamped
+from pyinformer import Context, Controller, Watch
+from pyinformer.api.core.v1 import Endpoints, Pod, Service
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import AlreadyExists, ApiError, Conflict, KubernetesError, NotFound
+from pyinformer.runtime import BackgroundTask, Caches, TaskContext
+
+_NAME = "endpoint-controller"
+_MANAGED_BY = "endpoints.kubernetes.io/managed-by"
+_OVER_CAPACITY = "endpoints.kubernetes.io/over-capacity"
+_CAPACITY = 1000
+
+
+def _offers(service: Service, pods: Iterable[Pod]) -> Iterator[tuple[Ports, Member]]:
+    family = backends.families_of(service)[0]
+    for pod in filter(backends.is_addressable, pods):
+        if pod.metadata.deletion_timestamp and not service.spec.publish_not_ready_addresses:
+            continue
+        member, ports = backends.member_of(service, pod, family), backends.ports_of(service, pod)
+        if member and (ports or not service.spec.ports):
+            yield ports, member
+
+
+def next_endpoints(
+    service: Service, pods: Iterable[Pod], current: Endpoints | None, triggered: datetime | None
+) -> Endpoints | None:
+    """What to write, or None if `current` says the same in whatever order."""
+    complete = subsets.grouped(_offers(service, pods))
+    wanted = subsets.limited(complete, _CAPACITY)
+    mark = None if wanted == complete else "truncated"
+    labels = backends.inherited_labels(service) | {_MANAGED_BY: _NAME}
+    if current is None:
+        current = Endpoints(metadata=ObjectMeta(name=service.name, namespace=service.namespace))
+    elif (
+        current.metadata.labels == labels
+        and current.metadata.annotations.get(_OVER_CAPACITY) == mark
+        and Counter(subsets.listed(current))
+        == Counter((ports, member) for ports, members in wanted.items() for member in members)
+    ):
+        return None
+    annotations = stamped(current.metadata.annotations, triggered)
+    annotations.pop(_OVER_CAPACITY, None)
+    if mark:
+        annotations[_OVER_CAPACITY] = mark
+    metadata = current.metadata.replace(labels=labels, annotations=annotations)
+    return current.replace(metadata=metadata, subsets=subsets.written(wanted))
+
+
+def _its_service(endpoints: Endpoints, caches: Caches) -> list[str]:
+    return [endpoints.key] if endpoints.key in caches[Service] else []
+
+
+class EndpointController(Controller[Service]):
+    def __init__(self) -> None:
+        deletions = Watch(Endpoints, _its_service, when=lambda _, new: new is None)
+        super().__init__(
+            Service,
+            name=_NAME,
+            watches=[backends.POD_WATCH, deletions],
+            indexes=backends.SERVICES.indexes,
+        )
+        self._trigger_times = TriggerTimes()
+
+    async def reconcile(self, service: Service, ctx: Context) -> None:
+        if backends.selector_of(service) is None:
+            return
+        pods = backends.SERVICES.pods(service, ctx.caches)
+        current = ctx.caches[Endpoints].get(service.key)
+        wanted = next_endpoints(service, pods, current, self._trigger_times.advance(service, pods))
+        if wanted is None:
+            return
+        try:
+            await (ctx.client.replace(wanted) if current else ctx.client.create(wanted))
+        except (Conflict, AlreadyExists):
+            raise
+        except KubernetesError as error:
+            if isinstance(error, ApiError) and error.has_cause("NamespaceTerminating"):
+                return
+            reason, failure = (
+                ("FailedToUpdateEndpoint", "Failed to update endpoint")
+                if current
+                else ("FailedToCreateEndpoint", "Failed to create endpoint for service")
+            )
+            ctx.event(wanted, reason, f"{failure} {service.key}: {error}", warning=True)
+            raise
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        self._trigger_times.forget(key)
+        if (left := ctx.caches[Endpoints].get(key)) is None:
+            return
+        try:
+            await ctx.client.get(Service, left.name, namespace=left.namespace)
+        except NotFound:
+            with suppress(NotFound, Conflict):
+                await ctx.client.delete(
+                    Endpoints, left.name, namespace=left.namespace, uid=left.uid
+                )
+
+
+class LeftoverEndpoints(BackgroundTask):
+    """Finds Endpoints without a Service, at the start only: later, one may precede its Service."""
+
+    def __init__(self) -> None:
+        super().__init__(name="leftover-endpoints", reads=[Endpoints, Service])
+
+    async def run(self, ctx: TaskContext) -> None:
+        for endpoints in ctx.caches[Endpoints].list():
+            is_lock = subsets.LEADER_RECORD in endpoints.metadata.annotations
+            if not is_lock and endpoints.key not in ctx.caches[Service]:
+                ctx.enqueue(_NAME, endpoints.key)

@@ -1,0 +1,92 @@
+"""What the EndpointSlice controller watches, remembers and writes."""
+
+from kcm_controllers.network import backends, slices
+from kcm_controllers.network.endpointslice import hints, zones
+from kcm_controllers.network.endpointslice.plan import MANAGED, Cluster, plan
+from kcm_controllers.network.notices import Notices
+from kcm_controllers.network.trigger_times import TriggerTimes
+from pyinformer import Context, Controller, Index, Watch
+from pyinformer.api.core.v1 import Node, Pod, Service
+from pyinformer.client import Conflict, KubernetesError
+from pyinformer.runtime import Caches
+from pyinformer.workqueue import ExponentialRateLimiter
+
+_AUTOMATIC = Index(Service, "automatic-hints", lambda s: [True] if hints.is_automatic(s) else [])
+
+
+def _capacity_changed(old: Node | None, new: Node | None) -> bool:
+    return zones.capacity_of(old) != zones.capacity_of(new)
+
+
+def _report(service: Service, failure: object, ctx: Context) -> None:
+    message = f"Error updating Endpoint Slices for Service {service.key}: {failure}"
+    ctx.event(service, "FailedToUpdateEndpointSlices", message, warning=True)
+
+
+class EndpointSliceController(Controller[Service]):
+    def __init__(self, per_slice: int = 100) -> None:
+        super().__init__(
+            Service,
+            name="endpoint-slice-controller",
+            watches=[
+                backends.POD_WATCH,
+                MANAGED.watch(),
+                Watch(Node, self._sharing_by_zone, when=_capacity_changed),
+                Watch(Node, self._awaiting, when=lambda old, _: old is None),
+            ],
+            indexes=[*backends.SERVICES.indexes, slices.SLICE_INDEX, _AUTOMATIC],
+            rate_limiter=ExponentialRateLimiter(1, 1000),
+        )
+        self._per_slice = per_slice
+        self._trigger_times = TriggerTimes()
+        self._notices = Notices()
+        self._shares: zones.Shares | None = None
+        self._missing_nodes: dict[str, set[str]] = {}
+
+    def _sharing_by_zone(self, _: Node, caches: Caches) -> list[str]:
+        self._shares = None
+        return [service.key for service in caches[Service].by_index(_AUTOMATIC.name, True)]
+
+    def _awaiting(self, node: Node, _: Caches) -> list[str]:
+        return [key for key, missing in self._missing_nodes.items() if node.name in missing]
+
+    async def reconcile(self, service: Service, ctx: Context) -> None:
+        key, nodes = service.key, ctx.caches[Node]
+        if backends.selector_of(service) is None:
+            return await self.deleted(key, ctx)
+        if self._shares is None and hints.is_automatic(service):
+            self._shares = zones.shares_of(nodes.list())
+        pods = backends.SERVICES.pods(service, ctx.caches)
+        changes, notices, stranded = plan(
+            service,
+            pods,
+            MANAGED.of(key, ctx.caches),
+            Cluster(nodes.get, self._shares or {}, self._per_slice),
+            self._trigger_times.advance(service, pods),
+            self._notices.standing(key),
+        )
+        self._await_nodes(service, stranded, ctx)
+        self._notices.post(service, notices, ctx, wrote=bool(changes))
+        try:
+            await slices.carry_out(changes, ctx)
+        except KubernetesError as error:
+            if not isinstance(error, Conflict):
+                _report(service, error, ctx)
+            raise
+
+    def _await_nodes(self, service: Service, stranded: list[Pod], ctx: Context) -> None:
+        reported = self._missing_nodes.pop(service.key, set())
+        for pod in stranded:
+            node = pod.spec.node_name
+            self._missing_nodes.setdefault(service.key, set()).add(node)
+            if node not in reported:
+                failure = (
+                    f"skipping Pod {pod.name} for Service {service.key}: Node {node} Not Found"
+                )
+                _report(service, failure, ctx)
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        """The slices are the garbage collector's to remove."""
+        self._trigger_times.forget(key)
+        self._notices.forget(key)
+        self._missing_nodes.pop(key, None)

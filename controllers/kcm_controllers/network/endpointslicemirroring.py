@@ -1,0 +1,98 @@
+"""Copies the Endpoints that users write, for Services without a selector, into EndpointSlices."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from kcm_controllers.network import slices, subsets
+from kcm_controllers.network.members import Member, canonical_ip, family_of
+from kcm_controllers.network.notices import Notice, Notices
+from kcm_controllers.network.packing import Group
+from kcm_controllers.network.trigger_times import TRIGGER_TIME
+from pyinformer import Context, Controller, Watch
+from pyinformer.api.core.v1 import Endpoints, Service
+from pyinformer.api.discovery.v1 import EndpointSlice
+from pyinformer.client import Conflict, KubernetesError
+from pyinformer.workqueue import ExponentialRateLimiter
+
+_MANAGED = slices.Managed("endpointslicemirroring-controller.k8s.io")
+_SKIP = "endpointslice.kubernetes.io/skip-mirror"
+_NOT_COPIED = (TRIGGER_TIME, "kubectl.kubernetes.io/last-applied-configuration")
+
+
+def is_mirrored(endpoints: Endpoints, service: Service | None) -> bool:
+    return (
+        service is not None
+        and not service.spec.selector
+        and endpoints.metadata.labels.get(_SKIP) != "true"
+        and subsets.LEADER_RECORD not in endpoints.metadata.annotations
+    )
+
+
+def _members(endpoints: Endpoints, most: int) -> tuple[dict[Group, list[Member]], list[Notice]]:
+    wanted: dict[Group, list[Member]] = defaultdict(list)
+    invalid = surplus = 0
+    for ports, members in subsets.grouped(subsets.listed(endpoints)).items():
+        valid = [each._replace(ip=ip) for each in members if (ip := canonical_ip(each.ip))]
+        invalid += len(members) - len(valid)
+        surplus += len(valid[most:])
+        for member in valid[:most]:
+            wanted[family_of(member.ip), ports].append(member)
+    notices = []
+    if invalid:
+        message = f"Skipped {invalid} invalid IP addresses when mirroring to EndpointSlices"
+        notices.append(Notice("InvalidIPAddress", message))
+    if surplus:
+        message = (
+            f"A max of {most} addresses can be mirrored to EndpointSlices per Endpoints subset. "
+            f"{surplus + invalid} addresses were skipped"
+        )
+        notices.append(Notice("TooManyAddressesToMirror", message))
+    return wanted, notices
+
+
+def mirror(
+    endpoints: Endpoints, existing: Iterable[EndpointSlice], most: int
+) -> tuple[slices.Changes, list[Notice]]:
+    """One slice for each subset and family, from the subset's first `most` addresses."""
+    wanted, notices = _members(endpoints, most)
+    drafts, unwanted = slices.drafts_for(endpoints, wanted, existing, most)
+    labels = {**endpoints.metadata.labels, **_MANAGED.labels(endpoints)}
+    copied = {k: v for k, v in endpoints.metadata.annotations.items() if k not in _NOT_COPIED}
+    writes = slices.rewritten(endpoints, drafts, labels, lambda _: copied, annotations_count=True)
+    return slices.Changes(writes, unwanted), notices
+
+
+def _selection_changed(old: Service | None, new: Service | None) -> bool:
+    return old is None or new is None or bool(old.spec.selector) != bool(new.spec.selector)
+
+
+class EndpointSliceMirroringController(Controller[Endpoints]):
+    def __init__(self, most_per_subset: int = 1000) -> None:
+        services = Watch(Service, lambda service, _: [service.key], when=_selection_changed)
+        super().__init__(
+            Endpoints,
+            name="endpoint-slice-mirroring-controller",
+            watches=[services, _MANAGED.watch()],
+            indexes=[slices.SLICE_INDEX],
+            rate_limiter=ExponentialRateLimiter(1, 100),
+        )
+        self._most = most_per_subset
+        self._notices = Notices()
+
+    async def reconcile(self, endpoints: Endpoints, ctx: Context) -> None:
+        key = endpoints.key
+        if not is_mirrored(endpoints, ctx.caches[Service].get(key)):
+            return await self.deleted(key, ctx)
+        changes, notices = mirror(endpoints, _MANAGED.of(key, ctx.caches), self._most)
+        self._notices.post(endpoints, notices, ctx, wrote=bool(changes))
+        try:
+            await slices.carry_out(changes, ctx)
+        except KubernetesError as error:
+            if not isinstance(error, Conflict):
+                message = f"Error updating EndpointSlices for Endpoints {key}: {error}"
+                ctx.event(endpoints, "FailedToUpdateEndpointSlices", message, warning=True)
+            raise
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        self._notices.forget(key)
+        await slices.carry_out(slices.Changes(delete=_MANAGED.of(key, ctx.caches)), ctx)

@@ -1,0 +1,90 @@
+"""The subsets of an Endpoints object: reading, regrouping, limiting and writing them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from kcm_controllers.network.members import Member, Port, Ports, Target
+from pyinformer.api.core.v1 import EndpointAddress, EndpointPort, Endpoints, EndpointSubset
+
+LEADER_RECORD = "control-plane.alpha.kubernetes.io/leader"
+"""The annotation of an Endpoints object that serves as a lock."""
+
+Subsets = dict[Ports, list[Member]]
+
+
+def listed(endpoints: Endpoints) -> Iterator[tuple[Ports, Member]]:
+    for subset in endpoints.subsets:
+        ports = tuple(
+            sorted(Port(p.name, p.port, p.protocol, p.app_protocol or "") for p in subset.ports)
+        )
+        for ready, addresses in (True, subset.addresses), (False, subset.not_ready_addresses):
+            for each in addresses:
+                target = Target.of(each.target_ref)
+                yield ports, Member(each.ip, ready, target, each.hostname or None, each.node_name)
+
+
+def _place(member: Member) -> tuple[str, str]:
+    return member.ip, member.target.uid if member.target else ""
+
+
+def grouped(offers: Iterable[tuple[Ports, Member]]) -> Subsets:
+    """Ports with the same members share a subset. Ready members come first, by address as text.
+
+    What is listed as both ready and not ready is not ready.
+    """
+    by_port: dict[Port | None, dict[tuple[str, str], Member]] = defaultdict(dict)
+    for ports, member in offers:
+        place = _place(member)
+        for port in ports or (None,):
+            if not member.ready or place not in by_port[port]:
+                by_port[port][place] = member
+    subsets: Subsets = {}
+    sharing: dict[frozenset[Member], list[Port]] = defaultdict(list)
+    for port, members in by_port.items():
+        sharing[frozenset(members.values())].extend([port] if port else [])
+    for shared, its_ports in sharing.items():
+        subsets[tuple(sorted(its_ports))] = sorted(shared, key=lambda m: (not m.ready, _place(m)))
+    return dict(sorted(subsets.items()))
+
+
+def limited(subsets: Subsets, most: int) -> Subsets:
+    """At most `most` members, ready ones first. Each subset gives up its share of the rest."""
+    kept: Subsets = {ports: [] for ports in subsets}
+    for ready in True, False:
+        alike = {ports: [m for m in every if m.ready == ready] for ports, every in subsets.items()}
+        total, room = sum(map(len, alike.values())), most
+        for ports, members in alike.items():
+            share = members[: min(most, math.ceil(len(members) * room / (total or 1)))]
+            kept[ports] += share
+            most -= len(share)
+    return {ports: members for ports, members in kept.items() if members}
+
+
+def _address(member: Member) -> EndpointAddress:
+    return EndpointAddress(
+        ip=member.ip,
+        hostname=member.hostname,
+        node_name=member.node,
+        target_ref=member.target.reference() if member.target else None,
+    )
+
+
+def _port(port: Port) -> EndpointPort:
+    return EndpointPort(
+        name=port.name or None,
+        port=port.number,
+        protocol=port.protocol,
+        app_protocol=port.app_protocol or None,
+    )
+
+
+def written(subsets: Subsets) -> list[EndpointSubset]:
+    return [
+        EndpointSubset(
+            addresses=[_address(member) for member in members if member.ready] or None,
+            not_ready_addresses=[_address(m) for m in members if not m.ready] or None,
+            ports=[_port(port) for port in ports] or None,
+        )
+        for ports, members in subsets.items()
+    ]
