@@ -89,8 +89,10 @@ class PartialObjectMetadata(Resource):
     """
 
     @staticmethod
-    def of(kind: type[Resource]) -> type["PartialObjectMetadata"]:
-        return _class_for(PartialObjectMetadata, kind.resource_type)
+    def of(kind: type[Resource] | ResourceType) -> type["PartialObjectMetadata"]:
+        """Of a class, or of a kind that discovery found."""
+        resource_type = kind if isinstance(kind, ResourceType) else kind.resource_type
+        return _class_for(PartialObjectMetadata, resource_type)
 
     def _hold(self, members: dict[str, Raw]) -> None:
         super()._hold({name: raw for name, raw in members.items() if name == "metadata"})

@@ -62,12 +62,14 @@ _decode_reference = msgspec.json.Decoder(_Reference).decode
 
 
 @lru_cache(maxsize=8192)
-def controller_among(references: bytes) -> OwnerReference | None:
-    """Siblings carry the same bytes, so they share one decoded reference."""
-    for raw in _decode_references(references) or ():
+def owners_in(references: bytes) -> tuple[OwnerReference | None, tuple[OwnerReference, ...]]:
+    """The controller, and all. Siblings carry the same bytes, so they share what is decoded."""
+    raws = _decode_references(references) or ()
+    owners = tuple(map(OwnerReference._from_raw, raws))
+    for raw, owner in zip(raws, owners, strict=True):
         if _decode_reference(raw).controller:
-            return OwnerReference._from_raw(raw)
-    return None
+            return owner, owners
+    return None, owners
 
 
 class Resource(Model):
@@ -100,6 +102,9 @@ class Resource(Model):
         def controller_ref(self) -> OwnerReference | None:
             """The owner reference that has `controller` set."""
 
+        @property
+        def owner_refs(self) -> tuple[OwnerReference, ...]: ...
+
     else:
         __slots__ = (
             "_members",
@@ -107,6 +112,7 @@ class Resource(Model):
             "key",
             "name",
             "namespace",
+            "owner_refs",
             "resource_version",
             "uid",
         )
@@ -138,7 +144,7 @@ class Resource(Model):
         try:
             identity = _decode_identity(members.get("metadata", EMPTY_OBJECT))
             references = bytes(identity.owner_references)
-            controller = controller_among(references) if references else None
+            controller, owners = owners_in(references) if references else (None, ())
         except MALFORMED as error:
             raise DecodeError(f"{type(self).__name__}.metadata is malformed: {error}") from None
         name, namespace = identity.name or "", identity.namespace or ""
@@ -150,6 +156,7 @@ class Resource(Model):
             "uid": identity.uid or "",
             "resource_version": identity.resource_version or "",
             "controller_ref": controller,
+            "owner_refs": owners,
         }.items():
             object.__setattr__(self, slot, value)
 

@@ -15,7 +15,7 @@ from msgspec import Raw
 
 from pyinformer.api.codec import EMPTY_OBJECT, MALFORMED, NULL, DecodeError, encode
 from pyinformer.api.dynamic import Unstructured
-from pyinformer.api.kinds import Resource, controller_among
+from pyinformer.api.kinds import Resource, owners_in
 from pyinformer.api.meta.v1 import ListMeta, Status
 from pyinformer.api.splitting import split_array, split_object
 
@@ -114,7 +114,9 @@ class WireDecoder(Generic[T]):
             obj.uid = metadata.uid
             obj.resource_version = metadata.resourceVersion
             owners = metadata.ownerReferences
-            obj.controller_ref = None if owners is None else controller_among(bytes(owners))
+            obj.controller_ref, obj.owner_refs = (
+                (None, ()) if owners is None else owners_in(bytes(owners))
+            )
             obj.__class__ = kind
             return obj
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from pyinformer.api import PartialObjectMetadata, Resource, ResourceType, Unstructured
+from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.cache import SharedInformer, SharedInformerFactory
 from pyinformer.runtime.caches import BY_CONTROLLER, CacheFilter, controller_uid
 from pyinformer.runtime.needs import Needs
@@ -72,7 +72,7 @@ class SharedCaches:
         for kind in self.declared:
             if same_kind(kind.resource_type, wanted):
                 return kind
-        return PartialObjectMetadata.of(Unstructured.of(wanted.api_version, wanted.kind))
+        return PartialObjectMetadata.of(wanted)
 
     async def catch_up(self, informers: Informers) -> None:
         """Wait until they show what the last leader wrote. Each asks the server only once."""

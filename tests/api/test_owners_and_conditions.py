@@ -3,9 +3,15 @@ from datetime import UTC, datetime
 import pytest
 
 from objects import config_map
-from pyinformer.api import find_condition, remove_condition, set_condition, with_owner
+from pyinformer.api import (
+    PartialObjectMetadata,
+    find_condition,
+    remove_condition,
+    set_condition,
+    with_owner,
+)
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.api.core.v1 import Node
+from pyinformer.api.core.v1 import ConfigMap, Node
 from pyinformer.api.meta.v1 import Condition, ObjectMeta
 
 EARLY, LATE = datetime(2026, 1, 1, tzinfo=UTC), datetime(2026, 1, 2, tzinfo=UTC)
@@ -13,6 +19,23 @@ EARLY, LATE = datetime(2026, 1, 1, tzinfo=UTC), datetime(2026, 1, 2, tzinfo=UTC)
 
 def owner(uid="u1"):
     return Deployment(metadata=ObjectMeta(name="web", namespace="ns", uid=uid))
+
+
+async def test_siblings_share_their_owner_references(client, namespace):
+    first, second = (owner(uid).merge({"metadata": {"namespace": namespace}}) for uid in "12")
+    for name in "ab":
+        child = with_owner(with_owner(config_map(name, None), first, controller=False), second)
+        assert child.owner_refs == child.metadata.owner_references
+        await client.create(child)
+    await client.create(config_map("c", namespace))
+
+    kind = PartialObjectMetadata.of(ConfigMap.resource_type)
+    a, b, c = await client.list(kind, namespace=namespace)
+    assert kind is PartialObjectMetadata.of(ConfigMap)
+    assert [reference.uid for reference in a.owner_refs] == ["1", "2"]
+    assert a.owner_refs is b.owner_refs
+    assert a.controller_ref is a.owner_refs[1]
+    assert c.owner_refs == ()
 
 
 def test_an_owner_is_added_once_and_lends_its_namespace():
