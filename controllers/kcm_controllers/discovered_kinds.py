@@ -1,0 +1,130 @@
+"""Following every kind that the server serves, as kinds come and go."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, ExitStack
+from typing import NoReturn
+
+import anyio
+
+from pyinformer import SharedInformer
+from pyinformer.api import DecodeError, Resource, ResourceType
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.apiregistration.v1 import APIService
+from pyinformer.client import Discovery, KubernetesError
+from pyinformer.runtime import TaskContext
+
+Follow = Callable[[ResourceType, SharedInformer[Resource]], AbstractContextManager[object]]
+
+_PERIOD = 30.0
+# Discovery shows a CRD or an APIService a moment after the object does, so it is asked again.
+_AFTER_A_CHANGE = (0.2, 1.0, 2.0, 5.0)
+# A deleted CRD's watch gets this long to deliver the deletions of its objects.
+_LINGER = 2.0
+
+
+class DiscoveredKinds:
+    """The kinds that have all of `verbs`, each in its preferred version, with their metadata.
+
+    `follow(kind, informer)` is entered when a kind appears, and left when it is gone or `run`
+    ends. Its informer may not have synced, and may be shared. A kind is not gone while the
+    discovery of its group fails. `ignored` holds pairs of group and plural. `on_change` is called
+    after each discovery that differs from the one before.
+    """
+
+    def __init__(
+        self,
+        ctx: TaskContext,
+        verbs: Collection[str],
+        follow: Follow,
+        *,
+        ignored: Collection[tuple[str, str]] = (),
+        on_change: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._ctx = ctx
+        self._client = ctx.client.derive()  # So as not to queue behind the controller's writes.
+        self._verbs = frozenset(verbs)
+        self._follow = follow
+        self._ignored = ignored
+        self._on_change = on_change
+        self._discovery = Discovery((), ())
+        self._served: dict[tuple[str, str], ResourceType] = {}
+        self._followed: dict[ResourceType, ExitStack] = {}
+        self._gone_since: dict[ResourceType, float] = {}
+        self._refreshing = asyncio.Lock()
+
+    @property
+    def kinds(self) -> list[ResourceType]:
+        return [kind for kind in self._followed if kind not in self._gone_since]
+
+    @property
+    def unexplored(self) -> set[str]:
+        """The group versions whose discovery has only ever failed. They could serve any kind."""
+        return set(self._discovery.failed) - {api_version for api_version, _ in self._served}
+
+    def served(self, api_version: str, kind: str) -> ResourceType | None:
+        """Any kind in any version that is served, followed or not."""
+        return self._served.get((api_version, kind))
+
+    async def run(self) -> NoReturn:
+        changed = asyncio.Event()
+
+        def note(*_: Resource) -> None:
+            changed.set()
+
+        with ExitStack() as stack:
+            stack.callback(self._leave_all)
+            for kind in CustomResourceDefinition, APIService:
+                informer = stack.enter_context(self._ctx.metadata_informer(kind.resource_type))
+                handler = informer.add_handler(on_add=note, on_update=note, on_delete=note)
+                stack.callback(informer.remove_handler, handler)
+            delays = iter(_AFTER_A_CHANGE)
+            while True:
+                try:
+                    await self.refresh()
+                except (KubernetesError, DecodeError) as error:
+                    self._ctx.log.warning("cannot discover the server's kinds: %s", error)
+                with anyio.move_on_after(next(delays, _PERIOD)):
+                    await changed.wait()
+                if changed.is_set():
+                    delays = iter(_AFTER_A_CHANGE)
+                    await asyncio.sleep(next(delays))
+                    changed.clear()
+
+    async def refresh(self) -> None:
+        """Discover now, while `run` is running. Raises if the server does not answer."""
+        async with self._refreshing:
+            discovery = await self._client.discover()
+            before, self._discovery = self._discovery, discovery
+            kept = {key: kind for key, kind in self._served.items() if key[0] in discovery.failed}
+            served = (each.resource_type for each in discovery.kinds)
+            self._served = kept | {(kind.api_version, kind.kind): kind for kind in served}
+            self._follow_only(self._wanted())
+            if discovery != before:
+                self._on_change()
+
+    def _wanted(self) -> list[ResourceType]:
+        wanted = [kind for kind in self.kinds if kind.api_version in self._discovery.failed]
+        for served in self._discovery.kinds:
+            kind = served.resource_type
+            is_ignored = (kind.group, kind.plural) in self._ignored
+            if served.preferred and served.verbs >= self._verbs and not is_ignored:
+                wanted.append(kind)
+        return wanted
+
+    def _follow_only(self, wanted: list[ResourceType]) -> None:
+        now = asyncio.get_running_loop().time()
+        for kind in self._followed.keys() - wanted:
+            if now - self._gone_since.setdefault(kind, now) >= _LINGER:
+                del self._gone_since[kind]
+                self._followed.pop(kind).close()
+        for kind in wanted:
+            self._gone_since.pop(kind, None)
+            if kind not in self._followed:
+                stack = self._followed[kind] = ExitStack()
+                informer = stack.enter_context(self._ctx.metadata_informer(kind))
+                stack.enter_context(self._follow(kind, informer))
+
+    def _leave_all(self) -> None:
+        while self._followed:
+            self._followed.popitem()[1].close()

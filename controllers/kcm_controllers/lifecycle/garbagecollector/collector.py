@@ -1,0 +1,195 @@
+"""The garbage collector's requests. Nothing is deleted or let go on the word of a cache."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from kcm_controllers.discovered_kinds import DiscoveredKinds
+from kcm_controllers.lifecycle.garbagecollector import decisions
+from kcm_controllers.lifecycle.garbagecollector.census import Census, Count
+from kcm_controllers.lifecycle.garbagecollector.decisions import FOREGROUND, ORPHAN, Owner
+from kcm_controllers.lifecycle.garbagecollector.graph import Graph
+from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
+from pyinformer.api.meta.v1 import OwnerReference
+from pyinformer.client import Conflict, NotFound
+from pyinformer.runtime import TaskContext
+
+_REMEMBERED_ABSENCES = 500
+_PATCH_ATTEMPTS = 5
+
+
+class NotYet(Exception):
+    """No event is sure to come for this item, so it is tried again. That is routine."""
+
+
+class Blocked(Exception):
+    """Like `NotYet`, for a cause that someone may have to mend."""
+
+
+class Collector:
+    def __init__(
+        self, ctx: TaskContext, kinds: DiscoveredKinds, graph: Graph, census: Census
+    ) -> None:
+        self._ctx = ctx
+        self._client = ctx.client
+        self._kinds = kinds
+        self._graph = graph
+        self._census = census
+        # Owners that a GET did not find, and whether each is in another namespace.
+        self._absent: OrderedDict[tuple[ResourceType, str, str, str], bool] = OrderedDict()
+
+    async def process(self, item: str) -> bool:
+        """False if it is waiting for a census, and so has neither failed nor succeeded."""
+        count, obj = self._census.take(item), self._graph.find(item)
+        if obj is None:
+            return True
+        if (finalizer := decisions.pending_finalizer(obj)) is not None:
+            return await self._finalize(item, obj, finalizer, count)
+        if obj.metadata.deletion_timestamp is None and self._graph.is_suspect(obj):
+            await self._collect(obj)
+        return True
+
+    async def _get(self, kind: ResourceType, namespace: str, name: str) -> Resource | None:
+        try:
+            return await self._client.get(PartialObjectMetadata.of(kind), name, namespace=namespace)
+        except NotFound as error:
+            # A 404 that names no object is about the path, as from a server that lacks the CRD.
+            if error.status.details and error.status.details.name == name:
+                return None
+            raise
+
+    async def _reread(self, obj: Resource) -> Resource | None:
+        live = await self._get(obj.resource_type, obj.namespace, obj.name)
+        return live if live is not None and live.uid == obj.uid else None
+
+    async def _collect(self, suspect: Resource) -> None:
+        obj = await self._reread(suspect)
+        if obj is None or obj.metadata.deletion_timestamp:
+            return
+        for reference in obj.owner_refs:
+            kind = self._kinds.served(reference.api_version, reference.kind)
+            if kind is not None and kind.namespaced and not obj.namespace:
+                self._report_misplaced(obj, reference)
+                return
+        owners = [await self._owner_state(obj, reference) for reference in obj.owner_refs]
+        dependents = list(self._graph.dependents(obj)) if Owner.WAITING in owners else []
+        plan = decisions.plan(obj, owners, dependents)
+        if plan.references is not None:
+            obj = await self._patch(obj, {"ownerReferences": plan.references})
+        if plan.delete is not None:
+            # The version shows that no one has adopted or orphaned it since it was read.
+            with suppress(NotFound):
+                await self._client.delete(
+                    type(obj),
+                    obj.name,
+                    namespace=obj.namespace,
+                    uid=obj.uid,
+                    resource_version=obj.resource_version,
+                    propagation=plan.delete,
+                )
+        elif self._graph.is_suspect(obj):
+            raise NotYet("it has an owner that no cache shows, whose end would go unnoticed")
+
+    async def _owner_state(self, obj: Resource, reference: OwnerReference) -> Owner:
+        kind = self._kinds.served(reference.api_version, reference.kind)
+        try:
+            if kind is None:
+                raise NotYet(f"its owner's kind {reference.kind!r} is not served")
+            return await self._ask_about_owner(obj, reference, kind)
+        except (NotYet, NotFound):
+            # A CRD takes its objects with it, and leaves nothing to ask. Its watch told of them.
+            if self._graph.saw_deletion(reference.uid):
+                return Owner.ABSENT
+            raise
+
+    async def _ask_about_owner(
+        self, obj: Resource, reference: OwnerReference, kind: ResourceType
+    ) -> Owner:
+        namespace = obj.namespace if kind.namespaced else ""
+        owner = kind, namespace, reference.name, reference.uid
+        if owner not in self._absent:
+            try:
+                found = await self._get(kind, namespace, reference.name)
+            except ValueError as error:
+                raise Blocked(f"cannot look up its owner: {error}") from None
+            if (state := decisions.state_of(reference, found)) is not Owner.ABSENT:
+                return state
+            self._absent[owner] = self._graph.is_elsewhere(reference, namespace)
+            if len(self._absent) > _REMEMBERED_ABSENCES:
+                self._absent.popitem(last=False)
+        if self._absent[owner]:
+            self._report_misplaced(obj, reference)
+        return Owner.ABSENT
+
+    def _report_misplaced(self, obj: Resource, reference: OwnerReference) -> None:
+        owner = (
+            f"{reference.api_version}/{reference.kind}, namespace: {obj.namespace}, "
+            f"name: {reference.name}, uid: {reference.uid}"
+        )
+        message = f'ownerRef [{owner}] does not exist in namespace "{obj.namespace}"'
+        self._ctx.event(obj, "OwnerRefInvalidNamespace", message, warning=True)
+
+    async def _finalize(
+        self, item: str, owner: Resource, finalizer: str, count: Count | None
+    ) -> bool:
+        if finalizer == FOREGROUND and any(
+            decisions.blocks(each, owner) for each in self._graph.dependents(owner)
+        ):
+            return True  # The graph enqueues it again as they go.
+        # A second deletion may have changed the policy.
+        live = await self._reread(owner)
+        if live is None or decisions.pending_finalizer(live) != finalizer:
+            return True
+        if count is None or (count.owner.uid, decisions.pending_finalizer(count.owner)) != (
+            owner.uid,
+            finalizer,
+        ):
+            if finalizer == ORPHAN:
+                await self._orphan(owner, list(self._graph.dependents(owner)))
+            self._census.ask(item, live)
+            return False
+        if finalizer == ORPHAN:
+            left = count.dependents
+            await self._orphan(owner, left)
+        else:
+            left = [each for each in count.dependents if decisions.blocks(each, owner)]
+            for dependent in left:
+                with suppress(NotYet):
+                    await self._collect(dependent)
+        if count.gaps:
+            gaps = "; ".join(sorted(count.gaps))
+            raise Blocked(f"it keeps the finalizer {finalizer}, as it may own objects of {gaps}")
+        if left:
+            raise NotYet("it had dependents that no cache showed")
+        await self._edit(live, partial(decisions.without_finalizer, finalizer=finalizer))
+        self._census.withdraw(item)
+        return True
+
+    async def _orphan(self, owner: Resource, dependents: list[Resource]) -> None:
+        for dependent in dependents:
+            await self._edit(dependent, partial(decisions.without_owner, uid=owner.uid))
+
+    async def _edit(
+        self, obj: Resource, change: Callable[[Resource], Mapping[str, object]]
+    ) -> None:
+        """Change the metadata of `obj`, which may be stale or gone."""
+        for _ in range(_PATCH_ATTEMPTS):
+            if not (metadata := change(obj)):
+                return
+            with suppress(Conflict, NotFound):
+                await self._patch(obj, metadata)
+                return
+            if (live := await self._reread(obj)) is None:
+                return
+            obj = live
+        raise NotYet(f"{obj!r} keeps changing")
+
+    async def _patch(self, obj: Resource, metadata: Mapping[str, object]) -> Resource:
+        # Every kind takes a merge patch, and it keeps the order of a ControllerRevision's `data`.
+        return await self._client.patch(
+            PartialObjectMetadata.of(obj.resource_type),
+            obj.name,
+            {"metadata": {**metadata, "resourceVersion": obj.resource_version}},
+            namespace=obj.namespace,
+        )

@@ -1,0 +1,184 @@
+"""Who owns what, according to the caches, and which objects therefore need a look."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from kcm_controllers.lifecycle.garbagecollector.decisions import (
+    FOREGROUND,
+    Owner,
+    depends_on,
+    pending_finalizer,
+    state_of,
+)
+from pyinformer import SharedInformer
+from pyinformer.api import Resource, ResourceType
+from pyinformer.api.meta.v1 import OwnerReference
+
+_REMEMBERED_DELETIONS = 10_000
+
+
+@dataclass(eq=False)
+class Cache:
+    kind: ResourceType
+    informer: SharedInformer[Resource]
+    awaited: set[str] | None = field(default_factory=set)
+    """The UIDs of owners that were looked for here before the first list. None after it."""
+
+    def __post_init__(self) -> None:
+        scope = "namespaced" if self.kind.namespaced else "cluster"
+        self.name = f"{self.kind.plural}.{self.kind.version}.{self.kind.group}.{scope}"
+
+
+class Graph:
+    """Holds only the edges: the objects stay in the informers' stores.
+
+    An item names one object of one kind. `enqueue` gets each item that may be garbage, or may be
+    ready to lose its finalizer. That is a suspicion, never proof.
+    """
+
+    def __init__(self, enqueue: Callable[[str], None]) -> None:
+        self._enqueue = enqueue
+        self._caches: dict[str, Cache] = {}
+        self._by_kind: dict[tuple[str, str], Cache] = {}
+        self._dependents: dict[str, dict[Cache, dict[str, None]]] = {}
+        self._finalizing: dict[str, str] = {}
+        self._deleted: OrderedDict[str, None] = OrderedDict()
+
+    @contextmanager
+    def following(self, cache: Cache) -> Iterator[None]:
+        kind = cache.kind.group, cache.kind.kind
+        self._caches[cache.name] = self._by_kind[kind] = cache
+        handler = cache.informer.add_handler(
+            on_add=partial(self._changed, cache, None),
+            on_update=partial(self._changed, cache),
+            on_delete=partial(self._removed, cache),
+        )
+        try:
+            yield
+        finally:
+            cache.informer.remove_handler(handler)
+            self._forget(cache)
+
+    def _forget(self, cache: Cache) -> None:
+        if self._caches.get(cache.name) is cache:
+            del self._caches[cache.name]
+        # While a CRD changes its version or its scope, its kind has two caches.
+        self._by_kind = {(each.kind.group, each.kind.kind): each for each in self._caches.values()}
+        for uid, by_cache in list(self._dependents.items()):
+            if by_cache.pop(cache, None):
+                self._lost_a_dependent(uid)
+        for obj in cache.informer.store.list():
+            if self._finalizing.get(obj.uid) == f"{cache.name}/{obj.key}":
+                del self._finalizing[obj.uid]
+            self._enqueue_dependents(obj.uid)
+
+    def find(self, item: str) -> Resource | None:
+        name, _, key = item.partition("/")
+        return self._caches[name].informer.store.get(key) if name in self._caches else None
+
+    def dependents(self, owner: Resource) -> Iterator[Resource]:
+        """To be used up before the next await."""
+        return (obj for _, obj in self._referring_to(owner.uid) if depends_on(obj, owner))
+
+    def cached_state(self, dependent: Resource, reference: OwnerReference) -> Owner:
+        if (cache := self._cache_of(reference)) is None:
+            return Owner.ABSENT
+        key = f"{dependent.namespace}/{reference.name}" if cache.kind.namespaced else reference.name
+        return state_of(reference, cache.informer.store.get(key))
+
+    def is_suspect(self, obj: Resource) -> bool:
+        return any(self.cached_state(obj, each) is not Owner.PRESENT for each in obj.owner_refs)
+
+    def saw_deletion(self, uid: str) -> bool:
+        """Whether the server has lately reported the end of this owner."""
+        return uid in self._deleted
+
+    def is_elsewhere(self, reference: OwnerReference, namespace: str) -> bool:
+        """Whether the owner exists in another namespace than this one."""
+        cache = self._cache_of(reference)
+        if cache is None or not cache.kind.namespaced or self.saw_deletion(reference.uid):
+            return False
+        objects = cache.informer.store.list()
+        return any(obj.uid == reference.uid and obj.namespace != namespace for obj in objects)
+
+    def stop_awaiting(self, cache: Cache) -> Iterator[None]:
+        """Look at the dependents that waited for the first list of `cache`, an owner a step."""
+        awaited, cache.awaited = cache.awaited, None
+        for uid in awaited or ():
+            for home, obj in self._referring_to(uid):
+                self._examine(home, obj)
+            yield
+
+    def _cache_of(self, reference: OwnerReference) -> Cache | None:
+        return self._by_kind.get((reference.api_version.rpartition("/")[0], reference.kind))
+
+    def _referring_to(self, uid: str) -> Iterator[tuple[Cache, Resource]]:
+        for cache, keys in self._dependents.get(uid, {}).items():
+            for key in keys:
+                if (obj := cache.informer.store.get(key)) is not None:
+                    yield cache, obj
+
+    def _changed(self, cache: Cache, old: Resource | None, new: Resource) -> None:
+        # Most updates pass both tests at once, since equal references are one shared tuple.
+        if old is None or (
+            old.owner_refs is not new.owner_refs and old.owner_refs != new.owner_refs
+        ):
+            if old is not None:
+                self._unlink(cache, old)
+            for reference in new.owner_refs:
+                by_cache = self._dependents.setdefault(reference.uid, {})
+                by_cache.setdefault(cache, {})[new.key] = None
+            self._examine(cache, new)
+        if new.metadata.deletion_timestamp is not None:
+            self._note_deletion(cache, old, new)
+
+    def _note_deletion(self, cache: Cache, old: Resource | None, new: Resource) -> None:
+        finalizer = pending_finalizer(new)
+        if finalizer is None:
+            self._finalizing.pop(new.uid, None)
+        elif old is None or pending_finalizer(old) != finalizer:
+            if finalizer == FOREGROUND:
+                self._enqueue_dependents(new.uid)
+            item = self._finalizing[new.uid] = f"{cache.name}/{new.key}"
+            self._enqueue(item)
+
+    def _examine(self, cache: Cache, obj: Resource) -> None:
+        for reference in obj.owner_refs:
+            home = self._cache_of(reference)
+            if home is not None and home.awaited is not None:
+                home.awaited.add(reference.uid)
+            elif self.cached_state(obj, reference) is not Owner.PRESENT:
+                self._enqueue(f"{cache.name}/{obj.key}")
+
+    def _removed(self, cache: Cache, obj: Resource) -> None:
+        self._unlink(cache, obj)
+        self._finalizing.pop(obj.uid, None)
+        # A custom owner is remembered in any case: its dependents may be in a cache that lags.
+        if obj.uid in self._dependents or "." in cache.kind.group:
+            self._deleted[obj.uid] = None
+            if len(self._deleted) > _REMEMBERED_DELETIONS:
+                self._deleted.popitem(last=False)
+        self._enqueue_dependents(obj.uid)
+
+    def _unlink(self, cache: Cache, obj: Resource) -> None:
+        for reference in obj.owner_refs:
+            by_cache = self._dependents.get(reference.uid, {})
+            if (keys := by_cache.get(cache)) is not None:
+                keys.pop(obj.key, None)
+                if not keys:
+                    del by_cache[cache]
+                self._lost_a_dependent(reference.uid)
+
+    def _lost_a_dependent(self, uid: str) -> None:
+        if not self._dependents[uid]:
+            del self._dependents[uid]
+        if uid in self._finalizing:
+            self._enqueue(self._finalizing[uid])
+
+    def _enqueue_dependents(self, uid: str) -> None:
+        for cache, keys in self._dependents.get(uid, {}).items():
+            for key in keys:
+                self._enqueue(f"{cache.name}/{key}")
