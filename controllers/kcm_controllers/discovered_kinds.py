@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import anyio
 
@@ -26,10 +26,10 @@ _LINGER = 2.0
 class DiscoveredKinds:
     """The kinds that have all of `verbs`, each in its preferred version, with their metadata.
 
-    `follow(kind, informer)` is entered when a kind appears, and left when it is gone or `run`
-    ends. Its informer may not have synced, and may be shared. A kind is not gone while the
-    discovery of its group fails. `ignored` holds pairs of group and plural. `on_change` is called
-    after each discovery that differs from the one before.
+    `follow(kind, informer)` is entered when a kind appears, and left when it is gone, or with the
+    exception that ends `run`. Its informer may not have synced, and may be shared. A kind is not
+    gone while the discovery of its group fails. `ignored` holds pairs of group and plural.
+    `on_change` is called after each discovery that differs from the one before.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class DiscoveredKinds:
             changed.set()
 
         with ExitStack() as stack:
-            stack.callback(self._leave_all)
+            stack.push(self._leave_all)
             for kind in CustomResourceDefinition, APIService:
                 informer = stack.enter_context(self._ctx.metadata_informer(kind.resource_type))
                 handler = informer.add_handler(on_add=note, on_update=note, on_delete=note)
@@ -125,6 +125,6 @@ class DiscoveredKinds:
                 informer = stack.enter_context(self._ctx.metadata_informer(kind))
                 stack.enter_context(self._follow(kind, informer))
 
-    def _leave_all(self) -> None:
+    def _leave_all(self, *exc_info: Any) -> None:
         while self._followed:
-            self._followed.popitem()[1].close()
+            self._followed.popitem()[1].__exit__(*exc_info)

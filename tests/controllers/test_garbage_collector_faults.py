@@ -28,9 +28,9 @@ def here(client, namespace):
 @pytest.fixture
 def collecting(here, proxied, caplog):
     @asynccontextmanager
-    async def collecting():
+    async def collecting(sync_patience=600):
         manager = Manager("kcm", namespace=here.namespace)
-        manager.add(GarbageCollector(sync_patience=3))
+        manager.add(GarbageCollector(sync_patience=sync_patience))
         async with manager.running(proxied):
             await here.collector_passes()
             yield
@@ -154,7 +154,7 @@ async def test_a_kind_that_cannot_be_listed_holds_up_only_finalizers(here, proxy
     child = await here.make("child", reference(hidden_owner))
     parent, waiting = await here.make("parent"), await here.make("waiting")
     hidden_child = await here.make("hidden-child", reference(parent), kind=Secret)
-    async with collecting():
+    async with collecting(sync_patience=1):
         await here.delete(parent, "Orphan")
         await here.delete(waiting, "Foreground")
         await repeated(proxy, reads("secrets/hidden-owner"))

@@ -51,8 +51,10 @@ async def test_kinds_are_followed_until_they_are_known_to_be_gone(client, proxy,
     @contextmanager
     def follow(kind, informer):
         followed[kind.group, kind.plural] = informer
-        yield
-        del followed[kind.group, kind.plural]
+        try:
+            yield
+        finally:
+            del followed[kind.group, kind.plural]
 
     @manager.task()
     async def discover(ctx):

@@ -7,13 +7,13 @@ import pytest
 
 from objects import fresh_group
 from owning import PATIENCE, Objects, broken_api, custom_kind, dead_reference, reference
-from pyinformer.api.apps.v1 import ControllerRevision, ReplicaSet
+from pyinformer.api.apps.v1 import ControllerRevision, ReplicaSet, StatefulSet
 from pyinformer.api.core.v1 import Event, Pod, Secret
 from pyinformer.api.rbac.v1 import ClusterRole
 from waiting import eventually
-from workloads import HOLD, deployment
+from workloads import HOLD, deployment, workload
 
-CONTROLLERS = ["serviceaccount", "replicaset", "deployment", "garbagecollector"]
+CONTROLLERS = ["serviceaccount", "replicaset", "deployment", "statefulset", "garbagecollector"]
 
 
 @pytest.fixture
@@ -155,6 +155,19 @@ async def test_orphaning_changes_only_the_reference_even_of_a_revision(ns, here)
         after = await here.current(before)
         changes = {"ownerReferences": None, "resourceVersion": after.resource_version}
         assert after == before.merge({"metadata": changes})
+
+
+async def test_an_orphaned_stateful_set_leaves_its_pod_and_revision(ns, here):
+    containers = [{"name": "app", "image": "app:1", "args": ["a && b < é"]}]
+    web = await ns.create(workload(StatefulSet, 1, template={"spec": {"containers": containers}}))
+    await ns.kubectl("rollout", "status", "statefulset/web")
+    (pod,), (revision,) = await ns.list(Pod), await ns.list(ControllerRevision)
+    await here.delete(web, "Orphan")
+
+    await here.go(web)
+    await here.collector_passes()
+    for obj in await here.current(pod), await here.current(revision):
+        assert (obj.owner_refs, obj.metadata.deletion_timestamp) == ((), None)
 
 
 async def test_a_reference_does_not_reach_into_another_namespace(ns, here, client):

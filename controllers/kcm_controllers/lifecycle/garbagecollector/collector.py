@@ -33,6 +33,8 @@ class Collector:
     ) -> None:
         self._ctx = ctx
         self._client = ctx.client
+        # A deletion takes a read as well, so reads get a rate limit of their own.
+        self._reader = ctx.client.derive()
         self._kinds = kinds
         self._graph = graph
         self._census = census
@@ -52,7 +54,7 @@ class Collector:
 
     async def _get(self, kind: ResourceType, namespace: str, name: str) -> Resource | None:
         try:
-            return await self._client.get(PartialObjectMetadata.of(kind), name, namespace=namespace)
+            return await self._reader.get(PartialObjectMetadata.of(kind), name, namespace=namespace)
         except NotFound as error:
             # A 404 that names no object is about the path, as from a server that lacks the CRD.
             if error.status.details and error.status.details.name == name:

@@ -60,7 +60,7 @@ class Graph:
             yield
         finally:
             cache.informer.remove_handler(handler)
-            self._forget(cache)
+        self._forget(cache)  # Not at shutdown, which it would only slow down.
 
     def _forget(self, cache: Cache) -> None:
         if self._caches.get(cache.name) is cache:
