@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
 from typing import Any
 
 from kcm_controllers.durations import parse_duration
@@ -59,3 +60,8 @@ def networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
     if len({network.version for network in found}) < len(found):
         raise argparse.ArgumentTypeError("at most one IPv4 range and one IPv6 range may be given")
     return found
+
+
+def optional_file(text: str) -> Path | None:
+    """kubeadm passes an empty name for a file that it does not have."""
+    return Path(text) if text else None

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import anyio
 
 from kcm import service_accounts
-from kcm.catalogue.entry import Skipped
+from kcm.catalogue.entry import OWN_IDENTITY, Skipped
 from kcm.flags import Settings
 from pyinformer import Client, Manager
 from pyinformer.client import ServerError, TransportError
@@ -33,6 +33,7 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         user_agent=_USER_AGENT,
     ) as client:
         await _wait_for_server(client)
+        settings.given.server_ca_file = client.ca_file
         manager = Manager("kcm", resync=random.uniform(12, 24) * 3600, gc_freeze=True)
         for entry in settings.controllers:
             try:
@@ -42,7 +43,7 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
                 continue
             parts = created if isinstance(created, Sequence) else [created]
             agent = f"{_USER_AGENT} {parts[0].name}"
-            if settings.use_service_account_credentials:
+            if settings.use_service_account_credentials and entry.account != OWN_IDENTITY:
                 own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
             else:
                 own = client.derive(user_agent=agent)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
@@ -110,6 +111,12 @@ class BaseClient:
     def server(self) -> str:
         """The API server's URL."""
         return self._transport.connections.endpoint.server
+
+    @property
+    def ca_file(self) -> Path | None:
+        """The CA that the server is trusted by, unless that is left to the system's."""
+        name = self._transport.connections.endpoint.ca_file
+        return Path(name) if name else None
 
     @property
     def namespace(self) -> str:

@@ -6,7 +6,7 @@ from kcm import catalogue, flags
 from kcm_controllers.durations import parse_duration
 from pyinformer.cli.log_formats import TextFormatter
 
-ALL = [entry.alias for entry in catalogue.CATALOGUE]
+ALL = [entry.alias for entry in catalogue.CATALOGUE if entry.in_star]
 REST = [alias for alias in ALL if alias != "deployment"]
 
 
@@ -19,6 +19,10 @@ REST = [alias for alias in ALL if alias != "deployment"]
         (["--controllers", "-deployment,*"], REST),
         (["--controllers=replicaset, deployment-controller,"], ["deployment", "replicaset"]),
         (["--controllers=deployment", "--controllers=replicaset"], ["deployment", "replicaset"]),
+        (
+            ["--controllers=*,bootstrapsigner,tokencleaner"],
+            sorted([*ALL, "bootstrapsigner", "tokencleaner"]),
+        ),
         (["dev", "--controllers=serviceaccount"], ["serviceaccount"]),
     ],
 )
@@ -36,7 +40,7 @@ def test_a_boolean_is_written_as_for_the_go_binary(suffix, value):
     ("arguments", "message"),
     [
         (["--controllers=deploymnet"], "did you mean 'deployment'?"),
-        (["--controllers=xyz"], f"no controller 'xyz'; it has {ALL[0]}, "),
+        (["--controllers=xyz"], f"no controller 'xyz'; it has {catalogue.CATALOGUE[0].alias}, "),
         (["--controllers=-deployment"], "selects no controller"),
         (["--use-service-account-credentials=maybe"], "neither true nor false"),
         (["--kube-api-qps=0"], "must be at least"),

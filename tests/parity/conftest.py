@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from certificates import rsa_key, write_key
 from manager_under_test import Managers, audit_arguments
 from pyinformer import Client
 from pyinformer.api.apps.v1 import ReplicaSet
@@ -35,9 +36,16 @@ def audit_directory(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def plane(audit_directory):
+def rsa_key_file(tmp_path_factory):
+    """The server takes tokens signed with this, as with its own ECDSA `service-account.key`."""
+    return write_key(tmp_path_factory.mktemp("keys") / "rsa.key", rsa_key())
+
+
+@pytest.fixture(scope="session")
+def plane(audit_directory, rsa_key_file):
     dual_stack = "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112"
     arguments = [*audit_arguments(audit_directory), dual_stack]
+    arguments += ["--enable-bootstrap-token-auth", f"--service-account-key-file={rsa_key_file}"]
     plane = asyncio.run(ControlPlane(api_server_args=arguments).__aenter__())
     yield plane
     asyncio.run(plane.__aexit__())

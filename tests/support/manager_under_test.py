@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 _USER = "system:kube-controller-manager"
@@ -118,6 +119,18 @@ class Managers:
             self._arguments = arguments
             self._current = ManagerUnderTest(process, self._audit_directory)
         return self._current
+
+    @asynccontextmanager
+    async def another(self, implementation, controllers, flags=()):
+        """A second manager for the length of the block, for controllers that act at their start."""
+        self._started += 1
+        arguments = [*command(self._plane, implementation, controllers), *flags]
+        process = await self._plane.spawn(f"manager-{self._started}", arguments)
+        try:
+            yield process
+        finally:
+            await process.stop()
+            print(process.log.read_text()[-4000:])
 
     async def stop(self):
         if self._current:

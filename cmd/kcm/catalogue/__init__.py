@@ -42,7 +42,7 @@ def select(words: list[str]) -> list[Entry]:
             hint = f"did you mean {close[0]!r}?" if close else f"it has {known}"
             raise ValueError(f"kcm has no controller {name!r}; {hint}")
         wanted.setdefault(entries[name], name == word)
-    chosen = [entry for entry in CATALOGUE if wanted.get(entry, "*" in words)]
+    chosen = [entry for entry in CATALOGUE if wanted.get(entry, entry.in_star and "*" in words)]
     if not chosen:
         raise ValueError("this selects no controller; for all but one, write '*,-name'")
     return chosen

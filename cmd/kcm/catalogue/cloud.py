@@ -2,11 +2,10 @@
 
 import argparse
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import TypeVar
 
 from kcm.catalogue.entry import Entry, Part, Skipped
-from kcm.flag_types import BOOLEAN, period
+from kcm.flag_types import BOOLEAN, optional_file, period
 from kcm_controllers.cloud import CloudError, Provider
 from kcm_controllers.cloud.node import CloudNodeController
 from kcm_controllers.cloud.node_lifecycle import CloudNodeLifecycleController
@@ -35,7 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="'static' or a plug-in's name; with none or 'external', no cloud controller runs",
     )
-    add("--cloud-config", default="", metavar="FILE", help="the provider's settings")
+    add("--cloud-config", type=optional_file, metavar="FILE", help="the provider's settings")
     add("--cluster-name", default="kubernetes", metavar="NAME", help="for the provider")
     add("--configure-cloud-routes", **BOOLEAN, default=True, help="default: true")
     for flag, span in (
@@ -52,8 +51,7 @@ def _provider(given: argparse.Namespace) -> Provider:
         raise Skipped("no cloud provider is chosen")
     if given.cloud is None:
         create = entry_points(group=_GROUP)[given.cloud_provider].load()
-        file = Path(given.cloud_config) if given.cloud_config else None
-        given.cloud = create(file, given.cluster_name)
+        given.cloud = create(given.cloud_config, given.cluster_name)
     provider: Provider = given.cloud
     return provider
 

@@ -9,6 +9,9 @@ from pyinformer.runtime import BackgroundTask
 
 Part = Controller[Any] | BackgroundTask
 
+OWN_IDENTITY = ""
+"""As an `account`: the controller acts as kcm itself."""
+
 
 class Skipped(Exception):
     """Raised by `Entry.create` for a controller that lacks its inputs, with the reason."""
@@ -25,3 +28,5 @@ class Entry(NamedTuple):
     create: Callable[[Namespace], Part | Sequence[Part]]
     account: str | None = None
     """Its service account in kube-system, unless that has its first part's `name`."""
+    in_star: bool = True
+    """Whether `--controllers=*` includes it."""

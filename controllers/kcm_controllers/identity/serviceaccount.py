@@ -1,9 +1,9 @@
 """Keeps an account named `default` in every active namespace."""
 
+from kcm_controllers.identity.namespaced import create_unless_doomed
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, Forbidden, NotFound
 
 _ACCOUNT = "default"
 
@@ -22,10 +22,4 @@ class ServiceAccountController(Controller[Namespace]):
         if exists or namespace.status.phase != "Active":
             return
         account = ServiceAccount(metadata=ObjectMeta(name=_ACCOUNT, namespace=namespace.name))
-        try:
-            await ctx.client.create(account)
-        except (AlreadyExists, NotFound):
-            pass
-        except Forbidden as error:
-            if not error.has_cause("NamespaceTerminating"):
-                raise
+        await create_unless_doomed(ctx, account)

@@ -1,0 +1,61 @@
+"""Signs `cluster-info` with each bootstrap token, so that a joining node can trust it."""
+
+import base64
+import hmac
+import re
+from collections.abc import Iterable, Mapping
+
+from kcm_controllers.identity.bootstrap_tokens import (
+    NAMESPACE,
+    concerns_a_token,
+    is_bootstrap_token,
+)
+from pyinformer import Context, Controller, Watch
+from pyinformer.api.core.v1 import ConfigMap, Secret
+
+_KEY = "kube-public/cluster-info"
+_PREFIX = "jws-kubeconfig-"
+_SECRET_NAME = re.compile(r"bootstrap-token-([a-z0-9]{6})")
+
+
+def _encoded(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def _signature(content: str, token_id: str, key: bytes) -> str:
+    """A detached JWS. kubeadm compares whole strings, so the header must be these very bytes."""
+    header = _encoded(f'{{"alg":"HS256","kid":"{token_id}"}}'.encode())
+    digest = hmac.digest(key, f"{header}.{_encoded(content.encode())}".encode(), "sha256")
+    return f"{header}..{_encoded(digest)}"
+
+
+def signed(data: Mapping[str, str], secrets: Iterable[Secret]) -> dict[str, str]:
+    """`data` with a signature by each token that may sign, and no other."""
+    result = {name: value for name, value in data.items() if not name.startswith(_PREFIX)}
+    for secret in filter(is_bootstrap_token, secrets):
+        named, token = _SECRET_NAME.fullmatch(secret.name), secret.data
+        if (
+            named
+            and token.get("token-id") == named[1].encode()
+            and token.get("usage-bootstrap-signing") == b"true"
+            and (key := token.get("token-secret"))
+        ):
+            result[_PREFIX + named[1]] = _signature(data["kubeconfig"], named[1], key)
+    return result
+
+
+class BootstrapSigner(Controller[ConfigMap]):
+    def __init__(self) -> None:
+        super().__init__(
+            ConfigMap,
+            name="bootstrap-signer",
+            when=lambda _, new: new is not None and new.key == _KEY,
+            watches=[Watch(Secret, lambda *_: [_KEY], when=concerns_a_token)],
+            workers=1,
+        )
+
+    async def reconcile(self, info: ConfigMap, ctx: Context) -> None:
+        if "kubeconfig" in info.data:
+            data = signed(info.data, ctx.caches[Secret].list(namespace=NAMESPACE))
+            if data != info.data:
+                await ctx.client.replace(info.replace(data=data))

@@ -1,0 +1,91 @@
+"""Fills in the token Secrets that users create, and deletes those whose account is gone."""
+
+from contextlib import suppress
+
+from kcm_controllers.identity.token_secrets import (
+    ACCOUNT_NAME,
+    ACCOUNT_UID,
+    account_key,
+    belongs_to,
+    is_token,
+)
+from kcm_controllers.identity.token_signer import TokenSigner
+from pyinformer import Context, Controller, Index, Watch
+from pyinformer.api.core.v1 import Secret, ServiceAccount
+from pyinformer.client import NotFound
+from pyinformer.runtime import Caches
+
+_BY_ACCOUNT = "token-account"
+
+
+def _tokens_of(account: ServiceAccount, caches: Caches) -> list[str]:
+    return [secret.key for secret in caches[Secret].by_index(_BY_ACCOUNT, account.key)]
+
+
+async def _live_account(secret: Secret, ctx: Context) -> ServiceAccount | None:
+    name = secret.metadata.annotations.get(ACCOUNT_NAME, "")
+    # A ValueError is a name that no object can have.
+    with suppress(NotFound, ValueError):
+        account = await ctx.client.get(ServiceAccount, name, namespace=secret.namespace)
+        return account if belongs_to(secret, account) else None
+    return None
+
+
+class TokenController(Controller[Secret]):
+    def __init__(self, signer: TokenSigner, ca_bundle: str) -> None:
+        super().__init__(
+            Secret,
+            name="tokens-controller",
+            when=lambda *states: any(secret and is_token(secret) for secret in states),
+            watches=[Watch(ServiceAccount, _tokens_of, when=lambda _, new: new is None)],
+            indexes=[Index(Secret, _BY_ACCOUNT, lambda s: [account_key(s)] if is_token(s) else [])],
+        )
+        self._signer = signer
+        self._ca = {"ca.crt": ca_bundle.encode()} if ca_bundle else {}
+        # Each token as last seen, to tell whose it was once it is gone.
+        self._seen: dict[str, Secret] = {}
+
+    async def reconcile(self, secret: Secret, ctx: Context) -> None:
+        if not is_token(secret):
+            return
+        self._seen[secret.key] = secret
+        account = ctx.caches[ServiceAccount].get(account_key(secret))
+        if account and belongs_to(secret, account) and self._is_complete(secret):
+            return
+        # Neither a token nor a deletion may rest on a cache.
+        account = await _live_account(secret, ctx)
+        with suppress(NotFound):
+            if account is None:
+                await ctx.client.delete(
+                    Secret,
+                    secret.name,
+                    namespace=secret.namespace,
+                    uid=secret.uid,
+                    resource_version=secret.resource_version,
+                )
+            elif not self._is_complete(secret):
+                await ctx.client.replace(self._completed(secret, account))
+
+    def _is_complete(self, secret: Secret) -> bool:
+        data = secret.data
+        return (
+            bool(data.get("token") and data.get("namespace")) and self._ca.items() <= data.items()
+        )
+
+    def _completed(self, secret: Secret, account: ServiceAccount) -> Secret:
+        data = {
+            **secret.data,
+            **self._ca,
+            "namespace": secret.data.get("namespace") or secret.namespace.encode(),
+            "token": secret.data.get("token") or self._signer.sign(account, secret),
+        }
+        return secret.replace(data=data).merge(
+            {"metadata": {"annotations": {ACCOUNT_UID: account.uid}}}
+        )
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        if (secret := self._seen.get(key)) and (account := await _live_account(secret, ctx)):
+            kept = [reference for reference in account.secrets if reference.name != secret.name]
+            if len(kept) < len(account.secrets):
+                await ctx.client.replace(account.replace(secrets=kept))
+        self._seen.pop(key, None)

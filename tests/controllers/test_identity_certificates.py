@@ -1,0 +1,173 @@
+"""What no API server lets through to a signer, and the files that a signer is given."""
+
+import base64
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.x509.name import _ASN1Type
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from certificates import (
+    CLIENT,
+    KUBELET_CLIENT,
+    LEGACY,
+    ec_key,
+    extension,
+    request,
+    with_condition,
+    write_authority,
+    write_key,
+)
+from kcm import flags
+from kcm.catalogue.entry import Skipped
+from kcm_controllers.identity.csr import approving, cleaning
+from kcm_controllers.identity.csr.authority import Authority
+from kcm_controllers.identity.csr.request import Refused, Request
+from kcm_controllers.identity.csr.signers import RULES
+from kcm_controllers.identity.csr.signing import lifetime
+from pyinformer.client import ConfigError
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+HOUR, MINUTE = timedelta(hours=1), timedelta(minutes=1)
+
+
+def issue(authority, csr=None, span=HOUR, now=NOW):
+    pem = authority.issue(Request.of(csr or request(CLIENT)), span, now)
+    return x509.load_pem_x509_certificate(pem)
+
+
+def issuer(files):
+    return x509.load_pem_x509_certificate(files[0].read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("asked", "most", "seconds"),
+    [(None, 7200, 7200), (9999, 7200, 7200), (3600, 7200, 3600), (1, 7200, 600), (600, 60, 60)],
+)
+def test_a_request_can_only_shorten_a_life(asked, most, seconds):
+    assert lifetime(asked, most) == timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize(
+    ("hours", "ends"), [(7, 7 * HOUR), (8, 8 * HOUR - 5 * MINUTE), (100, 24 * HOUR)]
+)
+def test_validity(tmp_path, hours, ends):
+    authority = Authority(*write_authority(tmp_path, "ca", until=NOW + 24 * HOUR))
+    made = issue(authority, span=hours * HOUR)
+    assert (made.not_valid_before_utc, made.not_valid_after_utc) == (NOW - 5 * MINUTE, NOW + ends)
+    with pytest.raises(ConfigError, match="expired at 2030-01-02"):
+        issue(authority, now=NOW + 24 * HOUR)
+
+
+@pytest.mark.parametrize(
+    "key", [ec_key(ec.SECP384R1), ec_key(ec.SECP521R1), ed25519.Ed25519PrivateKey.generate()]
+)
+def test_even_the_legacy_signer_makes_no_ca(tmp_path, key):
+    names = [x509.UniformResourceIdentifier("a://b"), x509.RegisteredID(NameOID.TITLE)]
+    usages = ["cert sign", "encipher only", "s/mime", "email protection"]
+    csr = request(LEGACY, "", usages, names, [x509.BasicConstraints(True, 3)])
+    RULES[LEGACY](Request.of(csr))
+    files = write_authority(tmp_path, "ca", key)
+    made = issue(Authority(*files), csr)
+    made.verify_directly_issued_by(issuer(files))
+    assert extension(made, x509.BasicConstraints) == x509.BasicConstraints(False, None)
+    assert list(extension(made, x509.ExtendedKeyUsage)) == [ExtendedKeyUsageOID.EMAIL_PROTECTION]
+    kept = made.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    assert (list(kept.value), kept.critical) == (names[:1], True)
+
+
+def test_no_client_becomes_a_master():
+    with pytest.raises(Refused, match="system:masters"):
+        RULES[CLIENT](Request.of(request(CLIENT, "CN=a,O=b+O=system:masters")))
+
+
+def test_a_group_that_approvers_cannot_see_is_refused():
+    hidden = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "admins", _ASN1Type.UniversalString)
+    with pytest.raises(Refused, match="approvers are not shown"):
+        Request.of(request(CLIENT, x509.Name([hidden])))
+
+
+def test_a_forged_or_broken_request_is_neither_read_nor_approved():
+    csr = request(KUBELET_CLIENT)
+    assert approving.grounds(csr) == ["nodeclient"]
+    der = x509.load_pem_x509_csr(csr.spec.request).public_bytes(serialization.Encoding.DER)
+    forged = base64.encodebytes(der.replace(b"node:n1", b"node:n2"))
+    label = b"CERTIFICATE REQUEST-----\n"
+    for text, message in [
+        (b"-----BEGIN " + label + forged + b"-----END " + label, "own signature"),
+        (b"nonsense", "cannot be read"),
+    ]:
+        broken = csr.merge({"spec": {"request": text}})
+        with pytest.raises(Refused, match=message):
+            Request.of(broken)
+        assert approving.grounds(broken) == []
+
+
+@pytest.mark.filterwarnings("ignore:Attribute's length")
+def test_a_nodes_name_may_be_longer_than_x509_likes(tmp_path):
+    user = "system:node:" + "n" * 63
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, user, _validate=False)])
+    made = issue(Authority(*write_authority(tmp_path, "ca")), request(CLIENT, subject))
+    assert made.subject.rfc4514_string() == f"CN={user}"
+
+
+def test_the_ca_is_reloaded_once_both_files_agree(tmp_path, caplog):
+    files = write_authority(tmp_path, "ca")
+    authority, first = Authority(*files), issuer(files)
+    write_key(files[1], key := ec_key())
+    issue(authority).verify_directly_issued_by(first)
+    assert "is not the key of" in caplog.text
+    write_authority(tmp_path, "ca", key)
+    files[0].write_bytes(b"\xef\xbb\xbf" + files[0].read_bytes().replace(b"\n", b"\r\n"))
+    issue(authority).verify_directly_issued_by(issuer(files))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ("", Skipped, "no --cluster-signing-cert-file"),
+        ("cert-file= key-file=", Skipped, "no --cluster-signing-cert-file"),
+        ("cert-file=a.crt", ConfigError, "must be given together"),
+        ("kubelet-client-key-file=a.key", ConfigError, "kubelet-client-cert-file and"),
+        (
+            "cert-file=a.crt key-file=a.key "
+            "legacy-unknown-cert-file=a.crt legacy-unknown-key-file=a.key",
+            ConfigError,
+            "one signer's own files",
+        ),
+        ("cert-file=a.crt key-file=b.key", ConfigError, r"b\.key is not the key of a\.crt"),
+        ("cert-file=two.crt key-file=a.key", ConfigError, "exactly one certificate"),
+        ("cert-file=a.key key-file=a.key", ConfigError, "holds no PEM certificate"),
+        ("cert-file=a.crt key-file=a.crt", ConfigError, "no unencrypted PEM private key"),
+        ("cert-file=absent key-file=a.key", ConfigError, "cannot read absent"),
+        ("cert-file=/dev/zero key-file=a.key", ConfigError, "larger than 1 MiB"),
+    ],
+)
+def test_mistakes_in_the_files_are_named(tmp_path, monkeypatch, arguments, error, message):
+    monkeypatch.chdir(tmp_path)
+    pairs = [write_authority(tmp_path, name) for name in "ab"]
+    (tmp_path / "two.crt").write_bytes(b"".join(pair[0].read_bytes() for pair in pairs))
+    given = [f"--cluster-signing-{argument}" for argument in arguments.split()]
+    settings = flags.parse(["--controllers=csrsigning", *given])
+    with pytest.raises(error, match=message):
+        settings.controllers[0].create(settings.given)
+
+
+@pytest.mark.parametrize(
+    ("condition", "at", "hours"),
+    [
+        (None, None, 24),
+        ("Denied", NOW + HOUR, 2),
+        ("Approved", NOW + HOUR, None),
+        ("Denied", None, None),
+        ("Denied", datetime.max.replace(tzinfo=UTC), None),
+        ("Custom", NOW, None),
+    ],
+)
+def test_when_a_request_is_finished_with(condition, at, hours):
+    csr = request(CLIENT).merge({"metadata": {"creationTimestamp": NOW}})
+    csr = with_condition(csr, condition, at) if condition else csr
+    assert cleaning.expiry_of(csr) == (hours and NOW + hours * HOUR)
