@@ -1,0 +1,38 @@
+"""The controllers that make claims for pods, and that protect what is in use."""
+
+from kcm.catalogue.entry import Entry
+from kcm_controllers.storage.ephemeral_volume import EphemeralVolumeController
+from kcm_controllers.storage.pv_protection import VolumeProtectionController
+from kcm_controllers.storage.pvc_protection import ClaimProtectionController
+from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
+from kcm_controllers.storage.vac_protection import AttributesClassProtectionController
+
+ENTRIES = (
+    Entry(
+        "persistentvolume-protection-controller",
+        "pv-protection",
+        lambda _: VolumeProtectionController(),
+    ),
+    Entry(
+        "persistentvolumeclaim-protection-controller",
+        "pvc-protection",
+        lambda _: ClaimProtectionController(),
+    ),
+    Entry(
+        "volumeattributesclass-protection-controller",
+        "volumeattributesclass-protection-controller",
+        lambda _: AttributesClassProtectionController(),
+    ),
+    Entry(
+        "ephemeral-volume-controller",
+        "ephemeral-volume",
+        lambda _: EphemeralVolumeController(),
+        "ephemeral-volume-controller",
+    ),
+    Entry(
+        "resourceclaim-controller",
+        "resource-claim-controller",
+        lambda _: (PodClaimsController(), ClaimReleaseController()),
+        "resource-claim-controller",
+    ),
+)

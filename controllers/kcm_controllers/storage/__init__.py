@@ -1,0 +1,1 @@
+"""The controllers of volumes and of claims on devices."""

@@ -1,0 +1,37 @@
+"""A finalizer that keeps an object from being deleted while it is in use."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from typing import ClassVar, TypeVar
+
+from pyinformer import Context, Controller
+from pyinformer.api import Resource
+from pyinformer.client import NotFound
+
+T = TypeVar("T", bound=Resource)
+
+
+async def put_finalizers(obj: T, finalizers: list[str], ctx: Context) -> None:
+    """By PUT, which is all that the stock roles allow."""
+    with suppress(NotFound):
+        await ctx.client.replace(obj.replace(metadata=obj.metadata.replace(finalizers=finalizers)))
+
+
+def is_going(obj: Resource | None) -> bool:
+    return obj is not None and obj.metadata.deletion_timestamp is not None
+
+
+class ProtectionController(Controller[T]):
+    finalizer: ClassVar[str]
+
+    @abstractmethod
+    async def is_in_use(self, obj: T, ctx: Context) -> bool: ...
+
+    async def reconcile(self, obj: T, ctx: Context) -> None:
+        others = [name for name in obj.metadata.finalizers if name != self.finalizer]
+        is_protected = self.finalizer in obj.metadata.finalizers
+        if not is_going(obj):
+            if not is_protected:
+                await put_finalizers(obj, [*others, self.finalizer], ctx)
+        elif is_protected and not await self.is_in_use(obj, ctx):
+            await put_finalizers(obj, others, ctx)

@@ -1,0 +1,122 @@
+"""Claims, with caches that lag and replies that are lost."""
+
+import pytest
+
+from claims import (
+    ALLOCATION,
+    DEVICES,
+    SCHEDULERS,
+    consumer,
+    device_claim,
+    idle_pod,
+    mounting,
+    volume_claim,
+)
+from fault_proxy import lose_reply, refuse
+from kcm_controllers.storage.pvc_protection import ClaimProtectionController
+from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
+from kcm_controllers.storage.resourceclaim.pods import name_stem
+from kcm_controllers.storage.vac_protection import AttributesClassProtectionController
+from pyinformer import Manager
+from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
+from pyinformer.api.storage.v1 import VolumeAttributesClass
+from sandbox import Sandbox, becomes, stays
+from waiting import eventually
+
+
+@pytest.fixture
+def ns(client, namespace, plane):
+    return Sandbox(client, namespace, plane, None)
+
+
+@pytest.fixture
+async def start(proxied, namespace):
+    manager = Manager("test", namespace=namespace)
+    running = manager.running(proxied)
+
+    async def start(controller):
+        manager.add(controller)
+        await running.__aenter__()
+        await manager.wait_for_sync(30)
+
+    yield start
+    await running.__aexit__(None, None, None)
+
+
+async def is_spared(ns, proxy, obj, plural):
+    """It stays as it is, after the controller has asked the server about `plural`."""
+    before = await ns.get(obj)
+    await eventually(lambda: any(plural in request.path for request in proxy.requests))
+    await stays(lambda: ns.get(obj), before)
+
+
+async def test_a_pod_that_the_cache_lacks_still_holds_its_volume_claim(ns, proxy, start):
+    claim = await ns.create(volume_claim("c"))
+    await start(ClaimProtectionController())
+    proxy.pause_watches("pods")
+    await ns.create(idle_pod("p", volumes=mounting("c")))
+    proxy.requests.clear()
+    await ns.delete(claim)
+    await is_spared(ns, proxy, claim, "/pods")
+
+
+async def test_a_claim_that_the_cache_lacks_still_holds_its_class(ns, proxy, start):
+    manifest = {"metadata": {"name": ns.name}, "driverName": "d", "parameters": {"a": "b"}}
+    attributes = await ns.client.create(VolumeAttributesClass.from_dict(manifest))
+    await start(AttributesClassProtectionController())
+    proxy.pause_watches("persistentvolumeclaims")
+    await ns.create(volume_claim("c", volumeAttributesClassName=ns.name))
+    proxy.requests.clear()
+    await ns.delete(attributes)
+    await is_spared(ns, proxy, attributes, "/persistentvolumeclaims")
+
+
+async def test_a_pod_that_the_cache_lacks_keeps_its_device(ns, proxy, start):
+    claim = await ns.create(device_claim("c", SCHEDULERS))
+    await start(ClaimReleaseController())
+    proxy.pause_watches("pods")
+    user = await ns.create(idle_pod("p"))
+    await ns.patch(claim, status={"allocation": ALLOCATION, "reservedFor": [consumer(user)]})
+    await is_spared(ns, proxy, claim, "/pods/p")
+
+
+async def test_a_consumer_that_is_no_pod_keeps_the_device(ns, start):
+    claim = await ns.create(device_claim("c", SCHEDULERS))
+    other = {"apiGroup": "example.com", "resource": "pods", "name": "t", "uid": "1"}
+    gone = {"resource": "pods", "name": "gone", "uid": "2"}
+    await ns.patch(claim, status={"allocation": ALLOCATION, "reservedFor": [other, gone]})
+    await start(ClaimReleaseController())
+
+    async def status():
+        return (await ns.get(claim)).status.to_dict()
+
+    await becomes(status, {"allocation": ALLOCATION, "reservedFor": [other]})
+
+
+async def test_a_pod_gets_one_claim_whatever_is_lost_on_the_way(ns, proxy, start):
+    template = {"metadata": {"name": "t"}, "spec": {"spec": DEVICES}}
+    await ns.create(ResourceClaimTemplate.from_dict(template))
+    proxy.intercept(lambda r: r.method == "POST" and r.path.endswith("claims"), lose_reply)
+    proxy.intercept(lambda r: r.method == "PATCH", refuse(500))
+    await start(PodClaimsController())
+    entries = [{"name": "gpu", "resourceClaimTemplateName": "t"}]
+    user = await ns.create(idle_pod("p", resourceClaims=entries))
+
+    async def named():
+        return (await ns.get(user)).status.resource_claim_statuses
+
+    (status,) = await eventually(named)
+    assert [claim.name for claim in await ns.list(ResourceClaim)] == [status.resource_claim_name]
+
+
+@pytest.mark.parametrize(
+    ("pod", "entry", "stem"),
+    [
+        ("a", "b", "a-b-"),
+        ("a" * 54, "b", "a" * 54 + "-b-"),
+        ("a" * 100, "b" * 12, "a" * 50 + "-" + "b" * 6),
+        ("a" * 49 + "." + "a" * 50, "b" * 12, "a" * 49 + "-" + "b" * 6),
+    ],
+)
+def test_a_generated_name_stays_valid(pod, entry, stem):
+    assert name_stem(pod, entry) == stem
