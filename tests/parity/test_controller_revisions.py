@@ -16,6 +16,7 @@ from sets import (
     daemon_set,
     has_status,
     images,
+    orphan,
     pod_uids,
     revision_images,
     revisions,
@@ -58,15 +59,6 @@ def stored_bytes(plane):
 
 async def as_served(ns, manifest):
     return await ns.client.create(with_metadata(manifest, namespace=ns.name), dry_run=True)
-
-
-def orphan(served, data, name="web-old"):
-    """Send it as it is: `merge`, and so `ns.create`, would encode its data afresh."""
-    labels = {**served.spec.template.metadata.labels, REVISION: name.removeprefix("web-")}
-    revision = ControllerRevision.from_json(b'{"data":%b,"revision":1}' % data)
-    return revision.replace(
-        metadata={"name": name, "namespace": served.namespace, "labels": labels}
-    )
 
 
 async def test_undo_reuses_a_revision_with_the_very_bytes_of_the_template(ns, single, stored_bytes):

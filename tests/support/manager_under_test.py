@@ -103,7 +103,8 @@ class ManagerUnderTest:
 class Managers:
     """The one manager that runs against a control plane at a time."""
 
-    def __init__(self, plane, audit_directory):
+    def __init__(self, plane, audit_directory, name="manager"):
+        self._name = name
         self._plane = plane
         self._audit_directory = audit_directory
         self._started = 0
@@ -115,7 +116,7 @@ class Managers:
         if arguments != self._arguments:
             await self.stop()
             self._started += 1
-            process = await self._plane.spawn(f"manager-{self._started}", arguments)
+            process = await self._plane.spawn(f"{self._name}-{self._started}", arguments)
             self._arguments = arguments
             self._current = ManagerUnderTest(process, self._audit_directory)
         return self._current

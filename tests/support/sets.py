@@ -55,6 +55,15 @@ def retention(deleted, scaled):
     return {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": deleted, "whenScaled": scaled}}
 
 
+def orphan(served, data, name="web-old"):
+    """Send it as it is: `merge`, and so `ns.create`, would encode its data afresh."""
+    labels = {**served.spec.template.metadata.labels, REVISION: name.removeprefix("web-")}
+    revision = ControllerRevision.from_json(b'{"data":%b,"revision":1}' % data)
+    return revision.replace(
+        metadata={"name": name, "namespace": served.namespace, "labels": labels}
+    )
+
+
 async def set_image(ns, owner, image):
     containers = template(image=image)["spec"]["containers"]
     patch = {"spec": {"template": {"spec": {"containers": containers}}}}
