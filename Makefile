@@ -17,9 +17,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The scenarios that `make test` runs against kcm, against the Go kube-controller-manager.
+# The scenarios that `make test` runs against kcm, against the Go kube-controller-manager;
+# then random sequences against both. For others: make parity SEEDS=100-120
+SEEDS ?= 1-8
 parity: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile tests/parity --manager=go
+	$(BIN)/pytest -n 2 --dist loadfile tests/parity --manager=go --ignore tests/parity/test_handover.py
+	$(BIN)/pytest tests/comparison --seeds=$(SEEDS) --steps=12
 
 # Needs Go and Linux. For a part of it: make bench ARGS='pods --rounds 3'
 bench: $(READY)

@@ -1,4 +1,6 @@
+import argparse
 import asyncio
+import re
 import uuid
 
 import pytest
@@ -73,6 +75,17 @@ async def _no_leaked_tasks():
     assert not leaked
 
 
+def _seeds(text):
+    seeds = []
+    for part in text.split(","):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part.strip())
+        span = found and range(int(found[1]), int(found[2] or found[1]) + 1)
+        if not span or len(span) > 10_000:
+            raise argparse.ArgumentTypeError(f"{part!r} is no seed, nor a range of up to 10,000")
+        seeds += span
+    return list(dict.fromkeys(seeds))
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--manager",
@@ -80,3 +93,7 @@ def pytest_addoption(parser):
         default="kcm",
         help="the controller manager that tests/parity runs against",
     )
+    add = parser.getgroup("tests/comparison").addoption
+    add("--seeds", type=_seeds, default="1-2", help="each area's sequences, such as 7 or 1-20,31")
+    add("--steps", type=int, default=8, help="how many actions a sequence has")
+    add("--areas", type=lambda text: text.split(","), help="modules of tests/comparison/areas")

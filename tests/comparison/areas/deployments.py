@@ -1,0 +1,92 @@
+"""Deployments and the ReplicaSets that they make."""
+
+from kcm_controllers.workloads.deployment.annotations import revision_of
+from pyinformer.api.apps.v1 import Deployment, ReplicaSet
+from tests.comparison import templates
+from tests.comparison.area import Area, Tolerance
+from tests.comparison.areas.pods import delete_pod, fail_pod, flip_readiness
+from tests.comparison.normalising import digest
+from tests.comparison.templates import ON_ONE_NODE, any_image, some_of
+from workloads import deployment, rolling
+
+_HASH = "pod-template-hash"
+_STRATEGIES = [
+    {"type": "Recreate", "rollingUpdate": None},
+    *(
+        {"type": "RollingUpdate", **rolling(*limits)}
+        for limits in [(1, 0), (0, 1), (2, 2), ("50%", "10%"), ("100%", 0)]
+    ),
+]
+
+
+def _settings(user):
+    return some_of(user, strategy=_STRATEGIES, revisionHistoryLimit=[0, 1, 2])
+
+
+async def create(user):
+    name = user.free_name(Deployment, "web")
+    spec = {"replicas": user.choose(1, 2, 3, 4), "image": any_image(user), **_settings(user)}
+    return await user.create(deployment(name=name, template=ON_ONE_NODE, **spec), spec)
+
+
+async def configure(user):
+    return await user.patch(user.pick(Deployment), spec=_settings(user))
+
+
+async def pause(user):
+    return await user.patch(user.pick(Deployment, where=_is_not_paused), spec={"paused": True})
+
+
+async def resume(user):
+    paused = user.pick(Deployment, where=lambda each: each.spec.paused)
+    return await user.patch(paused, spec={"paused": False})
+
+
+def _is_not_paused(each):
+    return not each.spec.paused
+
+
+def _hashes(obj):
+    if obj["kind"] != "ReplicaSet" or _HASH not in obj["metadata"].get("labels", {}):
+        return {}
+    template = obj["spec"]["template"]
+    metadata = {**template["metadata"], "labels": {**template["metadata"]["labels"], _HASH: ""}}
+    return {obj["metadata"]["labels"][_HASH]: digest([metadata, template["spec"]])}
+
+
+def _erase_generation(obj):
+    del obj["metadata"]["generation"]
+    obj["status"].pop("observedGeneration", None)
+
+
+def _sort_conditions(obj):
+    obj["status"].get("conditions", []).sort(key=lambda each: each["type"])
+
+
+AREA = Area(
+    controllers=["deployment", "replicaset"],
+    kinds=[Deployment, ReplicaSet],
+    actions={
+        create: 20,
+        templates.set_image(Deployment): 6,
+        templates.scale(Deployment): 4,
+        templates.undo(Deployment, ReplicaSet, revision_of): 3,
+        templates.restart(Deployment): 1,
+        templates.annotate(Deployment): 1,
+        templates.delete(Deployment): 1,
+        templates.delete(ReplicaSet): 1,
+        configure: 1,
+        pause: 1,
+        resume: 5,
+        fail_pod: 1,
+        delete_pod: 1,
+        flip_readiness: 1,
+    },
+    pulse=lambda ns, number: templates.observed(ns, deployment(0), number),
+    is_busy=lambda obj: isinstance(obj, Deployment | ReplicaSet) and templates.is_behind(obj),
+    generated=_hashes,
+    tolerances=[
+        Tolerance("A ReplicaSet's generation", ReplicaSet, _erase_generation),
+        Tolerance("The order of a Deployment's conditions", Deployment, _sort_conditions),
+    ],
+)
