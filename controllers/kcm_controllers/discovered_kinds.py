@@ -29,6 +29,7 @@ class DiscoveredKinds:
     `follow(kind, informer)` is entered when a kind appears, and left when it is gone, or with the
     exception that ends `run`. Its informer may not have synced, and may be shared. A kind is not
     gone while the discovery of its group fails. `ignored` holds pairs of group and plural.
+    `only` narrows the rest down, and is asked at each discovery.
     `on_change` is called after each discovery that differs from the one before.
     """
 
@@ -39,6 +40,7 @@ class DiscoveredKinds:
         follow: Follow,
         *,
         ignored: Collection[tuple[str, str]] = (),
+        only: Callable[[ResourceType], bool] = lambda _: True,
         on_change: Callable[[], object] = lambda: None,
     ) -> None:
         self._ctx = ctx
@@ -46,6 +48,7 @@ class DiscoveredKinds:
         self._verbs = frozenset(verbs)
         self._follow = follow
         self._ignored = ignored
+        self._only = only
         self._on_change = on_change
         self._discovery = Discovery((), ())
         self._served: dict[tuple[str, str], ResourceType] = {}
@@ -110,7 +113,7 @@ class DiscoveredKinds:
             is_ignored = (kind.group, kind.plural) in self._ignored
             if served.preferred and served.verbs >= self._verbs and not is_ignored:
                 wanted.append(kind)
-        return wanted
+        return list(filter(self._only, wanted))
 
     def _follow_only(self, wanted: list[ResourceType]) -> None:
         now = asyncio.get_running_loop().time()
