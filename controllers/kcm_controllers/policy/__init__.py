@@ -1,0 +1,1 @@
+"""The controllers that enforce budgets and quotas, and that scale by metrics."""

@@ -1,0 +1,73 @@
+"""What a budget allows, given its pods."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from kcm_controllers.workloads.pods import is_ready, is_terminating
+from pyinformer.api import resolve_percent, set_condition
+from pyinformer.api.core.v1 import Pod
+from pyinformer.api.meta.v1 import Condition
+from pyinformer.api.policy.v1 import PodDisruptionBudget, PodDisruptionBudgetStatus
+
+EVICTION_TIMEOUT = timedelta(minutes=2)
+"""How long the deletion may take to follow an eviction that was granted."""
+
+
+def needs_scale(budget: PodDisruptionBudget) -> bool:
+    """Whether it is relative to how many pods their owners want."""
+    return budget.spec.max_unavailable is not None or isinstance(budget.spec.min_available, str)
+
+
+def evictions(
+    budget: PodDisruptionBudget, pods: Sequence[Pod], now: datetime
+) -> tuple[dict[str, datetime], list[Pod]]:
+    """Of the granted evictions that no deletion has followed: those awaited, and those overdue."""
+    granted = budget.status.disrupted_pods
+    staying = [pod for pod in pods if pod.name in granted and not is_terminating(pod)]
+    awaited = {p.name: at for p in staying if now < (at := granted[p.name]) + EVICTION_TIMEOUT}
+    return awaited, [pod for pod in staying if pod.name not in awaited]
+
+
+def status_of(
+    budget: PodDisruptionBudget, pods: Sequence[Pod], scale: int, now: datetime
+) -> PodDisruptionBudgetStatus:
+    """`scale` counts only if the budget `needs_scale`."""
+    spec, expected, desired = budget.spec, 0, 0
+    if spec.max_unavailable is not None:
+        expected = scale
+        desired = max(0, scale - resolve_percent(spec.max_unavailable, scale, round_up=True))
+    elif spec.min_available is not None:
+        expected = scale if needs_scale(budget) else len(pods)
+        desired = resolve_percent(spec.min_available, expected, round_up=True)
+    awaited, _ = evictions(budget, pods, now)
+    healthy = sum(is_ready(p) and not is_terminating(p) and p.name not in awaited for p in pods)
+    allowed = max(0, healthy - desired) if expected > 0 else 0
+    status = budget.status.replace(
+        current_healthy=healthy,
+        desired_healthy=desired,
+        expected_pods=expected,
+        disruptions_allowed=allowed,
+        disrupted_pods=awaited or None,
+        observed_generation=budget.metadata.generation,
+    )
+    return _explained(status, "SufficientPods" if allowed else "InsufficientPods", "", now)
+
+
+def failed_status(
+    budget: PodDisruptionBudget, message: str, now: datetime
+) -> PodDisruptionBudgetStatus:
+    """When the numbers cannot be had, nothing may be evicted."""
+    return _explained(budget.status.replace(disruptions_allowed=0), "SyncFailed", message, now)
+
+
+def _explained(
+    status: PodDisruptionBudgetStatus, reason: str, message: str, now: datetime
+) -> PodDisruptionBudgetStatus:
+    condition = Condition(
+        type="DisruptionAllowed",
+        status=str(status.disruptions_allowed > 0),
+        reason=reason,
+        message=message,
+        observed_generation=status.observed_generation,
+    )
+    return status.replace(conditions=set_condition(status.conditions, condition, now))

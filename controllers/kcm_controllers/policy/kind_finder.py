@@ -1,0 +1,49 @@
+"""From the kind in a reference to the resource that serves it."""
+
+import asyncio
+import math
+
+from pyinformer import Client
+from pyinformer.api import PartialObjectMetadata, ResourceType
+from pyinformer.client import ServedKind, Subresource
+
+_KEEP = 30.0
+_KEEP_A_MISS = 1.0
+
+
+class UnknownKind(ValueError):
+    """The server does not serve it."""
+
+
+def qualified(kind: ResourceType) -> str:
+    """Such as `deployments.apps`, or `pods`."""
+    return f"{kind.plural}.{kind.group}".rstrip(".")
+
+
+def scale_of(client: Client, kind: ServedKind, namespace: str, name: str) -> Subresource:
+    target = PartialObjectMetadata.of(kind.resource_type)
+    return client.subresource(target, name, "scale", namespace=namespace)
+
+
+class KindFinder:
+    """Remembers discovery for a while, so that references to nothing cannot flood the server."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[tuple[str, str], ServedKind] = {}
+        self._read_at = -math.inf
+        self._reading = asyncio.Lock()
+
+    async def find(self, client: Client, api_version: str, kind: str) -> ServedKind:
+        """In its preferred version: a reference outlives the version that it was written with."""
+        group, clock = api_version.rpartition("/")[0], asyncio.get_running_loop().time
+        async with self._reading:
+            if clock() - self._read_at > (_KEEP if (group, kind) in self._kinds else _KEEP_A_MISS):
+                self._kinds = {
+                    (each.resource_type.group, each.resource_type.kind): each
+                    for each in (await client.discover()).kinds
+                    if each.preferred
+                }
+                self._read_at = clock()
+        if (group, kind) not in self._kinds:
+            raise UnknownKind(f'no matches for kind "{kind}" in group "{group}"')
+        return self._kinds[group, kind]

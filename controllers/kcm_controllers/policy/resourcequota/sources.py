@@ -1,0 +1,85 @@
+"""The caches of the kinds that some quota limits, and of no others."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, NoReturn
+
+import anyio
+
+from kcm_controllers.discovered_kinds import DiscoveredKinds
+from kcm_controllers.policy.resourcequota.charges import METERED, Kind, kind_of
+from pyinformer import SharedInformer
+from pyinformer.api import DecodeError, ResourceType
+from pyinformer.client import KubernetesError
+from pyinformer.runtime import TaskContext
+
+_VERBS = ("create", "list", "watch", "delete")
+_IGNORED = (("", "events"), ("events.k8s.io", "events"), *METERED)
+
+
+class Sources:
+    """`follow(kind, informer)` is entered while a kind is `needed` and served."""
+
+    def __init__(
+        self,
+        ctx: TaskContext,
+        needed: Callable[[Kind], bool],
+        follow: Callable[[Kind, SharedInformer[Any]], AbstractContextManager[object]],
+    ) -> None:
+        self._ctx = ctx
+        self._needed = needed
+        self._follow = follow
+        self._informers: dict[Kind, list[SharedInformer[Any]]] = {}
+        self._changed = asyncio.Event()
+        self._discovered = DiscoveredKinds(
+            ctx,
+            _VERBS,
+            lambda kind, informer: self._following(kind_of(kind), informer),
+            ignored=_IGNORED,
+            only=self._is_counted,
+        )
+
+    def get(self, kind: Kind) -> SharedInformer[Any] | None:
+        """None unless it has synced."""
+        newest = self._informers.get(kind, [])[-1:]
+        return newest[0] if newest and newest[0].has_synced else None
+
+    def review(self) -> None:
+        """Call this when what is `needed` has changed."""
+        self._changed.set()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._discovered.run)
+            group.start_soon(self._keep_up)
+
+    def _is_counted(self, kind: ResourceType) -> bool:
+        return bool(kind.namespaced) and self._needed(kind_of(kind))
+
+    @contextmanager
+    def _following(self, kind: Kind, informer: SharedInformer[Any]) -> Iterator[None]:
+        # When a kind's preferred version changes, the old one's informer lingers beside the new.
+        self._informers.setdefault(kind, []).append(informer)
+        try:
+            with self._follow(kind, informer):
+                yield
+        finally:
+            self._informers[kind].remove(informer)
+            if not self._informers[kind]:
+                del self._informers[kind]
+
+    async def _keep_up(self) -> NoReturn:
+        with ExitStack() as everything:
+            stacks = {kind: everything.enter_context(ExitStack()) for kind in METERED}
+            while True:
+                await self._changed.wait()
+                self._changed.clear()
+                for kind, stack in stacks.items():
+                    if not self._needed(kind):
+                        stack.close()
+                    elif kind not in self._informers:
+                        informer = stack.enter_context(self._ctx.informer(METERED[kind]))
+                        stack.enter_context(self._following(kind, informer))
+                with suppress(KubernetesError, DecodeError):  # Its own loop reports and retries.
+                    await self._discovered.refresh()

@@ -1,0 +1,83 @@
+"""The quota controller on the real server, with caches that lag or fail."""
+
+from contextlib import asynccontextmanager
+from functools import partial
+
+import pytest
+
+from fault_proxy import refuse
+from kcm_controllers.policy.resourcequota import ResourceQuotaController, controller
+from objects import config_map
+from policy_objects import pod_of, quota
+from pyinformer import Manager
+from pyinformer.api.core.v1 import ResourceQuota
+from sandbox import Sandbox, becomes, stays
+from waiting import eventually
+
+
+@pytest.fixture
+async def ns(client, namespace, plane):
+    yield Sandbox(client, namespace, plane, None)
+    await client.delete_collection(ResourceQuota, namespace=namespace)
+
+
+@asynccontextmanager
+async def running(client, **options):
+    manager = Manager("kcm")
+    manager.add(ResourceQuotaController(**options))
+    async with manager.running(client):
+        yield
+
+
+async def used(ns, obj):
+    return (await ns.get(obj)).status.to_dict().get("used", {})
+
+
+async def test_a_kind_that_cannot_be_listed_is_unknown_and_holds_up_nothing(ns, proxy, proxied):
+    allow = proxy.intercept(lambda r: r.path.endswith("/secrets"), refuse(403), times=None)
+    limit = await ns.create(quota("q", {"secrets": "1", "configmaps": "1"}))
+    async with running(proxied):
+        await becomes(partial(used, ns, limit), {"configmaps": "0"})
+        await stays(partial(used, ns, limit), {"configmaps": "0"})
+        allow()
+        await becomes(partial(used, ns, limit), {"configmaps": "0", "secrets": "0"})
+    assert not any(r.path.endswith(("/deployments", "/services")) for r in proxy.requests)
+
+
+async def test_a_lagging_cache_does_not_undo_a_charge(ns, proxy, proxied):
+    limit = await ns.create(quota("q", {"configmaps": "9"}))
+    async with running(proxied, quiet=0.05):
+        await becomes(partial(used, ns, limit), {"configmaps": "0"})
+        proxy.pause_watches("configmaps")
+        await ns.create(config_map("a", ns.name))
+        await ns.patch(limit, status={"used": {"configmaps": "2"}})  # One create then failed.
+        path = f"{ns.name}/configmaps"
+        await eventually(lambda: any(r.path.endswith(path) for r in proxy.requests))
+        await stays(partial(used, ns, limit), {"configmaps": "2"})
+        proxy.resume_watches("configmaps")
+        await becomes(partial(used, ns, limit), {"configmaps": "1"})
+
+
+async def test_a_pod_on_a_lost_node_is_written_off_in_time(ns, client):
+    pod = await ns.create(pod_of("a", nodeName="lost"))
+    limit = await ns.create(quota("q", {"pods": "1"}))
+    async with running(client, quiet=600):
+        await becomes(partial(used, ns, limit), {"pods": "1"})
+        await ns.delete(pod, grace_period_seconds=1)
+        await becomes(partial(used, ns, limit), {"pods": "0"})
+    await ns.delete(pod, grace_period_seconds=0)
+
+
+async def test_pods_without_a_quota_are_not_looked_at(ns, client, plane, monkeypatch):
+    seen, charges = set(), controller.charges
+    monkeypatch.setattr(controller, "charges", lambda o, t: seen.add(o.key) or charges(o, t))
+    elsewhere = Sandbox(client, "default", plane, None)
+    free, limited = await elsewhere.create(pod_of(ns.name)), await ns.create(pod_of("a"))
+    limit = await ns.create(quota("q", {"pods": "1"}))
+    async with running(client):
+        await becomes(partial(used, ns, limit), {"pods": "1"})
+        await elsewhere.patch(free, status={"phase": "Failed"})
+        await elsewhere.delete(free)
+        await ns.patch(limited, status={"phase": "Failed"})
+        await becomes(partial(used, ns, limit), {"pods": "0"})
+    assert seen == {limited.key}
