@@ -12,10 +12,11 @@ from claims import (
     ephemeral,
     idle_pod,
     mounting,
+    volume,
     volume_claim,
 )
 from pyinformer.api import owner_reference
-from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim
+from pyinformer.api.core.v1 import PersistentVolumeClaim
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
 from pyinformer.api.storage.v1 import VolumeAttributesClass
 from pyinformer.testing import eventually
@@ -45,12 +46,6 @@ def finalizers(ns, obj):
         return set((await ns.get(obj)).metadata.finalizers)
 
     return finalizers
-
-
-def volume(name, **spec):
-    source = {"capacity": {"storage": "1Gi"}, "csi": {"driver": "d", "volumeHandle": name}}
-    spec = {"accessModes": ["ReadWriteOnce"], **source, **spec}
-    return PersistentVolume.from_dict({"metadata": {"name": name}, "spec": spec})
 
 
 async def test_a_volume_is_kept_while_it_is_bound(ns):

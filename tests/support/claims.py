@@ -1,7 +1,7 @@
 """Claims on volumes and on devices, and pods that use them."""
 
 from objects import pod
-from pyinformer.api.core.v1 import PersistentVolumeClaim
+from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim
 from pyinformer.api.resource.v1 import ResourceClaim
 
 CLAIM_SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -11,9 +11,16 @@ ALLOCATION = {"devices": {"results": [RESULT]}}
 SCHEDULERS = "resource.kubernetes.io/delete-protection"
 
 
-def volume_claim(name, **spec):
-    manifest = {"metadata": {"name": name}, "spec": {**CLAIM_SPEC, **spec}}
-    return PersistentVolumeClaim.from_dict(manifest)
+def volume(name, size="1Gi", metadata=None, **spec):
+    source = {"capacity": {"storage": size}, "csi": {"driver": "d", "volumeHandle": name}}
+    base = {"metadata": {"name": name}, "spec": {"accessModes": ["ReadWriteOnce"], **source}}
+    return PersistentVolume.from_dict(base).merge({"metadata": metadata or {}, "spec": spec})
+
+
+def volume_claim(name, size="1Gi", metadata=None, **spec):
+    base = PersistentVolumeClaim.from_dict({"metadata": {"name": name}, "spec": CLAIM_SPEC})
+    spec = {"resources": {"requests": {"storage": size}}, **spec}
+    return base.merge({"metadata": metadata or {}, "spec": spec})
 
 
 def device_claim(name, *finalizers):
