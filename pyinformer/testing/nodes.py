@@ -2,28 +2,22 @@
 
 import asyncio
 import ipaddress
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import NoReturn, Self
+from typing import Self
 
-from pyinformer.api import Quantity, Selector, owner_reference
-from pyinformer.api.coordination.v1 import Lease, LeaseSpec
+from pyinformer.api import Selector
 from pyinformer.api.core.v1 import (
     Node,
-    NodeAddress,
-    NodeCondition,
-    NodeStatus,
-    NodeSystemInfo,
     Pod,
 )
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache.tasks import TaskHost
-from pyinformer.client import Client, Conflict, KubernetesError, NotFound, retry_on_conflict
+from pyinformer.client import Client, Conflict, NotFound, retry_on_conflict
 from pyinformer.runtime import Context, Controller, Manager
+from pyinformer.testing.node_reports import AGENT, Reporter, ready_status, send_heartbeats
 from pyinformer.testing.pod_lifecycle import (
     PodBehaviour,
     seconds_to_next_change,
@@ -31,12 +25,7 @@ from pyinformer.testing.pod_lifecycle import (
     stopped_status,
 )
 
-log = logging.getLogger("pyinformer.testing")
-
-_AGENT = "simulated-kubelet"
 _NOT_READY = "node.kubernetes.io/not-ready"
-_HEARTBEAT_SECONDS = 10
-_CAPACITY = {"cpu": Quantity(64), "memory": Quantity("256Gi"), "pods": Quantity(1000)}
 # These only ever appear in objects; nothing connects to them.
 _NODE_NETWORK = ipaddress.ip_network("198.18.0.0/16")
 _POD_NETWORK = ipaddress.ip_network("100.64.0.0/10")
@@ -51,15 +40,22 @@ class _Seen:
 
 
 class _Kubelets(Controller[Pod]):
-    def __init__(self, addresses: dict[str, str], choose: Callable[[Pod], PodBehaviour]) -> None:
+    def __init__(
+        self, addresses: dict[str, str], off: Container[str], choose: Callable[[Pod], PodBehaviour]
+    ) -> None:
         super().__init__(Pod, name="kubelets", workers=10)
         self._addresses = addresses
+        self._off = off
         self._choose = choose
         self._pod_addresses = map(str, _POD_NETWORK.hosts())
         self._seen: dict[str, _Seen] = {}
+        self._missed: set[str] = set()
 
     async def reconcile(self, pod: Pod, ctx: Context) -> None:
         if pod.spec.node_name not in self._addresses:
+            return
+        if pod.spec.node_name in self._off:
+            self._missed.add(pod.key)
             return
         clock, behaviour = asyncio.get_running_loop().time(), self._choose(pod)
         seen = self._seen.get(pod.key)
@@ -105,18 +101,30 @@ class SimulatedNodes:
     """
 
     def __init__(
-        self, client: Client, count: int = 3, *, prefix: str = "node", lift_taint: bool = True
+        self,
+        client: Client,
+        count: int = 3,
+        *,
+        prefix: str = "node",
+        lift_taint: bool = True,
+        heartbeat_interval: float = 10,
     ) -> None:
         if not 0 <= count < _NODE_NETWORK.num_addresses - 1:
             raise ValueError(f"the count must be from 0 to {_NODE_NETWORK.num_addresses - 2}")
+        if not 0 < heartbeat_interval <= 3600:
+            raise ValueError("heartbeat_interval must be above 0 and at most 3600 seconds")
         self.names = tuple(f"{prefix}-{number}" for number in range(1, count + 1))
         self._client = client
         self._lift_taint = lift_taint
         self._addresses = dict(zip(self.names, map(str, _NODE_NETWORK.hosts()), strict=False))
         self._rules: list[tuple[Callable[[Pod], bool], PodBehaviour]] = []
-        self._kubelets = _Kubelets(self._addresses, self._behaviour_of)
-        self._manager = Manager(_AGENT, shutdown_timeout=1)
+        self._heartbeat_interval = heartbeat_interval
+        self._off: set[str] = set()
+        self._reporter = Reporter(self._addresses, self._off)
+        self._kubelets = _Kubelets(self._addresses, self._off, self._behaviour_of)
+        self._manager = Manager(AGENT, shutdown_timeout=1)
         self._manager.add(self._kubelets)
+        self._manager.add(self._reporter)
 
     def behave(
         self,
@@ -145,16 +153,35 @@ class SimulatedNodes:
         for key in self._kubelets._seen:
             self._manager.enqueue(self._kubelets.name, key)
 
+    def switch_off(self, name: str) -> None:
+        """The node dies without a word: no heartbeats, and its pods neither start nor stop."""
+        self._off.add(self._checked(name))
+
+    def switch_on(self, name: str) -> None:
+        """The node reports Ready again, and catches up with what has happened to its pods."""
+        self._off.discard(self._checked(name))
+        self._manager.enqueue(self._reporter.name, name)
+        while self._kubelets._missed:
+            self._manager.enqueue(self._kubelets.name, self._kubelets._missed.pop())
+
+    def _checked(self, name: str) -> str:
+        if name not in self._addresses:
+            raise ValueError(f"{name!r} is not one of these simulated nodes")
+        return name
+
     def _behaviour_of(self, pod: Pod) -> PodBehaviour:
         return next((b for matches, b in reversed(self._rules) if matches(pod)), PodBehaviour())
 
     async def __aenter__(self) -> Self:
-        client = self._client.derive(user_agent=_AGENT)
+        client = self._client.derive(user_agent=AGENT)
         nodes = [await self._register(client, name) for name in self.names]
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._manager.running(client))
             host = await stack.enter_async_context(TaskHost("the simulated nodes"))
-            host.spawn(lambda: _send_heartbeats(client, nodes), "the nodes' heartbeats")
+            host.spawn(
+                lambda: send_heartbeats(client, nodes, self._off, self._heartbeat_interval),
+                "the nodes' heartbeats",
+            )
             await self._manager.wait_for_sync(60)
             self._running = stack.pop_all()
         return self
@@ -165,13 +192,11 @@ class SimulatedNodes:
 
     async def _register(self, client: Client, name: str) -> Node:
         labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
-        await client.apply(
-            Node(metadata=ObjectMeta(name=name, labels=labels)), field_manager=_AGENT
-        )
+        await client.apply(Node(metadata=ObjectMeta(name=name, labels=labels)), field_manager=AGENT)
 
         async def report_ready() -> Node:
             node = await client.get(Node, name)
-            status = _ready_status(name, self._addresses[name])
+            status = ready_status(name, self._addresses[name])
             node = await client.replace(node.replace(status=status), subresource="status")
             if not self._lift_taint:
                 return node
@@ -179,45 +204,3 @@ class SimulatedNodes:
             return await client.replace(node.replace(spec=node.spec.replace(taints=taints)))
 
         return await retry_on_conflict(report_ready)
-
-
-def _ready_status(name: str, address: str) -> NodeStatus:
-    now = datetime.now(UTC)
-    states = {"MemoryPressure": False, "DiskPressure": False, "PIDPressure": False, "Ready": True}
-    return NodeStatus(
-        capacity=_CAPACITY,
-        allocatable=_CAPACITY,
-        addresses=[
-            NodeAddress(type="InternalIP", address=address),
-            NodeAddress(type="Hostname", address=name),
-        ],
-        conditions=[
-            NodeCondition(
-                type=kind, status=str(holds), last_heartbeat_time=now, last_transition_time=now
-            )
-            for kind, holds in states.items()
-        ],
-        node_info=NodeSystemInfo(kubelet_version="v1.34.0-simulated", operating_system="linux"),
-    )
-
-
-async def _send_heartbeats(client: Client, nodes: list[Node]) -> NoReturn:
-    while True:
-        for node in nodes:
-            lease = Lease(
-                metadata=ObjectMeta(
-                    name=node.name,
-                    namespace="kube-node-lease",
-                    owner_references=[owner_reference(node, controller=False)],
-                ),
-                spec=LeaseSpec(
-                    holder_identity=node.name,
-                    lease_duration_seconds=4 * _HEARTBEAT_SECONDS,
-                    renew_time=datetime.now(UTC),
-                ),
-            )
-            try:
-                await client.apply(lease, field_manager=_AGENT, force=True)
-            except KubernetesError as error:
-                log.debug("%s missed a heartbeat: %s", node.name, error)
-        await asyncio.sleep(_HEARTBEAT_SECONDS)

@@ -75,6 +75,51 @@ async def test_a_later_rule_changes_the_pods_that_it_matches(client, namespace, 
     await eventually(lambda: state("p") is None)
 
 
+async def test_a_node_that_is_switched_off_does_nothing_until_it_is_on(client, namespace, state):
+    async def renewed(name):
+        found = await client.list(Lease, field_selector={"metadata.name": name})
+        return found and found[0].spec.renew_time
+
+    async def beats(name):
+        before = await renewed(name)
+
+        async def has_moved():
+            return await renewed(name) != before
+
+        await eventually(has_moved)
+
+    async def readiness():
+        return find_condition((await client.get(Node, dead)).status.conditions, "Ready").status
+
+    async with SimulatedNodes(client, 2, prefix=namespace, heartbeat_interval=0.05) as nodes:
+        dead, alive = nodes.names
+        with pytest.raises(ValueError, match="'other' is not one of these"):
+            nodes.switch_off("other")
+        nodes.switch_off(dead)
+        await client.create(pod("p", namespace, node_name=dead))
+        unknown = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"}
+        await client.patch(Node, dead, {"status": {"conditions": [unknown]}}, subresource="status")
+        await beats(alive)
+        await beats(alive)
+        last = await renewed(dead)
+        await beats(alive)
+        await beats(alive)
+        await eventually(state)
+        assert (await renewed(dead), await readiness(), state()) == (
+            last,
+            "Unknown",
+            ("Pending", False),
+        )
+        nodes.switch_on(dead)
+        await beats(dead)
+        await eventually(lambda: state() == ("Running", True))
+
+        async def is_ready():
+            return await readiness() == "True"
+
+        await eventually(is_ready)
+
+
 async def test_a_deleted_pod_with_a_finalizer_ends_as_failed(client, namespace, nodes, state):
     guarded = pod("p", namespace, node_name=nodes.names[0])
     await client.create(guarded.merge({"metadata": {"finalizers": ["example.com/f"]}}))
