@@ -23,7 +23,8 @@ async def run(settings: Settings) -> None:
         Client.connect(kubeconfig=plane.kubeconfig, qps=None) as admin,
     ):
         step("registering the simulated nodes")
-        async with SimulatedNodes(admin, settings.dev_nodes or 0):
+        interval = min(10, settings.given.node_monitor_grace_period / 5)
+        async with SimulatedNodes(admin, settings.dev_nodes or 0, heartbeat_interval=interval):
             step("starting kcm")
             kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
             settings = replace(

@@ -1,0 +1,95 @@
+"""The conditions, taints and labels that a node should have."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from pyinformer.api import find_condition, set_condition
+from pyinformer.api.core.v1 import Node, NodeCondition, Taint
+
+_UNREADY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
+_UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
+_NO_SCHEDULE = {
+    **{("Ready", status): key for status, key in _UNREADY.items()},
+    ("MemoryPressure", "True"): "node.kubernetes.io/memory-pressure",
+    ("DiskPressure", "True"): "node.kubernetes.io/disk-pressure",
+    ("PIDPressure", "True"): "node.kubernetes.io/pid-pressure",
+    ("NetworkUnavailable", "True"): "node.kubernetes.io/network-unavailable",
+}
+_OUR_NO_SCHEDULE = {*_NO_SCHEDULE.values(), _UNSCHEDULABLE}
+# NetworkUnavailable is not the kubelet's to report, so its silence says nothing of it.
+_FROM_THE_KUBELET = "Ready", "MemoryPressure", "DiskPressure", "PIDPressure"
+
+
+def readiness(node: Node) -> str | None:
+    """The status of the Ready condition; None for a node that has never reported."""
+    ready = find_condition(node.status.conditions, "Ready")
+    return ready.status if ready else None
+
+
+def conditions_when_silent(node: Node, now: datetime) -> Sequence[NodeCondition]:
+    conditions = node.status.conditions
+    for name in _FROM_THE_KUBELET:
+        if (old := find_condition(conditions, name)) is None:
+            new = NodeCondition(
+                type=name,
+                status="Unknown",
+                reason="NodeStatusNeverUpdated",
+                message="Kubelet never posted node status.",
+                last_heartbeat_time=node.metadata.creation_timestamp,
+            )
+        elif old.status != "Unknown":
+            message = "Kubelet stopped posting node status."
+            new = old.replace(status="Unknown", reason="NodeStatusUnknown", message=message)
+        else:
+            continue
+        conditions = set_condition(conditions, new, now)
+    return conditions
+
+
+def is_evicting(node: Node) -> bool:
+    """Whether it has one of the two NoExecute taints that stand for being unready."""
+    return any(t.effect == "NoExecute" and t.key in _UNREADY.values() for t in node.spec.taints)
+
+
+def can_evict(node: Node) -> bool:
+    return readiness(node) in _UNREADY
+
+
+def marked(node: Node, *, evicting: bool, now: datetime) -> Node:
+    """`node` itself if its taints and labels are right, or else a corrected copy.
+
+    With `evicting`, a node that is not ready has a NoExecute taint.
+    """
+    states = ((condition.type, condition.status) for condition in node.status.conditions)
+    wanted = [(_NO_SCHEDULE[state], "NoSchedule") for state in states if state in _NO_SCHEDULE]
+    if node.spec.unschedulable:
+        wanted.append((_UNSCHEDULABLE, "NoSchedule"))
+    if evicting and (key := _UNREADY.get(readiness(node) or "")):
+        wanted.append((key, "NoExecute"))
+    return _with_beta_labels(_with_taints(node, dict.fromkeys(wanted), now))
+
+
+def _is_ours(taint: Taint) -> bool:
+    if taint.effect == "NoExecute":
+        return taint.key in _UNREADY.values()
+    return taint.effect == "NoSchedule" and taint.key in _OUR_NO_SCHEDULE
+
+
+def _with_taints(node: Node, wanted: Collection[tuple[str, str]], now: datetime) -> Node:
+    taints = node.spec.taints
+    present = {(taint.key, taint.effect) for taint in taints if _is_ours(taint)}
+    if present == set(wanted):
+        return node
+    kept = [taint for taint in taints if not _is_ours(taint) or (taint.key, taint.effect) in wanted]
+    added = [Taint(key=k, effect=e, time_added=now) for k, e in wanted if (k, e) not in present]
+    return node.replace(spec=node.spec.replace(taints=kept + added))
+
+
+def _with_beta_labels(node: Node) -> Node:
+    labels = node.metadata.labels
+    changes = {
+        f"beta.{key}": labels[key]
+        for key in ("kubernetes.io/os", "kubernetes.io/arch")
+        if key in labels and labels.get(f"beta.{key}") != labels[key]
+    }
+    return node.merge({"metadata": {"labels": changes}}) if changes else node

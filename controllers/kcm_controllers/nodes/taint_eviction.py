@@ -1,0 +1,141 @@
+"""Deletes pods from a node with a NoExecute taint, once their tolerations have run out."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kcm_controllers.nodes.residents import PODS_BY_NODE, pods_on
+from kcm_controllers.placement import tolerates, untolerated
+from kcm_controllers.workloads.pods import is_terminating
+from pyinformer import Context, Controller
+from pyinformer.api import find_condition, set_condition
+from pyinformer.api.core.v1 import Node, Pod, PodCondition, Taint, Toleration
+from pyinformer.client import NotFound
+from pyinformer.runtime import Caches, Watch
+
+_EVENT = "TaintManagerEviction"
+_REASON = "DeletionByTaintManager"
+# tolerationSeconds may be far more than a timer takes.
+_LONGEST_WAIT = 86400
+_STALE_NODE_WAIT = 2
+
+
+def evicting_taints(node: Node | None) -> list[Taint]:
+    return [taint for taint in node.spec.taints if taint.effect == "NoExecute"] if node else []
+
+
+def deadline(
+    taints: Sequence[Taint], tolerations: Sequence[Toleration], now: float, earlier: float | None
+) -> float | None:
+    """When a pod must go, or None for never. `earlier` is the last answer for it.
+
+    Only the first toleration that matches a taint counts. A countdown that has begun is not
+    moved, so a node that flaps between not ready and unreachable still loses its pods.
+    """
+    if untolerated(taints, tolerations):
+        return now
+    used = (next(each for each in tolerations if tolerates(each, taint)) for taint in taints)
+    limits = [each.toleration_seconds for each in used if each.toleration_seconds is not None]
+    if not limits:
+        return None
+    return now + max(0, min(limits)) if earlier is None else earlier
+
+
+def _is_evicted(pod: Pod) -> bool:
+    target = find_condition(pod.status.conditions, "DisruptionTarget")
+    return is_terminating(pod) and target is not None and target.reason == _REASON
+
+
+def _if_on_a_tainted_node(pod: Pod, caches: Caches) -> Iterable[str]:
+    return (pod.key,) if evicting_taints(caches[Node].get(pod.spec.node_name)) else ()
+
+
+def _residents(node: Node, caches: Caches) -> Iterable[str]:
+    return [pod.key for pod in pods_on(node.name, caches)]
+
+
+def _taints_changed(old: Node | None, new: Node | None) -> bool:
+    return evicting_taints(old) != evicting_taints(new)
+
+
+@dataclass
+class _Countdown:
+    pod: Pod
+    ends: float
+    """On the loop's clock."""
+    announced: bool = False
+    carried_out: bool = False
+
+
+class TaintEvictionController(Controller[Pod]):
+    """Pods on untainted nodes never reach its queue."""
+
+    def __init__(self) -> None:
+        self._countdowns: dict[str, _Countdown] = {}
+        super().__init__(
+            Pod,
+            name="taint-eviction-controller",
+            when=lambda old, _: old is not None and old.key in self._countdowns,
+            watches=[
+                Watch(Pod, _if_on_a_tainted_node),
+                Watch(Node, _residents, when=_taints_changed),
+            ],
+            indexes=[PODS_BY_NODE],
+            workers=8,
+        )
+
+    async def reconcile(self, pod: Pod, ctx: Context) -> None:
+        now = asyncio.get_running_loop().time()
+        taints = evicting_taints(ctx.caches[Node].get(pod.spec.node_name))
+        if (countdown := self._countdowns.get(pod.key)) and countdown.pod.uid != pod.uid:
+            self._cancel(pod.key, ctx)
+            countdown = None
+        ends = deadline(taints, pod.spec.tolerations, now, countdown.ends if countdown else None)
+        if ends is None:
+            self._cancel(pod.key, ctx)
+            return
+        countdown = self._countdowns.setdefault(pod.key, _Countdown(pod, ends))
+        countdown.ends = ends
+        if countdown.carried_out or _is_evicted(pod):
+            countdown.carried_out = True
+        elif ends > now:
+            ctx.requeue_after(min(ends - now, _LONGEST_WAIT))
+        elif await _are_on_the_server(taints, pod.spec.node_name, ctx):
+            if not countdown.announced:
+                ctx.event(pod, _EVENT, f"Marking for deletion Pod {pod.key}")
+                countdown.announced = True
+            with suppress(NotFound):
+                await _evict(pod, ctx)
+            countdown.carried_out = True
+        else:
+            ctx.requeue_after(_STALE_NODE_WAIT)
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        self._cancel(key, ctx)
+
+    def _cancel(self, key: str, ctx: Context) -> None:
+        if (countdown := self._countdowns.pop(key, None)) and not countdown.carried_out:
+            ctx.event(countdown.pod, _EVENT, f"Cancelling deletion of Pod {key}")
+
+
+async def _are_on_the_server(taints: list[Taint], node_name: str, ctx: Context) -> bool:
+    try:
+        return evicting_taints(await ctx.client.get(Node, node_name)) == taints
+    except NotFound:
+        return False
+
+
+async def _evict(pod: Pod, ctx: Context) -> None:
+    target = PodCondition(
+        type="DisruptionTarget",
+        status="True",
+        reason=_REASON,
+        message="Taint manager: deleting due to NoExecute taint",
+        observed_generation=pod.metadata.generation or None,
+    )
+    conditions = set_condition(pod.status.conditions, target, ctx.now())
+    # This holds only for the version that was judged, so a toleration added since is honoured.
+    await ctx.set_status(pod, pod.status.replace(conditions=conditions))
+    await ctx.client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid)
+    ctx.log.info("evicted from the tainted node %s", pod.spec.node_name)
