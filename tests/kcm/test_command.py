@@ -94,10 +94,17 @@ async def test_dev_serves_kubectl_and_cleans_up_on_ctrl_c(plane, tmp_path):
     assert not directory.exists()
 
 
-def test_the_demo_tells_its_three_steps():
+def test_the_demo_tells_its_steps():
     demo = [sys.executable, ROOT / "examples" / "rollout_demo.py"]
     output = subprocess.check_output(demo, text=True, timeout=400)
-    assert re.findall(r"✓ kcm (\w+)", output) == ["created", "rolled", "replaced"]
+    assert re.findall(r"✓ kcm (\w+)", output) == [
+        "created",
+        "rolled",
+        "replaced",
+        "took",
+        "moved",
+        "let",
+    ]
 
 
 def test_a_server_that_never_answers_gets_ten_seconds_too(plane, tmp_path):
