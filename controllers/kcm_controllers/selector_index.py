@@ -25,7 +25,7 @@ def _label_hashes(pod: Pod) -> list[int]:
     return [hash((namespace, key, value)) for key, value in pod.metadata.labels.items()]
 
 
-_PODS_BY_LABEL = Index(Pod, "pods-by-label", _label_hashes)
+PODS_BY_LABEL = Index(Pod, "pods-by-label", _label_hashes)
 
 
 def _required(selector: PodSelector) -> dict[str, set[str]]:
@@ -52,7 +52,7 @@ class SelectorIndex(Generic[T]):
         self._kind = kind
         self._selector_of = selector_of
         self._by_path = Index(kind, "by-pod-selector", self._paths)
-        self.indexes: tuple[Index[Any], ...] = (self._by_path, _PODS_BY_LABEL)
+        self.indexes: tuple[Index[Any], ...] = (self._by_path, PODS_BY_LABEL)
 
     def _paths(self, obj: T) -> Iterator[Hashable]:
         if (selector := self._selector_of(obj)) is None:
@@ -83,20 +83,23 @@ class SelectorIndex(Generic[T]):
         """The pods that `obj` selects. Only those with its rarest label are looked at."""
         if (selector := self._selector_of(obj)) is None:
             return []
-        store, index, namespace = caches[Pod], _PODS_BY_LABEL.name, obj.namespace
-        choices = [
-            [hash((namespace, key, value)) for value in values]
-            for key, values in _required(selector).items()
-        ]
-        if not choices:
-            return store.list(namespace=namespace, selector=selector)
-        rarest = min(
-            choices, key=lambda hashes: sum(store.count_by_index(index, h) for h in hashes)
-        )
-        wanted = Selector(selector)
-        return [
-            pod
-            for label in rarest
-            for pod in store.by_index(index, label)
-            if pod.namespace == namespace and wanted.matches(pod.metadata.labels)
-        ]
+        return pods_matching(obj.namespace, selector, caches)
+
+
+def pods_matching(namespace: str, selector: PodSelector, caches: Caches) -> list[Pod]:
+    """For a selector that is in no cache. Declare `PODS_BY_LABEL` in the controller."""
+    store, index = caches[Pod], PODS_BY_LABEL.name
+    choices = [
+        [hash((namespace, key, value)) for value in values]
+        for key, values in _required(selector).items()
+    ]
+    if not choices:
+        return store.list(namespace=namespace, selector=selector)
+    rarest = min(choices, key=lambda hashes: sum(store.count_by_index(index, h) for h in hashes))
+    wanted = Selector(selector)
+    return [
+        pod
+        for label in rarest
+        for pod in store.by_index(index, label)
+        if pod.namespace == namespace and wanted.matches(pod.metadata.labels)
+    ]
