@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from pyinformer.testing.control_plane import ControlPlane
     from pyinformer.testing.errors import ControlPlaneError
     from pyinformer.testing.installing import install_crds
+    from pyinformer.testing.metrics_server import MetricsServer
     from pyinformer.testing.nodes import SimulatedNodes
     from pyinformer.testing.pod_lifecycle import PodBehaviour
     from pyinformer.testing.polling import eventually
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ControlPlane",
     "ControlPlaneError",
+    "MetricsServer",
     "PodBehaviour",
     "Process",
     "RecordingError",
@@ -31,6 +33,7 @@ if not TYPE_CHECKING:
     _MODULES = {
         "ControlPlane": "control_plane",
         "ControlPlaneError": "errors",
+        "MetricsServer": "metrics_server",
         "PodBehaviour": "pod_lifecycle",
         "Process": "process",
         "RecordingError": "recording",

@@ -1,0 +1,6 @@
+"""Scales the targets of HorizontalPodAutoscalers by their metrics."""
+
+from kcm_controllers.policy.horizontalpodautoscaling.controller import AutoscalerController
+from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
+
+__all__ = ["AutoscalerController", "Tuning"]

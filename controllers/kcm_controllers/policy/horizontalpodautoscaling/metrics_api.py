@@ -1,0 +1,183 @@
+"""Reading the resource, custom and external metrics APIs. Amounts are in thousandths."""
+
+import asyncio
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+from kcm_controllers.durations import parse_duration
+from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError, Sample
+from kcm_controllers.policy.kind_finder import KindFinder, qualified
+from pyinformer import Client, Model
+from pyinformer.api import EMPTY, Quantity, Selector
+from pyinformer.api.autoscaling.v2 import CrossVersionObjectReference, MetricIdentifier
+from pyinformer.api.core.v1 import ObjectReference
+from pyinformer.api.meta.v1 import APIGroup, ObjectMeta
+from pyinformer.client import ApiError, KubernetesError, NotFound
+
+_CUSTOM = "custom.metrics.k8s.io"
+_CUSTOM_VERSIONS = ("v1beta2", "v1beta1")
+_KEEP_VERSION = 15.0
+_LARGEST = 2**63 - 1
+# What the aggregation layer's plain-text answers mean, in the Go binary's words.
+_PLAIN_FAILURES = {
+    404: "the server could not find the requested resource",
+    503: "the server is currently unable to handle the request",
+}
+
+
+class _ContainerUsage(Model):
+    name: str = ""
+    usage: Mapping[str, Quantity] = EMPTY
+
+
+class _PodUsage(Model):
+    metadata: ObjectMeta = EMPTY
+    timestamp: datetime | None = None
+    window: str = "0s"
+    containers: Sequence[_ContainerUsage] = EMPTY
+
+
+class _Usages(Model):
+    items: Sequence[_PodUsage] = EMPTY
+
+
+class _Value(Model):
+    described_object: ObjectReference = EMPTY
+    value: Quantity | None = None
+
+
+class _Values(Model):
+    items: Sequence[_Value] = EMPTY
+
+
+@contextmanager
+def _fetching(api: str) -> Iterator[None]:
+    """Replies are decoded late, so a malformed one can fail anywhere in the block."""
+    try:
+        yield
+    except (KubernetesError, ValueError) as error:
+        raise MetricError(f"unable to fetch metrics from {api} metrics API: {error}") from None
+
+
+def _require(items: Sequence[object], api: str) -> None:
+    if not items:
+        raise MetricError(f"no metrics returned from {api} metrics API")
+
+
+def _thousandths(amount: Quantity | None) -> int:
+    if amount is None or abs(amount.milli_value) > _LARGEST:
+        raise ValueError("a metric's value is missing or out of range")
+    return amount.milli_value
+
+
+def _selector(metric: MetricIdentifier) -> Selector:
+    return Selector(metric.selector or "")
+
+
+async def _get(
+    client: Client, api: str, namespace: str, *path: str, **selectors: Selector
+) -> bytes:
+    for part in path:
+        # The server decodes a path before it splits it, so escaping would not contain these.
+        if part in ("", ".", "..") or "/" in part or "%" in part:
+            raise ValueError(f"{part!r} cannot be part of a path")
+    query = {name: str(selector) for name, selector in selectors.items() if selector}
+    try:
+        url = "/".join(["/apis", api, "namespaces", namespace, *path])
+        return await client.request("GET", url, query=query)
+    except ApiError as error:
+        if error.status.kind == "Status" or error.code not in _PLAIN_FAILURES:
+            raise
+        asked = " ".join([f"get {path[0]}.{api.partition('/')[0]}", *path[1:2]])
+        raise ValueError(f"{_PLAIN_FAILURES[error.code]} ({asked})") from None
+
+
+class MetricsApi:
+    """Every failure is a `MetricError`."""
+
+    def __init__(self, kinds: KindFinder) -> None:
+        self._kinds = kinds
+        self._custom_api = ""
+        self._asked_at = -math.inf
+
+    async def usage(
+        self, client: Client, namespace: str, pods: Selector, resource: str, container: str
+    ) -> dict[str, Sample]:
+        """A pod has no sample unless all its containers, or the one named, report `resource`."""
+        samples = {}
+        with _fetching("resource"):
+            api = "metrics.k8s.io/v1beta1"
+            reply = await _get(client, api, namespace, "pods", labelSelector=pods)
+            _require(items := _Usages.from_json(reply).items, "resource")
+            for pod in items:
+                used = [c.usage.get(resource) for c in pod.containers if container in ("", c.name)]
+                if used and None not in used:
+                    total, window = sum(map(_thousandths, used)), parse_duration(pod.window)
+                    samples[pod.metadata.name] = Sample(total, pod.timestamp, window)
+        return samples
+
+    async def of_pods(
+        self, client: Client, namespace: str, pods: Selector, metric: MetricIdentifier
+    ) -> dict[str, Sample]:
+        with _fetching("custom"):
+            items = await self._custom(client, namespace, ("pods", "*"), metric, pods)
+            _require(items, "custom")
+            return {each.described_object.name: Sample(_thousandths(each.value)) for each in items}
+
+    async def of_object(
+        self,
+        client: Client,
+        namespace: str,
+        obj: CrossVersionObjectReference,
+        metric: MetricIdentifier,
+    ) -> int:
+        """A Namespace is always the autoscaler's own, whatever name it gives."""
+        with _fetching("custom"):
+            path = ["metrics"]
+            if obj.kind != "Namespace" or "/" in obj.api_version:
+                kind = await self._kinds.find(client, obj.api_version, obj.kind)
+                path = [qualified(kind.resource_type), obj.name]
+            items = await self._custom(client, namespace, path, metric, Selector())
+            if len(items) != 1:
+                raise ValueError(
+                    f"the custom metrics API server returned {len(items)} results "
+                    "when we asked for exactly one"
+                )
+            return _thousandths(items[0].value)
+
+    async def external(self, client: Client, namespace: str, metric: MetricIdentifier) -> int:
+        """The sum of the series that match."""
+        with _fetching("external"):
+            api = "external.metrics.k8s.io/v1beta1"
+            reply = await _get(client, api, namespace, metric.name, labelSelector=_selector(metric))
+            _require(items := _Values.from_json(reply).items, "external")
+            return sum(_thousandths(each.value) for each in items)
+
+    async def _custom(
+        self,
+        client: Client,
+        namespace: str,
+        path: Sequence[str],
+        metric: MetricIdentifier,
+        objects: Selector,
+    ) -> Sequence[_Value]:
+        api = await self._find_custom_api(client)
+        selectors = {"labelSelector": objects, "metricLabelSelector": _selector(metric)}
+        reply = await _get(client, api, namespace, *path, metric.name, **selectors)
+        return _Values.from_json(reply).items
+
+    async def _find_custom_api(self, client: Client) -> str:
+        """Adapters serve either version. What is read here is the same in both."""
+        now = asyncio.get_running_loop().time()
+        if now - self._asked_at > _KEEP_VERSION:
+            try:
+                group = APIGroup.from_json(await client.request("GET", f"/apis/{_CUSTOM}"))
+            except NotFound:
+                raise ValueError(f"no custom metrics API ({_CUSTOM}) registered") from None
+            known = [each.version for each in group.versions if each.version in _CUSTOM_VERSIONS]
+            if not known:
+                raise ValueError("no known available metric versions found")
+            self._custom_api, self._asked_at = f"{_CUSTOM}/{known[0]}", now
+        return self._custom_api

@@ -1,0 +1,168 @@
+"""What each of an autoscaler's metrics proposes, with the Go binary's words for it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
+from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
+    Estimate,
+    Fleet,
+    MetricError,
+    by_average,
+    by_share,
+    by_total,
+    by_utilization,
+)
+from kcm_controllers.policy.selector_text import selector_text
+from pyinformer import Client
+from pyinformer.api import Quantity, Selector
+from pyinformer.api.autoscaling import v2
+
+
+class Proposal(NamedTuple):
+    replicas: int
+    source: str
+    status: v2.MetricStatus
+
+
+class Failure(NamedTuple):
+    reason: str
+    message: str
+    summary: str
+    """The message, after the metric that it is about."""
+
+
+@contextmanager
+def _explained(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except MetricError as error:
+        raise MetricError(f"{prefix}{error}") from None
+
+
+def _goal(amount: Quantity | None) -> int:
+    if amount is None or amount.milli_value <= 0:
+        raise MetricError("invalid metric source: it has no positive target of its type")
+    return amount.milli_value
+
+
+def _current(
+    estimate: Estimate, resource: str = "", *, is_average: bool = True
+) -> v2.MetricValueStatus:
+    unit = Quantity("1Ki" if resource == "memory" else 1)  # It lends its notation.
+    value = unit * Fraction(estimate.value, unit.milli_value)
+    if is_average:
+        return v2.MetricValueStatus(average_value=value, average_utilization=estimate.utilization)
+    return v2.MetricValueStatus(value=value)
+
+
+def _external_name(metric: v2.MetricIdentifier) -> str:
+    return f"external metric {metric.name}({selector_text(metric.selector)})"
+
+
+@dataclass(frozen=True)
+class Proposer:
+    """For one sync of one autoscaler."""
+
+    api: MetricsApi
+    client: Client
+    namespace: str
+    selector: Selector
+    fleet: Fleet
+
+    async def propose(self, spec: v2.MetricSpec) -> Proposal | Failure:
+        if resource := spec.resource:
+            about, proposing = f"{resource.name} resource metric value", self._resource(resource)
+        elif part := spec.container_resource:
+            about, proposing = f"{part.container} container metric value", self._container(part)
+        elif spec.pods:
+            about, proposing = "pods metric value", self._pods(spec.pods)
+        elif described := spec.object:
+            about, proposing = "object metric value", self._object(described)
+            if described.target.type == "AverageValue":
+                about += f": failed to get {described.metric.name} object metric"
+        elif external := spec.external:
+            name, proposing = external.metric.name, self._external(external)
+            is_total = external.target.average_value is None
+            again = f"external metric {name}" if is_total else f"{name} external metric"
+            about = f"{name} external metric value: failed to get {again}"
+        else:
+            message = f'unknown metric source type "{spec.type}"'
+            return Failure("InvalidMetricSourceType", message, message)
+        try:
+            return await proposing
+        except MetricError as error:
+            summary = f"failed to get {about}: {error}"
+            return Failure(f"FailedGet{spec.type}Metric", str(error), summary)
+
+    async def _usage(
+        self, resource: str, target: v2.MetricTarget, container: str = ""
+    ) -> tuple[Estimate, str]:
+        percent = target.average_utilization if target.average_value is None else None
+        with _explained(f"failed to get {resource} {'utilization' if percent else 'usage'}: "):
+            with _explained(f"unable to get metrics for resource {resource}: "):
+                samples = await self.api.usage(
+                    self.client, self.namespace, self.selector, resource, container
+                )
+            if percent:
+                estimate = by_utilization(self.fleet, samples, percent, resource, container)
+                kind = "container resource" if container else "resource"
+                return estimate, f"{resource} {kind} utilization (percentage of request)"
+            goal, is_cpu = _goal(target.average_value), resource == "cpu"
+            return by_average(self.fleet, samples, goal, is_cpu=is_cpu), f"{resource} resource"
+
+    async def _resource(self, source: v2.ResourceMetricSource) -> Proposal:
+        estimate, name = await self._usage(source.name, source.target)
+        status = v2.ResourceMetricStatus(name=source.name, current=_current(estimate, source.name))
+        return Proposal(estimate.replicas, name, v2.MetricStatus(type="Resource", resource=status))
+
+    async def _container(self, source: v2.ContainerResourceMetricSource) -> Proposal:
+        estimate, name = await self._usage(source.name, source.target, source.container)
+        part = v2.ContainerResourceMetricStatus(
+            name=source.name, container=source.container, current=_current(estimate, source.name)
+        )
+        status = v2.MetricStatus(type="ContainerResource", container_resource=part)
+        return Proposal(estimate.replicas, name, status)
+
+    async def _pods(self, source: v2.PodsMetricSource) -> Proposal:
+        metric = source.metric
+        with _explained(f"unable to get metric {metric.name}: "):
+            samples = await self.api.of_pods(self.client, self.namespace, self.selector, metric)
+        estimate = by_average(self.fleet, samples, _goal(source.target.average_value))
+        part = v2.PodsMetricStatus(metric=metric, current=_current(estimate))
+        status = v2.MetricStatus(type="Pods", pods=part)
+        return Proposal(estimate.replicas, f"pods metric {metric.name}", status)
+
+    async def _object(self, source: v2.ObjectMetricSource) -> Proposal:
+        metric, obj = source.metric, source.described_object
+        where = f"{obj.kind} on {self.namespace} {obj.name}"
+        with _explained(f"unable to get metric {metric.name}: {where}/"):
+            total = await self.api.of_object(self.client, self.namespace, obj, metric)
+        is_average = source.target.type == "AverageValue"
+        replicas, current = self._of_whole(total, source.target, is_average)
+        name = _external_name(metric) if is_average else f"{obj.kind} metric {metric.name}"
+        part = v2.ObjectMetricStatus(described_object=obj, metric=metric, current=current)
+        return Proposal(replicas, name, v2.MetricStatus(type="Object", object=part))
+
+    async def _external(self, source: v2.ExternalMetricSource) -> Proposal:
+        metric = source.metric
+        where = f"{self.namespace}/{metric.name}/{selector_text(metric.selector)}"
+        with _explained(f"unable to get external metric {where}: "):
+            total = await self.api.external(self.client, self.namespace, metric)
+        is_average = source.target.average_value is not None
+        replicas, current = self._of_whole(total, source.target, is_average)
+        part = v2.ExternalMetricStatus(metric=metric, current=current)
+        status = v2.MetricStatus(type="External", external=part)
+        return Proposal(replicas, _external_name(metric), status)
+
+    def _of_whole(
+        self, total: int, target: v2.MetricTarget, is_average: bool
+    ) -> tuple[int, v2.MetricValueStatus]:
+        if is_average:
+            estimate = by_share(self.fleet, total, _goal(target.average_value))
+        else:
+            estimate = by_total(self.fleet, total, _goal(target.value))
+        return estimate.replicas, _current(estimate, is_average=is_average)

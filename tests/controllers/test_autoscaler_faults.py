@@ -1,0 +1,113 @@
+"""The autoscaler on the real server, when replies are wrong and others write too."""
+
+from contextlib import asynccontextmanager
+from functools import partial
+
+import pytest
+from aiohttp import web
+
+from autoscaling import autoscaler, clear_away, metric, still_target
+from fault_proxy import refuse
+from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, Tuning
+from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
+from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError
+from kcm_controllers.policy.kind_finder import KindFinder
+from pyinformer import Manager
+from pyinformer.api import Selector
+from pyinformer.api.autoscaling.v2 import MetricIdentifier
+from sandbox import Sandbox, becomes, stays
+from waiting import eventually
+
+
+@pytest.fixture
+async def ns(client, namespace, plane):
+    sandbox = Sandbox(client, namespace, plane, None)
+    yield sandbox
+    await clear_away(sandbox)
+
+
+@asynccontextmanager
+async def running(client, sync_period):
+    manager = Manager("kcm")
+    manager.add(AutoscalerController(Tuning(sync_period=sync_period)))
+    async with manager.running(client):
+        yield
+
+
+def answer(proxy, ending, body):
+    async def action(proxy, request):
+        return web.json_response(body)
+
+    proxy.intercept(lambda request: request.path.endswith(ending), action, times=None)
+
+
+def is_resize(request):
+    return request.method == "PUT" and request.path.endswith("/scale")
+
+
+async def size(ns, target):
+    return (await ns.get(target)).spec.replicas
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "replicas"), [({"status": {"replicas": 0}}, 3), ({"spec": {"replicas": 7}}, 7)]
+)
+async def test_a_conflict_is_retried_unless_the_size_has_changed(
+    ns, proxy, proxied, meanwhile, replicas
+):
+    async def interfere(proxy, request):
+        await ns.patch(target, **meanwhile)
+        return await proxy.forward(request)
+
+    target = await still_target(ns, None, "web", [None])
+    await ns.create(autoscaler("web", minReplicas=3))
+    proxy.intercept(is_resize, interfere)
+    async with running(proxied, 600):
+        await eventually(lambda: sum(r.path.endswith("/scale") for r in proxy.requests) >= 3)
+        await becomes(partial(size, ns, target), replicas)
+        await stays(partial(size, ns, target), replicas)
+
+
+async def test_a_refused_resize_is_reported_and_tried_again(ns, proxy, proxied):
+    target = await still_target(ns, None, "web", [None])
+    hpa = await ns.create(autoscaler("web", metric("External", "jobs", "1")))
+    answer(proxy, "/jobs", {"items": [{"value": "2"}]})
+    allow = proxy.intercept(is_resize, refuse(403), times=None)
+    async with running(proxied, 0.1):
+        message = "the HPA controller was unable to update the target scale: injected 403"
+        expected = "False", "FailedUpdateScale", message
+        await becomes(partial(ns.condition, hpa, "AbleToScale"), expected)
+        allow()
+        await becomes(partial(size, ns, target), 2)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        [],
+        {"items": "x"},
+        {"items": [{}]},
+        {"items": [{"value": "x"}]},
+        {"items": [{"value": "1e99"}]},
+    ],
+)
+async def test_a_malformed_reply_fails_only_its_metric(proxy, proxied, body):
+    answer(proxy, "/jobs", body)
+    with pytest.raises(MetricError, match="unable to fetch metrics from external"):
+        await MetricsApi(KindFinder()).external(proxied, "a", MetricIdentifier(name="jobs"))
+
+
+@pytest.mark.parametrize("name", ["..", "a/b", "a%2Fb", ""])
+async def test_a_name_cannot_leave_its_path_segment(proxy, proxied, name):
+    with pytest.raises(MetricError, match="cannot be part of a path"):
+        await MetricsApi(KindFinder()).external(proxied, "a", MetricIdentifier(name=name))
+    assert not proxy.requests
+
+
+async def test_an_adapter_that_serves_only_the_older_version(proxy, proxied):
+    answer(proxy, "/custom.metrics.k8s.io", {"versions": [{"version": "v1beta1"}]})
+    item = {"describedObject": {"name": "p"}, "metricName": "m", "window": 60, "value": "2"}
+    answer(proxy, "/v1beta1/namespaces/a/pods/*/m", {"items": [item]})
+    api = MetricsApi(KindFinder())
+    found = await api.of_pods(proxied, "a", Selector("app=web"), MetricIdentifier(name="m"))
+    assert found["p"].value == 2000
