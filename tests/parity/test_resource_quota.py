@@ -5,8 +5,8 @@ from functools import partial
 
 from admission import until_forbidden
 from objects import config_map
-from policy_objects import container, pod_of, quota, scalable_kind
-from pyinformer.api.core.v1 import PersistentVolumeClaim, Service
+from policy_objects import container, pod_of, quota, scalable_kind, volume_claim
+from pyinformer.api.core.v1 import Service
 from pyinformer.api.resource.v1 import ResourceClaim
 from sandbox import becomes
 from workloads import HOLD, replica_set, with_metadata
@@ -93,11 +93,6 @@ async def test_a_resize_counts_at_its_larger_size_unless_refused(ns):
     await ns.patch(pod, status={"conditions": [refused]})
     await ns.delete(await ns.create(pod_of("b", container(limits={"cpu": "1"}), **UNSCHEDULED)))
     await becomes(partial(used, ns, limit), {"cpu": "1500m", "limits.cpu": "4"})
-
-
-def volume_claim(name, size, **spec):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, **spec}
-    return PersistentVolumeClaim.from_dict({"metadata": {"name": name}, "spec": spec})
 
 
 def selecting(scope, operator, *values):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from pyinformer.api import Unstructured
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
-from pyinformer.api.core.v1 import Pod, ResourceQuota
+from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, ResourceQuota
 from pyinformer.api.policy.v1 import PodDisruptionBudget
 from pyinformer.testing import install_crds
 from waiting import eventually
@@ -35,6 +35,11 @@ def container(name="app", limits=None, sidecar=False, **requests):
 def pod_of(name, *containers, app="web", **spec):
     spec = {"containers": containers or [container()], **spec}
     return Pod.from_dict({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec})
+
+
+def volume_claim(name, size, **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, **spec}
+    return PersistentVolumeClaim.from_dict({"metadata": {"name": name}, "spec": spec})
 
 
 @asynccontextmanager
