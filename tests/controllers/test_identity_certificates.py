@@ -90,6 +90,49 @@ def test_a_group_that_approvers_cannot_see_is_refused():
         Request.of(request(CLIENT, x509.Name([hidden])))
 
 
+def test_a_request_that_approvers_cannot_see_is_refused():
+    """Go passes over a block that does not begin its line, and over a line with a colon."""
+    shown, hidden = request(CLIENT, "CN=a"), request(CLIENT, "CN=a,O=admins")
+    both = shown.merge({"spec": {"request": b"#" + hidden.spec.request + shown.spec.request}})
+    with pytest.raises(Refused, match="more than one PEM block"):
+        Request.of(both)
+    begin, *body, end = hidden.spec.request.splitlines()
+    as_a_header = shown.spec.request.replace(begin, b"".join([begin, b"\n", *body, end, b": x"]))
+    with pytest.raises(Refused, match="more than one PEM block"):
+        Request.of(shown.merge({"spec": {"request": as_a_header}}))
+    saved = b"made by openssl req -text\n" + shown.spec.request.replace(b"\n", b"\r\n")
+    assert Request.of(shown.merge({"spec": {"request": saved}})).user == "a"
+
+
+def test_names_that_approvers_cannot_see_are_refused():
+    """Go reads extensions only from the standard attribute, not from Microsoft's."""
+
+    def der(tag, *parts):
+        body = b"".join(parts)
+        size = len(body).to_bytes(1 + (len(body) > 255))
+        return bytes([tag, *([0x80 + len(size)] if len(body) > 127 else []), *size]) + body
+
+    def oid(digits):
+        return der(0x06, bytes.fromhex(digits))
+
+    key, names = ed25519.Ed25519PrivateKey.generate(), [x509.DNSName("kubernetes.default")]
+    asked = der(0x30, oid("551d11"), der(0x04, x509.SubjectAlternativeName(names).public_bytes()))
+    public = key.public_key().public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+
+    def under(attribute):
+        attributes = der(0xA0, der(0x30, oid(attribute), der(0x31, der(0x30, asked))))
+        body = der(0x30, der(0x02, b"\0"), der(0x30), public, attributes)
+        whole = der(0x30, body, der(0x30, oid("2b6570")), der(0x03, b"\0", key.sign(body)))
+        text = x509.load_der_x509_csr(whole).public_bytes(serialization.Encoding.PEM)
+        return request(CLIENT).merge({"spec": {"request": text}})
+
+    assert list(Request.of(under("2a864886f70d01090e")).names) == names
+    with pytest.raises(Refused, match="approvers are not shown"):
+        Request.of(under("2b06010401823702010e"))
+
+
 def test_a_forged_or_broken_request_is_neither_read_nor_approved():
     csr = request(KUBELET_CLIENT)
     assert approving.grounds(csr) == ["nodeclient"]

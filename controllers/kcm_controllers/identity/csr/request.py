@@ -1,6 +1,8 @@
 """What a CertificateSigningRequest asks for. Rules are checked on, and certificates made from,
 this one reading of it."""
 
+import base64
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,6 +31,9 @@ _NAME_TYPES = x509.DNSName, x509.RFC822Name, x509.IPAddress, x509.UniformResourc
 # The DER tags of UTF8, Numeric, Printable, T61, IA5 and BMP strings.
 _TAGS_THAT_GO_READS = 12, 18, 19, 20, 22, 30
 _OID_OF_A_PART = b"\x06\x03\x55\x04"
+# An attribute in which `cryptography` finds extensions, and Go does not.
+_OID_OF_MICROSOFT_EXTENSIONS = bytes.fromhex("060a2b06010401823702010e")
+_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE REQUEST-----([\sA-Za-z0-9+/=]+)-----END ")
 
 
 class Refused(Exception):
@@ -50,7 +55,7 @@ class Request:
     def of(cls, csr: CertificateSigningRequest) -> Self:
         """Of the extensions that it asks for, only the alternative names are read."""
         try:
-            parsed = x509.load_pem_x509_csr(csr.spec.request)
+            parsed = x509.load_der_x509_csr(_only_block(csr.spec.request))
             if not parsed.is_signature_valid:
                 raise Refused("the request's own signature is not valid")
             names = [
@@ -61,6 +66,8 @@ class Request:
                 for name in extension.value
                 if isinstance(name, kind)
             ]
+            if names and _OID_OF_MICROSOFT_EXTENSIONS in parsed.tbs_certrequest_bytes:
+                raise Refused("the request has extensions in a form that approvers are not shown")
             subject = _subject(parsed.subject)
             return cls(subject, tuple(names), parsed.public_key(), frozenset(csr.spec.usages))
         except (
@@ -86,6 +93,16 @@ class Request:
 
     def has_name(self, *kinds: type[x509.GeneralName]) -> bool:
         return any(isinstance(name, kinds) for name in self.names)
+
+
+def _only_block(text: bytes) -> bytes:
+    """PEM readers disagree on anything less plain, so one request could be approved and another
+    signed."""
+    if text.count(b"-----BEGIN") > 1 or text.count(b"-----END") > 1:
+        raise Refused("the request holds more than one PEM block")
+    if (block := _BLOCK.search(text)) is None:
+        raise Refused("the request cannot be read: it is not a PEM block without headers")
+    return base64.b64decode(b"".join(block[1].split()), validate=True)
 
 
 def _subject(asked: x509.Name) -> x509.Name:
