@@ -49,6 +49,8 @@ def load(given: argparse.Namespace) -> Target:
     if name.endswith(".py"):
         if not Path(name).is_file():
             raise TargetError(f"there is no file {name!r}")
+        if "." in Path(name).stem:
+            raise TargetError(f"Python cannot import {name}; rename it without the extra '.'")
         directory, name = Path(name).parent, Path(name).stem
     if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
         raise TargetError(f"{given.target!r} is not of the form web:manager or web.py:manager")
@@ -61,9 +63,11 @@ def load(given: argparse.Namespace) -> Target:
         raise TargetError(f"there is no module {name!r} here or among those installed") from None
     manager = getattr(module, attribute, None)
     if not isinstance(manager, Manager):
+        file, where = directory / f"{name}.py", getattr(module, "__file__", None) or name
+        if file.is_file() and file.resolve() != Path(where).resolve():
+            raise TargetError(f"another module is called {name!r}; rename {file}")
         others = [key for key, value in vars(module).items() if isinstance(value, Manager)]
         hint = f"; did you mean {name}:{others[0]}?" if others else ""
-        where = getattr(module, "__file__", None) or name
         raise TargetError(f"{where} has no Manager named {attribute!r}{hint}")
     if given.watch_namespace:
         manager._blueprint.namespace = given.watch_namespace

@@ -172,6 +172,20 @@ def test_mistakes_are_named(command, arguments, message):
     assert message in err
 
 
+@pytest.mark.parametrize(
+    ("file", "target", "message"),
+    [
+        ("operator.py", "operator.py", "another module is called 'operator'; rename operator.py"),
+        ("operator.py", "operator", "another module is called 'operator'; rename operator.py"),
+        ("web.v2.py", "web.v2.py", "rename it without the extra '.'"),
+    ],
+)
+def test_a_file_that_cannot_be_imported_by_its_name(command, tmp_path, file, target, message):
+    (tmp_path / "big.py").rename(tmp_path / file)
+    code, _, err = command("manifests", target)
+    assert (code, message in err) == (1, True)
+
+
 def test_a_type_with_no_schema_is_named(command, tmp_path):
     (tmp_path / "big.py").write_text(
         SOURCE.replace("GROUP", "a.b").replace("answer: ", "answer: dict[int, str] | ")
