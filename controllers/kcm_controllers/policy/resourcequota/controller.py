@@ -191,8 +191,7 @@ class _Run:
                 complete = False
                 continue
             try:
-                async with asyncio.timeout(_PATIENCE):
-                    used, expires = await count(quota, names, informer, now)
+                used, expires = await count(quota, names, informer, now)
             except (TimeoutError, KubernetesError, InformerStopped) as error:
                 reason = str(error) or "its cache is behind"
                 self._ctx.log.warning("%s: cannot count %s: %s", quota.key, kind[1], reason)

@@ -13,6 +13,8 @@ from pyinformer.api import Quantity, Resource
 from pyinformer.api.core.v1 import ResourceQuota, ResourceQuotaStatus
 
 _SLICE = 100
+_PATIENCE = 5.0
+_PATIENCE_PER_OBJECT = 0.005  # A large namespace takes many pages to list.
 _ZERO = Quantity(0)
 
 
@@ -40,10 +42,12 @@ async def count(
     quota: ResourceQuota, names: Sequence[str], informer: SharedInformer[Any], now: datetime
 ) -> Count:
     """Admission charges an object before the cache has it, so a count that is lower than the
-    quota's is taken again, once the cache has caught up with the server."""
-    found = await _count(quota, names, informer.store.list(namespace=quota.namespace), now)
+    quota's is taken again, once the cache has caught up with the server. That may time out."""
+    objects = informer.store.list(namespace=quota.namespace)
+    found = await _count(quota, names, objects, now)
     if any(amount < quota.status.used.get(name, _ZERO) for name, amount in found.used.items()):
-        await informer.catch_up(namespace=quota.namespace)
+        async with asyncio.timeout(_PATIENCE + _PATIENCE_PER_OBJECT * len(objects)):
+            await informer.catch_up(namespace=quota.namespace)
         return await _count(quota, names, informer.store.list(namespace=quota.namespace), now)
     return found
 
