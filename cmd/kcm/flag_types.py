@@ -10,13 +10,13 @@ from typing import Any
 from kcm_controllers.durations import parse_duration
 
 
-def _boolean(text: str) -> bool:
+def boolean(text: str) -> bool:
     if text.lower() not in ("true", "t", "1", "false", "f", "0"):
         raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
     return text.lower() in ("true", "t", "1")
 
 
-BOOLEAN: dict[str, Any] = {"type": _boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+BOOLEAN: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
 """Keywords of `add_argument`, for a flag that is true when it stands alone."""
 
 
@@ -65,3 +65,8 @@ def networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
 def optional_file(text: str) -> Path | None:
     """kubeadm passes an empty name for a file that it does not have."""
     return Path(text) if text else None
+
+
+def words(text: str) -> list[str]:
+    """A comma-separated list."""
+    return [word.strip() for word in text.split(",") if word.strip()]

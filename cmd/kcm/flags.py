@@ -1,16 +1,21 @@
 """The command line."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from kcm import catalogue
-from kcm.catalogue import cloud
+from kcm import catalogue, config_file, election_flags, go_flags
 from kcm.catalogue.entry import Entry
-from kcm.flag_types import BOOLEAN, number, period
+from kcm.feature_gates import idle_gates
+from kcm.flag_types import BOOLEAN, number, optional_file, period, words
+from kcm.serving import flags as serving_flags
 from pyinformer.runtime import LeaderElection
+
+GO_NAME = "kube-controller-manager"
+"""Run under this name, kcm also has the Go binary's defaults for the Lease and the port."""
 
 _MOST_NODES = 5000
 
@@ -22,127 +27,155 @@ class Settings:
     burst: int
     verbosity: int
     given: argparse.Namespace
-    """Every flag, for the controllers that have some of their own."""
+    """Every flag, for the parts that have some of their own."""
+    warnings: Sequence[str]
     kubeconfig: Path | None = None
     use_service_account_credentials: bool = False
+    master: str | None = None
     leader_election: LeaderElection | None = None
     dev_nodes: int | None = None
     """Set for `kcm dev`."""
 
 
-def _add_election_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("leader election").add_argument
-    add("--leader-elect", **BOOLEAN, default=False, help="work only while holding the Lease")
-    add(
-        "--leader-elect-resource-name",
-        metavar="NAME",
-        help="default: kube-controller-manager, or with only cloud controllers "
-        "cloud-controller-manager",
+def _dev_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kcm dev",
+        description="Run a local control plane, simulated nodes and kcm until Ctrl-C.",
+        allow_abbrev=False,
     )
-    add(
-        "--leader-elect-resource-namespace",
-        default="kube-system",
-        metavar="NAME",
-        help="default: kube-system",
-    )
-    for flag, span in ("lease-duration", "15s"), ("renew-deadline", "10s"), ("retry-period", "2s"):
-        flag = f"--leader-elect-{flag}"
-        add(flag, type=period, default=span, metavar="DURATION", help=f"default: {span}")
-
-
-def _election(given: argparse.Namespace, controllers: Sequence[Entry]) -> LeaderElection:
-    role = "cloud" if set(controllers) <= set(cloud.ENTRIES) else "kube"
-    return LeaderElection(
-        given.leader_elect_resource_name or f"{role}-controller-manager",
-        namespace=given.leader_elect_resource_namespace,
-        lease_duration=given.leader_elect_lease_duration,
-        renew_deadline=given.leader_elect_renew_deadline,
-        retry_period=given.leader_elect_retry_period,
-    )
-
-
-def _parser(dev: bool) -> argparse.ArgumentParser:
-    if dev:
-        parser = argparse.ArgumentParser(
-            "kcm dev",
-            description="Run a local control plane, simulated nodes and kcm until Ctrl-C.",
-            allow_abbrev=False,
-        )
-        parser.add_argument(
-            "--nodes",
-            type=number(int, 0, _MOST_NODES),
-            default=3,
-            metavar="N",
-            help="how many simulated nodes (default: 3)",
-        )
-    else:
-        parser = argparse.ArgumentParser(
-            "kcm",
-            description="Run Kubernetes' built-in controllers against a cluster.",
-            epilog="'kcm dev' starts a local cluster to try it on.",
-            allow_abbrev=False,
-        )
-        parser.add_argument("--version", action="version", version=f"kcm {version('pyinformer')}")
-        parser.add_argument(
-            "--kubeconfig",
-            type=Path,
-            metavar="FILE",
-            help="default: KUBECONFIG, then ~/.kube/config, then the pod's service account",
-        )
-        parser.add_argument(
-            "--use-service-account-credentials",
-            **BOOLEAN,
-            default=False,
-            help="run each controller as its own service account in kube-system",
-        )
-        _add_election_flags(parser)
-    aliases = ", ".join(entry.alias for entry in catalogue.CATALOGUE)
     parser.add_argument(
+        "--nodes",
+        type=number(int, 0, _MOST_NODES),
+        default=3,
+        metavar="N",
+        help="how many simulated nodes (default: 3)",
+    )
+    _add_common_flags(parser)
+    return parser
+
+
+def _cluster_parser(program: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "kcm",
+        usage="kcm [FLAG ...]",
+        description="Run Kubernetes' built-in controllers against a cluster.",
+        epilog=f"{GO_NAME}'s other flags are accepted with a warning, or refused with a reason. "
+        "'kcm dev' starts a local cluster to try it on.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--version", nargs="?", const="true", choices=["true", "false", "raw"], help="and exit")
+    add(
+        "--kubeconfig",
+        type=optional_file,
+        metavar="FILE",
+        help="default: KUBECONFIG, then ~/.kube/config, then the pod's service account",
+    )
+    add("--master", metavar="URL", help="the API server, in place of the kubeconfig's")
+    add(
+        "--use-service-account-credentials",
+        **BOOLEAN,
+        default=False,
+        help="run each controller as its own service account in kube-system",
+    )
+    _add_common_flags(parser)
+    election_flags.add_flags(parser)
+    serving_flags.add_flags(parser)
+    if program == GO_NAME:
+        parser.set_defaults(leader_elect=True, secure_port=serving_flags.PORT)
+    return parser
+
+
+def _add_common_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="FILE", help="the same settings as YAML; flags win")
+    aliases = ", ".join(entry.alias for entry in catalogue.CATALOGUE)
+    add(
         "--controllers",
-        action="append",
+        type=words,
+        action="extend",
         metavar="LIST",
         help=f"'*' for all (default), 'name' for one, '-name' to leave one out. Names: {aliases}",
     )
-    parser.add_argument(
+    add(
         "--kube-api-qps",
         type=number(float, 0.001),
         default=20,
         metavar="N",
         help="requests a second for each controller (default: 20)",
     )
-    parser.add_argument(
+    add(
         "--kube-api-burst",
         type=number(int, 1),
         default=30,
         metavar="N",
         help="requests at once for each controller (default: 30)",
     )
-    parser.add_argument(
-        "-v", "--v", type=number(int, 0), default=0, metavar="N", help="4 and up: debug logging"
+    add(
+        "--min-resync-period",
+        type=period,
+        default="12h",
+        metavar="DURATION",
+        help="everything is reconciled again after one to two times this (default: 12h)",
     )
+    add(
+        "--feature-gates",
+        type=idle_gates,
+        action="extend",
+        default=[],
+        metavar="LIST",
+        help="accepted where they leave the controllers as 1.34 has them by default",
+    )
+    add("--logging-format", choices=["text", "json"], default="text")
+    add("-v", "--v", type=number(int, 0), default=0, metavar="N", help="4 and up: debug logging")
     catalogue.add_flags(parser)
-    return parser
+    go_flags.add_flags(parser)
 
 
-def parse(arguments: Sequence[str]) -> Settings:
+def _as_argparse_takes(arguments: Sequence[str]) -> list[str]:
+    """Go reads `_` in a flag's name as `-`, and a list that begins with `-name` as a value."""
+    rest = (re.sub(r"^--[^=]*", lambda name: name[0].replace("_", "-"), a) for a in arguments)
+    return [f"{a}={next(rest, '')}" if a == "--controllers" else a for a in rest]
+
+
+def _parse_with_file(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    given = parser.parse_args(arguments)
+    if given.config is None:
+        return given
+    try:
+        from_file = config_file.arguments_in(given.config, parser._option_string_actions)
+    except ValueError as error:
+        parser.error(f"argument --config: {error}")
+    # A list on the command line replaces the file's, and does not add to it.
+    named = {argument.partition("=")[0] for argument in arguments}
+    earlier = [f"{flag}={value}" for flag, value in from_file.items() if flag not in named]
+    return parser.parse_args([*earlier, *arguments])
+
+
+def parse(arguments: Sequence[str], program: str = "kcm") -> Settings:
     """Exits with status 2 and a message if the arguments are wrong."""
     dev = list(arguments[:1]) == ["dev"]
-    parser = _parser(dev)
-    rest = iter(arguments[1:] if dev else arguments)
-    # argparse would take a list that begins with `-name` for a flag.
-    given = parser.parse_args(
-        [f"{a}={next(rest, '')}" if a == "--controllers" else a for a in rest]
-    )
-    words = [word.strip() for word in ",".join(given.controllers or ["*"]).split(",")]
+    parser = _dev_parser() if dev else _cluster_parser(program)
+    given = _parse_with_file(parser, _as_argparse_takes(arguments[dev:]))
+    if not dev and given.version in ("true", "raw"):
+        print(f"kcm {version('pyinformer')}")
+        parser.exit()
+    for refusal in go_flags.refusals(given):
+        parser.error(refusal)
+    chosen = ["*"] if given.controllers is None else given.controllers
     try:
-        controllers = catalogue.select([word for word in words if word])
+        controllers = catalogue.select(chosen)
     except ValueError as error:
         parser.error(f"argument --controllers: {error}")
-    common = controllers, given.kube_api_qps, given.kube_api_burst, given.v, given
+    warnings = [*go_flags.warnings(given), *catalogue.warnings(chosen)]
+    warnings += [f"no controller reads the feature gate {name}" for name in given.feature_gates]
+    common = controllers, given.kube_api_qps, given.kube_api_burst, given.v, given, warnings
     if dev:
         return Settings(*common, dev_nodes=given.nodes)
     try:
-        election = _election(given, controllers) if given.leader_elect else None
+        election = election_flags.election(given, controllers) if given.leader_elect else None
+        serving_flags.settle(given)
     except ValueError as error:
         parser.error(str(error))
-    return Settings(*common, given.kubeconfig, given.use_service_account_credentials, election)
+    credentials = given.kubeconfig, given.use_service_account_credentials
+    return Settings(*common, *credentials, given.master or None, election)

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 from functools import partial
+from pathlib import Path
 
 
 def main() -> int:
@@ -15,12 +16,17 @@ def main() -> int:
 
 def _run() -> int:
     # The imports take long enough for a Ctrl-C to land in them.
-    from kcm import flags, wiring
-    from pyinformer.cli import configure_logging, run_command
+    from kcm import flags, logs, wiring
+    from pyinformer.cli import run_command
 
-    settings = flags.parse(sys.argv[1:])
+    settings = flags.parse(sys.argv[1:], Path(sys.argv[0]).name)
     usual = logging.INFO if settings.dev_nodes is None else logging.WARNING
-    configure_logging(logging.DEBUG if settings.verbosity >= 4 else usual)
+    logs.configure(
+        logging.DEBUG if settings.verbosity >= 4 else usual,
+        as_json=settings.given.logging_format == "json",
+        hint_at_accounts=settings.dev_nodes is None
+        and not settings.use_service_account_credentials,
+    )
     if settings.dev_nodes is None:
         return run_command("kcm", partial(wiring.run, settings))
     from kcm import dev

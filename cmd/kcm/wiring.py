@@ -3,17 +3,19 @@
 import asyncio
 import logging
 import random
+import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 
 import anyio
 
-from kcm import service_accounts
-from kcm.catalogue.entry import OWN_IDENTITY, Skipped
+from kcm import go_flags, service_accounts
+from kcm.catalogue.entry import OWN_IDENTITY, Entry, Skipped
 from kcm.flags import Settings
-from pyinformer import Client, Manager
-from pyinformer.client import ServerError, TransportError
+from kcm.serving.server import serving
+from pyinformer import Client, Controller, Manager
+from pyinformer.client import ConfigError, ServerError, TransportError
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -21,6 +23,7 @@ log = logging.getLogger("pyinformer.kcm")
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_PATIENCE = 10
+_SUITED_TO = "1.34", "1.35"
 
 
 @asynccontextmanager
@@ -28,44 +31,63 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
     """A manager with the chosen controllers, and the client for its caches."""
     async with Client.connect(
         kubeconfig=settings.kubeconfig,
+        server=settings.master,
         qps=settings.qps,
         burst=settings.burst,
         user_agent=_USER_AGENT,
     ) as client:
-        await _wait_for_server(client)
+        _check_version(await _server_version(client))
         settings.given.server_ca_file = client.ca_file
-        manager = Manager("kcm", resync=random.uniform(12, 24) * 3600, gc_freeze=True)
+        resync = random.uniform(1, 2) * settings.given.min_resync_period
+        manager = Manager("kcm", resync=resync, gc_freeze=True)
         for entry in settings.controllers:
             try:
-                created = entry.create(settings.given)
+                _add(manager, entry, settings, client)
             except Skipped as reason:
                 log.info("skipping %s: %s", entry.name, reason)
-                continue
-            parts = created if isinstance(created, Sequence) else [created]
-            agent = f"{_USER_AGENT} {parts[0].name}"
-            if settings.use_service_account_credentials and entry.account != OWN_IDENTITY:
-                own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
-            else:
-                own = client.derive(user_agent=agent)
-            for part in parts:
-                manager.add(part, client=own)
         yield manager, client
 
 
-async def _wait_for_server(client: Client) -> None:
+def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> None:
+    created = entry.create(settings.given)
+    parts = created if isinstance(created, Sequence) else [created]
+    agent = f"{_USER_AGENT} {parts[0].name}"
+    if settings.use_service_account_credentials and entry.account != OWN_IDENTITY:
+        own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
+    else:
+        own = client.derive(user_agent=agent)
+    workers = go_flags.workers(settings.given).get(entry.alias)
+    for part in parts:
+        try:
+            manager.add(part, client=own, workers=workers if isinstance(part, Controller) else None)
+        except ValueError:
+            raise ConfigError(f"{entry.name} uses the name {part.name!r}, which is taken") from None
+
+
+async def _server_version(client: Client) -> bytes:
     """A server that is starting beside kcm gets a moment; a wrong address ends in an error."""
     reason = f"no answer in {_SERVER_PATIENCE} s"
     with anyio.move_on_after(_SERVER_PATIENCE):
         while True:
             try:
-                await client.request("GET", "/version")
-                return
+                return await client.request("GET", "/version")
             except (TransportError, ServerError) as error:
                 reason = str(error)
             await asyncio.sleep(0.5)
     raise TransportError(f"cannot reach {client.server}: {reason}")
 
 
+def _check_version(reply: bytes) -> None:
+    """As for the Go binary, the server may be one release ahead."""
+    found = re.search(rb'"gitVersion":\s*"v(\d+\.\d+)', reply)
+    if (release := found[1].decode() if found else "unknown") not in _SUITED_TO:
+        log.warning("kcm behaves as Kubernetes 1.34, but the server's release is %s", release)
+
+
 async def run(settings: Settings) -> None:
-    async with assembled(settings) as (manager, client):
+    async with assembled(settings) as (manager, client), AsyncExitStack() as stack:
+        for warning in settings.warnings:
+            log.warning("%s", warning)
+        if settings.given.secure_port:
+            await stack.enter_async_context(serving(manager, settings.given, _USER_AGENT))
         await manager.run(client, leader_election=settings.leader_election)

@@ -56,12 +56,13 @@ class BaseClient:
         burst: int = 30,
         timeout: float = 30,
         user_agent: str = "pyinformer",
+        server: str | None = None,
     ) -> Self:
         """A client to open with `async with`, which may end in another task than it began in.
 
         Credentials come from `configuration` or `kubeconfig` if given, else from KUBECONFIG,
         ~/.kube/config or the pod's service account. `qps=None` lifts the rate limit. `timeout`
-        is the most seconds that a request may take.
+        is the most seconds that a request may take. `server` replaces the address found there.
         """
         if configuration is not None and (kubeconfig or context):
             raise ValueError("give either a configuration or a kubeconfig and context, not both")
@@ -70,8 +71,10 @@ class BaseClient:
 
         async def find_source() -> sources.Source:
             if configuration is not None:
-                return sources.from_configuration(configuration)
-            return await sources.from_environment(kubeconfig, context)
+                endpoint, source = sources.from_configuration(configuration)
+            else:
+                endpoint, source = await sources.from_environment(kubeconfig, context)
+            return replace(endpoint, server=server) if server else endpoint, source
 
         client = object.__new__(cls)
         client._find_source = find_source

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar, Unpack
 
@@ -118,12 +119,21 @@ class Manager:
         table[name] = value
 
     def add(
-        self, controller: Controller[Any] | BackgroundTask, *, client: Client | None = None
+        self,
+        controller: Controller[Any] | BackgroundTask,
+        *,
+        client: Client | None = None,
+        workers: int | None = None,
     ) -> None:
         """Add a controller or a background task.
 
-        With `client`, its own requests go through that; the caches' do not.
+        With `client`, its own requests go through that; the caches' do not. `workers` overrides
+        the number that a controller declares.
         """
+        if workers is not None:
+            if isinstance(controller, BackgroundTask) or workers < 1:
+                raise ValueError("workers is for a controller, and at least 1")
+            controller._declared = replace(controller._declared, workers=workers)
         if isinstance(controller, BackgroundTask):
             self._register(self._blueprint.tasks, "task", controller.name, (controller, client))
         else:
@@ -261,6 +271,12 @@ class Manager:
     def problems(self) -> list[str]:
         """What /readyz shows, such as each cache that is not following the server."""
         return ["not running"] if self._run is None else self._run.problems()
+
+    async def explain(
+        self, kind: str, name: str, *, namespace: str | None = None
+    ) -> list[dict[str, Any]]:
+        """What `pyinformer explain` prints, ready for JSON. `kind` is written as for kubectl."""
+        return [] if self._run is None else await self._run.explain(kind, name, namespace)
 
     @property
     def is_leader(self) -> bool:

@@ -1,17 +1,14 @@
 """The HTTP routes that show a manager's health, metrics and trace."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
-import msgspec
 from aiohttp import web
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
-from pyinformer.client import Client, KubernetesError
-from pyinformer.client.discovery import kind_named
-from pyinformer.runtime.explanation import ROUTE, explain
+from pyinformer.client import KubernetesError
+from pyinformer.runtime.explanation import ROUTE
 from pyinformer.runtime.serving import is_loopback
-from pyinformer.runtime.trace import Trace
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
@@ -42,23 +39,21 @@ def health_routes(
     ]
 
 
-def trace_routes(traces: Callable[[], Iterable[Trace]], client: Client) -> list[web.RouteDef]:
+def trace_routes(
+    explain: Callable[[str, str, str | None], Awaitable[object]],
+) -> list[web.RouteDef]:
     async def trace(request: web.Request) -> web.Response:
         # A web page can point a name of its own at 127.0.0.1.
         if not is_loopback(request.url.host):
             raise web.HTTPForbidden(text="the trace answers only to localhost")
-        word, name = request.query.get("kind", "").lower(), request.query.get("name")
-        if not word or not name:
+        kind, name = request.query.get("kind"), request.query.get("name")
+        if not kind or not name:
             raise web.HTTPBadRequest(text="give kind= and name=, and optionally namespace=")
-        # A controller's own kind needs no server, which may be the very thing that is wrong.
-        kind = next((each.kind for each in traces() if each.kind.kind.lower() == word), None)
         try:
-            kind = kind or kind_named(word, await client.discover())
+            return web.json_response(await explain(kind, name, request.query.get("namespace")))
         except ValueError as error:
             raise web.HTTPNotFound(text=str(error)) from None
         except KubernetesError as error:
-            raise web.HTTPBadGateway(text=f"cannot look up the kind {word!r}: {error}") from None
-        found = explain(traces(), kind, request.query.get("namespace"), name)
-        return web.Response(body=msgspec.json.encode(found), content_type="application/json")
+            raise web.HTTPBadGateway(text=f"cannot look up the kind {kind!r}: {error}") from None
 
     return [web.get(ROUTE, trace)]

@@ -5,18 +5,22 @@ import logging
 import ssl
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import Any
 
 import anyio
+import msgspec
 from aiohttp import web
 
 from pyinformer.cache import InformerStopped, SharedInformerFactory, SyncTimeout
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.client import Client
+from pyinformer.client.discovery import kind_named
 from pyinformer.runtime import lifespan, pages
 from pyinformer.runtime.background import TaskRunner
 from pyinformer.runtime.blueprint import Blueprint
 from pyinformer.runtime.election import Candidate, LeaderElection
+from pyinformer.runtime.explanation import explain
 from pyinformer.runtime.metered_queue import Cause
 from pyinformer.runtime.metrics import Metrics
 from pyinformer.runtime.runner import Provisions, Runner
@@ -49,13 +53,12 @@ class Run:
         self._stack.callback(self._is_open.set)
         if client is None:
             client = await enter(Client.connect(user_agent=blueprint.name))
-        client = client._supervised(self._metrics.note_request)
+        client = self._client = client._supervised(self._metrics.note_request)
         # Probes are answered from the start, however long a lifespan takes to open.
         registry = self._metrics.registry
         health = pages.health_routes(self._failures, self.problems, registry)
         await self._listen("health", serving.health, health)
-        trace = pages.trace_routes(lambda: [r.trace for r in self._controllers.values()], client)
-        await self._listen("trace", serving.trace, trace)
+        await self._listen("trace", serving.trace, pages.trace_routes(self.explain))
         factory = await enter(SharedInformerFactory(client, gc_freeze=blueprint.gc_freeze))
         self._caches = SharedCaches(factory, blueprint.filters, blueprint.namespace)
         state = await enter(
@@ -161,6 +164,14 @@ class Run:
         self._blueprint.check_controller(controller)
         if self.is_leader and controller in self._controllers:
             self._controllers[controller].queue.trigger(key, Cause(f"enqueued by {who}"))
+
+    async def explain(self, word: str, name: str, namespace: str | None) -> list[dict[str, Any]]:
+        if not (traces := [runner.trace for runner in self._controllers.values()]):
+            return []
+        # A controller's own kind needs no server, which may be the very thing that is wrong.
+        kind = next((t.kind for t in traces if t.kind.kind.lower() == word.lower()), None)
+        kind = kind or kind_named(word.lower(), await self._client.discover())
+        return [msgspec.to_builtins(each) for each in explain(traces, kind, namespace, name)]
 
     def _failures(self) -> list[str]:
         error = self.host._failure

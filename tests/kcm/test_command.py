@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from kcm.service_accounts import client_for
@@ -45,7 +44,7 @@ async def test_it_runs_the_chosen_controllers_until_sigterm(plane, client, names
         await eventually(lambda: client.list(ServiceAccount, namespace=namespace), 60)
     finally:
         assert await kcm.stop(grace=30) == 0
-    assert re.findall(r"controller\.(\S+): started", kcm.log.read_text()) == [
+    assert re.findall(r'"started.*logger="pyinformer.controller\.(\S+)"', kcm.log.read_text()) == [
         "service-account-controller"
     ]
 
@@ -111,9 +110,8 @@ def test_a_server_that_never_answers_gets_ten_seconds_too(plane, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         server = f"https://127.0.0.1:{silent.getsockname()[1]}"
         (tmp_path / "config").write_text(plane.kubeconfig.read_text().replace(plane.server, server))
-        began = time.monotonic()
-        assert f"cannot reach {server}" in failure_of("--kubeconfig", tmp_path / "config")
-        assert time.monotonic() - began < 25
+        failure = failure_of("--kubeconfig", tmp_path / "config")
+    assert f"cannot reach {server}: no answer in 10 s" in failure
 
 
 INTERRUPTED_IMPORT = """

@@ -11,18 +11,11 @@ from sandbox import becomes, stays
 from storeroom import storeroom
 
 CONTROLLERS = ["serviceaccount", "persistentvolume-binder", "persistentvolume-expander"]
+FLAGS = ["--pvclaimbinder-sync-period=1s"]  # The Go binary leaves much to that pass.
 BY_CONTROLLER = {"pv.kubernetes.io/bound-by-controller": "yes"}
 COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
 MADE = {"annotations": {"pv.kubernetes.io/provisioned-by": "example.com/csi"}}
 PENDING, FREE = ("Pending", ""), ("Available", None)
-
-
-@pytest.fixture(scope="module")
-def manager(managers, pytestconfig):
-    # The Go binary leaves much to its periodic pass.
-    flags = {"go": ["--pvclaimbinder-sync-period=1s"], "kcm": []}
-    chosen = pytestconfig.getoption("manager")
-    return asyncio.run(managers.switch_to(chosen, CONTROLLERS, flags[chosen]))
 
 
 @pytest.fixture

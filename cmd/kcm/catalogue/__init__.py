@@ -22,6 +22,29 @@ CATALOGUE: list[Entry] = sorted(
 )
 
 
+# The Go binary's other controllers, by name and alias, with whether `*` starts each by default.
+_LACKING = {
+    "device-taint-eviction-controller": False,
+    "kube-apiserver-serving-clustertrustbundle-publisher-controller": False,
+    "podcertificaterequest-cleaner-controller": False,
+    "selinux-warning-controller": False,
+    "storage-version-gc": False,
+    "storage-version-migrator-controller": False,
+    "storageversion-garbage-collector-controller": False,
+    "validatingadmissionpolicy-status-controller": True,
+}
+
+
+def warnings(words: list[str]) -> list[str]:
+    """Names those of the Go binary's controllers that `words` asks for and kcm lacks."""
+    lacking = [
+        name
+        for name, in_star in _LACKING.items()
+        if name in words or (in_star and "*" in words and f"-{name}" not in words)
+    ]
+    return [f"kcm lacks these controllers of 1.34: {', '.join(lacking)}"] if lacking else []
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     for area in _AREAS:
         if hasattr(area, "add_flags"):
@@ -33,9 +56,9 @@ def select(words: list[str]) -> list[Entry]:
     entries = {name: entry for entry in CATALOGUE for name in (entry.name, entry.alias)}
     wanted: dict[Entry, bool] = {}
     for word in words:
-        if word == "*":
-            continue
         name = word.removeprefix("-")
+        if word == "*" or name in _LACKING:
+            continue
         if name not in entries:
             close = difflib.get_close_matches(name, entries, n=1, cutoff=0.7)
             known = ", ".join(entry.alias for entry in CATALOGUE)

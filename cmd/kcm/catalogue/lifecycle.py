@@ -28,7 +28,7 @@ def add_flags(parser: ArgumentParser) -> None:
 def _garbage_collector(flags: Namespace) -> GarbageCollector:
     if not flags.enable_garbage_collector:
         raise Skipped("--enable-garbage-collector is false")
-    return GarbageCollector()
+    return GarbageCollector(workers=flags.concurrent_gc_syncs or GarbageCollector.WORKERS)
 
 
 ENTRIES = (

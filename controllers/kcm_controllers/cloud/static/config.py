@@ -1,20 +1,15 @@
 """The file that `--cloud-config` names."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
-import yaml
 from msgspec import Meta, field
 
 from kcm_controllers.cloud.provider import CloudError
+from kcm_controllers.yaml_files import read_yaml, refuse_repeats
 from pyinformer.api import Selector
-
-_MOST_BYTES = 1024 * 1024
-_MOST_DEPTH = 10
 
 Address = IPv4Address | IPv6Address
 
@@ -78,41 +73,13 @@ class Config(_Section, frozen=True):
     def __post_init__(self) -> None:
         if not self.machines and (self.routes or not self.load_balancers):
             raise ValueError("it lists no machines")
-        _refuse_repeats((machine.name for machine in self.machines), "the machine")
+        refuse_repeats((machine.name for machine in self.machines), "the machine")
         internal = [host.address for each in self.machines for host in each.internal_ips]
-        _refuse_repeats(internal, "the address")
+        refuse_repeats(internal, "the address")
         external = [host.address for each in self.machines for host in each.external_ips]
         for address in [*internal, *external]:
             if self.load_balancers and any(address in span for span in self.load_balancers.pool):
                 raise ValueError(f"the pool holds {address}, which is a machine's")
-
-
-def _refuse_repeats(values: Iterable[Hashable], what: str) -> None:
-    for value, count in Counter(values).items():
-        if count > 1:
-            raise ValueError(f"{what} {value} is given twice")
-
-
-class _Loader(yaml.BaseLoader):
-    """Every scalar is text, so a zone named `no` or `1` stays what was written."""
-
-    _depth = 0
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > _MOST_DEPTH:
-            raise ValueError(f"it is nested more than {_MOST_DEPTH} deep")
-        # An alias can stand for far more than the size limit allows.
-        if self.check_event(yaml.AliasEvent):
-            raise ValueError("YAML aliases are not supported")
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        # The second of two `machines` would hide the first, and get its nodes deleted.
-        _refuse_repeats((str(key.value) for key, _ in node.value), "the key")
-        return super().construct_mapping(node, deep)
 
 
 def _parse(kind: type, text: object) -> object:
@@ -121,14 +88,8 @@ def _parse(kind: type, text: object) -> object:
 
 def read(file: Path) -> Config:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise ValueError("it is larger than 1 MiB")
-        document = yaml.load(data, _Loader) or {}
-        return msgspec.convert(document, Config, strict=False, dec_hook=_parse)
+        return msgspec.convert(read_yaml(file), Config, strict=False, dec_hook=_parse)
     except OSError as error:
         raise CloudError(f"cannot read the cloud config {file}: {error.strerror}") from None
-    except (ValueError, yaml.YAMLError, msgspec.ValidationError) as error:
-        reason = " ".join(str(error).split())
-        raise CloudError(f"the cloud config {file} is wrong: {reason}") from None
+    except (ValueError, msgspec.ValidationError) as error:
+        raise CloudError(f"the cloud config {file} is wrong: {error}") from None

@@ -20,7 +20,6 @@ from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, TaskContext
 from pyinformer.workqueue import ExponentialRateLimiter
 
-_WORKERS = 20
 _VERBS = ("list", "watch", "delete")
 _IGNORED = (("", "events"), ("events.k8s.io", "events"))
 
@@ -28,13 +27,16 @@ _IGNORED = (("", "events"), ("events.k8s.io", "events"))
 class GarbageCollector(BackgroundTask):
     """Owners of a kind that has not synced in `sync_patience` seconds are asked for one by one."""
 
-    def __init__(self, *, sync_patience: float = 30) -> None:
+    WORKERS = 20
+
+    def __init__(self, *, workers: int = WORKERS, sync_patience: float = 30) -> None:
         super().__init__(name="garbage-collector-controller")
+        self._workers = workers
         self._sync_patience = sync_patience
 
     async def run(self, ctx: TaskContext) -> None:
         async with anyio.create_task_group() as group:
-            _Run(ctx, group, self._sync_patience).start()
+            _Run(ctx, group, self._sync_patience).start(self._workers)
 
 
 class _Run:
@@ -52,10 +54,10 @@ class _Run:
         self._census = Census(ctx.client.derive(), self._kinds, self._queue.add)
         self._collector = Collector(ctx, self._kinds, self._graph, self._census)
 
-    def start(self) -> None:
+    def start(self, workers: int) -> None:
         self._group.start_soon(self._kinds.run)
         self._group.start_soon(self._census.run)
-        for _ in range(_WORKERS):
+        for _ in range(workers):
             self._group.start_soon(self._work)
 
     @contextmanager

@@ -1,0 +1,17 @@
+"""Controllers that other packages supply."""
+
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from kcm.catalogue.entry import Entry
+
+GROUP = "kcm.controllers"
+
+
+def _create(point: EntryPoint, _: object) -> Any:
+    """Only now is it imported, so one that is broken can be turned off by name."""
+    return point.load()()
+
+
+ENTRIES = tuple(Entry(p.name, p.name, partial(_create, p)) for p in entry_points(group=GROUP))

@@ -1,0 +1,38 @@
+"""`--config FILE`: the flags as a YAML mapping, each under its name without the dashes."""
+
+import difflib
+from collections.abc import Collection
+from pathlib import Path
+
+from kcm_controllers.yaml_files import read_yaml
+
+_ONLY_FLAGS = ("config", "help", "version")
+
+
+def _text(key: str, value: object) -> str:
+    """A list is the flag's comma-separated list, and a mapping its list of `name=value`."""
+    if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+        value = [f"{name}={each}" for name, each in value.items()]
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        value = ",".join(value)
+    if not isinstance(value, str):
+        raise ValueError(f"{key} must be a value, a list of values or a mapping of them")
+    return value
+
+
+def arguments_in(file: Path, flags: Collection[str]) -> dict[str, str]:
+    """The value of each flag that the file sets. Raises ValueError."""
+    keys = {flag[2:] for flag in flags if flag.startswith("--")}.difference(_ONLY_FLAGS)
+    try:
+        if not isinstance(settings := read_yaml(file), dict):
+            raise ValueError("it must be a mapping of flag names to values")
+        for key in settings:
+            if key not in keys:
+                close = difflib.get_close_matches(key.lower(), keys, n=1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise ValueError(f"unknown key {key!r}{hint}")
+        return {f"--{key}": _text(key, value) for key, value in settings.items()}
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None

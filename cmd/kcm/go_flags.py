@@ -1,0 +1,133 @@
+"""The Go binary's flags that no part of kcm declares itself: worker counts, those that cannot
+matter here, and those that kcm would have to ignore at the cost of behaving differently."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kcm.flag_types import BOOLEAN, boolean, duration, number
+
+_WORKERS = {
+    "cron-job": "cronjob",
+    "daemonset": "daemonset",
+    "deployment": "deployment",
+    "endpoint": "endpoint",
+    "ephemeralvolume": "ephemeral-volume",
+    "gc": "garbagecollector",
+    "horizontal-pod-autoscaler": "horizontalpodautoscaling",
+    "job": "job",
+    "namespace": "namespace",
+    "rc": "replicationcontroller",
+    "replicaset": "replicaset",
+    "resource-quota": "resourcequota",
+    "service-endpoint": "endpointslice",
+    "serviceaccount-token": "serviceaccount-token",
+    "statefulset": "statefulset",
+    "ttl-after-finished": "ttl-after-finished",
+}
+WORKERS = {f"concurrent-{word}-syncs": alias for word, alias in _WORKERS.items()} | {
+    "mirroring-concurrent-service-endpoint-syncs": "endpointslicemirroring"
+}
+_MOST_WORKERS = 1000
+
+Parse = Callable[[str], object]
+
+IGNORED: dict[str, dict[str, Parse]] = {
+    "kcm has no Go profiler": {"profiling": boolean, "contention-profiling": boolean},
+    "kcm speaks JSON": {"kube-api-content-type": str},
+    "kcm serves HTTP/1.1 alone": {
+        "disable-http2-serving": boolean,
+        "http2-max-streams-per-connection": int,
+    },
+    "kcm always permits it": {"permit-address-sharing": boolean},
+    "kcm never takes an identity from a proxy's headers": {
+        f"requestheader-{name}": str
+        for name in (
+            "allowed-names",
+            "client-ca-file",
+            "extra-headers-prefix",
+            "group-headers",
+            "uid-headers",
+            "username-headers",
+        )
+    },
+    "kcm acts on each change as it comes": {
+        "attach-detach-reconcile-sync-period": duration,
+        "controller-start-interval": duration,
+        "disable-attach-detach-reconcile-sync": boolean,
+        "endpoint-updates-batch-period": duration,
+        "endpointslice-updates-batch-period": duration,
+        "mirroring-endpointslice-updates-batch-period": duration,
+        "namespace-sync-period": duration,
+        "pvclaimbinder-sync-period": duration,
+    },
+    "kcm has no in-tree volume plug-ins": {
+        "flex-volume-plugin-dir": str,
+        "pv-recycler-increment-timeout-nfs": int,
+        "pv-recycler-minimum-timeout-hostpath": int,
+        "pv-recycler-minimum-timeout-nfs": int,
+        "pv-recycler-pod-template-filepath-hostpath": str,
+        "pv-recycler-pod-template-filepath-nfs": str,
+        "pv-recycler-timeout-increment-hostpath": int,
+    },
+    "a cloud provider gets one call at a time": {"concurrent-service-syncs": int},
+    "kcm lacks that controller": {"concurrent-validating-admission-policy-status-syncs": int},
+    "kcm's metrics are few, and none is hidden": {
+        "allow-metric-labels": str,
+        "allow-metric-labels-manifest": str,
+        "disabled-metrics": str,
+        "show-hidden-metrics-for-version": str,
+    },
+    "kcm logs unbuffered, to standard error, at one level": {
+        "log-flush-frequency": duration,
+        "log-json-info-buffer-size": str,
+        "log-json-split-stream": boolean,
+        "log-text-info-buffer-size": str,
+        "log-text-split-stream": boolean,
+        "vmodule": str,
+    },
+}
+
+REFUSED: dict[str, tuple[Parse, tuple[object, ...], str]] = {
+    "emulated-version": (str, ("", "1.34", "kube=1.34"), "kcm behaves as 1.34 alone"),
+    "enable-hostpath-provisioner": (boolean, (False,), "kcm has no in-tree volume plug-ins"),
+    "enable-leader-migration": (boolean, (False,), "kcm has no leader migration"),
+    "external-cloud-volume-plugin": (str, ("",), "kcm has no in-tree volume plug-ins"),
+    "leader-elect-resource-lock": (str, ("leases",), "kcm locks only Leases"),
+    "leader-migration-config": (str, ("",), "kcm has no leader migration"),
+    "tls-sni-cert-key": (str, ("",), "kcm serves one certificate"),
+}
+"""Each with its parser, the values that ask for nothing, and the reason."""
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("workers, by default as many as in the Go binary").add_argument
+    for flag in WORKERS:
+        add(f"--{flag}", type=number(int, 1, _MOST_WORKERS), metavar="N")
+    hidden = {flag: parse for flags in IGNORED.values() for flag, parse in flags.items()}
+    hidden |= {flag: parse for flag, (parse, _, _) in REFUSED.items()}
+    for flag, parse in hidden.items():
+        options: dict[str, Any] = BOOLEAN if parse is boolean else {"type": parse}
+        parser.add_argument(f"--{flag}", **options, help=argparse.SUPPRESS)
+
+
+def _value(given: argparse.Namespace, flag: str) -> Any:
+    return getattr(given, flag.replace("-", "_"))
+
+
+def workers(given: argparse.Namespace) -> dict[str, int]:
+    """By alias, where a flag was given."""
+    return {alias: count for flag, alias in WORKERS.items() if (count := _value(given, flag))}
+
+
+def refusals(given: argparse.Namespace) -> Iterator[str]:
+    for flag, (_, harmless, reason) in REFUSED.items():
+        if _value(given, flag) not in (None, *harmless):
+            yield f"argument --{flag}: not supported, since {reason}"
+
+
+def warnings(given: argparse.Namespace) -> Iterator[str]:
+    for reason, flags in IGNORED.items():
+        for flag in flags:
+            if _value(given, flag) is not None:
+                yield f"--{flag} has no effect: {reason}"

@@ -1,0 +1,56 @@
+"""kcm's log: klog's line format, and a hint for the commonest mistake."""
+
+import json
+import logging
+import time
+
+from pyinformer.cli import configure_logging
+from pyinformer.client import Forbidden
+
+log = logging.getLogger("pyinformer.kcm")
+
+
+class KlogFormatter(logging.Formatter):
+    """As klog's structured lines. Quoting keeps any text on its own line."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        severity = {"WARNING": "W", "ERROR": "E", "CRITICAL": "F"}.get(record.levelname, "I")
+        moment = time.strftime("%m%d %H:%M:%S", time.localtime(record.created))
+        pairs = {name: getattr(record, name, None) for name in ("controller", "key")}
+        message = record.message.removeprefix(f"{pairs['key']}: ")
+        members = "".join(
+            f" {name}={json.dumps(value)}"
+            for name, value in {"logger": record.name, **pairs}.items()
+            if value
+        )
+        return (
+            f"{severity}{moment}.{int(record.created % 1 * 1e6):06} {record.process:7} "
+            f"{record.filename}:{record.lineno}] {json.dumps(message)}{members}"
+        )
+
+
+class _AccountsHint(logging.Handler):
+    """The stock role of kcm's own identity allows almost no write."""
+
+    _given = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        errors = record.args if isinstance(record.args, tuple) else ()
+        # Admission answers 403 too. Only the authoriser words it this way.
+        if not self._given and any(
+            isinstance(e, Forbidden) and " cannot " in str(e) for e in errors
+        ):
+            self._given = True
+            log.warning(
+                "kcm's own identity lacks a permission; with the stock RBAC roles, "
+                "pass --use-service-account-credentials"
+            )
+
+
+def configure(level: int, *, as_json: bool, hint_at_accounts: bool) -> None:
+    configure_logging(level, json=as_json)
+    root = logging.getLogger()
+    if not as_json:
+        root.handlers[0].setFormatter(KlogFormatter())
+    if hint_at_accounts:
+        root.addHandler(_AccountsHint())

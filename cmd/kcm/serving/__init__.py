@@ -1,0 +1,1 @@
+"""kcm's HTTPS port."""

@@ -1,0 +1,123 @@
+"""Asking the API server who a caller is and what it may do. Without an answer, it may not."""
+
+import argparse
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from pyinformer import Client
+from pyinformer.api import DecodeError
+from pyinformer.api.authentication.v1 import TokenReview, TokenReviewSpec, UserInfo
+from pyinformer.api.authorization.v1 import (
+    NonResourceAttributes,
+    SubjectAccessReview,
+    SubjectAccessReviewSpec,
+)
+from pyinformer.client import KubernetesError
+
+log = logging.getLogger("pyinformer.kcm")
+
+V = TypeVar("V")
+
+_MOST_ANSWERS = 1024
+_ANONYMOUS = UserInfo(username="system:anonymous", groups=["system:unauthenticated"])
+
+
+class _Answers(Generic[V]):
+    """Kept for a while, so that each scrape does not cost two requests."""
+
+    def __init__(self, lifetime: Callable[[V], float]) -> None:
+        self._lifetime = lifetime
+        self._kept: dict[Hashable, tuple[float, V]] = {}
+
+    async def get(self, question: Hashable, ask: Callable[[], Awaitable[V]]) -> V:
+        now = asyncio.get_running_loop().time()
+        if (kept := self._kept.get(question)) and now < kept[0]:
+            return kept[1]
+        answer = await ask()
+        if len(self._kept) >= _MOST_ANSWERS:
+            self._kept.clear()
+        self._kept[question] = now + self._lifetime(answer), answer
+        return answer
+
+
+def _certified(request: web.Request) -> UserInfo | None:
+    """TLS has checked the certificate against the client CA by now."""
+    subject = (request.get_extra_info("peercert") or {}).get("subject", ())
+    parts = [part for group in subject for part in group]
+    if not (names := [value for name, value in parts if name == "commonName"]):
+        return None
+    groups = [value for name, value in parts if name == "organizationName"]
+    return UserInfo(username=names[-1], groups=[*groups, "system:authenticated"])
+
+
+class Gate:
+    def __init__(
+        self, given: argparse.Namespace, authenticator: Client | None, authoriser: Client | None
+    ) -> None:
+        self._open_paths: list[str] = given.authorization_always_allow_paths
+        self._authenticator = authenticator
+        self._authoriser = authoriser
+        self._users = _Answers[UserInfo | None](
+            lambda _: given.authentication_token_webhook_cache_ttl
+        )
+        yes = given.authorization_webhook_cache_authorized_ttl
+        no = given.authorization_webhook_cache_unauthorized_ttl
+        self._verdicts = _Answers[bool](lambda allowed: yes if allowed else no)
+
+    def _is_open(self, path: str) -> bool:
+        return any(
+            path.startswith(each[:-1]) if each.endswith("*") else path == each
+            for each in (f"/{each.removeprefix('/')}" for each in self._open_paths)
+        )
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not self._is_open(path := request.path):
+            try:
+                user = await self._identify(request)
+                allowed = await self._verdicts.get((user, path), lambda: self._may_get(user, path))
+            except (KubernetesError, DecodeError) as error:
+                log.error("cannot check a caller of %s: %s", path, error)
+                raise web.HTTPServiceUnavailable(text="the caller cannot be checked now") from None
+            if not allowed:
+                raise web.HTTPForbidden(text=f"{user.username!r} may not get {path!r}")
+        return await handler(request)
+
+    async def _identify(self, request: web.Request) -> UserInfo:
+        if user := _certified(request):
+            return user
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            return _ANONYMOUS
+        if token.isascii():
+            digest = hashlib.sha256(token.encode()).digest()
+            if user := await self._users.get(digest, lambda: self._review(token)):
+                return user
+        raise web.HTTPUnauthorized
+
+    async def _review(self, token: str) -> UserInfo | None:
+        if self._authenticator is None:
+            return None
+        review = await self._authenticator.create(TokenReview(spec=TokenReviewSpec(token=token)))
+        return review.status.user if review.status.authenticated else None
+
+    async def _may_get(self, user: UserInfo, path: str) -> bool:
+        # The API server asks no authoriser about this group either, so it works in an outage.
+        if "system:masters" in user.groups:
+            return True
+        if self._authoriser is None:
+            return False
+        spec = SubjectAccessReviewSpec(
+            user=user.username,
+            uid=user.uid,
+            groups=user.groups,
+            extra=user.extra,
+            non_resource_attributes=NonResourceAttributes(path=path, verb="get"),
+        )
+        return (await self._authoriser.create(SubjectAccessReview(spec=spec))).status.allowed

@@ -1,0 +1,52 @@
+"""Settings in YAML, read so that nothing in the file is silently lost or reinterpreted."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+_MOST_BYTES = 1024 * 1024
+_MOST_DEPTH = 10
+
+
+def refuse_repeats(values: Iterable[Hashable], what: str) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{what} {value} is given twice")
+
+
+class _Loader(yaml.BaseLoader):
+    """Every scalar is text, so a zone named `no` or `1` stays what was written."""
+
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        self._depth += 1
+        if self._depth > _MOST_DEPTH:
+            raise ValueError(f"it is nested more than {_MOST_DEPTH} deep")
+        # An alias can stand for far more than the size limit allows.
+        if self.check_event(yaml.AliasEvent):
+            raise ValueError("YAML aliases are not supported")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        refuse_repeats((str(key.value) for key, _ in node.value), "the key")
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(file: Path) -> object:
+    """Raises OSError, or a ValueError of one line. An empty file is an empty mapping."""
+    with file.open("rb") as stream:
+        data = stream.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError("it is larger than 1 MiB")
+    try:
+        return yaml.load(data, _Loader) or {}
+    except yaml.YAMLError as error:
+        raise ValueError(
+            " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        ) from None

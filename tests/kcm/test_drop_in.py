@@ -1,0 +1,135 @@
+"""kcm in the Go binary's place, and with a plug-in."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import aiohttp
+import yaml
+
+from commands import finish, kubectl
+from ports import free_port
+from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.testing import ControlPlane, eventually
+
+KCM = Path(sys.executable).with_name("kcm")
+KUBEADM = """
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 192.0.2.1}
+nodeRegistration: {name: first, criSocket: "unix:///absent"}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.0
+networking: {podSubnet: 10.244.0.0/16}
+"""
+KLOG = re.compile(r'[IW]\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ \w+\.py:\d+\] ".*" logger=.*')
+
+
+async def kubeadms_command(plane, directory):
+    """With its files in `directory`."""
+    (directory / "kubeadm.yaml").write_text(KUBEADM)
+    done = await finish(
+        *("env", f"KUBEADM_INIT_DRYRUN_DIR={directory}", plane.binary("kubeadm")),
+        *("init", "phase", "control-plane", "controller-manager", "--dry-run"),
+        f"--config={directory / 'kubeadm.yaml'}",
+    )
+    assert done.code == 0, done.err
+    (directory / "pki").mkdir()
+    for name in "ca.crt", "ca.key", "front-proxy-ca.crt":
+        shutil.copy(plane.directory / name, directory / "pki")
+    shutil.copy(plane.directory / "service-account.key", directory / "pki" / "sa.key")
+    kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
+    shutil.copy(kubeconfig, directory / "controller-manager.conf")
+    pod = yaml.safe_load((directory / "kube-controller-manager.yaml").read_text())
+    program, *arguments = pod["spec"]["containers"][0]["command"]
+    (directory / program).symlink_to(KCM)
+    return [directory / program, *(a.replace("/etc/kubernetes", str(directory)) for a in arguments)]
+
+
+async def test_kubeadms_flags_run_a_cluster(tmp_path):
+    port = free_port()
+    async with ControlPlane(scheduler=False) as plane, aiohttp.ClientSession() as http:
+        command = await kubeadms_command(plane, tmp_path)
+        kcm = await plane.spawn("kcm", [*command, f"--secure-port={port}"])
+
+        async def is_ready():
+            assert kcm.exit_code is None, kcm.log.read_text()
+            async with http.get(f"https://127.0.0.1:{port}/readyz", ssl=False) as reply:
+                return reply.ok
+
+        await eventually(is_ready, 120, ignoring=(aiohttp.ClientError,))
+        await kubectl(plane, "create", "namespace", "shop")
+        await kubectl(plane, "-nshop", "create", "deployment", "web", "--image=web")
+        wait = "-nshop", "wait", "--timeout=90s"
+        await kubectl(plane, *wait, "--for=jsonpath={.status.replicas}=1", "deployment/web")
+        await kubectl(plane, *wait, "--for=create", "configmap/kube-root-ca.crt")
+        assert await kubectl(plane, "get", "clusterrole", "admin", "-ojsonpath={.rules}")
+        assert await kcm.stop(grace=30) == 0
+        holder = "-ojsonpath={.spec.holderIdentity}"
+        assert not await kubectl(
+            plane, "-nkube-system", "get", "lease/kube-controller-manager", holder
+        )
+        lines = kcm.log.read_text().splitlines()
+    assert [line for line in lines if not KLOG.fullmatch(line) and line[0] != "E"] == []
+    assert [line for line in lines if " cannot " in line and "resource" in line] == []
+    assert sum("--requestheader-client-ca-file has no effect" in line for line in lines) == 1
+    assert sum("lacks these controllers" in line for line in lines) == 1
+
+
+PLUG_IN = """
+from pyinformer import Controller
+from pyinformer.api.core.v1 import ConfigMap, Namespace
+from pyinformer.api.meta.v1 import ObjectMeta
+
+class Welcome(Controller[Namespace]):
+    def __init__(self):
+        super().__init__(Namespace, name="welcome")
+
+    async def reconcile(self, namespace, ctx):
+        if namespace.name == "NAMESPACE":
+            await ctx.apply(ConfigMap(metadata=ObjectMeta(name="hello", namespace=namespace.name)))
+"""
+
+
+async def test_a_plug_in_shares_the_caches(plane, proxy, client, namespace, tmp_path):
+    (tmp_path / "welcome.py").write_text(PLUG_IN.replace("NAMESPACE", namespace))
+    (info := tmp_path / "welcome-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: welcome\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[kcm.controllers]\nwelcome = welcome:Welcome\n")
+    kcm = await plane.spawn(
+        "plugged",
+        [
+            *(
+                "env",
+                f"PYTHONPATH={tmp_path}",
+                KCM,
+                "--controllers=welcome,serviceaccount,daemonset",
+            ),
+            *(f"--kubeconfig={plane.kubeconfig}", f"--master={proxy.server}"),
+            *("--logging-format=json", "--concurrent-daemonset-syncs=3"),
+        ],
+    )
+    try:
+        await eventually(lambda: client.get(ConfigMap, "hello", namespace=namespace), 90)
+    finally:
+        await kcm.stop()
+    assert sum(r.path == "/api/v1/namespaces" and not r.is_watch for r in proxy.requests) == 1
+    lines = [json.loads(line) for line in kcm.log.read_text().splitlines()]
+    assert "started with 3 workers" in [line["message"] for line in lines]
+
+
+async def test_a_403_under_its_own_identity_suggests_the_accounts(plane, namespace):
+    await kubectl(plane, "-n", namespace, "create", "deployment", "web", "--image=web")
+    kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
+    kcm = await plane.spawn(
+        "denied", [KCM, f"--kubeconfig={kubeconfig}", "--controllers=deployment"]
+    )
+    try:
+        await eventually(lambda: kcm.log.read_text().count("forbidden") > 3, 90)
+    finally:
+        await kcm.stop()
+    assert kcm.log.read_text().count("pass --use-service-account-credentials") == 1

@@ -1,0 +1,162 @@
+"""kcm's command line, held against the Go binary's."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from commands import kubectl
+from kcm import catalogue, feature_gates, flags, go_flags
+
+STATIC_POD = Path(__file__).parents[2] / "deploy" / "kube-controller-manager.yaml"
+SAMPLES = {
+    "": None,
+    "duration": "1m30s",
+    "int32": "24",
+    "int": "24",
+    "float32": "0.5",
+    "float": "0.5",
+}
+SPECIAL = {
+    "bind-address": "::1",
+    "cidr-allocator-type": "RangeAllocator",
+    "cloud-provider": "external",
+    "cluster-cidr": "10.0.0.0/16",
+    "controllers": "-job,*",
+    "feature-gates": "kube:WatchList=false",
+    "logging-format": "json",
+    "service-cluster-ip-range": "10.1.0.0/16",
+    "tls-min-version": "VersionTLS12",
+    "v": "2",
+}
+
+
+@pytest.fixture(scope="module")
+def go_help(plane):
+    return subprocess.check_output([plane.binary("kube-controller-manager"), "--help"], text=True)
+
+
+@pytest.fixture(scope="module")
+def go_types(go_help):
+    found = dict(re.findall(r"^ {2,6}(?:-\w, )?--([-\w]+)(?: (\S+))?", go_help, re.M))
+    assert len(found) > 120
+    return {flag: kind for flag, kind in found.items() if flag not in ("help", "version")}
+
+
+def test_every_flag_is_honoured_warned_of_or_refused(go_types, capsys):
+    ignored = {flag for each in go_flags.IGNORED.values() for flag in each}
+    assert ignored | go_flags.REFUSED.keys() | go_flags.WORKERS.keys() <= go_types.keys()
+    pair = ["--tls-cert-file=a", "--tls-private-key-file=b", "--controllers=job"]
+    for flag, kind in go_types.items():
+        value = SPECIAL.get(flag, SAMPLES.get(kind, "text"))
+        for form in [[f"--{flag}={value}"], [f"--{flag}", value]] if value else [[f"--{flag}"]]:
+            if flag in go_flags.REFUSED:
+                with pytest.raises(SystemExit, match="2"):
+                    flags.parse([*pair, *form])
+                assert f"--{flag}: not supported, since" in capsys.readouterr().err
+            else:
+                warned = any(f"--{flag} has no" in w for w in flags.parse([*pair, *form]).warnings)
+                assert warned == (flag in ignored), flag
+
+
+def test_the_defaults_are_the_go_binarys(go_help):
+    stated = re.findall(r'^ +--([-\w]+) .*\(default "?([^"\n]*)"?\)$', go_help, re.M)
+    plain = flags.parse([], flags.GO_NAME)
+    differing = {}
+    for flag, default in stated:
+        name = flag.replace("-", "_")
+        if not default.startswith("[") and getattr(plain.given, name) is not None:
+            explicit = flags.parse([f"--{flag}={default}"], flags.GO_NAME).given
+            if getattr(explicit, name) != getattr(plain.given, name):
+                differing[flag] = default
+    assert (len(stated) > 60, differing) == (True, {})
+    assert plain.leader_election.name == "kube-controller-manager"
+
+
+def test_as_kcm_it_takes_no_lease_and_no_port_unasked():
+    plain = flags.parse([])
+    assert (plain.leader_election, plain.given.secure_port) == (None, 0)
+    assert flags.parse(["--bind_address", "127.0.0.1"]).given.secure_port == 10257
+
+
+def test_every_controller_is_had_or_named_as_lacking(go_help):
+    listed = re.search(r"All controllers: (.*)", go_help)[1].split(", ")
+    had = {entry.name for entry in catalogue.CATALOGUE}
+    (warning,) = flags.parse([f"--controllers={','.join(listed)}"]).warnings
+    assert set(warning.partition(": ")[2].split(", ")) == set(listed) - had
+    assert had - set(listed) == {"cloud-node-controller"}
+    off = re.search(r"Disabled-by-default controllers: (.*?)(?: \(|$)", go_help, re.M)[1].split(
+        ", "
+    )
+    assert {entry.name for entry in catalogue.CATALOGUE if not entry.in_star} == had & set(off)
+    assert "validatingadmissionpolicy-status" in flags.parse([]).warnings[0]
+
+
+def test_gates_have_the_go_binarys_defaults(go_help):
+    theirs = dict(re.findall(r"kube:(\w+)=true\|false \(\w+ - default=(\w+)\)", go_help))
+    shared = theirs.keys() & feature_gates._FIXED.keys()
+    assert len(shared) > 20
+    same = ",".join(f"{name}={theirs[name]}" for name in shared)
+    given = [f"--feature-gates={same}", "--feature-gates=MemoryQoS=true", "--controllers=job"]
+    assert flags.parse(given).warnings == ["no controller reads the feature gate MemoryQoS"]
+
+
+@pytest.mark.parametrize("gates", ["HPAScaleToZero=true", "JobManagedBy=0", "AllBeta=true", "A"])
+def test_a_gate_that_would_change_a_controller_is_refused(gates, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        flags.parse(["--feature-gates", gates])
+    assert gates in capsys.readouterr().err
+
+
+def test_each_worker_flag_is_for_a_controller():
+    assert set(go_flags.WORKERS.values()) <= {entry.alias for entry in catalogue.CATALOGUE}
+
+
+async def test_the_static_pod_is_valid_and_sets_only_what_is_honoured(plane):
+    await kubectl(plane, "create", "--dry-run=server", "-f", STATIC_POD)
+    program, *arguments = yaml.safe_load(STATIC_POD.read_text())["spec"]["containers"][0]["command"]
+    assert [w for w in flags.parse(arguments, program).warnings if "lacks" not in w] == []
+
+
+@pytest.fixture
+def with_config(tmp_path):
+    def with_config(text, *arguments):
+        (tmp_path / "kcm.yaml").write_bytes(text.encode())
+        return flags.parse([*arguments, "--config", str(tmp_path / "kcm.yaml")])
+
+    return with_config
+
+
+def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
+    text = (
+        "\ufeff# ours\r\ncontrollers: [-job, '*']\r\nkube-api-qps: 50\r\nv: 2\r\n"
+        "leader-elect: true  # always\r\nfeature-gates: {MemoryQoS: true}\r\ncluster-name: no\r\n"
+    )
+    read = with_config(text)
+    assert "job" not in [entry.alias for entry in read.controllers]
+    assert (read.qps, read.verbosity, read.given.cluster_name) == (50, 2, "no")
+    assert read.leader_election
+    assert "MemoryQoS" in read.warnings[-1]
+    won = with_config(text, "--controllers", "job", "--leader-elect=false", "-v=4")
+    assert [entry.alias for entry in won.controllers] == ["job"]
+    assert (won.qps, won.verbosity, won.leader_election) == (50, 4, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("kubeAPIQPS: 5", "unknown key 'kubeAPIQPS'; did you mean 'kube-api-qps'?"),
+        ("config: other.yaml", "unknown key 'config'"),
+        ("- a", "must be a mapping"),
+        ("v: 1\nv: 2", "the key v is given twice"),
+        ("controllers: [[job]]", "controllers must be a value"),
+        ("kube-api-qps: many", "--kube-api-qps: invalid number"),
+        ("controllers: [*]", "at line 1"),
+    ],
+)
+def test_mistakes_in_a_config_file_are_named(with_config, text, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        with_config(text)
+    assert message in capsys.readouterr().err

@@ -1,0 +1,8 @@
+"""A port for a program that cannot choose its own."""
+
+import socket
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
