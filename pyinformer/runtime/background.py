@@ -1,8 +1,9 @@
 """Work that is not a reconcile, and that only the leader does."""
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypedDict, TypeVar
 
@@ -67,7 +68,8 @@ class BackgroundTask(ABC):
     """A background task as a class. The options are those of `Controller`.
 
     `run` starts once this process leads and the caches in `reads` have synced, and is cancelled
-    at shutdown. It may return. If it raises, the manager stops.
+    at shutdown, with the shutdown timeout to clean up in. It may return. If it raises, the manager
+    stops.
     """
 
     def __init__(
@@ -89,17 +91,31 @@ class TaskRunner(Runner):
     def __init__(self, task: BackgroundTask, client: Client, provisions: Provisions) -> None:
         super().__init__("task", task.name, task._needs, client, provisions)
         self._task = task
-        self._cancel: Callable[[], None] = lambda: None
+        self._running: asyncio.Task[Any] | None = None
 
     async def _begin(self) -> None:
         if not self._stopping:
-            self._cancel = self._provisions.host.spawn(self._run, self.title)
+            self._provisions.host.spawn(self._run, self.title)
             self._shared.logger.info("started")
 
     async def _run(self) -> None:
+        if self._stopping:
+            return
         working_on.set((self._task.name, None))
-        await self._task.run(TaskContext(self._client, self._shared, self._provisions))
+        self._running = asyncio.current_task()
+        try:
+            await self._task.run(TaskContext(self._client, self._shared, self._provisions))
+        except asyncio.CancelledError:
+            if not self._stopping:  # Ours must not reach the group, which would end all its work.
+                raise
 
     def stop(self) -> None:
         super().stop()
-        self._cancel()
+        # Once only. A cancel scope would also cut short every await of the task's clean-up.
+        if self._running is not None:
+            self._running.cancel()
+
+    async def finish(self) -> None:
+        if self._running is not None:
+            await asyncio.wait([self._running])
+        await super().finish()

@@ -33,6 +33,31 @@ async def test_a_task_reads_caches_and_triggers_a_controller(client, kind, creat
     assert seen == [widget.key, "pyinformer.task.poll-the-outside"]
 
 
+async def test_a_task_may_await_its_clean_up_until_the_shutdown_timeout(client, caplog):
+    manager, story = Manager("test", shutdown_timeout=0.5), []
+
+    @manager.lifespan
+    async def pool(client):
+        yield
+        story.append("close pool")
+
+    for name, clean_up in ("tidy", lambda: asyncio.sleep(0.01)), ("stuck", asyncio.Event().wait):
+
+        @manager.task(name=name)
+        async def work(ctx, name=name, clean_up=clean_up):
+            try:
+                story.append("work")
+                await asyncio.Event().wait()
+            finally:
+                await clean_up()
+                story.append(f"{name} gave its connection back")
+
+    async with manager.running(client):
+        await eventually(lambda: len(story) == 2)
+    assert story[2:] == ["tidy gave its connection back", "close pool"]
+    assert "cancelling work that took over" in caplog.text
+
+
 async def test_a_task_that_raises_stops_the_manager(client):
     manager = Manager("test")
 
