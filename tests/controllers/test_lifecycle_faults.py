@@ -13,7 +13,7 @@ from kcm_controllers.lifecycle.podgc import PodGarbageCollector
 from owning import Objects, asks, custom_kind, repeated
 from pyinformer import Manager
 from pyinformer.api import find_condition
-from pyinformer.api.core.v1 import ConfigMap, Namespace, Node, Pod, Secret
+from pyinformer.api.core.v1 import Binding, ConfigMap, Namespace, Node, Pod, Secret
 from pyinformer.runtime import CacheFilter
 from stranded_pods import (
     OUT_OF_SERVICE,
@@ -179,3 +179,15 @@ async def test_a_stale_pod_is_neither_failed_nor_taken_for_its_successor(here, p
         proxy.resume_watches("pods")
         await is_forced_out(here, finishing, "Succeeded")
         await here.are_untouched(successor)
+
+
+async def test_a_pod_bound_to_an_impossible_name_does_not_stop_podgc(here, running, caplog):
+    odd = await pod_on(here, None, "odd")
+    binding = Binding.from_dict({"metadata": {"name": "odd"}, "target": {"name": "no/node"}})
+    path = f"/api/v1/namespaces/{here.namespace}/pods/odd/binding"
+    await here.client.request("POST", path, body=binding.to_json())
+    assert (await here.current(odd)).spec.node_name == "no/node"
+    async with running(PodGarbageCollector(0, period=0.05, quarantine=0)):
+        await eventually(lambda: "cannot read the node no/node" in caplog.text)
+        await here.go(await pod_on(here, "gone", "lost"))
+    await here.client.delete(Pod, "odd", namespace=here.namespace, grace_period_seconds=0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from kcm_controllers.workloads.pods import has_finished
-from pyinformer.api import DecodeError, find_condition, set_condition
+from pyinformer.api import find_condition, set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, TaskContext
@@ -127,7 +127,8 @@ def _until_next_time(ctx: TaskContext, action: str) -> Iterator[None]:
         yield
     except (NotFound, Conflict) as error:
         ctx.log.debug("cannot %s: %s", action, error)
-    except (KubernetesError, DecodeError) as error:
+    except (KubernetesError, ValueError) as error:
+        # A Binding may give a pod a node whose name fits in no URL.
         ctx.log.warning("cannot %s: %s", action, error)
 
 
