@@ -20,6 +20,7 @@ from kcm_controllers.nodes.taint_eviction import TaintEvictionController
 from node_driver import NOT_READY, PREFIX, UNREACHABLE, Fleet, taint, toleration
 from owning import Objects, asks, repeated
 from pyinformer import Manager
+from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, Pod
 from pyinformer.runtime import CacheFilter
 from sandbox import becomes, stays
@@ -111,6 +112,18 @@ async def test_no_node_dies_while_leases_cannot_be_listed(fleet, names, proxy, r
         assert await fleet.readiness(names[0]) == "True"
         mend()
         await becomes(lambda: fleet.readiness(names[0]), "Unknown")
+
+
+async def test_a_heartbeat_in_the_year_0_stops_nothing(fleet, names, running):
+    await fleet.add(names[0])
+    await fleet.report(names[0], "0000-06-01T00:00:00Z", Ready="True")
+    await fleet.add(names[1], ready="True")
+    await fleet.renew(names[1])
+    patch = {"spec": {"renewTime": "0000-06-01T00:00:00.000000Z"}}
+    await fleet.client.patch(Lease, names[1], patch, namespace="kube-node-lease")
+    async with running(*lifecycle(grace=0.2)):
+        for name in names[:2]:
+            await becomes(lambda name=name: fleet.readiness(name), "Unknown")
 
 
 async def test_a_node_that_has_recovered_unseen_is_not_tainted(fleet, names, proxy, running):
