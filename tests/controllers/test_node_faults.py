@@ -186,20 +186,22 @@ async def test_a_taint_that_is_gone_from_the_server_evicts_nothing(fleet, names,
 async def test_a_pod_that_changed_unseen_is_not_evicted(fleet, names, proxy, running):
     await fleet.add(names[0])
     amended = await fleet.place("amended", names[0])
+    postponed = await fleet.place("postponed", names[0])
     await fleet.place("reborn", names[0])
     await fleet.place("ages", names[0], toleration("a", 2**63 - 1))
     async with running(TaintEvictionController()):
         proxy.pause_watches("pods")
-        patch = {"spec": {"tolerations": [*amended.spec.tolerations, toleration("a")]}}
-        await fleet.client.patch(Pod, "amended", patch, namespace=fleet.namespace)
+        for pod, seconds in (amended, None), (postponed, 3600):
+            patch = {"spec": {"tolerations": [*pod.spec.tolerations, toleration("a", seconds)]}}
+            await fleet.client.patch(Pod, pod.name, patch, namespace=fleet.namespace)
         await fleet.client.delete(Pod, "reborn", namespace=fleet.namespace, grace_period_seconds=0)
         await fleet.place("reborn", names[1])
         await fleet.set_taints(names[0], "a:NoExecute")
-        await eventually(lambda: len(writes(proxy)) >= 2)
+        await eventually(lambda: len(writes(proxy)) >= 3)
         proxy.resume_watches("pods")
         await fleet.place("marker", names[0])
         await becomes(lambda: fleet.is_evicted("marker"), True)
-    for name in "amended", "reborn", "ages":
+    for name in "amended", "postponed", "reborn", "ages":
         pod = await fleet.pod(name)
         assert (pod.metadata.deletion_timestamp, pod.status.conditions) == (None, ())
 

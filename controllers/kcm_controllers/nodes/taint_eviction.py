@@ -62,8 +62,8 @@ def _taints_changed(old: Node | None, new: Node | None) -> bool:
 @dataclass
 class _Countdown:
     pod: Pod
-    ends: float
-    """On the loop's clock."""
+    ends: float | None = None
+    """When its tolerations run out, on the loop's clock."""
     announced: bool = False
     carried_out: bool = False
 
@@ -95,8 +95,10 @@ class TaintEvictionController(Controller[Pod]):
         if ends is None:
             self._cancel(pod.key, ctx)
             return
-        countdown = self._countdowns.setdefault(pod.key, _Countdown(pod, ends))
-        countdown.ends = ends
+        countdown = self._countdowns.setdefault(pod.key, _Countdown(pod))
+        # An untolerated taint starts no countdown: it may be lifted or tolerated in time.
+        if not untolerated(taints, pod.spec.tolerations):
+            countdown.ends = ends
         if countdown.carried_out or _is_evicted(pod):
             countdown.carried_out = True
         elif ends > now:
