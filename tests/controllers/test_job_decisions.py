@@ -377,6 +377,12 @@ def test_a_streak_counts_a_pod_once_and_ends_with_a_success():
         (pod(deleted=True, age=-20).merge({"metadata": {"deletionGracePeriodSeconds": 30}}), 10),
         (pod().merge({"metadata": {"creationTimestamp": before(9)}}), 9),
         (
+            pod(deleted=True).merge(
+                {"metadata": {"deletionGracePeriodSeconds": 10**11, "creationTimestamp": before(9)}}
+            ),
+            9,
+        ),
+        (
             pod(
                 code=1, age=5, initContainerStatuses=exited(1, before(2))["containerStatuses"]
             ).merge({"spec": {"initContainers": [{"name": "app", "restartPolicy": "Always"}]}}),

@@ -1,6 +1,7 @@
 """How long a failed pod's replacement waits."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -31,7 +32,8 @@ def finish_time(pod: Pod) -> datetime:
         return ready.last_transition_time
     if metadata.deletion_timestamp:
         grace = metadata.deletion_grace_period_seconds or 0
-        return metadata.deletion_timestamp - timedelta(seconds=grace)
+        with suppress(OverflowError):  # A grace period may be any 64-bit number.
+            return metadata.deletion_timestamp - timedelta(seconds=grace)
     return metadata.creation_timestamp or _LONG_AGO
 
 
