@@ -16,6 +16,8 @@ T = TypeVar("T", bound=Resource)
 PodSelector = Mapping[str, str] | LabelSelector
 
 _MOST_PATHS = 64
+# Filing takes the square of a path's length, and a selector may have thousands of labels.
+_LONGEST_PATH = 16
 _END = None
 
 
@@ -59,7 +61,7 @@ class SelectorIndex(Generic[T]):
             return
         Selector(selector)  # An invalid one fails here, once, and not at each event of a pod.
         steps: list[list[tuple[str, str]]] = []
-        for key, values in sorted(_required(selector).items()):
+        for key, values in sorted(_required(selector).items())[:_LONGEST_PATH]:
             if not steps or len(values) * math.prod(map(len, steps)) <= _MOST_PATHS:
                 steps.append([(key, value) for value in values])
         for labels in product(*steps):

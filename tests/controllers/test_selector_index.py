@@ -115,6 +115,15 @@ def test_it_agrees_with_a_scan_while_objects_change(caplog):
     assert not caplog.records
 
 
+def test_a_selector_of_very_many_labels_is_filed_under_few():
+    labels = {f"key-{n:04}": "x" for n in range(2000)}
+    wide, member = budget("wide", {"matchLabels": labels}), pod("member", labels)
+    assert len(list(BUDGETS.indexes[0].values(wide))) < 20
+    caches = caches_of(BUDGETS, [wide, member])
+    assert BUDGETS.selecting(member, caches) == [wide]
+    assert BUDGETS.selecting(pod("other", {**labels, "key-1999": "y"}), caches) == []
+
+
 def test_an_invalid_selector_harms_no_other(caplog):
     bad = budget("bad", {"matchExpressions": [{"key": "a", "operator": "Near"}]})
     caches = caches_of(BUDGETS, [bad, budget("good", {})])
