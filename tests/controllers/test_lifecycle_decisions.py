@@ -7,6 +7,7 @@ import pytest
 from kcm_controllers.lifecycle import podgc
 from kcm_controllers.lifecycle.garbagecollector import decisions
 from kcm_controllers.lifecycle.garbagecollector.decisions import FOREGROUND, ORPHAN, Owner
+from kcm_controllers.lifecycle.namespace.controller import calls_for_a_pass
 from kcm_controllers.lifecycle.namespace.status import (
     Findings,
     describe_failed_groups,
@@ -14,7 +15,7 @@ from kcm_controllers.lifecycle.namespace.status import (
 )
 from owning import reference
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.api.core.v1 import ConfigMap, NamespaceStatus, Node, Pod
+from pyinformer.api.core.v1 import ConfigMap, Namespace, NamespaceStatus, Node, Pod
 from stranded_pods import OUT_OF_SERVICE
 
 EARLY, LATE = datetime(2026, 1, 1, tzinfo=UTC), datetime(2026, 1, 2, tzinfo=UTC)
@@ -195,3 +196,16 @@ def test_failing_a_pod_keeps_its_other_conditions():
     assert "conditions" not in podgc.failed_status(running, False, LATE)
     ready, disruption = podgc.failed_status(running, True, LATE)["conditions"]
     assert (ready, disruption.last_transition_time) == (running.status.conditions[0], LATE)
+
+
+def test_a_namespaces_own_conditions_start_no_pass():
+    active = Namespace.from_dict(
+        {"metadata": {"name": "a"}, "spec": {"finalizers": ["kubernetes"]}}
+    )
+    doomed = active.merge({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}})
+    failing = doomed.merge({"status": {"conditions": [{"type": "T", "message": "port 1 reset"}]}})
+    emptied = doomed.merge({"spec": {"finalizers": None}})
+    for change in (active, doomed), (None, doomed), (doomed, emptied), (doomed, None):
+        assert calls_for_a_pass(*change)
+    for change in (None, active), (active, active), (doomed, failing):
+        assert not calls_for_a_pass(*change)

@@ -21,7 +21,7 @@ class NamespaceController(Controller[Namespace]):
         super().__init__(
             Namespace,
             name="namespace-controller",
-            when=lambda old, new: _is_terminating(old) or _is_terminating(new),
+            when=calls_for_a_pass,
             workers=10,
             rate_limiter=ExponentialRateLimiter(0.005, 60),
         )
@@ -69,3 +69,10 @@ class NamespaceController(Controller[Namespace]):
 
 def _is_terminating(namespace: Namespace | None) -> bool:
     return namespace is not None and namespace.metadata.deletion_timestamp is not None
+
+
+def calls_for_a_pass(old: Namespace | None, new: Namespace | None) -> bool:
+    """A new status does not: an error that is worded anew each time would escape the backoff."""
+    if old is not None and new is not None and _is_terminating(old):
+        return old.uid != new.uid or old.spec != new.spec
+    return _is_terminating(old) or _is_terminating(new)
