@@ -186,14 +186,16 @@ class Run:
 
     async def wait_for_sync(self, timeout: float | None) -> None:
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as limit:
                 await self._is_open.wait()
-                if self._phase is None and await self._has_synced():
+                if self._phase is None and await self._has_synced() and not self._failures():
                     return
                 if self._failures():
                     await self.host.wait()
                 raise InformerStopped(f"the manager {self._blueprint.name!r} has stopped")
         except TimeoutError:
+            if not limit.expired():
+                raise  # It is what one of the manager's tasks failed with.
             reasons = "; ".join(self.problems()) or "the handlers are catching up"
             raise SyncTimeout(f"not synced after {timeout:g} s: {reasons}") from None
 

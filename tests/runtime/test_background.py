@@ -9,6 +9,7 @@ from objects import config_map
 from pyinformer import Manager
 from pyinformer.api import PartialObjectMetadata
 from pyinformer.api.core.v1 import ConfigMap, Namespace
+from pyinformer.runtime import LeaderElection
 from waiting import eventually
 
 
@@ -67,6 +68,24 @@ async def test_a_task_that_raises_stops_the_manager(client):
 
     with pytest.raises(LookupError, match=r"the task 'broken' has no cache .* reads=\[ConfigMap\]"):
         await manager.run(client)
+
+
+@pytest.mark.parametrize("elect", [False, True])
+async def test_waiting_for_sync_raises_what_stopped_the_manager(client, namespace, elect):
+    manager = Manager("test")
+
+    @manager.task()
+    async def broken(ctx):
+        raise TimeoutError("its own")
+
+    running = manager.running(
+        client, leader_election=LeaderElection(namespace=namespace) if elect else None
+    )
+    await running.__aenter__()
+    await eventually(lambda: "stopped" in str(manager.problems()))
+    for step in manager.wait_for_sync(), running.__aexit__(None, None, None):
+        with pytest.raises(TimeoutError, match="its own"):
+            await step
 
 
 async def test_borrowed_informers_share_watches_and_stop_when_returned(
