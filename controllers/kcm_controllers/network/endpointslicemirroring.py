@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from kcm_controllers.network import slices, subsets
 from kcm_controllers.network.members import Member, canonical_ip, family_of
-from kcm_controllers.network.notices import Notice, Notices
 from kcm_controllers.network.packing import Group
 from kcm_controllers.network.trigger_times import TRIGGER_TIME
+from kcm_controllers.notices import Notice, Notices
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Service
 from pyinformer.api.discovery.v1 import EndpointSlice

@@ -3,8 +3,8 @@
 from kcm_controllers.network import backends, slices
 from kcm_controllers.network.endpointslice import hints, zones
 from kcm_controllers.network.endpointslice.plan import MANAGED, Cluster, plan
-from kcm_controllers.network.notices import Notices
 from kcm_controllers.network.trigger_times import TriggerTimes
+from kcm_controllers.notices import Notices
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Node, Pod, Service
 from pyinformer.client import Conflict, KubernetesError

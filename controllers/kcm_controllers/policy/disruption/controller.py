@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from kcm_controllers.network.notices import Notice, Notices
+from kcm_controllers.notices import Notice, Notices
 from kcm_controllers.policy.disruption.budget import (
     EVICTION_TIMEOUT,
     evictions,

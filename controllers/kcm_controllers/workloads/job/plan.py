@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from kcm_controllers.notices import Notice
 from kcm_controllers.workloads.job.backoff import Streak
 from kcm_controllers.workloads.job.counting import count
 from kcm_controllers.workloads.job.sizing import MOST_PER_SYNC, Resize, resize
@@ -20,14 +21,6 @@ from kcm_controllers.workloads.pods import is_ready
 from pyinformer.api import set_condition
 from pyinformer.api.batch.v1 import Job, JobCondition, JobStatus
 from pyinformer.api.core.v1 import Pod
-
-
-class Notice(NamedTuple):
-    """An Event."""
-
-    reason: str
-    message: str
-    warning: bool = False
 
 
 class Plan(NamedTuple):
@@ -84,7 +77,7 @@ def _suspending(status: JobStatus, job: Job, now: datetime) -> tuple[JobStatus, 
     word = "Suspended" if suspend else "Resumed"
     message = f"Job {word.lower()}"
     status = _with_condition(status, "Suspended", f"Job{word}", message, now, holds=suspend)
-    return status.replace(start_time=start_time(job, now)), [Notice(word, message)]
+    return status.replace(start_time=start_time(job, now)), [Notice(word, message, warning=False)]
 
 
 def _concluding(
@@ -99,7 +92,7 @@ def _concluding(
     if verdict.type != SUCCESS:
         status = _with_condition(status, "Failed", reason, message, now)
         return status, [Notice(reason, message, warning=True)]
-    notices = [Notice("Completed", "Job completed")]
+    notices = [Notice("Completed", "Job completed", warning=False)]
     if tally.job.spec.completions is not None and status.succeeded > tally.completions:
         excess = "Too many succeeded pods running after completion count reached"
         notices.insert(0, Notice("TooManySucceededPods", excess, warning=True))
