@@ -3,22 +3,17 @@
 from contextlib import suppress
 
 from kcm_controllers.cloud.provider import Machines
+from kcm_controllers.nodes.readiness import is_ready
 from pyinformer import Context, Controller
-from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, Taint
 from pyinformer.client import NotFound
 
 SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown"
 
 
-def _is_ready(node: Node) -> bool:
-    ready = find_condition(node.status.conditions, "Ready")
-    return ready is not None and ready.status == "True"
-
-
 def _concerns_us(old: Node | None, new: Node | None) -> bool:
     return new is not None and (
-        old is None or _is_ready(old) != _is_ready(new) or old.spec != new.spec
+        old is None or is_ready(old) != is_ready(new) or old.spec != new.spec
     )
 
 
@@ -31,7 +26,7 @@ class CloudNodeLifecycleController(Controller[Node]):
     async def reconcile(self, node: Node, ctx: Context) -> None:
         others = [taint for taint in node.spec.taints if taint.key != SHUTDOWN]
         is_tainted = len(others) < len(node.spec.taints)
-        if _is_ready(node):
+        if is_ready(node):
             if is_tainted:
                 await ctx.client.replace(node.replace(spec=node.spec.replace(taints=others)))
             return

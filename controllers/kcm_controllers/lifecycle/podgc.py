@@ -7,21 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from kcm_controllers.nodes.readiness import has_out_of_service_taint, is_ready
 from kcm_controllers.workloads.pods import has_finished
-from pyinformer.api import find_condition, set_condition
+from pyinformer.api import set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, TaskContext
 
-_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 _PODS_PER_TURN = 500
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 def is_out_of_service(node: Node) -> bool:
-    ready = find_condition(node.status.conditions, "Ready")
-    is_ready = ready is not None and ready.status == "True"
-    return not is_ready and any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints)
+    return not is_ready(node) and has_out_of_service_taint(node)
 
 
 def surplus(finished: Collection[Pod], threshold: int) -> list[Pod]:

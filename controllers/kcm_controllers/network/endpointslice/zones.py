@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kcm_controllers.network.members import Member
 from kcm_controllers.network.packing import Draft
-from pyinformer.api import find_condition
+from kcm_controllers.nodes.readiness import is_ready
 from pyinformer.api.core.v1 import Node
 
 ZONE = "topology.kubernetes.io/zone"
@@ -22,8 +22,7 @@ def capacity_of(node: Node | None) -> tuple[str, int] | None:
     """Its zone and millicores, or None for a node from which no traffic is expected."""
     if node is None or any(label in node.metadata.labels for label in _CONTROL_PLANE):
         return None
-    ready = find_condition(node.status.conditions, "Ready")
-    if ready is None or ready.status != "True":
+    if not is_ready(node):
         return None
     cpu = node.status.allocatable.get("cpu")
     return node.metadata.labels.get(ZONE, ""), cpu.milli_value if cpu else 0

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from kcm_controllers.nodes.nodelifecycle import marks
 from kcm_controllers.nodes.nodelifecycle.health import ClusterHealth
+from kcm_controllers.nodes.readiness import readiness
 from kcm_controllers.nodes.residents import PODS_BY_NODE, pods_on
 from kcm_controllers.nodes.status_events import report_status
 from pyinformer import Context, Controller
@@ -60,7 +61,7 @@ class NodeLifecycleController(Controller[Node]):
             _announce(node, "RegisteredNode", f"Registered Node {node.name} in Controller", ctx)
         self._registered[node.name] = node
         with suppress(NotFound):
-            if self._is_silent(node.name, ctx) and marks.readiness(node) != "Unknown":
+            if self._is_silent(node.name, ctx) and readiness(node) != "Unknown":
                 node = await _declare_unknown(node, ctx)
             try:
                 evicting = marks.is_evicting(node) and not self._health.all_down
@@ -77,7 +78,7 @@ class NodeLifecycleController(Controller[Node]):
         if not self._is_silent(name, ctx):
             return
         pods = [(pod, it) for pod in pods_on(name, ctx.caches) if (it := _standing_readiness(pod))]
-        if not pods or marks.readiness(await ctx.client.get(Node, name)) != "Unknown":
+        if not pods or readiness(await ctx.client.get(Node, name)) != "Unknown":
             return
         failure = None
         for pod, ready in pods:
@@ -102,6 +103,6 @@ async def _declare_unknown(node: Node, ctx: Context) -> Node:
     conditions = marks.conditions_when_silent(node, ctx.now())
     written = await ctx.set_status(node, node.status.replace(conditions=conditions))
     ctx.log.info("has gone silent")
-    if marks.readiness(node) == "True":
+    if readiness(node) == "True":
         report_status(node, "NodeNotReady", ctx)
     return written

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from kcm_controllers.nodes.readiness import readiness
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.core.v1 import Node, NodeCondition, Taint
 
@@ -18,12 +19,6 @@ _NO_SCHEDULE = {
 _OUR_NO_SCHEDULE = {*_NO_SCHEDULE.values(), _UNSCHEDULABLE}
 # NetworkUnavailable is not the kubelet's to report, so its silence says nothing of it.
 _FROM_THE_KUBELET = "Ready", "MemoryPressure", "DiskPressure", "PIDPressure"
-
-
-def readiness(node: Node) -> str | None:
-    """The status of the Ready condition; None for a node that has never reported."""
-    ready = find_condition(node.status.conditions, "Ready")
-    return ready.status if ready else None
 
 
 def conditions_when_silent(node: Node, now: datetime) -> Sequence[NodeCondition]:

@@ -2,21 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from kcm_controllers.nodes.readiness import has_out_of_service_taint, is_ready
 from kcm_controllers.storage.attachdetach.names import attachment_name
-from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import AttachedVolume, Node, PersistentVolume, Pod
 
-_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 _MANAGED = "volumes.kubernetes.io/controller-managed-attach-detach"
 
 
 def is_managed(node: Node) -> bool:
     return _MANAGED in node.metadata.annotations
-
-
-def is_ready(node: Node) -> bool:
-    ready = find_condition(node.status.conditions, "Ready")
-    return ready is not None and ready.status == "True"
 
 
 def is_shareable(volume: PersistentVolume) -> bool:
@@ -30,7 +24,7 @@ def may_detach(attachment: str, node: Node, *, overdue: bool) -> bool:
     """
     if all(attachment_name(name, node.name) != attachment for name in node.status.volumes_in_use):
         return True
-    if any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints):
+    if has_out_of_service_taint(node):
         return True
     return overdue and not is_ready(node)
 

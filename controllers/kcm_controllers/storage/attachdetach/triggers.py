@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kcm_controllers.nodes.readiness import is_ready
 from kcm_controllers.storage.attachdetach import decisions, wants
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM
 from pyinformer import Watch
@@ -18,7 +19,7 @@ def _of_node(node: Node | None) -> tuple[object, ...]:
         status.volumes_attached,
         status.volumes_in_use,
         node.spec.taints,
-        decisions.is_ready(node),
+        is_ready(node),
     )
 
 
