@@ -1,5 +1,6 @@
 """Creating what every namespace should have."""
 
+from kcm_controllers.refusals import namespace_is_terminating
 from pyinformer import Context
 from pyinformer.api import Resource
 from pyinformer.client import AlreadyExists, Forbidden, NotFound
@@ -12,5 +13,5 @@ async def create_unless_doomed(ctx: Context, obj: Resource) -> None:
     except (AlreadyExists, NotFound):
         pass
     except Forbidden as error:
-        if not error.has_cause("NamespaceTerminating"):
+        if not namespace_is_terminating(error):
             raise

@@ -8,10 +8,11 @@ from datetime import datetime
 from kcm_controllers.network import backends, subsets
 from kcm_controllers.network.members import Member, Ports
 from kcm_controllers.network.trigger_times import TriggerTimes, stamped
+from kcm_controllers.refusals import namespace_is_terminating
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, ApiError, Conflict, KubernetesError, NotFound
+from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, Caches, TaskContext
 
 _NAME = "endpoint-controller"
@@ -83,7 +84,7 @@ class EndpointController(Controller[Service]):
         except (Conflict, AlreadyExists):
             raise
         except KubernetesError as error:
-            if isinstance(error, ApiError) and error.has_cause("NamespaceTerminating"):
+            if namespace_is_terminating(error):
                 return
             reason, failure = (
                 ("FailedToUpdateEndpoint", "Failed to update endpoint")

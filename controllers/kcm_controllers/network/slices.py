@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kcm_controllers.network.members import Member, Port
 from kcm_controllers.network.packing import Draft, Group, pack
+from kcm_controllers.refusals import namespace_is_terminating
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, with_owner
 from pyinformer.api.discovery.v1 import (
@@ -147,7 +148,7 @@ async def carry_out(changes: Changes, ctx: Context) -> None:
         try:
             await (ctx.client.replace(wanted) if wanted.name else ctx.client.create(wanted))
         except ApiError as error:
-            if not error.has_cause("NamespaceTerminating"):
+            if not namespace_is_terminating(error):
                 raise
     for stored in changes.delete:
         with suppress(NotFound):

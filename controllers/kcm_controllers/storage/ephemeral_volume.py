@@ -1,5 +1,6 @@
 """Creates the claim of each of a pod's ephemeral volumes."""
 
+from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, claim_name, was_made_for
 from pyinformer import Context, Controller, PermanentError, Watch
 from pyinformer.api import with_owner
@@ -61,7 +62,7 @@ async def _ensure(pod: Pod, volume: Volume, wanted: PersistentVolumeClaim, ctx: 
         try:
             await ctx.client.create(wanted)
         except ApiError as error:
-            if not error.has_cause("NamespaceTerminating"):
+            if not namespace_is_terminating(error):
                 report(f"create PVC {wanted.name}: {error}")
                 raise
     elif not was_made_for(found, pod):

@@ -6,10 +6,11 @@ from itertools import islice, repeat
 
 import anyio
 
+from kcm_controllers.refusals import namespace_is_terminating
 from pyinformer import Context
 from pyinformer.api import Resource, with_owner
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
-from pyinformer.client import ApiError, Conflict, KubernetesError, NotFound
+from pyinformer.client import Conflict, KubernetesError, NotFound
 
 # A template's metadata may hold these too, but they do not pass to its pods.
 _NOT_INHERITED = dict.fromkeys(
@@ -48,10 +49,6 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
         for write in writes:
             group.start_soon(attempt, write)
     return errors[0] if errors else None
-
-
-def namespace_is_terminating(error: KubernetesError) -> bool:
-    return isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
 
 
 async def slow_start(writes: Iterable[Callable[[], Awaitable[None]]]) -> bool:

@@ -3,12 +3,13 @@
 import asyncio
 from datetime import datetime
 
+from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
 from kcm_controllers.workloads.cronjob.timing import Unschedulable, timetable_of, timing_of
 from kcm_controllers.workloads.jobs import final_condition
 from pyinformer import Context
 from pyinformer.api.batch.v1 import CronJob, Job
-from pyinformer.client import AlreadyExists, ApiError, Conflict, KubernetesError, NotFound
+from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
 
 _ZONE_HELP = "https://kubernetes.io/docs/concepts/workloads/controllers/cron-jobs/"
 
@@ -105,7 +106,7 @@ class Sync:
             owner = found.controller_ref
             return found if owner and owner.uid == self._cronjob.uid else None
         except KubernetesError as error:
-            if not (isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")):
+            if not namespace_is_terminating(error):
                 self._warn("FailedCreate", f"Error creating job: {error}")
             raise
         self._note("SuccessfulCreate", f"Created job {job.name}")

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.deployment import history, revisions, scaling, status, strategies
 from kcm_controllers.workloads.deployment.annotations import (
     REVISION,
@@ -15,7 +16,7 @@ from pyinformer import Context
 from pyinformer.api import equivalent
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import AlreadyExists, ApiError, KubernetesError, NotFound
+from pyinformer.client import AlreadyExists, KubernetesError, NotFound
 
 
 class Sync:
@@ -84,7 +85,7 @@ class Sync:
         except AlreadyExists:
             return await self._settle_collision(wanted)
         except KubernetesError as error:
-            if isinstance(error, ApiError) and error.has_cause("NamespaceTerminating"):
+            if namespace_is_terminating(error):
                 return False
             message = f'Failed to create new replica set "{wanted.name}": {error}'
             self._ctx.event(self._deployment, "ReplicaSetCreateError", message, warning=True)

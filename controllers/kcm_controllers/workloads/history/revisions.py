@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
+from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.history import data
 from kcm_controllers.workloads.history.meaning import same_meaning
-from kcm_controllers.workloads.pod_writes import namespace_is_terminating
 from pyinformer import Context
 from pyinformer.api import Selector, with_owner
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
