@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kcm_controllers.network.members import Member, Port, Ports, Target, canonical_ip, family_of
 from kcm_controllers.selector_index import SelectorIndex
-from kcm_controllers.workloads.pods import has_finished, is_ready
+from kcm_controllers.workloads.pods import has_finished, is_ready, is_sidecar
 from pyinformer import Watch
 from pyinformer.api.core.v1 import Pod, Service, ServicePort
 
@@ -56,7 +56,7 @@ def inherited_labels(service: Service) -> dict[str, str]:
 def _number(port: ServicePort, pod: Pod) -> int | None:
     if isinstance(port.target_port, int):
         return port.target_port
-    sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
+    sidecars = filter(is_sidecar, pod.spec.init_containers)
     for container in *pod.spec.containers, *sidecars:
         for offered in container.ports:
             if (offered.name, offered.protocol) == (port.target_port, port.protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from kcm_controllers.workloads.pods import is_sidecar
 from pyinformer.api import Quantity, find_condition
 from pyinformer.api.core.v1 import Container, ContainerStatus, Pod
 
@@ -21,10 +22,6 @@ def _largest(parts: Iterable[Amounts]) -> dict[str, Quantity]:
     for part in parts:
         most |= {name: max(most.get(name, amount), amount) for name, amount in part.items()}
     return most
-
-
-def is_sidecar(init_container: Container) -> bool:
-    return init_container.restart_policy == "Always"
 
 
 def _peak(

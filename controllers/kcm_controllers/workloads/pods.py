@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from pyinformer.api import find_condition
-from pyinformer.api.core.v1 import Pod
+from pyinformer.api.core.v1 import Container, Pod
 
 
 def has_finished(pod: Pod) -> bool:
@@ -22,6 +22,10 @@ def is_terminating(pod: Pod) -> bool:
 
 def is_active(pod: Pod) -> bool:
     return not has_finished(pod) and not is_terminating(pod)
+
+
+def is_sidecar(init_container: Container) -> bool:
+    return init_container.restart_policy == "Always"
 
 
 def is_ready(pod: Pod) -> bool:

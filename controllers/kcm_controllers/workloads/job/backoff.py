@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from kcm_controllers.workloads.job.job_pods import earlier_failures
+from kcm_controllers.workloads.pods import is_sidecar
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Pod
 
@@ -16,7 +17,7 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 def finish_time(pod: Pod) -> datetime:
     """When the pod ended, by the best evidence that it has."""
-    sidecars = {c.name for c in pod.spec.init_containers if c.restart_policy == "Always"}
+    sidecars = {c.name for c in pod.spec.init_containers if is_sidecar(c)}
     status, metadata = pod.status, pod.metadata
     containers = [
         *status.container_statuses,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from kcm_controllers.workloads.pods import is_ready, ready_since
+from kcm_controllers.workloads.pods import is_ready, is_sidecar, ready_since
 from pyinformer.api.core.v1 import Pod
 
 _COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -25,7 +25,7 @@ def _age_class(moment: datetime | None, now: datetime) -> int:
 
 
 def _restarts(pod: Pod) -> tuple[int, int]:
-    sidecars = {c.name for c in pod.spec.init_containers if c.restart_policy == "Always"}
+    sidecars = {c.name for c in pod.spec.init_containers if is_sidecar(c)}
     of_sidecars = (
         s.restart_count for s in pod.status.init_container_statuses if s.name in sidecars
     )
