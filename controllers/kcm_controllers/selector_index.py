@@ -53,8 +53,8 @@ class SelectorIndex(Generic[T]):
     def __init__(self, kind: type[T], selector_of: Callable[[T], PodSelector | None]) -> None:
         self._kind = kind
         self._selector_of = selector_of
-        self._by_path = Index(kind, "by-pod-selector", self._paths)
-        self.indexes: tuple[Index[Any], ...] = (self._by_path, PODS_BY_LABEL)
+        self.by_path = Index(kind, "by-pod-selector", self._paths)
+        self.indexes: tuple[Index[Any], ...] = (self.by_path, PODS_BY_LABEL)
 
     def _paths(self, obj: T) -> Iterator[Hashable]:
         if (selector := self._selector_of(obj)) is None:
@@ -68,9 +68,9 @@ class SelectorIndex(Generic[T]):
             path = (obj.namespace, *labels, _END)
             yield from (path[:length] for length in range(2, len(path) + 1))
 
-    def selecting(self, pod: Pod, caches: Caches) -> list[T]:
-        """The objects that select `pod`."""
-        store, index, labels = caches[self._kind], self._by_path.name, pod.metadata.labels
+    def selecting(self, pod: Resource, caches: Caches) -> list[T]:
+        """The objects that select `pod`, or anything else with labels. It needs only `by_path`."""
+        store, index, labels = caches[self._kind], self.by_path.name, pod.metadata.labels
         paths: list[tuple[Hashable, ...]] = [(pod.namespace,)]
         for label in sorted(labels.items()):
             paths += [(*p, label) for p in paths if store.count_by_index(index, (*p, label))]

@@ -6,9 +6,11 @@ import pytest
 
 from kcm_controllers.network.backends import SERVICES
 from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.workloads.job.controller import UNFINISHED, adopters
 from network_objects import backend, service
 from pyinformer import Indexer
 from pyinformer.api import Selector
+from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod, Service
 from pyinformer.api.policy.v1 import PodDisruptionBudget
 from workloads import with_metadata
@@ -77,6 +79,18 @@ def test_among_2000_services_only_the_right_objects_are_looked_at(labels):
     assert (caches[Service].handed_out, caches[Pod].handed_out) == (2000, 4000)
     assert caches[Service].lookups <= 15 * 2000
     assert caches[Pod].lookups <= 4 * 2000
+
+
+def test_an_orphan_is_tried_only_on_the_jobs_that_could_adopt_it():
+    def job(name, label, *conditions):
+        metadata, spec = {"name": name, "namespace": "ns"}, {"selector": {"matchLabels": label}}
+        status = {"conditions": [{"type": each, "status": "True"} for each in conditions]}
+        return Job.from_dict({"metadata": metadata, "spec": spec, "status": status})
+
+    jobs = [job(f"j{n}", {"job": str(n)}) for n in range(200)]
+    caches = caches_of(UNFINISHED, [*jobs, job("done", {"job": "7"}, "Complete")])
+    assert adopters(pod("p", {"job": "7"}), caches) == ["ns/j7"]
+    assert caches[Job].handed_out == 1
 
 
 def test_it_agrees_with_a_scan_while_objects_change(caplog):

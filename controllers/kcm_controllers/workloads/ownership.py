@@ -24,15 +24,17 @@ def orphan_index(kind: type[Child]) -> Index[Child]:
     return Index(kind, _ORPHANS, _namespace_if_orphan)
 
 
+def newly_adoptable(old: Resource | None, new: Resource | None) -> bool:
+    """Whether it is an orphan that is new, newly one, or relabelled."""
+    if new is None or new.controller_ref:
+        return False
+    return not old or bool(old.controller_ref) or old.metadata.labels != new.metadata.labels
+
+
 def orphan_watch(
     kind: type[Child], owners: type[Owner], selector_of: Callable[[Owner], Selector]
 ) -> Watch[Child]:
-    """Triggers every owner that could adopt an orphan that is new, newly one, or relabelled."""
-
-    def newly_adoptable(old: Child | None, new: Child | None) -> bool:
-        if new is None or new.controller_ref:
-            return False
-        return not old or bool(old.controller_ref) or old.metadata.labels != new.metadata.labels
+    """Triggers the owners that could adopt an orphan, by trying all in its namespace."""
 
     def candidates(orphan: Child, caches: Caches) -> list[str]:
         nearby = caches[owners].list(namespace=orphan.namespace)

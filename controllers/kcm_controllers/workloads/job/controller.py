@@ -4,22 +4,31 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
+from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.job import finalizers
 from kcm_controllers.workloads.job.backoff import Streak
 from kcm_controllers.workloads.job.job_pods import FINALIZER
 from kcm_controllers.workloads.job.plan import Plan, plan
 from kcm_controllers.workloads.jobs import final_condition
-from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
+from kcm_controllers.workloads.ownership import claim, newly_adoptable, orphan_index
 from kcm_controllers.workloads.pod_writes import all_at_once, create_each, delete_pods
-from pyinformer import Context, Controller
+from pyinformer import Context, Controller, Watch
 from pyinformer.api import Selector
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import KubernetesError, NotFound
+from pyinformer.runtime import Caches
 from pyinformer.workqueue import ExponentialRateLimiter
 
 # A step reads all of a Job's pods, so a large Job lets their events gather, for up to a second.
 _PAUSE_PER_POD = 0.001
+
+# A namespace may hold thousands of Jobs, too many to try on each pod that has no owner.
+UNFINISHED = SelectorIndex(Job, lambda job: None if final_condition(job) else job.spec.selector)
+
+
+def adopters(orphan: Pod, caches: Caches) -> list[str]:
+    return [job.key for job in UNFINISHED.selecting(orphan, caches)]
 
 
 def _selector(job: Job) -> Selector:
@@ -39,8 +48,8 @@ class JobController(Controller[Job]):
             Job,
             name="job-controller",
             owns=[Pod],
-            watches=[orphan_watch(Pod, Job, _selector), finalizers.TRACKED_WATCH],
-            indexes=[orphan_index(Pod), finalizers.TRACKED_INDEX],
+            watches=[Watch(Pod, adopters, when=newly_adoptable), finalizers.TRACKED_WATCH],
+            indexes=[orphan_index(Pod), finalizers.TRACKED_INDEX, UNFINISHED.by_path],
             rate_limiter=ExponentialRateLimiter(1, 60),
         )
         self._memories: dict[str, _Memory] = {}
