@@ -120,7 +120,7 @@ def test_which_pods_matter_when_they_come_or_go(subject, matters):
 
 def test_a_named_port_must_have_the_protocol():
     svc = web(ports=[port("tcp", "dns"), port("udp", "dns", protocol="UDP")])
-    assert backends.ports_of(svc, pod(1, containers=[offering(dns=53)])) == (
+    assert backends.port_finder(svc)(pod(1, containers=[offering(dns=53)])) == (
         Port("tcp", 53, "TCP"),
     )
 
@@ -358,3 +358,20 @@ def test_whether_a_range_is_needed(address, other, needed):
     assert (
         is_needed(doomed, ranges, [IPAddress.from_dict({"metadata": {"name": address}})]) == needed
     )
+
+
+def test_the_work_on_a_services_ports_is_not_repeated_for_each_pod():
+    wide = service(ports=[{"name": f"p{n}", "port": n, "targetPort": n} for n in range(1, 201)])
+    ports_of, hashed = backends.port_finder(wide), Counter()
+    ports = ports_of(backend("web-1"))
+    assert len(ports) == 200
+    assert ports_of(backend("web-2")) is ports
+
+    class Counted(Member):
+        def __hash__(self):
+            hashed[self.ip] += 1
+            return super().__hash__()
+
+    members = [Counted(f"10.0.0.{n}", ready=True) for n in range(1, 10)]
+    assert subsets.grouped((ports, member) for member in members) == {ports: members}
+    assert max(hashed.values()) < 5

@@ -1,12 +1,13 @@
 """The pods behind a Service: which they are, and at what addresses and ports."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from kcm_controllers.network.members import Member, Port, Ports, Target, canonical_ip, family_of
 from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.pods import has_finished, is_ready, is_sidecar
 from pyinformer import Watch
-from pyinformer.api.core.v1 import Pod, Service, ServicePort
+from pyinformer.api.core.v1 import Pod, Service
 
 _HEADLESS = "service.kubernetes.io/headless"
 
@@ -53,25 +54,32 @@ def inherited_labels(service: Service) -> dict[str, str]:
     return labels | {_HEADLESS: ""} if service.spec.cluster_ip in ("None", "") else labels
 
 
-def _number(port: ServicePort, pod: Pod) -> int | None:
-    if isinstance(port.target_port, int):
-        return port.target_port
-    sidecars = filter(is_sidecar, pod.spec.init_containers)
-    for container in *pod.spec.containers, *sidecars:
-        for offered in container.ports:
-            if (offered.name, offered.protocol) == (port.target_port, port.protocol):
-                return offered.container_port
-    return None
+def _named_ports(pod: Pod) -> frozenset[tuple[tuple[str, str], int]]:
+    numbers: dict[tuple[str, str], int] = {}
+    for container in *pod.spec.containers, *filter(is_sidecar, pod.spec.init_containers):
+        for port in container.ports:
+            numbers.setdefault((port.name, port.protocol), port.container_port)
+    return frozenset(numbers.items())
 
 
-def ports_of(service: Service, pod: Pod) -> Ports:
-    """The Service's ports that the pod has, with the pod's numbers."""
-    found = [
-        Port(port.name, number, port.protocol, port.app_protocol or "")
-        for port in service.spec.ports
-        if (number := _number(port, pod)) is not None
-    ]
-    return tuple(sorted(found))
+def port_finder(service: Service) -> Callable[[Pod], Ports]:
+    """Gives the Service's ports that a pod has, with the pod's numbers.
+
+    A Service may have thousands, so pods that are alike share one answer.
+    """
+
+    @cache
+    def resolved(named: frozenset[tuple[tuple[str, str], int]]) -> Ports:
+        numbers, found = dict(named), []
+        for port in service.spec.ports:
+            target = port.target_port
+            number = numbers.get((target, port.protocol)) if isinstance(target, str) else target
+            if number is not None:
+                found.append(Port(port.name, number, port.protocol, port.app_protocol or ""))
+        return tuple(sorted(found))
+
+    by_name = any(isinstance(port.target_port, str) for port in service.spec.ports)
+    return lambda pod: resolved(_named_ports(pod) if by_name else frozenset())
 
 
 def member_of(service: Service, pod: Pod, family: str) -> Member | None:

@@ -22,11 +22,11 @@ _CAPACITY = 1000
 
 
 def _offers(service: Service, pods: Iterable[Pod]) -> Iterator[tuple[Ports, Member]]:
-    family = backends.families_of(service)[0]
+    family, ports_of = backends.families_of(service)[0], backends.port_finder(service)
     for pod in filter(backends.is_addressable, pods):
         if pod.metadata.deletion_timestamp and not service.spec.publish_not_ready_addresses:
             continue
-        member, ports = backends.member_of(service, pod, family), backends.ports_of(service, pod)
+        member, ports = backends.member_of(service, pod, family), ports_of(pod)
         if member and (ports or not service.spec.ports):
             yield ports, member
 

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from kcm_controllers.network.members import Member, Port, Ports, Target
 from pyinformer.api.core.v1 import EndpointAddress, EndpointPort, Endpoints, EndpointSubset
@@ -28,21 +30,35 @@ def _place(member: Member) -> tuple[str, str]:
     return member.ip, member.target.uid if member.target else ""
 
 
+def _distinct(members: Iterable[Member]) -> frozenset[Member]:
+    by_place: dict[tuple[str, str], Member] = {}
+    for member in members:
+        if not member.ready or _place(member) not in by_place:
+            by_place[_place(member)] = member
+    return frozenset(by_place.values())
+
+
 def grouped(offers: Iterable[tuple[Ports, Member]]) -> Subsets:
     """Ports with the same members share a subset. Ready members come first, by address as text.
 
     What is listed as both ready and not ready is not ready.
     """
-    by_port: dict[Port | None, dict[tuple[str, str], Member]] = defaultdict(dict)
-    for ports, member in offers:
-        place = _place(member)
+    # Ports that are always offered together are handled as one, as there may be thousands.
+    batches: dict[Ports, list[Member]] = defaultdict(list)
+    for ports, run in groupby(offers, key=itemgetter(0)):
+        batches[ports] += (member for _, member in run)
+    offered_in: dict[Port | None, list[int]] = defaultdict(list)
+    for position, ports in enumerate(batches):
         for port in ports or (None,):
-            if not member.ready or place not in by_port[port]:
-                by_port[port][place] = member
-    subsets: Subsets = {}
+            offered_in[port].append(position)
+    together: dict[tuple[int, ...], list[Port]] = defaultdict(list)
+    for port, positions in offered_in.items():
+        together[tuple(positions)].extend([port] if port else [])
+    members = list(batches.values())
     sharing: dict[frozenset[Member], list[Port]] = defaultdict(list)
-    for port, members in by_port.items():
-        sharing[frozenset(members.values())].extend([port] if port else [])
+    for sources, its_ports in together.items():
+        sharing[_distinct(each for source in sources for each in members[source])] += its_ports
+    subsets: Subsets = {}
     for shared, its_ports in sharing.items():
         subsets[tuple(sorted(its_ports))] = sorted(shared, key=lambda m: (not m.ready, _place(m)))
     return dict(sorted(subsets.items()))

@@ -37,12 +37,13 @@ def _members(
 ) -> tuple[dict[Group, list[Member]], list[Pod]]:
     wanted: dict[Group, list[Member]] = defaultdict(list)
     families, stranded = backends.families_of(service), []
+    ports_of = backends.port_finder(service)
     for pod in filter(backends.is_addressable, pods):
         node = cluster.node(pod.spec.node_name)
         if node is None and not service.spec.publish_not_ready_addresses:
             stranded.append(pod)
             continue
-        ports = backends.ports_of(service, pod)
+        ports = ports_of(pod)
         for family in families:
             if member := backends.member_of(service, pod, family):
                 member = member._replace(
