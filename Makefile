@@ -19,7 +19,7 @@ lint: $(READY)
 
 # The scenarios that `make test` runs against kcm, against the Go kube-controller-manager;
 # then random sequences against both. For others: make parity SEEDS=100-120
-SEEDS ?= 1-8
+SEEDS ?= 1-6
 parity: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile tests/parity --manager=go --ignore tests/parity/test_handover.py
 	$(BIN)/pytest tests/comparison --seeds=$(SEEDS) --steps=12

@@ -24,13 +24,15 @@ class Area:
     """All areas' controllers run, and all their kinds are compared, in every sequence."""
 
     controllers: Sequence[str] = ()
-    flags: Sequence[str] = ()
+    flags: Callable = lambda directory: []
+    """Called once for both managers, with a directory for the files that the flags name."""
     kinds: Sequence[type] = ()
+    """An object without a namespace belongs to the sequence whose name and a dash begin its own."""
     actions: Mapping[Callable, float] = field(default_factory=dict)
     """Async functions of a `User` that say what they did, with their weights. The area's sequences
     draw on these alone, so that a new area changes no other's seeds."""
     pulse: Callable | None = None
-    """Given a `Sandbox` and a rising number, gives the controllers work and waits for it."""
+    """Given its own `Sandbox` and a rising number, gives the controllers work and waits for it."""
     is_busy: Callable = lambda obj: False
     """Whether an object of any kind shows that more is to come, after a timer for instance."""
     generated: Callable = lambda obj: {}

@@ -35,27 +35,32 @@ class Cluster:
         return Sandbox(self._client, name, self._plane, self._nodes.behave)
 
     def objects(self, namespace):
-        return [obj for store in self._stores for obj in store.list(namespace=namespace)]
+        found = []
+        for kind, store in self._stores.items():
+            if kind.resource_type.namespaced:
+                found += store.list(namespace=namespace)
+            else:
+                found += [obj for obj in store.list() if obj.name.startswith(f"{namespace}-")]
+        return found
 
     async def keep_pulsing(self):
-        ns = await self.sandbox("pulse")
+        pulses = [area.pulse for area in self.areas if area.pulse]
+        probes = {pulse: await self.sandbox(f"pulse-{at}") for at, pulse in enumerate(pulses)}
         for number in itertools.count(1):
-            await asyncio.gather(*(area.pulse(ns, number) for area in self.areas if area.pulse))
+            await asyncio.gather(*(pulse(ns, number) for pulse, ns in probes.items()))
             self.pulses = number
             await asyncio.sleep(0.2)
 
 
 @asynccontextmanager
-async def cluster(implementation, areas, directory):
+async def cluster(implementation, areas, flags, directory):
     directory.mkdir()
-    # The first plugin gives each pod a volume with a random name; the second holds deleted claims.
-    plugins = "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection"
-    arguments = [*audit_arguments(directory), plugins]
+    # That plugin gives each pod a volume with a random name.
+    arguments = [*audit_arguments(directory), "--disable-admission-plugins=ServiceAccount"]
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         plane = await enter(ControlPlane(api_server_args=arguments))
         controllers = sorted({name for area in areas for name in area.controllers})
-        flags = [flag for area in areas for flag in area.flags]
         manager = await Managers(plane, directory).switch_to(implementation, controllers, flags)
         client = await enter(Client.connect(kubeconfig=plane.kubeconfig, qps=None))
         nodes = await enter(SimulatedNodes(client))
@@ -63,7 +68,7 @@ async def cluster(implementation, areas, directory):
         nodes.behave(PodBehaviour(ready_after=None), selector=UNREADY)
         factory = await enter(SharedInformerFactory(client))
         kinds = {kind for area in areas for kind in area.kinds}
-        stores = [factory.informer(kind).store for kind in kinds]
+        stores = {kind: factory.informer(kind).store for kind in kinds}
         await factory.wait_for_sync(60)
         yield Cluster(areas, plane, client, nodes, manager, stores)
 
@@ -72,9 +77,10 @@ async def cluster(implementation, areas, directory):
 async def both_clusters(areas, directory):
     """The Go binary's and kcm's, started at the same time."""
     running = {}
+    flags = [flag for area in areas for flag in area.flags(directory)]
 
     async def run(implementation):
-        async with cluster(implementation, areas, directory / implementation) as started:
+        async with cluster(implementation, areas, flags, directory / implementation) as started:
             running[implementation] = started
             await started.keep_pulsing()
 

@@ -49,7 +49,8 @@ class Normaliser:
 
         def walk(value):
             if isinstance(value, dict):
-                return {key: walk(each) for key, each in value.items()}
+                version = {"resourceVersion": "<version>"} if "resourceVersion" in value else {}
+                return {key: walk(each) for key, each in value.items()} | version
             if isinstance(value, list):
                 return [walk(each) for each in value]
             if isinstance(value, str):
@@ -70,7 +71,6 @@ class Normaliser:
 
 
 def _tolerating(obj, tolerances):
-    del obj["metadata"]["resourceVersion"]
     for tolerance in tolerances:
         if tolerance.kind.resource_type.kind == obj["kind"]:
             tolerance.erase(obj)

@@ -45,9 +45,9 @@ def annotate(*kinds):
     return annotate
 
 
-def scale(*kinds, where=lambda obj: True):
+def scale(*kinds, where=lambda user, obj: True):
     async def scale(user):
-        owner = user.pick(*kinds, where=where)
+        owner = user.pick(*kinds, where=lambda obj: where(user, obj))
         replicas = user.choose(*(n for n in range(6) if n != owner.spec.replicas))
         return await user.patch(owner, spec={"replicas": replicas})
 

@@ -8,7 +8,7 @@ from tests.comparison.area import all_areas
 from tests.comparison.cluster import both_clusters
 from tests.comparison.sequence import Sequence
 
-_AT_ONCE = 20
+_AT_ONCE = 30
 
 
 async def test_both_managers_leave_the_same_objects(pytestconfig, tmp_path):

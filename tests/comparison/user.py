@@ -48,7 +48,7 @@ class User:
         return self._titles[obj.uid]
 
     async def create(self, manifest, details):
-        await self.ns.create(manifest)
+        await (self.ns if manifest.resource_type.namespaced else self.ns.client).create(manifest)
         return f"create {manifest.resource_type.kind} {manifest.name} {canonical(details)}"
 
     async def patch(self, obj, **sections):

@@ -2,9 +2,11 @@
 
 from kcm_controllers.workloads.deployment.annotations import revision_of
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
+from pyinformer.api.core.v1 import Pod
 from tests.comparison import templates
 from tests.comparison.area import Area, Tolerance
 from tests.comparison.areas.pods import delete_pod, fail_pod, flip_readiness
+from tests.comparison.cluster import UNREADY
 from tests.comparison.normalising import digest
 from tests.comparison.templates import ON_ONE_NODE, any_image, some_of
 from workloads import deployment, rolling
@@ -46,6 +48,14 @@ def _is_not_paused(each):
     return not each.spec.paused
 
 
+def _scales_without_a_race(user, owner):
+    """Scaling in proportion can overshoot for a moment. Whether the pod that then goes is one that
+    was made unready or one that is still starting depends on how soon the new ones are ready."""
+    owned = user.all(ReplicaSet, where=templates.owned_by(owner))
+    is_mid_rollout = sum(bool(each.spec.replicas) for each in owned) > 1
+    return not (is_mid_rollout and user.all(Pod, where=lambda pod: UNREADY in pod.metadata.labels))
+
+
 def _hashes(obj):
     if obj["kind"] != "ReplicaSet" or _HASH not in obj["metadata"].get("labels", {}):
         return {}
@@ -55,12 +65,21 @@ def _hashes(obj):
 
 
 def _erase_generation(obj):
-    del obj["metadata"]["generation"]
-    obj["status"].pop("observedGeneration", None)
+    if _HASH in obj["metadata"].get("labels", {}):
+        del obj["metadata"]["generation"]
+        obj["status"].pop("observedGeneration", None)
 
 
 def _sort_conditions(obj):
     obj["status"].get("conditions", []).sort(key=lambda each: each["type"])
+
+
+def _count_new_pods_as_progress(obj):
+    status = obj["status"]
+    for each in status.get("conditions", []):
+        if each["reason"] == "NewReplicaSetCreated" and status.get("updatedReplicas"):
+            name = each["message"].removeprefix("Created new replica set ")
+            each.update(reason="ReplicaSetUpdated", message=f"ReplicaSet {name} is progressing.")
 
 
 AREA = Area(
@@ -69,7 +88,7 @@ AREA = Area(
     actions={
         create: 20,
         templates.set_image(Deployment): 6,
-        templates.scale(Deployment): 4,
+        templates.scale(Deployment, where=_scales_without_a_race): 4,
         templates.undo(Deployment, ReplicaSet, revision_of): 3,
         templates.restart(Deployment): 1,
         templates.annotate(Deployment): 1,
@@ -86,7 +105,8 @@ AREA = Area(
     is_busy=lambda obj: isinstance(obj, Deployment | ReplicaSet) and templates.is_behind(obj),
     generated=_hashes,
     tolerances=[
-        Tolerance("A ReplicaSet's generation", ReplicaSet, _erase_generation),
+        Tolerance("The generation of a Deployment's ReplicaSet", ReplicaSet, _erase_generation),
         Tolerance("The order of a Deployment's conditions", Deployment, _sort_conditions),
+        Tolerance("`NewReplicaSetCreated` with new pods", Deployment, _count_new_pods_as_progress),
     ],
 )

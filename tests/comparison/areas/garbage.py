@@ -5,6 +5,8 @@ from pyinformer.api.core.v1 import ConfigMap
 from tests.comparison.area import Area
 from waiting import eventually
 
+_PROTECTED = ["kubernetes.io/pv-protection"], ["kubernetes.io/pvc-protection"]
+
 
 async def _pulse(ns, number):
     owner = await ns.create(config_map(f"pulse-{number}", ns.name))
@@ -16,8 +18,9 @@ async def _pulse(ns, number):
     await eventually(is_gone, timeout=120)
 
 
-AREA = Area(
-    controllers=["garbagecollector"],
-    pulse=_pulse,
-    is_busy=lambda obj: obj.metadata.deletion_timestamp,
-)
+def _is_going(obj):
+    """Storage that is in use may stay as it is."""
+    return obj.metadata.deletion_timestamp and list(obj.metadata.finalizers) not in _PROTECTED
+
+
+AREA = Area(controllers=["garbagecollector"], pulse=_pulse, is_busy=_is_going)

@@ -60,8 +60,9 @@ def _allocated(obj):
 
 
 def _erase_trigger_time(obj):
-    annotations = obj["metadata"].setdefault("annotations", {})
-    annotations.pop("endpoints.kubernetes.io/last-change-trigger-time", None)
+    if obj.get("subsets") or obj.get("endpoints"):
+        annotations = obj["metadata"].setdefault("annotations", {})
+        annotations.pop("endpoints.kubernetes.io/last-change-trigger-time", None)
 
 
 def _sort_addresses(obj):
