@@ -15,8 +15,6 @@ class Tolerance(NamedTuple):
     kind: type
     erase: Callable
     """Changes a normalised object, in wire form, so that it no longer shows the difference."""
-    only_if: Callable = lambda objects: True
-    """Of the namespace's objects, in wire form."""
 
 
 @dataclass(frozen=True, kw_only=True)

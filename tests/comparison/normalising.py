@@ -57,7 +57,7 @@ class Normaliser:
                 return "<time>" if _TIME.fullmatch(value) else renamed(value)
             return value
 
-        tolerances = [t for area in self._areas for t in area.tolerances if t.only_if(objects)]
+        tolerances = [t for area in self._areas for t in area.tolerances]
         return [_tolerating(walk(obj), tolerances) for obj in objects]
 
     def _learn(self, obj):

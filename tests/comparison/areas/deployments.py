@@ -70,10 +70,6 @@ def _erase_generation(obj):
         obj["status"].pop("observedGeneration", None)
 
 
-def _sort_conditions(obj):
-    obj["status"].get("conditions", []).sort(key=lambda each: each["type"])
-
-
 def _count_new_pods_as_progress(obj):
     status = obj["status"]
     for each in status.get("conditions", []):
@@ -106,7 +102,6 @@ AREA = Area(
     generated=_hashes,
     tolerances=[
         Tolerance("The generation of a Deployment's ReplicaSet", ReplicaSet, _erase_generation),
-        Tolerance("The order of a Deployment's conditions", Deployment, _sort_conditions),
         Tolerance("`NewReplicaSetCreated` with new pods", Deployment, _count_new_pods_as_progress),
     ],
 )

@@ -6,7 +6,7 @@ from pyinformer.api.apps.v1 import ControllerRevision, StatefulSet
 from pyinformer.api.core.v1 import PersistentVolumeClaim
 from sets import retention, stateful_set
 from tests.comparison import templates
-from tests.comparison.area import Area, Tolerance
+from tests.comparison.area import Area
 from tests.comparison.areas.pods import delete_pod, fail_pod, flip_readiness
 
 _STRATEGIES = [
@@ -41,20 +41,6 @@ async def configure(user):
     return await user.patch(user.pick(StatefulSet), spec=_settings(user))
 
 
-def _an_ordered_set_is_held_up(objects):
-    return any(
-        each["spec"]["podManagementPolicy"] == "OrderedReady"
-        and each["status"].get("readyReplicas", 0) < each["status"]["replicas"]
-        for each in objects
-        if each["kind"] == "StatefulSet"
-    )
-
-
-def _erase_the_set_as_owner(claim):
-    owners = claim["metadata"].get("ownerReferences", [])
-    claim["metadata"]["ownerReferences"] = [o for o in owners if o["kind"] != "StatefulSet"]
-
-
 AREA = Area(
     controllers=["statefulset"],
     kinds=[StatefulSet, ControllerRevision, PersistentVolumeClaim],
@@ -73,12 +59,4 @@ AREA = Area(
     },
     pulse=lambda ns, number: templates.observed(ns, stateful_set(0, "sts"), number),
     is_busy=lambda obj: isinstance(obj, StatefulSet) and templates.is_behind(obj),
-    tolerances=[
-        Tolerance(
-            "A set as the owner of a claim",
-            PersistentVolumeClaim,
-            _erase_the_set_as_owner,
-            only_if=_an_ordered_set_is_held_up,
-        )
-    ],
 )
