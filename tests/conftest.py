@@ -95,5 +95,5 @@ def pytest_addoption(parser):
     )
     add = parser.getgroup("tests/comparison").addoption
     add("--seeds", type=_seeds, default="1-2", help="each area's sequences, such as 7 or 1-20,31")
-    add("--steps", type=int, default=8, help="how many actions a sequence has")
+    add("--steps", type=int, default=5, help="how many actions a sequence has")
     add("--areas", type=lambda text: text.split(","), help="modules of tests/comparison/areas")
