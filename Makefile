@@ -8,8 +8,12 @@ READY := .venv/.installed
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
 
+# Tests start many processes, which cached bytecode speeds up. They also wait for the server a
+# lot, so there are more workers than a small machine has cores.
+PYTEST := PYTHONDONTWRITEBYTECODE= GOGC=200 $(BIN)/pytest
+
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -n 3 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -21,8 +25,8 @@ lint: $(READY)
 # then random sequences against both. For others: make parity SEEDS=100-120
 SEEDS ?= 1-6
 parity: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile tests/parity --manager=go --ignore tests/parity/test_handover.py
-	$(BIN)/pytest tests/comparison --seeds=$(SEEDS) --steps=12
+	$(PYTEST) -n 2 --dist loadfile tests/parity --manager=go --ignore tests/parity/test_handover.py
+	$(PYTEST) tests/comparison --seeds=$(SEEDS) --steps=12
 
 # Needs Go and Linux. For a part of it: make bench ARGS='pods --rounds 3'
 bench: $(READY)

@@ -1,10 +1,12 @@
 """The life of a command's process: its loop, its signals, its log and its exit code."""
 
+import asyncio
 import gc
 import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 
@@ -24,6 +26,14 @@ def configure_logging(level: int, *, json: bool = False) -> None:
     logging.getLogger("pyinformer").setLevel(level)
 
 
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls it fatal when TLS data arrives on a connection that we have just closed."""
+    error = context.get("exception")
+    is_late = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (is_late and "SSL protocol" in context["message"]):
+        loop.default_exception_handler(context)
+
+
 def run_command(
     name: str, main: Callable[[], Awaitable[object]], expected: tuple[type[Exception], ...] = ()
 ) -> int:
@@ -41,6 +51,7 @@ def run_command(
                 scope.cancel()
 
     async def supervise() -> int:
+        asyncio.get_running_loop().set_exception_handler(_report)
         code, work = 0, anyio.CancelScope()
         async with anyio.create_task_group() as group:
             group.start_soon(cancel_on_signal, work)

@@ -26,7 +26,10 @@ def deployed(plane, client):
     @asynccontextmanager
     async def deployed(module):
         printed = await finish(*PYINFORMER, "manifests", f"{module}:manager", cwd=EXAMPLES)
-        await kubectl(plane, "apply", "-f-", stdin=printed.out)
+        # The manual's examples may have installed a CRD of the same name.
+        await kubectl(
+            plane, "apply", "--server-side", "--force-conflicts", "-f-", stdin=printed.out
+        )
         (deployment,) = (d for d in yaml.safe_load_all(printed.out) if d["kind"] == "Deployment")
         name, home = deployment["metadata"]["name"], deployment["metadata"]["namespace"]
         _, *arguments = deployment["spec"]["template"]["spec"]["containers"][0]["command"]

@@ -6,6 +6,7 @@ Each hand-over goes through the Lease. Both managers run here, whatever `--manag
 import asyncio
 import itertools
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -19,6 +20,7 @@ from manager_under_test import Managers
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, ReplicaSet, StatefulSet
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Namespace, Pod, ServiceAccount
+from pyinformer.client import AlreadyExists
 from sandbox import Sandbox, becomes
 from sets import AWKWARD, NODES, REVISION, daemon_set, has_status, orphan, set_image, stateful_set
 from waiting import eventually
@@ -94,7 +96,8 @@ async def sandbox(client, plane, behave):
         name = f"handover-{uuid.uuid4().hex[:10]}"
         await client.create(Namespace(metadata={"name": name}))
         made.append(Sandbox(client, name, plane, behave))
-        await made[-1].create(ServiceAccount(metadata={"name": "default"}))
+        with suppress(AlreadyExists):  # An earlier file's manager may still be running.
+            await made[-1].create(ServiceAccount(metadata={"name": "default"}))
         return made[-1]
 
     yield sandbox

@@ -29,5 +29,5 @@ async def kubectl(plane, *arguments, stdin=""):
     command = plane.binary("kubectl"), f"--kubeconfig={plane.kubeconfig}"
     cache = f"--cache-dir={plane.directory / 'kubectl-cache'}"
     done = await finish(*command, cache, *arguments, stdin=stdin)
-    assert (done.code, done.err) == (0, "")
+    assert (done.code, done.err) == (0, ""), done.err
     return done.out
