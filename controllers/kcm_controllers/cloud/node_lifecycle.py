@@ -1,12 +1,10 @@
 """Asks the cloud about nodes that are not ready: is the machine shut down, or gone?"""
 
-from contextlib import suppress
-
 from kcm_controllers.cloud.provider import Machines
+from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.nodes.readiness import is_ready
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node, Taint
-from pyinformer.client import NotFound
 
 SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown"
 
@@ -41,10 +39,7 @@ class CloudNodeLifecycleController(Controller[Node]):
             await ctx.client.replace(node.replace(spec=node.spec.replace(taints=taints)))
 
     async def _delete(self, node: Node, ctx: Context) -> None:
-        with suppress(NotFound):
-            # The version spares a node that has become ready since the cache saw it.
-            await ctx.client.delete(
-                Node, node.name, uid=node.uid, resource_version=node.resource_version
-            )
+        # The version spares a node that has become ready since the cache saw it.
+        if await delete_as_read(ctx.client, node):
             message = f"Deleting node {node.name} because it does not exist in the cloud provider"
             ctx.event(node, "DeletingNode", message)

@@ -1,11 +1,10 @@
 """Deleting an object when its time has come."""
 
-from contextlib import suppress
 from datetime import datetime
 
+from kcm_controllers.deletion import delete_as_read
 from pyinformer import Context
 from pyinformer.api import Resource
-from pyinformer.client import NotFound
 
 # Timers run on the monotonic clock, and the wall clock may be set meanwhile.
 _LONGEST_WAIT = 3600
@@ -18,11 +17,4 @@ async def delete_at(moment: datetime | None, obj: Resource, ctx: Context) -> Non
     if (left := (moment - ctx.now()).total_seconds()) > 0:
         ctx.requeue_after(min(left, _LONGEST_WAIT))
         return
-    with suppress(NotFound):
-        await ctx.client.delete(
-            type(obj),
-            obj.name,
-            namespace=obj.namespace,
-            uid=obj.uid,
-            resource_version=obj.resource_version,
-        )
+    await delete_as_read(ctx.client, obj)

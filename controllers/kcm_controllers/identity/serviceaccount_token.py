@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.identity.token_secrets import (
     ACCOUNT_NAME,
     ACCOUNT_UID,
@@ -54,16 +55,10 @@ class TokenController(Controller[Secret]):
             return
         # Neither a token nor a deletion may rest on a cache.
         account = await _live_account(secret, ctx)
-        with suppress(NotFound):
-            if account is None:
-                await ctx.client.delete(
-                    Secret,
-                    secret.name,
-                    namespace=secret.namespace,
-                    uid=secret.uid,
-                    resource_version=secret.resource_version,
-                )
-            elif not self._is_complete(secret):
+        if account is None:
+            await delete_as_read(ctx.client, secret)
+        elif not self._is_complete(secret):
+            with suppress(NotFound):
                 await ctx.client.replace(self._completed(secret, account))
 
     def _is_complete(self, secret: Secret) -> bool:

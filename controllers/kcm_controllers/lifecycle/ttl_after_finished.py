@@ -1,12 +1,11 @@
 """Deletes a finished Job once its `ttlSecondsAfterFinished` has passed."""
 
-from contextlib import suppress
 from datetime import datetime
 
+from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.workloads.jobs import final_condition
 from pyinformer import Context, Controller
 from pyinformer.api.batch.v1 import Job
-from pyinformer.client import NotFound
 
 
 def seconds_to_live(job: Job, now: datetime) -> float | None:
@@ -27,13 +26,5 @@ class TtlAfterFinishedController(Controller[Job]):
         if left:
             ctx.requeue_after(left)
         elif left is not None:
-            with suppress(NotFound):
-                # The version makes the server refuse if the cache has missed a longer TTL.
-                await ctx.client.delete(
-                    Job,
-                    job.name,
-                    namespace=job.namespace,
-                    uid=job.uid,
-                    resource_version=job.resource_version,
-                    propagation="Foreground",
-                )
+            # The version makes the server refuse if the cache has missed a longer TTL.
+            await delete_as_read(ctx.client, job, "Foreground")

@@ -1,10 +1,10 @@
 """The EndpointSlices that one controller manages: finding them, and writing drafts to them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.network.members import Member, Port
 from kcm_controllers.network.packing import Draft, Group, pack
 from kcm_controllers.refusals import namespace_is_terminating
@@ -20,7 +20,7 @@ from pyinformer.api.discovery.v1 import (
     ForZone,
 )
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import ApiError, NotFound
+from pyinformer.client import ApiError
 from pyinformer.runtime import Caches
 
 _SERVICE_NAME = "kubernetes.io/service-name"
@@ -151,11 +151,4 @@ async def carry_out(changes: Changes, ctx: Context) -> None:
             if not namespace_is_terminating(error):
                 raise
     for stored in changes.delete:
-        with suppress(NotFound):
-            await ctx.client.delete(
-                EndpointSlice,
-                stored.name,
-                namespace=stored.namespace,
-                uid=stored.uid,
-                resource_version=stored.resource_version,
-            )
+        await delete_as_read(ctx.client, stored)

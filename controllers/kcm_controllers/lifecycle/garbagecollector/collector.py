@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
+from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.discovered_kinds import DiscoveredKinds
 from kcm_controllers.lifecycle.garbagecollector import decisions
 from kcm_controllers.lifecycle.garbagecollector.census import Census, Count
@@ -81,15 +82,7 @@ class Collector:
             obj = await self._patch(obj, {"ownerReferences": plan.references})
         if plan.delete is not None:
             # The version shows that no one has adopted or orphaned it since it was read.
-            with suppress(NotFound):
-                await self._client.delete(
-                    type(obj),
-                    obj.name,
-                    namespace=obj.namespace,
-                    uid=obj.uid,
-                    resource_version=obj.resource_version,
-                    propagation=plan.delete,
-                )
+            await delete_as_read(self._client, obj, plan.delete)
         elif self._graph.is_suspect(obj):
             raise NotYet("it has an owner that no cache shows, whose end would go unnoticed")
 
