@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from pyinformer.client import discovery, sources
 from pyinformer.client.credentials import Credentials, Identity
-from pyinformer.client.errors import ConfigError
+from pyinformer.client.errors import ConfigError, ReadOnlyError
 from pyinformer.client.throttle import TokenBucket
 from pyinformer.client.transport import Connections, Meter, Transport
 from pyinformer.client.writes import WriteObserver
@@ -154,6 +154,16 @@ class BaseClient:
             user_agent=_checked_agent(user_agent or transport.user_agent),
         )
         return derived
+
+    def read_only(self, on_write: Callable[[ReadOnlyError], None] | None = None) -> Self:
+        """This client, except that it sends only GETs, as does any client derived from it.
+
+        Any other request, a dry run too, raises `ReadOnlyError`. `on_write` gets that error first,
+        in the caller's task. What `lend_configuration` gives is not restricted.
+        """
+        view, transport = self._observed_by(self._observer), self._transport
+        view._opened = replace(transport, read_only=True, on_write=on_write or transport.on_write)
+        return view
 
     def _observed_by(self, observer: WriteObserver | None) -> Self:
         """This client in every respect, except that it reports its writes."""

@@ -18,6 +18,22 @@ class ConfigError(KubernetesError):
     """The kubeconfig or a credential cannot be used."""
 
 
+class ReadOnlyError(KubernetesError):
+    """A read-only client did not send this request. Its text leaves out `body`."""
+
+    def __init__(
+        self, method: str, path: str, body: bytes | None = None, content_type: str = ""
+    ) -> None:
+        super().__init__(method, path)
+        self.method = method
+        self.path = path
+        self.body = body
+        self.content_type = content_type
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}: the client is read-only"
+
+
 class TransportError(KubernetesError):
     """No complete answer came from the server."""
 

@@ -18,6 +18,7 @@ from pyinformer.client.credentials import Credentials
 from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.errors import (
     ApiError,
+    ReadOnlyError,
     RequestTimeout,
     TransportError,
     error_from_response,
@@ -144,6 +145,9 @@ class Transport:
     """Raises when no write may be sent any more."""
     urgent: bool = False
     """Whether requests use the watches' pool, which has no limit to wait for."""
+    read_only: bool = False
+    on_write: Callable[[ReadOnlyError], None] | None = None
+    """Hears of each request that `read_only` keeps back."""
 
     async def request(
         self,
@@ -156,6 +160,12 @@ class Transport:
         content_type: str = JSON,
     ) -> bytes:
         """The timeout starts after the wait for the throttle, and covers retries too."""
+        if self.read_only and method != "GET":
+            refusal = ReadOnlyError(method, path, body, content_type)
+            if self.on_write is not None:
+                self.on_write(refusal)
+            await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
+            raise refusal
         headers = [("Accept", accept)]
         if body is not None:
             headers.append(("Content-Type", content_type))

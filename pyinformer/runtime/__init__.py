@@ -1,5 +1,6 @@
 """Controllers, and the manager that runs them."""
 
+from pyinformer.runtime.attempts import Attempt
 from pyinformer.runtime.background import BackgroundTask, TaskContext
 from pyinformer.runtime.caches import CacheFilter, Caches, Index
 from pyinformer.runtime.context import Context
@@ -17,6 +18,7 @@ from pyinformer.runtime.webhooks.admission import Admission, Denied
 
 __all__ = [
     "Admission",
+    "Attempt",
     "BackgroundTask",
     "CacheFilter",
     "Caches",

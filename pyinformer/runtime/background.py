@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any, TypedDict, TypeVar
 
 from pyinformer.api import Resource, ResourceType
 from pyinformer.cache import SharedInformer
 from pyinformer.client import Client
+from pyinformer.runtime.attempts import Attempt
 from pyinformer.runtime.caches import Index
 from pyinformer.runtime.context import BaseContext, Surroundings
 from pyinformer.runtime.logs import working_on
@@ -32,6 +33,13 @@ class TaskContext(BaseContext):
     def enqueue(self, controller: str, key: str) -> None:
         """Have the manager's controller of that name reconcile `key`."""
         self._provisions.enqueue(controller, key, f"the task {self._shared.name}")
+
+    def attempt(
+        self, key: str = "", again: Callable[[], None] | None = None
+    ) -> AbstractAsyncContextManager[object]:
+        """Marks an `async with` block as one piece of work, for the manager's `around`."""
+        around = self._provisions.around
+        return nullcontext() if around is None else around(Attempt(self._shared.name, key, again))
 
     def informer(self, kind: type[T]) -> AbstractContextManager[SharedInformer[T]]:
         """The manager's informer for `kind`, declared or not, for the length of a `with` block.

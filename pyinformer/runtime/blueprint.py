@@ -9,6 +9,7 @@ from typing import Any
 from pyinformer.api import CustomResource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
+from pyinformer.runtime.attempts import Around
 from pyinformer.runtime.background import BackgroundTask
 from pyinformer.runtime.caches import CacheFilter
 from pyinformer.runtime.controller import Controller
@@ -36,6 +37,7 @@ class Blueprint:
     filters: tuple[CacheFilter, ...]
     permissions: tuple[Permission, ...]
     crds: tuple[type[CustomResource[Any, Any]], ...] | None
+    around: Around | None
     controllers: dict[str, tuple[Controller[Any], Client | None]] = field(default_factory=dict)
     tasks: dict[str, tuple[BackgroundTask, Client | None]] = field(default_factory=dict)
     webhooks: dict[str, Webhook] = field(default_factory=dict)

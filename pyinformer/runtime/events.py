@@ -15,7 +15,14 @@ from typing import NoReturn, TypeVar
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import Event, EventSource, ObjectReference
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, ApiError, Client, KubernetesError, NotFound
+from pyinformer.client import (
+    AlreadyExists,
+    ApiError,
+    Client,
+    KubernetesError,
+    NotFound,
+    ReadOnlyError,
+)
 from pyinformer.client.throttle import TokenBucket
 
 log = logging.getLogger("pyinformer.events")
@@ -143,6 +150,8 @@ class EventRecorder:
             for delay in *_RETRY_DELAYS, None:
                 try:
                     await self._send(series, event)
+                    break
+                except ReadOnlyError:
                     break
                 except (KubernetesError, ValueError) as error:
                     # A ValueError is a name that has no URL, or a reply that cannot be read.

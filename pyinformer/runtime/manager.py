@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry
 from pyinformer.api import CustomResource, Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
+from pyinformer.runtime.attempts import Around
 from pyinformer.runtime.background import BackgroundTask, TaskContext, TaskOptions
 from pyinformer.runtime.blueprint import Blueprint
 from pyinformer.runtime.caches import CacheFilter
@@ -70,6 +71,9 @@ class Manager:
     `namespace` and `caches` limit what the caches hold. `permissions` adds to the generated RBAC.
     `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
     each custom kind that it has a controller for.
+
+    Each reconcile runs within the async context manager that `around` gives for its `Attempt`.
+    If that swallows an error, the reconcile counts as done.
     """
 
     def __init__(
@@ -85,6 +89,7 @@ class Manager:
         caches: Sequence[CacheFilter] = (),
         permissions: Sequence[Permission] = (),
         crds: Sequence[type[CustomResource[Any, Any]]] | None = None,
+        around: Around | None = None,
     ) -> None:
         for option, seconds in ("resync", resync), ("hold_timeout", hold_timeout):
             if seconds is not None and not seconds > 0:
@@ -104,6 +109,7 @@ class Manager:
             filters=tuple(caches),
             permissions=tuple(permissions),
             crds=None if crds is None else tuple(crds),
+            around=around,
         )
         self._metrics = Metrics()
         self._run: Run | None = None

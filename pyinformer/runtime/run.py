@@ -115,6 +115,7 @@ class Run:
             blueprint.resync,
             blueprint.hold_timeout,
             self.enqueue,
+            blueprint.around,
         )
         fence = self._candidate.fence if self._candidate else None
 

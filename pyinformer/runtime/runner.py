@@ -10,6 +10,7 @@ from datetime import datetime
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.client import Client
+from pyinformer.runtime.attempts import Around
 from pyinformer.runtime.caches import Caches
 from pyinformer.runtime.context import Surroundings
 from pyinformer.runtime.events import EventRecorder
@@ -31,6 +32,7 @@ class Provisions:
     hold_timeout: float
     enqueue: Callable[[str, str, str], None]
     """Takes a controller's name, a key, and who asks."""
+    around: Around | None
 
 
 class Runner(ABC):

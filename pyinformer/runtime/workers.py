@@ -10,6 +10,7 @@ from pyinformer.api import DecodeError, Resource
 from pyinformer.cache.tasks import no_stray_cancellation
 from pyinformer.client import Client, Conflict, KubernetesError
 from pyinformer.runtime import finalizers, triggers
+from pyinformer.runtime.attempts import Attempt
 from pyinformer.runtime.context import Applied, Context
 from pyinformer.runtime.controller import Controller, PermanentError
 from pyinformer.runtime.explanation import describe_write
@@ -111,7 +112,12 @@ class ControllerRunner(Runner):
         key, at, request = ctx.key, ctx.now(), self.queue.in_progress[ctx.key]
         obj = self._informers[self._controller.kind].store.get(key)
         try:
-            await self._reconcile(obj, ctx)
+            if (around := self._provisions.around) is None:
+                await self._reconcile(obj, ctx)
+            else:
+                again = partial(self.queue.trigger, key, Cause("enqueued by the program"))
+                async with around(Attempt(self._shared.name, key, again)):
+                    await self._reconcile(obj, ctx)
         except Exception as error:
             result = self._failed(ctx, error)
         else:
