@@ -40,13 +40,20 @@ async def opened(
     """They open and close in a task of their own, so they may hold cancel scopes, and the code
     after their `yield` runs even when the manager is cancelled."""
     are_open, may_close, are_closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    opening: anyio.CancelScope | None = None
 
     async def hold() -> None:
+        nonlocal opening
         try:
             async with AsyncExitStack() as stack:
                 for lifespan in lifespans:
-                    opening = asynccontextmanager(lifespan._function)(client)
-                    lifespan._held.append(await stack.enter_async_context(opening))
+                    if may_close.is_set():
+                        break
+                    # A shutdown cancels only the one that is opening; the others close as usual.
+                    opening = stack.enter_context(anyio.CancelScope())
+                    manager = asynccontextmanager(lifespan._function)(client)
+                    lifespan._held.append(await stack.enter_async_context(manager))
+                    opening = None
                     stack.callback(lifespan._held.clear)
                 are_open.set()
                 await may_close.wait()
@@ -56,13 +63,15 @@ async def opened(
 
     async with TaskHost("the manager") as host:
         host.spawn(hold, "a lifespan")
-        await are_open.wait()
-        if are_closed.is_set():
-            await host.wait()
         try:
+            await are_open.wait()
+            if are_closed.is_set():
+                await host.wait()
             yield host
         finally:
             may_close.set()
+            if opening is not None:
+                opening.cancel()
             with anyio.move_on_after(closing_timeout, shield=True) as patience:
                 await are_closed.wait()
             if patience.cancelled_caught:

@@ -142,6 +142,32 @@ async def test_lifespans_surround_the_work_even_when_cancelled(client, kind, cre
         pool.get()
 
 
+async def test_a_shutdown_while_one_lifespan_opens_closes_the_earlier_ones(client):
+    manager, story = Manager("test"), []
+
+    @manager.lifespan
+    async def pool(client):
+        async with anyio.create_task_group():
+            yield
+            await asyncio.sleep(0.01)
+            story.append("close pool")
+
+    @manager.lifespan
+    async def stuck(client):
+        scope.cancel()
+        await asyncio.Event().wait()
+        yield
+
+    @manager.lifespan
+    async def last(client):
+        story.append("open last")
+        yield
+
+    with anyio.CancelScope() as scope:
+        await manager.run(client)
+    assert story == ["close pool"]
+
+
 async def test_a_lifespan_that_cannot_open_fails_the_start(client):
     manager = Manager("test")
 
