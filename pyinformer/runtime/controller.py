@@ -59,6 +59,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     finalizer: Finalizer[Any] | None
     permissions: Sequence[Permission]
+    event_source: str | None
 
 
 class Controller(ABC, Generic[T]):
@@ -72,6 +73,7 @@ class Controller(ABC, Generic[T]):
     last reconcile. If `reconcile` raises, it is retried as `rate_limiter` allows, up to
     `max_retries` times in a row. One that runs for `timeout` seconds is cancelled and retried.
     `permissions` is what it needs beyond what its declaration implies, for the generated RBAC.
+    Its Events come from `event_source`, which defaults to `name`.
     """
 
     def __init__(
@@ -90,6 +92,7 @@ class Controller(ABC, Generic[T]):
         timeout: float | None = None,
         finalizer: Finalizer[T] | None = None,
         permissions: Sequence[Permission] = (),
+        event_source: str | None = None,
     ) -> None:
         if workers < 1:
             raise ValueError("a controller needs at least one worker")
@@ -97,6 +100,7 @@ class Controller(ABC, Generic[T]):
             raise ValueError("timeout must be a positive number of seconds")
         self.kind = kind
         self.name = checked_name(name, "controller")
+        self._event_source = event_source or name
         owned = tuple(each if isinstance(each, Owned) else Owned(each) for each in owns)
         kinds = [kind, *(each.kind for each in owned), *reads, *(each.kind for each in watches)]
         self._needs = Needs.of(kinds, indexes, permissions)

@@ -37,7 +37,13 @@ class Provisions:
 
 class Runner(ABC):
     def __init__(
-        self, what: str, name: str, needs: Needs, client: Client, provisions: Provisions
+        self,
+        what: str,
+        name: str,
+        needs: Needs,
+        client: Client,
+        provisions: Provisions,
+        event_source: str | None = None,
     ) -> None:
         self.title = f"the {what} {name!r}"
         self._client = client
@@ -47,7 +53,7 @@ class Runner(ABC):
             name,
             f"{provisions.manager}/{name}",
             Caches(self.title, self._informers),
-            EventRecorder(client, name, clock=provisions.clock),
+            EventRecorder(client, event_source or name, clock=provisions.clock),
             provisions.clock,
             logging.getLogger(f"pyinformer.{what}.{name}"),
         )

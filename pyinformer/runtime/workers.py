@@ -32,7 +32,9 @@ class _Overdue(Exception):
 class ControllerRunner(Runner):
     def __init__(self, controller: Controller[Any], client: Client, provisions: Provisions) -> None:
         name, metrics = controller.name, provisions.metrics
-        super().__init__("controller", name, controller._needs, client, provisions)
+        super().__init__(
+            "controller", name, controller._needs, client, provisions, controller._event_source
+        )
         self._controller = controller
         self._declared = controller._declared
         self.queue = MeteredQueue(name, name, metrics, self._declared.rate_limiter)

@@ -19,7 +19,8 @@ class NodeIPAMController(Controller[Node]):
         self._ranges_are_right = False
         super().__init__(
             Node,
-            name="cidrAllocator",
+            name="node-ipam-controller",
+            event_source="cidrAllocator",
             watches=[Watch(Node, self._waiting, when=lambda _, new: new is None)],
             indexes=[self._ledger.index],
             workers=30,
