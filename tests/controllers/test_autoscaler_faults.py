@@ -14,9 +14,11 @@ from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError
 from kcm_controllers.policy.kind_finder import KindFinder
 from pyinformer import Manager
 from pyinformer.api import Selector
+from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.autoscaling.v2 import MetricIdentifier
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
+from workloads import with_metadata, workload
 
 
 @pytest.fixture
@@ -79,6 +81,21 @@ async def test_a_refused_resize_is_reported_and_tried_again(ns, proxy, proxied):
         await becomes(partial(ns.condition, hpa, "AbleToScale"), expected)
         allow()
         await becomes(partial(size, ns, target), 2)
+
+
+async def test_one_whose_target_is_gone_stands_in_no_others_way(ns, proxy, proxied):
+    async def reason():
+        return (await ns.condition(ours, "ScalingActive") or "  ")[1]
+
+    answer(proxy, "/jobs", {"items": [{"value": "1"}]})
+    await still_target(ns, None, "web", [None])
+    rival = await ns.create(with_metadata(workload(StatefulSet, 1, "web"), name="rival"))
+    await ns.create(autoscaler("rival", metric("External", "jobs", "1")))
+    ours = await ns.create(autoscaler("web", metric("External", "jobs", "1")))
+    async with running(proxied, 0.1):
+        await becomes(reason, "AmbiguousSelector")
+        await ns.delete(rival)
+        await becomes(reason, "ValidMetricFound")
 
 
 @pytest.mark.parametrize(

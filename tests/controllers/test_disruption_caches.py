@@ -3,8 +3,11 @@
 from contextlib import asynccontextmanager
 
 import pytest
+from aiohttp import web
+from prometheus_client import generate_latest
 
 from autoscaling import clear_away, running
+from fault_proxy import status_body
 from kcm_controllers.policy.disruption import DisruptionController
 from policy_objects import budget, pod_of
 from pyinformer import Manager
@@ -12,6 +15,7 @@ from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.policy.v1 import Eviction, PodDisruptionBudget
 from sandbox import Sandbox, becomes, stays
+from waiting import eventually
 from workloads import controlled_by, replica_set, with_metadata
 
 
@@ -56,3 +60,25 @@ async def test_an_owner_that_wants_more_pods_than_it_gets_uses_up_the_budget(ns,
     async with one_may_go(ns, client) as read:
         await ns.scale(replica_set(2), 3)
         await becomes(read, (0, []))
+
+
+async def test_a_failure_that_is_worded_anew_each_time_waits_for_its_retry(ns, proxy, proxied):
+    async def fail(proxy, request):
+        tries.append(request)
+        return web.json_response(
+            {**status_body(403, ""), "message": f"try {len(tries)}"}, status=403
+        )
+
+    async def is_at_rest():
+        return len(tries) < 5
+
+    tries, manager = [], Manager("kcm")
+    proxy.intercept(lambda request: request.path.endswith("/scale"), fail, times=None)
+    await ns.delete(replica_set(2))
+    pdb = await ns.create(budget(maxUnavailable=1))
+    manager.add(DisruptionController())
+    async with manager.running(proxied):
+        events = await eventually(lambda: ns.events(pdb))
+        await stays(is_at_rest, True, seconds=0.6)
+    assert {source for source, *_ in events} == {"controllermanager"}
+    assert b'controller="disruption-controller"' in generate_latest(manager.metrics)

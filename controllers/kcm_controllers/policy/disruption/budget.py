@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from kcm_controllers.workloads.pods import is_ready, is_terminating
-from pyinformer.api import resolve_percent, set_condition
+from pyinformer.api import find_condition, resolve_percent, set_condition
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.meta.v1 import Condition
 from pyinformer.api.policy.v1 import PodDisruptionBudget, PodDisruptionBudgetStatus
 
 EVICTION_TIMEOUT = timedelta(minutes=2)
 """How long the deletion may take to follow an eviction that was granted."""
+
+_ALLOWED, _FAILED = "DisruptionAllowed", "SyncFailed"
 
 
 def needs_scale(budget: PodDisruptionBudget) -> bool:
@@ -57,14 +59,19 @@ def failed_status(
     budget: PodDisruptionBudget, message: str, now: datetime
 ) -> PodDisruptionBudgetStatus:
     """When the numbers cannot be had, nothing may be evicted."""
-    return _explained(budget.status.replace(disruptions_allowed=0), "SyncFailed", message, now)
+    return _explained(budget.status.replace(disruptions_allowed=0), _FAILED, message, now)
+
+
+def has_failed(budget: PodDisruptionBudget) -> bool:
+    condition = find_condition(budget.status.conditions, _ALLOWED)
+    return bool(condition and condition.reason == _FAILED and not budget.status.disruptions_allowed)
 
 
 def _explained(
     status: PodDisruptionBudgetStatus, reason: str, message: str, now: datetime
 ) -> PodDisruptionBudgetStatus:
     condition = Condition(
-        type="DisruptionAllowed",
+        type=_ALLOWED,
         status=str(status.disruptions_allowed > 0),
         reason=reason,
         message=message,

@@ -8,6 +8,7 @@ from kcm_controllers.policy.disruption.budget import (
     EVICTION_TIMEOUT,
     evictions,
     failed_status,
+    has_failed,
     needs_scale,
     status_of,
 )
@@ -42,6 +43,13 @@ def _budgets_of_workload(workload: Workload, caches: Caches) -> list[str]:
     return _budgets_of_pod(typical, caches)
 
 
+def _budget_matters(old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> bool:
+    """A failure is retried on a timer, as its own message may be a new one each time."""
+    if old is None or new is None or old.spec != new.spec:
+        return True
+    return not (has_failed(old) and has_failed(new))
+
+
 def _pod_matters(old: Pod | None, new: Pod | None) -> bool:
     def traits(pod: Pod) -> object:
         return pod.metadata.labels, pod.controller_ref, is_terminating(pod), is_ready(pod)
@@ -61,7 +69,9 @@ class DisruptionController(Controller[PodDisruptionBudget]):
     def __init__(self) -> None:
         super().__init__(
             PodDisruptionBudget,
-            name="controllermanager",  # The source of the Go binary's Events about budgets.
+            name="disruption-controller",
+            event_source="controllermanager",
+            when=_budget_matters,
             watches=[
                 Watch(Pod, _budgets_of_pod, when=_pod_matters),
                 *(Watch(kind, _budgets_of_workload, when=_workload_matters) for kind in WORKLOADS),

@@ -15,7 +15,7 @@ from kcm_controllers.policy.horizontalpodautoscaling.replicas import Fleet, Metr
 from kcm_controllers.policy.horizontalpodautoscaling.report import Report
 from kcm_controllers.policy.horizontalpodautoscaling.targets import Claims, pods_of
 from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
-from kcm_controllers.policy.kind_finder import KindFinder, scale_of
+from kcm_controllers.policy.kind_finder import KindFinder, UnknownKind, scale_of
 from kcm_controllers.selector_index import PODS_BY_LABEL
 from kcm_controllers.workloads.reconciling import report_status
 from pyinformer import Context, Controller
@@ -23,7 +23,7 @@ from pyinformer.api import Selector
 from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler, MetricStatus
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import Conflict, KubernetesError, Subresource, retry_on_conflict
+from pyinformer.client import Conflict, KubernetesError, NotFound, Subresource, retry_on_conflict
 
 
 @dataclass
@@ -93,6 +93,9 @@ class _Sync:
             target = scale_of(client, kind, self._autoscaler.namespace, reference.name)
             scale = await target.get(Scale)
         except (KubernetesError, ValueError) as error:
+            # After any other failure the target may well be there still, with its pods.
+            if isinstance(error, NotFound | UnknownKind):
+                self._memory.claims.forget(self._autoscaler.key)
             report.warn("FailedGetScale", str(error))
             report.note("FailedGetScale", error)
             return
