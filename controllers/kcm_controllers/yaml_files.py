@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-_MOST_BYTES = 1024 * 1024
+from kcm_controllers.small_files import read_small
+
 _MOST_DEPTH = 10
 
 
@@ -40,12 +41,8 @@ class _Loader(yaml.BaseLoader):
 
 def read_yaml(file: Path) -> object:
     """Raises OSError, or a ValueError of one line. An empty file is an empty mapping."""
-    with file.open("rb") as stream:
-        data = stream.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
-        raise ValueError("it is larger than 1 MiB")
     try:
-        return yaml.load(data, _Loader) or {}
+        return yaml.load(read_small(file), _Loader) or {}
     except yaml.YAMLError as error:
         raise ValueError(
             " ".join(str(error).replace('in "<byte string>", ', "at ").split())

@@ -5,19 +5,19 @@ from pathlib import Path
 
 from kcm.catalogue.entry import Entry, Part, Skipped
 from kcm.flag_types import optional_file, period
+from kcm_controllers.identity.csr import signers
 from kcm_controllers.identity.csr.approving import ApprovingController
 from kcm_controllers.identity.csr.authority import Authority
 from kcm_controllers.identity.csr.cleaning import CleaningController
-from kcm_controllers.identity.csr.signers import RULES
 from kcm_controllers.identity.csr.signing import SigningController
 from pyinformer.client import ConfigError
 
 _GENERAL = "cluster-signing"
 _SIGNERS = {
-    f"{_GENERAL}-kubelet-serving": "kubernetes.io/kubelet-serving",
-    f"{_GENERAL}-kubelet-client": "kubernetes.io/kube-apiserver-client-kubelet",
-    f"{_GENERAL}-kube-apiserver-client": "kubernetes.io/kube-apiserver-client",
-    f"{_GENERAL}-legacy-unknown": "kubernetes.io/legacy-unknown",
+    f"{_GENERAL}-kubelet-serving": signers.KUBELET_SERVING,
+    f"{_GENERAL}-kubelet-client": signers.KUBELET_CLIENT,
+    f"{_GENERAL}-kube-apiserver-client": signers.CLIENT,
+    f"{_GENERAL}-legacy-unknown": signers.LEGACY,
 }
 
 
@@ -50,7 +50,7 @@ def _signing(given: argparse.Namespace) -> Part:
     if general := _authority(given, _GENERAL):
         if authorities:
             raise ConfigError(f"--{_GENERAL}-cert-file cannot be given with one signer's own files")
-        authorities = dict.fromkeys(RULES, general)
+        authorities = dict.fromkeys(signers.RULES, general)
     if not authorities:
         raise Skipped(f"there is no --{_GENERAL}-cert-file")
     return SigningController(authorities, given.cluster_signing_duration)

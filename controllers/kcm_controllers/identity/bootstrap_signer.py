@@ -1,9 +1,10 @@
 """Signs `cluster-info` with each bootstrap token, so that a joining node can trust it."""
 
-import base64
 import hmac
 import re
 from collections.abc import Iterable, Mapping
+
+from jwt.utils import base64url_encode
 
 from kcm_controllers.identity.bootstrap_tokens import (
     NAMESPACE,
@@ -18,15 +19,11 @@ _PREFIX = "jws-kubeconfig-"
 _SECRET_NAME = re.compile(r"bootstrap-token-([a-z0-9]{6})")
 
 
-def _encoded(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")
-
-
 def _signature(content: str, token_id: str, key: bytes) -> str:
     """A detached JWS. kubeadm compares whole strings, so the header must be these very bytes."""
-    header = _encoded(f'{{"alg":"HS256","kid":"{token_id}"}}'.encode())
-    digest = hmac.digest(key, f"{header}.{_encoded(content.encode())}".encode(), "sha256")
-    return f"{header}..{_encoded(digest)}"
+    header = base64url_encode(f'{{"alg":"HS256","kid":"{token_id}"}}'.encode())
+    digest = hmac.digest(key, header + b"." + base64url_encode(content.encode()), "sha256")
+    return (header + b".." + base64url_encode(digest)).decode()
 
 
 def signed(data: Mapping[str, str], secrets: Iterable[Secret]) -> dict[str, str]:

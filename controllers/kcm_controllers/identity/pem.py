@@ -8,20 +8,17 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from kcm_controllers.small_files import read_small
 from pyinformer.client import ConfigError
-
-_MOST_BYTES = 1024 * 1024
 
 
 def read(file: Path) -> bytes:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(_MOST_BYTES + 1)
+        return read_small(file).removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
-    if len(data) > _MOST_BYTES:
-        raise ConfigError(f"{file} is larger than 1 MiB")
-    return data.removeprefix(codecs.BOM_UTF8)
+    except ValueError as error:
+        raise ConfigError(f"cannot read {file}: {error}") from None
 
 
 def certificates(data: bytes, file: Path) -> list[x509.Certificate]:

@@ -1,12 +1,12 @@
 """The JWTs in service account token Secrets."""
 
-import base64
 import hashlib
 from pathlib import Path
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from jwt.utils import base64url_encode
 
 from kcm_controllers.identity import pem
 from pyinformer.api.core.v1 import Secret, ServiceAccount
@@ -27,9 +27,7 @@ class TokenSigner:
             raise ConfigError(f"{file} must hold an RSA key, or an ECDSA key on P-256, 384 or 521")
         self._key: rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey = key
         public = key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-        self._key_id = (
-            base64.urlsafe_b64encode(hashlib.sha256(public).digest()).decode().rstrip("=")
-        )
+        self._key_id = base64url_encode(hashlib.sha256(public).digest()).decode()
 
     def sign(self, account: ServiceAccount, secret: Secret) -> bytes:
         """It never expires; the API server takes it for as long as the Secret exists."""

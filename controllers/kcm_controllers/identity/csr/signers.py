@@ -7,6 +7,9 @@ from cryptography import x509
 from kcm_controllers.identity.csr.request import Refused, Request
 
 KUBELET_CLIENT = "kubernetes.io/kube-apiserver-client-kubelet"
+KUBELET_SERVING = "kubernetes.io/kubelet-serving"
+CLIENT = "kubernetes.io/kube-apiserver-client"
+LEGACY = "kubernetes.io/legacy-unknown"
 
 _NODES, _NODE_PREFIX = "system:nodes", "system:node:"
 _SIGNATURE, _ENCIPHERMENT = "digital signature", "key encipherment"
@@ -52,8 +55,8 @@ def _check_client(request: Request) -> None:
 
 
 RULES: dict[str, Callable[[Request], None]] = {
-    "kubernetes.io/kubelet-serving": _check_kubelet_serving,
+    KUBELET_SERVING: _check_kubelet_serving,
     KUBELET_CLIENT: check_kubelet_client,
-    "kubernetes.io/kube-apiserver-client": _check_client,
-    "kubernetes.io/legacy-unknown": lambda request: None,
+    CLIENT: _check_client,
+    LEGACY: lambda request: None,
 }
