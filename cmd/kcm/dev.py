@@ -1,5 +1,6 @@
 """`kcm dev`: a throwaway cluster on this machine."""
 
+import logging
 import shlex
 from dataclasses import replace
 
@@ -13,6 +14,10 @@ from pyinformer.testing import ControlPlane, SimulatedNodes
 
 
 async def run(settings: Settings) -> None:
+    # It is about kcm's own requests, so the user can do nothing about it.
+    logging.getLogger("pyinformer.client").addFilter(
+        lambda record: "Endpoints is deprecated" not in record.getMessage()
+    )
     console = Console(markup=False, highlight=False, soft_wrap=True)
 
     def step(text: str) -> None:

@@ -87,7 +87,7 @@ async def test_dev_serves_kubectl_and_cleans_up_on_ctrl_c(plane, tmp_path):
             dev.send_signal(signal.SIGINT)
     assert "successfully rolled out" in result
     assert dev.returncode == 0
-    assert "Traceback" not in output.read_text()
+    assert not re.search("Traceback|deprecated", output.read_text())
     directory = Path(result.splitlines()[-1]).parent
     assert not mentioning(directory)
     assert not directory.exists()
