@@ -8,6 +8,8 @@ from kcm.catalogue.entry import Entry
 from kcm.flag_types import BOOLEAN, period
 from pyinformer.runtime import LeaderElection
 
+_NAMESPACE = "kube-system"
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("leader election").add_argument
@@ -20,9 +22,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--leader-elect-resource-namespace",
-        default="kube-system",
+        default=_NAMESPACE,
         metavar="NAME",
-        help="default: kube-system",
+        help=f"default: {_NAMESPACE}",
     )
     for flag, span in ("lease-duration", "15s"), ("renew-deadline", "10s"), ("retry-period", "2s"):
         flag = f"--leader-elect-{flag}"
@@ -33,7 +35,7 @@ def election(given: argparse.Namespace, controllers: Sequence[Entry]) -> LeaderE
     role = "cloud" if set(controllers) <= set(cloud.ENTRIES) else "kube"
     return LeaderElection(
         given.leader_elect_resource_name or f"{role}-controller-manager",
-        namespace=given.leader_elect_resource_namespace,
+        namespace=given.leader_elect_resource_namespace or _NAMESPACE,
         lease_duration=given.leader_elect_lease_duration,
         renew_deadline=given.leader_elect_renew_deadline,
         retry_period=given.leader_elect_retry_period,

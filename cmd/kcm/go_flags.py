@@ -70,6 +70,10 @@ IGNORED: dict[str, dict[str, Parse]] = {
         "pv-recycler-pod-template-filepath-nfs": str,
         "pv-recycler-timeout-increment-hostpath": int,
     },
+    "the Go binary has deprecated it": {
+        "allow-untagged-cloud": boolean,
+        "node-sync-period": duration,
+    },
     "a cloud provider gets one call at a time": {"concurrent-service-syncs": int},
     "kcm lacks that controller": {"concurrent-validating-admission-policy-status-syncs": int},
     "kcm's metrics are few, and none is hidden": {

@@ -28,6 +28,7 @@ SPECIAL = {
     "feature-gates": "kube:WatchList=false",
     "logging-format": "json",
     "service-cluster-ip-range": "10.1.0.0/16",
+    "tls-cipher-suites": "TLS_AES_128_GCM_SHA256",
     "tls-min-version": "VersionTLS12",
     "v": "2",
 }
@@ -47,6 +48,7 @@ def go_types(go_help):
 
 def test_every_flag_is_honoured_warned_of_or_refused(go_types, capsys):
     ignored = {flag for each in go_flags.IGNORED.values() for flag in each}
+    go_types = {**go_types, "allow-untagged-cloud": "", "node-sync-period": "duration"}  # Hidden.
     assert ignored | go_flags.REFUSED.keys() | go_flags.WORKERS.keys() <= go_types.keys()
     pair = ["--tls-cert-file=a", "--tls-private-key-file=b", "--controllers=job"]
     for flag, kind in go_types.items():
@@ -79,6 +81,22 @@ def test_as_kcm_it_takes_no_lease_and_no_port_unasked():
     plain = flags.parse([])
     assert (plain.leader_election, plain.given.secure_port) == (None, 0)
     assert flags.parse(["--bind_address", "127.0.0.1"]).given.secure_port == 10257
+
+
+def test_an_empty_value_is_the_default():
+    empty = flags.parse(["--bind-address=", "--leader-elect-resource-namespace="], flags.GO_NAME)
+    assert (empty.given.bind_address, empty.leader_election.namespace) == (None, "kube-system")
+
+
+def test_the_cipher_suites_are_the_go_binarys(go_help, capsys):
+    theirs = re.findall(r"\bTLS_\w+", go_help)
+    assert len(theirs) > 20
+    assert (
+        flags.parse([f"--tls-cipher-suites={','.join(theirs)}"]).given.tls_cipher_suites == theirs
+    )
+    with pytest.raises(SystemExit, match="2"):
+        flags.parse([f"--tls-cipher-suites={theirs[0]},TLS_RSA_WITH_AES_128_GMC_SHA256"])
+    assert "'TLS_RSA_WITH_AES_128_GMC_SHA256' is not the name" in capsys.readouterr().err
 
 
 def test_every_controller_is_had_or_named_as_lacking(go_help):

@@ -120,6 +120,7 @@ async def test_it_fails_closed(plane, proxy, serve, certified, caplog):
     async with serve() as get:
         assert await get("/metrics") == 403
         assert await get("/metrics", Authorization="Bearer hunter2") == 401
+        assert await get("/metrics", Authorization="Bearer " + "hunter2" * 2000) == 400
         assert await get("/metrics", certified("admin", "system:masters")) == 403
     proxy.intercept(lambda request: True, refuse(500), times=None)
     async with serve(*delegating_to(proxy.kubeconfig), f"--client-ca-file={plane.ca_file}") as get:
@@ -155,8 +156,24 @@ async def test_its_certificate_is_given_or_made_and_kept(serve, tmp_path):
             made.append((tmp_path / "new" / "kube-controller-manager.crt").read_text())
             assert await get("/metrics", ssl.create_default_context(cadata=made[0])) == 200
     assert (tmp_path / "new" / "kube-controller-manager.key").stat().st_mode & 0o077 == 0
-    with pytest.raises(ConfigError, match="not a PEM certificate and its key"):
-        await serve(options[0], f"--tls-private-key-file={certificate}").__aenter__()
+    for wrong, message in [
+        (certificate, "own.crt holds no unencrypted PEM private key"),
+        (tmp_path / "absent", "cannot read .*absent: No such file"),
+        (authority.issue("other", "kcm")[1], "other.key: key values mismatch"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            await serve(options[0], f"--tls-private-key-file={wrong}").__aenter__()
+
+
+async def test_a_client_ca_may_share_a_file_with_its_key(plane, serve, certified, tmp_path):
+    both = tmp_path / "ca.pem"
+    both.write_bytes(
+        b"".join((plane.directory / f"ca.{end}").read_bytes() for end in ("key", "crt"))
+    )
+    async with serve(f"--client-ca-file={both}") as get:
+        admin = certified("admin", "system:masters")
+        assert await get("/metrics", admin) == 200
+        assert (await get("/debug/trace", admin), get.text[:10]) == (400, "give kind=")
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,27 @@
 """The flags of the HTTPS port."""
 
 import argparse
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from kcm.flag_types import BOOLEAN, duration, number, optional_file, words
+from kcm.serving.tls import is_suite
 
 PORT = 10257
 _VERSIONS = [f"VersionTLS1{minor}" for minor in range(4)]
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(text) if text else None
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an IP address") from None
+
+
+def _suites(text: str) -> list[str]:
+    for suite in words(text):
+        if not is_suite(suite):
+            raise argparse.ArgumentTypeError(f"{suite!r} is not the name of a cipher suite")
+    return words(text)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,11 +32,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"0 is off (default: {PORT} if --bind-address is given, else off)",
     )
-    add("--bind-address", type=ip_address, metavar="IP", help="default: every interface")
+    add("--bind-address", type=_address, metavar="IP", help="default: every interface")
     add("--permit-port-sharing", **BOOLEAN, default=False, help="listen with SO_REUSEPORT")
     add("--cert-dir", type=optional_file, metavar="DIR", help="keeps a self-signed certificate")
     add("--tls-min-version", choices=["", *_VERSIONS], metavar="VersionTLS13", help="default: 1.2")
-    add("--tls-cipher-suites", type=words, action="extend", metavar="LIST", help="for TLS 1.2")
+    add("--tls-cipher-suites", type=_suites, action="extend", metavar="LIST", help="for TLS 1.2")
     for flag, text in {
         "tls-cert-file": "default: a self-signed one",
         "tls-private-key-file": "its key",

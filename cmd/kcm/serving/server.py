@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import REGISTRY, generate_latest
 
 from kcm.serving.delegation import Gate
@@ -24,6 +25,15 @@ log = logging.getLogger("pyinformer.kcm")
 
 # No flags, or in the case of a URL one that may hold a password.
 _NOT_SHOWN = ("cloud", "master", "server_ca_file")
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Anyone can send a malformed request, and the error quotes its headers, a token included."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_requests_log = logging.getLogger("kcm.serving")
+_requests_log.addFilter(_is_our_fault)
 
 
 def _routes(manager: Manager, given: argparse.Namespace) -> list[web.RouteDef]:
@@ -49,6 +59,8 @@ def _routes(manager: Manager, given: argparse.Namespace) -> list[web.RouteDef]:
 
     async def trace(request: web.Request) -> web.Response:
         kind, name, namespace = (request.query.get(w, "") for w in ("kind", "name", "namespace"))
+        if not (kind and name):
+            raise web.HTTPBadRequest(text="give kind= and name=, and optionally namespace=")
         try:
             return web.json_response(await manager.explain(kind, name, namespace=namespace))
         except (ValueError, KubernetesError) as error:
@@ -66,7 +78,9 @@ def _routes(manager: Manager, given: argparse.Namespace) -> list[web.RouteDef]:
 
 async def _client_ca(given: argparse.Namespace, authenticator: Client | None) -> str | None:
     if given.client_ca_file:
-        return await asyncio.to_thread(pem.ca_bundle, given.client_ca_file)
+        data = await asyncio.to_thread(pem.read, given.client_ca_file)
+        pem.certificates(data, given.client_ca_file)
+        return data.decode(errors="replace")
     if authenticator is None or given.authentication_skip_lookup:
         return None
     name = "extension-apiserver-authentication"
@@ -99,7 +113,11 @@ async def serving(manager: Manager, given: argparse.Namespace, agent: str) -> As
         application = web.Application(middlewares=[gate.guard])
         application.add_routes(_routes(manager, given))
         runner = web.AppRunner(
-            application, access_log=None, handler_cancellation=True, shutdown_timeout=1
+            application,
+            logger=_requests_log,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=1,
         )
         await runner.setup()
         address, port = given.bind_address, given.secure_port

@@ -4,7 +4,6 @@ import argparse
 import re
 import ssl
 import tempfile
-from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -13,10 +12,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from kcm_controllers.identity import pem
 from pyinformer.client import ConfigError
 
 _STEM = "kube-controller-manager"
-_SUITE = re.compile(r"TLS_(?:(ECDHE_\w+)|RSA)_WITH_(\w+)")
+_SUITE = re.compile(
+    r"TLS_(?:(ECDHE_(?:ECDSA|RSA))|RSA)_WITH_(AES_128_(?:CBC_SHA|CBC_SHA256|GCM_SHA256)"
+    r"|AES_256_(?:CBC_SHA|GCM_SHA384)|CHACHA20_POLY1305(?:_SHA256)?|RC4_128_SHA|3DES_EDE_CBC_SHA)"
+)
 _SUITE_OF_1_3 = re.compile(r"TLS_(AES_128_GCM_SHA256|AES_256_GCM_SHA384|CHACHA20_POLY1305_SHA256)")
 
 
@@ -35,18 +38,22 @@ def _self_signed(directory: Path) -> tuple[Path, Path]:
         .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    text, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     directory.mkdir(parents=True, exist_ok=True)
     files[1].touch(mode=0o600)
-    files[1].write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
-    files[0].write_bytes(certificate.public_bytes(pem))
+    files[1].write_bytes(key.private_bytes(text, form, serialization.NoEncryption()))
+    files[0].write_bytes(certificate.public_bytes(text))
     return files
+
+
+def is_suite(name: str) -> bool:
+    return bool(_SUITE.fullmatch(name) or _SUITE_OF_1_3.fullmatch(name))
 
 
 def openssl_name(suite: str) -> str:
     """Of a TLS 1.2 suite that is named as in Go."""
-    if not (parts := _SUITE.fullmatch(suite)):
-        raise ConfigError(f"{suite!r} in --tls-cipher-suites is not the name of a cipher suite")
+    parts = _SUITE.fullmatch(suite)
+    assert parts, "the flag takes no other"
     cipher = parts[2].replace("AES_", "AES").replace("_CBC", "").replace("1305_SHA256", "1305")
     return "_".join(filter(None, [parts[1], cipher])).replace("_", "-")
 
@@ -64,20 +71,31 @@ def _limit(context: ssl.SSLContext, given: argparse.Namespace) -> None:
         context.minimum_version = ssl.TLSVersion.TLSv1_3
 
 
+def _load(context: ssl.SSLContext, certificate: Path, key: Path) -> None:
+    # OpenSSL's own errors do not say which of the two is at fault.
+    pem.certificates(pem.read(certificate), certificate)
+    pem.private_key(pem.read(key), key)
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except ssl.SSLError as error:
+        reason = (error.reason or "unusable").lower().replace("_", " ")
+        raise ConfigError(f"cannot serve with {certificate} and {key}: {reason}") from None
+
+
 def server_context(given: argparse.Namespace, client_ca: str | None) -> ssl.SSLContext:
     """`client_ca` is in PEM. It alone vouches for callers, never the system's authorities."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _limit(context, given)
-    files = given.tls_cert_file, given.tls_private_key_file
     try:
-        with nullcontext(given.cert_dir) if given.cert_dir else tempfile.TemporaryDirectory() as at:
-            files = files if all(files) else _self_signed(Path(at))
-            context.load_cert_chain(files[0], files[1], password="")
+        if given.tls_cert_file:
+            _load(context, given.tls_cert_file, given.tls_private_key_file)
+        elif given.cert_dir:
+            _load(context, *_self_signed(given.cert_dir))
+        else:
+            with tempfile.TemporaryDirectory() as directory:
+                _load(context, *_self_signed(Path(directory)))
     except OSError as error:
-        reason = "not a PEM certificate and its key" if isinstance(error, ssl.SSLError) else error
-        raise ConfigError(
-            f"cannot serve with {files[0] or 'a self-signed certificate'}: {reason}"
-        ) from None
+        raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
     if client_ca:
         try:
             context.load_verify_locations(cadata=client_ca.encode("ascii", "ignore").decode())
