@@ -36,7 +36,8 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         burst=settings.burst,
         user_agent=_USER_AGENT,
     ) as client:
-        _check_version(await _server_version(client))
+        if settings.leader_election is None:
+            _check_version(await _server_version(client))
         settings.given.server_ca_file = client.ca_file
         resync = random.uniform(1, 2) * settings.given.min_resync_period
         manager = Manager("kcm", resync=resync, gc_freeze=True)
@@ -77,6 +78,15 @@ async def _server_version(client: Client) -> bytes:
     raise TransportError(f"cannot reach {client.server}: {reason}")
 
 
+async def _await_server(client: Client) -> None:
+    """A candidate outwaits an outage: exiting would earn it minutes of the kubelet's back-off."""
+    while True:
+        try:
+            return _check_version(await _server_version(client))
+        except TransportError as error:
+            log.warning("%s", error)
+
+
 def _check_version(reply: bytes) -> None:
     """As for the Go binary, the server may be one release ahead."""
     found = re.search(rb'"gitVersion":\s*"v(\d+\.\d+)', reply)
@@ -90,4 +100,6 @@ async def run(settings: Settings) -> None:
             log.warning("%s", warning)
         if settings.given.secure_port:
             await stack.enter_async_context(serving(manager, settings.given, _USER_AGENT))
+        if settings.leader_election is not None:
+            await _await_server(client)
         await manager.run(client, leader_election=settings.leader_election)

@@ -7,10 +7,14 @@ import sys
 from pathlib import Path
 
 import aiohttp
+import anyio
 import yaml
 
 from commands import finish, kubectl
+from fault_proxy import refuse
+from kcm import flags, wiring
 from ports import free_port
+from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.testing import ControlPlane, eventually
 
@@ -78,6 +82,33 @@ async def test_kubeadms_flags_run_a_cluster(tmp_path):
     assert [line for line in lines if " cannot " in line and "resource" in line] == []
     assert sum("--requestheader-client-ca-file has no effect" in line for line in lines) == 1
     assert sum("lacks these controllers" in line for line in lines) == 1
+
+
+async def test_a_candidate_outwaits_an_outage_and_answers_its_probes(
+    proxy, namespace, monkeypatch, caplog
+):
+    monkeypatch.setattr(wiring, "_SERVER_PATIENCE", 0.1)
+    monkeypatch.setattr(wiring, "Manager", lambda name, **_: Manager(name))  # No gc.freeze() here.
+    recover, port = proxy.intercept(lambda request: True, refuse(503), times=None), free_port()
+    settings = flags.parse(
+        [
+            *(f"--kubeconfig={proxy.kubeconfig}", "--controllers=ttl", "--leader-elect"),
+            *(f"--leader-elect-resource-namespace={namespace}", f"--secure-port={port}"),
+            "--bind-address=127.0.0.1",
+        ]
+    )
+
+    async def answers(path):
+        async with http.get(f"https://127.0.0.1:{port}{path}", ssl=False) as reply:
+            return reply.ok
+
+    async with aiohttp.ClientSession() as http, anyio.create_task_group() as group:
+        group.start_soon(wiring.run, settings)
+        await eventually(lambda: caplog.text.count("cannot reach") > 1)
+        assert (await answers("/healthz"), await answers("/readyz")) == (True, False)
+        recover()
+        await eventually(lambda: answers("/readyz"))
+        group.cancel_scope.cancel()
 
 
 PLUG_IN = """
