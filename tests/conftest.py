@@ -7,11 +7,10 @@ import pytest
 from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
-from fault_proxy import FaultProxy
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.testing import ControlPlane
+from pyinformer.testing import ControlPlane, FaultProxy
 
 # How quickly examples are drawn depends on what else the machine is doing.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])

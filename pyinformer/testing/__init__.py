@@ -1,4 +1,4 @@
-"""A real local control plane, simulated nodes for it, and replays of recorded traffic."""
+"""A real local control plane, simulated nodes, a fault proxy, and replays of recorded traffic."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pyinformer.testing.control_plane import ControlPlane
     from pyinformer.testing.errors import ControlPlaneError
+    from pyinformer.testing.fault_proxy import FaultProxy
+    from pyinformer.testing.faults import ProxiedRequest, hang, lose_reply, refuse
     from pyinformer.testing.installing import install_crds
     from pyinformer.testing.metrics_server import MetricsServer
     from pyinformer.testing.nodes import SimulatedNodes
@@ -18,14 +20,19 @@ if TYPE_CHECKING:
 __all__ = [
     "ControlPlane",
     "ControlPlaneError",
+    "FaultProxy",
     "MetricsServer",
     "PodBehaviour",
     "Process",
+    "ProxiedRequest",
     "RecordingError",
     "Replay",
     "SimulatedNodes",
     "eventually",
+    "hang",
     "install_crds",
+    "lose_reply",
+    "refuse",
 ]
 
 if not TYPE_CHECKING:
@@ -33,14 +40,19 @@ if not TYPE_CHECKING:
     _MODULES = {
         "ControlPlane": "control_plane",
         "ControlPlaneError": "errors",
+        "FaultProxy": "fault_proxy",
         "MetricsServer": "metrics_server",
         "PodBehaviour": "pod_lifecycle",
         "Process": "process",
+        "ProxiedRequest": "faults",
         "RecordingError": "recording",
         "Replay": "replay",
         "SimulatedNodes": "nodes",
         "eventually": "polling",
+        "hang": "faults",
         "install_crds": "installing",
+        "lose_reply": "faults",
+        "refuse": "faults",
     }
 
     def __getattr__(name):

@@ -16,7 +16,7 @@ import pytest
 if TYPE_CHECKING:
     from pyinformer.client import Client
     from pyinformer.runtime import Manager
-    from pyinformer.testing import ControlPlane, SimulatedNodes
+    from pyinformer.testing import ControlPlane, FaultProxy, SimulatedNodes
 
 _SYNC_SECONDS = 60
 
@@ -87,6 +87,15 @@ async def kube_nodes(kube_client: Client) -> AsyncIterator[SimulatedNodes]:
     for name in nodes.names:
         with suppress(NotFound):
             await kube_client.delete(Node, name)
+
+
+@_async_fixture
+async def kube_faults(kube_plane: ControlPlane) -> AsyncIterator[FaultProxy]:
+    """A `FaultProxy`. Only a client that is given its `kubeconfig` meets the faults."""
+    from pyinformer.testing import FaultProxy
+
+    async with FaultProxy(kube_plane) as proxy:
+        yield proxy
 
 
 @_async_fixture

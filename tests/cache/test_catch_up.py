@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from fault_proxy import rewriting
 from informing import is_watch, synced, template, watching
 from objects import config_map
 from pyinformer.api.core.v1 import ConfigMap
+from replies import rewriting
 from waiting import consistently, eventually
 
 

@@ -1,8 +1,8 @@
 import random
 
-from fault_proxy import refuse
 from pyinformer import SharedInformerFactory
 from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.testing import refuse
 
 
 async def test_watches_and_backoff_leave_the_global_generator_alone(proxy, proxied):

@@ -7,7 +7,6 @@ import tracemalloc
 
 import pytest
 
-from fault_proxy import refuse, rewriting
 from histories import History
 from informing import (
     agrees,
@@ -21,6 +20,8 @@ from informing import (
 )
 from objects import config_map
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
+from pyinformer.testing import refuse
+from replies import rewriting
 from waiting import eventually
 
 

@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from fault_proxy import refuse
 from histories import History
 from informing import agrees, asked, is_list, is_streaming_list, missed, synced, template
 from objects import config_map
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
+from pyinformer.testing import refuse
 from waiting import eventually
 
 

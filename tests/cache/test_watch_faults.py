@@ -6,7 +6,6 @@ import json
 import pytest
 from aiohttp import web
 
-from fault_proxy import refuse, rewriting
 from histories import History
 from informing import (
     agrees,
@@ -26,6 +25,8 @@ from pyinformer import SharedInformer, SharedInformerFactory
 from pyinformer.api.core.v1 import ConfigMap, Pod
 from pyinformer.cache import SyncTimeout
 from pyinformer.cache.retries import Retries
+from pyinformer.testing import refuse
+from replies import rewriting
 from waiting import eventually
 
 

@@ -3,6 +3,7 @@ from base64 import b64encode
 
 import pytest
 import yaml
+from aiohttp import web
 
 from identities import (
     certificate_for,
@@ -16,6 +17,7 @@ from identities import (
 from objects import config_map
 from pyinformer import Client
 from pyinformer.client import ConfigError
+from pyinformer.runtime.serving import listening
 
 
 async def test_of_several_files_the_first_with_a_setting_wins(plane, tmp_path, monkeypatch, alice):
@@ -113,13 +115,22 @@ async def test_impersonation(plane, kubeconfig):
     assert (info.username, info.groups[:2]) == ("dave", ("x", "y"))
 
 
-async def test_without_tls_it_impersonates_but_sends_no_token(plane, kubeconfig, proxy):
-    path = kubeconfig({"token": "hush", "as": "dave"}, {"server": proxy.server})
-    await whoami_with(path)
-    await kubectl_whoami(plane, path)
-    for request in proxy.requests[0], proxy.requests[-1]:
-        assert request.http.headers["Impersonate-User"] == "dave"
-        assert "Authorization" not in request.http.headers
+async def test_without_tls_it_impersonates_but_sends_no_token(plane, kubeconfig):
+    received = []
+
+    async def answer(request):
+        received.append(request.headers)
+        review = {"kind": "SelfSubjectReview", "apiVersion": "authentication.k8s.io/v1"}
+        return web.json_response({**review, "status": {"userInfo": {"username": "dave"}}})
+
+    async with listening("reviews", "127.0.0.1:0", [web.post("/{path:.*}", answer)], 1) as address:
+        path = kubeconfig({"token": "hush", "as": "dave"}, {"server": f"http://{address}"})
+        await whoami_with(path)
+        await kubectl_whoami(plane, path)
+    assert len(received) == 2
+    for headers in received:
+        assert headers["Impersonate-User"] == "dave"
+        assert "Authorization" not in headers
 
 
 def bomb(level):

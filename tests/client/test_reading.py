@@ -4,11 +4,12 @@ import ssl
 import aiohttp
 import pytest
 
-from fault_proxy import refuse, rewriting
 from objects import config_map, pod
 from pyinformer.api import DecodeError, PartialObjectMetadata
 from pyinformer.api.core.v1 import ConfigMap, Namespace, Pod, PodTemplate, PodTemplateSpec
 from pyinformer.client import Gone, NotFound
+from pyinformer.testing import refuse
+from replies import rewriting
 
 
 async def compact_etcd(plane, revision):

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from fault_proxy import hang, lose_reply, refuse
 from objects import config_map
 from pyinformer import Client
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.client import RequestTimeout, ServerError, TooManyRequests, TransportError
+from pyinformer.testing import hang, lose_reply, refuse
 from waiting import eventually
 
 READS = {
@@ -98,7 +98,7 @@ async def test_a_pooled_connection_that_falls_silent_times_out_and_is_dropped(pr
     connections = []
 
     def note(request):
-        connections.append(request.http.transport)
+        connections.append(request._http.transport)
         return request.method == "POST"
 
     proxy.intercept(note, hang, times=None)

@@ -53,7 +53,7 @@ async def test_closing_under_cancellation_closes_everything(plane, namespace):
 async def test_a_derived_client_has_its_own_user_agent(proxy, proxied):
     await whoami(proxied.derive(user_agent="replicaset"))
     await whoami(proxied)
-    agents = [request.http.headers["User-Agent"] for request in proxy.requests]
+    agents = [request.headers["User-Agent"] for request in proxy.requests]
     assert agents == ["replicaset", "pyinformer"]
 
 

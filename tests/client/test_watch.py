@@ -8,7 +8,6 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fault_proxy import refuse, rewriting, status_body
 from objects import config_map, pod
 from pyinformer import Client
 from pyinformer.api import DecodeError
@@ -16,6 +15,8 @@ from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.wire import decoder_for
 from pyinformer.client import Gone, RequestTimeout, TooManyRequests, TransportError
 from pyinformer.client.watch import LineSplitter
+from pyinformer.testing import refuse
+from replies import rewriting, status_body
 
 MIB = 1024 * 1024
 
@@ -88,7 +89,7 @@ async def test_an_event_of_several_mib(client, namespace):
 async def test_an_endless_event_is_refused(proxy, proxied):
     async def endless(proxy, request):
         response = web.StreamResponse()
-        await response.prepare(request.http)
+        await response.prepare(request._http)
         while True:
             await response.write(b" " * MIB)
 

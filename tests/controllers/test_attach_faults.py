@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 import pytest
 
 from claims import volume
-from fault_proxy import lose_reply
 from kcm_controllers.storage.attachdetach import AttachDetachController
 from kcm_controllers.storage.attachdetach.decisions import multi_attach_message
 from kcm_controllers.storage.attachdetach.names import attachment_name
@@ -15,6 +14,7 @@ from kcm_controllers.storage.in_tree import unsupported
 from objects import pod
 from pyinformer import Manager
 from pyinformer.api.storage.v1 import VolumeAttachment
+from pyinformer.testing import lose_reply
 from sandbox import Sandbox, becomes, stays
 from storeroom import storeroom
 from waiting import eventually

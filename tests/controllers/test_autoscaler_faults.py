@@ -7,7 +7,6 @@ import pytest
 from aiohttp import web
 
 from autoscaling import autoscaler, clear_away, metric, still_target
-from fault_proxy import refuse
 from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, Tuning
 from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError
@@ -16,6 +15,7 @@ from pyinformer import Manager
 from pyinformer.api import Selector
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.autoscaling.v2 import MetricIdentifier
+from pyinformer.testing import refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 from workloads import with_metadata, workload

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import pytest
 
 from claims import volume, volume_claim
-from fault_proxy import hang, lose_reply
 from kcm_controllers.storage.binder import ClaimBinder, VolumeReclaimer
 from kcm_controllers.storage.binder.binding import bound_status
 from kcm_controllers.storage.binder.matching import default_class, reserved_match
@@ -15,6 +14,7 @@ from kcm_controllers.storage.expander import ExpandController
 from kcm_controllers.storage.in_tree import unsupported
 from pyinformer import Manager
 from pyinformer.api.storage.v1 import StorageClass
+from pyinformer.testing import hang, lose_reply
 from sandbox import Sandbox, becomes, stays
 from storeroom import storeroom
 from waiting import eventually

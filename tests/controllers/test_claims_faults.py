@@ -12,7 +12,6 @@ from claims import (
     mounting,
     volume_claim,
 )
-from fault_proxy import lose_reply, refuse
 from kcm_controllers.storage.pvc_protection import ClaimProtectionController
 from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
 from kcm_controllers.storage.resourceclaim.pods import name_stem
@@ -20,6 +19,7 @@ from kcm_controllers.storage.vac_protection import AttributesClassProtectionCont
 from pyinformer import Manager
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
 from pyinformer.api.storage.v1 import VolumeAttributesClass
+from pyinformer.testing import lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 

@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from batch_objects import ago, cronjob, finished, job
-from fault_proxy import lose_reply, refuse
 from kcm_controllers.lifecycle.ttl_after_finished import TtlAfterFinishedController
 from kcm_controllers.workloads.cronjob import CronJobController
 from pyinformer import Manager
 from pyinformer.api.batch.v1 import CronJob, Job
+from pyinformer.testing import lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from fault_proxy import refuse
 from kcm_controllers.lifecycle.garbagecollector import GarbageCollector
 from objects import fresh_group
 from owning import Objects, asks, broken_api, custom_kind, dead_reference, reference, repeated
@@ -16,6 +15,7 @@ from pyinformer import Manager
 from pyinformer.api.apps.v1 import ControllerRevision
 from pyinformer.api.core.v1 import Namespace, Secret
 from pyinformer.client import NotFound
+from pyinformer.testing import refuse
 from waiting import eventually
 from workloads import HOLD
 
@@ -59,7 +59,7 @@ async def test_a_healthy_cluster_costs_no_request_but_for_the_caches(here, proxy
     assert [r.path for r in proxy.requests if r.path.endswith("/events")] == []
     for request in proxy.requests:
         if request.is_watch:
-            assert "as=PartialObjectMetadata" in request.http.headers["Accept"]
+            assert "as=PartialObjectMetadata" in request.headers["Accept"]
 
 
 async def test_an_owner_that_the_cache_lacks_or_mistakes_keeps_its_dependents(

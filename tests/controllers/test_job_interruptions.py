@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from batch_objects import EXTERNAL, FAILURES, INDEX, TRACKING, ago, exited, finished, indexed, job
-from fault_proxy import lose_reply, refuse
 from job_driver import JobRun
 from kcm_controllers.workloads.job import JobController
 from pyinformer import Manager
 from pyinformer.api.core.v1 import Pod
+from pyinformer.testing import lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 from workloads import bare_pod, controlled_by, with_metadata

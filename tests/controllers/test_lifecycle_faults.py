@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from fault_proxy import refuse, rewriting
 from kcm_controllers.discovered_kinds import DiscoveredKinds
 from kcm_controllers.lifecycle.namespace import NamespaceController
 from kcm_controllers.lifecycle.podgc import PodGarbageCollector
@@ -15,6 +14,8 @@ from pyinformer import Manager
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Binding, ConfigMap, Namespace, Node, Pod, Secret
 from pyinformer.runtime import CacheFilter
+from pyinformer.testing import refuse
+from replies import rewriting
 from stranded_pods import (
     OUT_OF_SERVICE,
     is_forced_out,

@@ -8,7 +8,6 @@ from itertools import count
 
 import pytest
 
-from fault_proxy import lose_reply, refuse
 from kcm_controllers.nodes.nodeipam import NodeIPAMController, Pool
 from kcm_controllers.nodes.nodelifecycle import (
     ClusterHealth,
@@ -23,6 +22,7 @@ from pyinformer import Manager
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, Pod
 from pyinformer.runtime import CacheFilter
+from pyinformer.testing import lose_reply, refuse
 from sandbox import becomes, stays
 from stranded_pods import with_status
 from waiting import eventually

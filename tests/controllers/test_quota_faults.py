@@ -5,12 +5,12 @@ from functools import partial
 
 import pytest
 
-from fault_proxy import refuse
 from kcm_controllers.policy.resourcequota import ResourceQuotaController, controller
 from objects import config_map
 from policy_objects import pod_of, quota
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ResourceQuota
+from pyinformer.testing import refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 

@@ -5,14 +5,13 @@ import json
 
 import pytest
 
-from fault_proxy import refuse
 from kcm_controllers.workloads.daemonset import DaemonSetController
 from kcm_controllers.workloads.history.revisions import patch_of
 from kcm_controllers.workloads.statefulset import StatefulSetController
 from pyinformer import Manager
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
 from pyinformer.api.core.v1 import Node, PersistentVolumeClaim, Pod
-from pyinformer.testing import SimulatedNodes
+from pyinformer.testing import SimulatedNodes, refuse
 from sandbox import Sandbox, becomes, stays
 from sets import daemon_set, images, named_pod, retention, rolls_out, set_image, stateful_set
 from waiting import consistently, eventually

@@ -8,7 +8,6 @@ import aiohttp
 import pytest
 
 from commands import kubectl
-from fault_proxy import refuse
 from kcm import flags
 from kcm.serving.server import serving
 from kcm.serving.tls import openssl_name
@@ -16,6 +15,7 @@ from ports import free_port
 from pyinformer import Manager
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.client import ConfigError
+from pyinformer.testing import refuse
 from pyinformer.testing.pki import Authority
 from waiting import eventually
 

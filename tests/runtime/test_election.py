@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fault_proxy import hang, refuse
 from objects import config_map
 from pyinformer import Client, Manager
 from pyinformer.api.coordination.v1 import Lease, LeaseSpec
@@ -14,6 +13,7 @@ from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Invalid, KubernetesError
 from pyinformer.runtime import LeaderElection, LeadershipLost, election
+from pyinformer.testing import hang, refuse
 from waiting import consistently, eventually
 
 

@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
-from fault_proxy import hang, lose_reply, refuse
 from objects import config_map
 from pyinformer.api.core.v1 import Event
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.runtime import EventRecorder
+from pyinformer.testing import hang, lose_reply, refuse
 
 
 @pytest.fixture

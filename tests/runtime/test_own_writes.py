@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from fault_proxy import lose_reply, refuse
 from objects import config_map, pod
 from pyinformer import Manager, SharedInformer
 from pyinformer.api import with_owner
@@ -14,6 +13,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import Eviction
 from pyinformer.client import Conflict, NotFound
 from pyinformer.runtime.own_writes import waits_for
+from pyinformer.testing import lose_reply, refuse
 from waiting import consistently, eventually
 
 

@@ -5,11 +5,12 @@ import json
 import logging
 from contextlib import asynccontextmanager, suppress
 
-from fault_proxy import refuse, status_body
 from histories import versions
 from pyinformer import SharedInformer
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
 from pyinformer.cache import Snapshot
+from pyinformer.testing import refuse
+from replies import status_body
 from waiting import eventually
 
 
@@ -83,7 +84,9 @@ def asked(proxy, matches):
 async def watching(proxy):
     """Wait until the proxy relays a watch that has not been cut."""
     await eventually(
-        lambda: any(r.http.transport and not r.http.transport.is_closing() for r in proxy._watches)
+        lambda: any(
+            r._http.transport and not r._http.transport.is_closing() for r in proxy._watches
+        )
     )
 
 
