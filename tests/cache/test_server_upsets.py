@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import re
 
 import pytest
 
+from etcd import compact
 from histories import History
 from informing import agrees, asked, is_list, missed, synced, template
 from objects import config_map
@@ -20,23 +20,6 @@ def plane():
     plane = asyncio.run(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
     yield plane
     asyncio.run(plane.__aexit__())
-
-
-async def compact(plane, version):
-    """Make etcd forget every version before this one."""
-    command = " ".join(map(str, plane._api_server_command))
-    flags = dict(re.findall(r"--etcd-(\w+)=(\S+)", command))
-    process = await asyncio.create_subprocess_exec(
-        plane.binary("etcdctl"),
-        f"--endpoints={flags['servers']}",
-        f"--cacert={flags['cafile']}",
-        f"--cert={flags['certfile']}",
-        f"--key={flags['keyfile']}",
-        "--command-timeout=30s",
-        "compact",
-        version,
-    )
-    assert await process.wait() == 0
 
 
 @pytest.mark.parametrize("streaming", [True, False])

@@ -43,7 +43,7 @@ def command(plane, implementation, controllers):
     ]
 
 
-class _Follower:
+class Follower:
     """The whole lines of a growing file, from where `skip` last left off."""
 
     def __init__(self, path):
@@ -68,8 +68,8 @@ class _Follower:
 class ManagerUnderTest:
     def __init__(self, process, audit_directory):
         self.process = process
-        self._log = _Follower(process.log)
-        self._audit = _Follower(audit_directory / "audit.log")
+        self._log = Follower(process.log)
+        self._audit = Follower(audit_directory / "audit.log")
         self._audit.skip()
 
     def tail(self):
