@@ -7,13 +7,13 @@ from aiohttp import web
 from prometheus_client import generate_latest
 
 from autoscaling import clear_away, running
-from fault_proxy import status_body
 from kcm_controllers.policy.disruption import DisruptionController
 from policy_objects import budget, pod_of
 from pyinformer import Manager
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.policy.v1 import Eviction, PodDisruptionBudget
+from replies import status_body
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 from workloads import controlled_by, replica_set, with_metadata

@@ -11,12 +11,11 @@ import anyio
 import yaml
 
 from commands import finish, kubectl
-from fault_proxy import refuse
 from kcm import flags, wiring
 from ports import free_port
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap
-from pyinformer.testing import ControlPlane, eventually
+from pyinformer.testing import ControlPlane, eventually, refuse
 
 KCM = Path(sys.executable).with_name("kcm")
 KUBEADM = """
