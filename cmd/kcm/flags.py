@@ -12,6 +12,7 @@ from kcm.catalogue.entry import Entry
 from kcm.feature_gates import idle_gates
 from kcm.flag_types import BOOLEAN, number, optional_file, period, words
 from kcm.serving import flags as serving_flags
+from kcm.shadow import flags as shadow_flags
 from pyinformer.runtime import LeaderElection
 
 GO_NAME = "kube-controller-manager"
@@ -35,6 +36,7 @@ class Settings:
     leader_election: LeaderElection | None = None
     dev_nodes: int | None = None
     """Set for `kcm dev`."""
+    shadow: bool = False
 
 
 def _dev_parser() -> argparse.ArgumentParser:
@@ -81,8 +83,9 @@ def _cluster_parser(program: str) -> argparse.ArgumentParser:
     _add_common_flags(parser)
     election_flags.add_flags(parser)
     serving_flags.add_flags(parser)
+    shadow_flags.add_flags(parser)
     if program == GO_NAME:
-        parser.set_defaults(leader_elect=True, secure_port=serving_flags.PORT)
+        parser.set_defaults(leader_elect=True)
     return parser
 
 
@@ -172,10 +175,13 @@ def parse(arguments: Sequence[str], program: str = "kcm") -> Settings:
     common = controllers, given.kube_api_qps, given.kube_api_burst, given.v, given, warnings
     if dev:
         return Settings(*common, dev_nodes=given.nodes)
+    warnings += shadow_flags.settle(given)
+    if program == GO_NAME and given.secure_port is None:
+        given.secure_port = serving_flags.PORT
     try:
         election = election_flags.election(given, controllers) if given.leader_elect else None
         serving_flags.settle(given)
     except ValueError as error:
         parser.error(str(error))
     credentials = given.kubeconfig, given.use_service_account_credentials
-    return Settings(*common, *credentials, given.master or None, election)
+    return Settings(*common, *credentials, given.master or None, election, shadow=given.shadow)

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 
+from kcm.shadow.ledger import is_worth_logging
 from pyinformer.cli import configure_logging
 from pyinformer.client import Forbidden
 
@@ -47,10 +48,12 @@ class _AccountsHint(logging.Handler):
             )
 
 
-def configure(level: int, *, as_json: bool, hint_at_accounts: bool) -> None:
+def configure(level: int, *, as_json: bool, hint_at_accounts: bool, shadow: bool = False) -> None:
     configure_logging(level, json=as_json)
     root = logging.getLogger()
     if not as_json:
         root.handlers[0].setFormatter(KlogFormatter())
+    if shadow:
+        root.handlers[0].addFilter(is_worth_logging)
     if hint_at_accounts:
         root.addHandler(_AccountsHint())

@@ -25,7 +25,8 @@ def _run() -> int:
         logging.DEBUG if settings.verbosity >= 4 else usual,
         as_json=settings.given.logging_format == "json",
         hint_at_accounts=settings.dev_nodes is None
-        and not settings.use_service_account_credentials,
+        and not (settings.use_service_account_credentials or settings.shadow),
+        shadow=settings.shadow,
     )
     if settings.dev_nodes is None:
         return run_command("kcm", partial(wiring.run, settings))

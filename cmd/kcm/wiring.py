@@ -14,6 +14,8 @@ from kcm import go_flags, service_accounts
 from kcm.catalogue.entry import OWN_IDENTITY, Entry, Skipped
 from kcm.flags import Settings
 from kcm.serving.server import serving
+from kcm.shadow import flags as shadow_flags
+from kcm.shadow.report import Shadow
 from pyinformer import Client, Controller, Manager
 from pyinformer.client import ConfigError, ServerError, TransportError
 
@@ -35,21 +37,32 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         qps=settings.qps,
         burst=settings.burst,
         user_agent=_USER_AGENT,
-    ) as client:
+    ) as connected:
+        shadow = Shadow(connected, settings.given.shadow_patience) if settings.shadow else None
+        client = shadow.client if shadow else connected
         if settings.leader_election is None:
             _check_version(await _server_version(client))
         settings.given.server_ca_file = client.ca_file
         resync = random.uniform(1, 2) * settings.given.min_resync_period
-        manager = Manager("kcm", resync=resync, gc_freeze=True)
+        around = shadow.ledger.around if shadow else None
+        manager = Manager("kcm", resync=resync, gc_freeze=True, around=around)
+        if shadow:
+            shadow.accompany(manager)
         for entry in settings.controllers:
             try:
-                _add(manager, entry, settings, client)
+                names = _add(manager, entry, settings, client)
             except Skipped as reason:
                 log.info("skipping %s: %s", entry.name, reason)
+            else:
+                if shadow:
+                    shadow.ledger.aliases |= dict.fromkeys(names, entry.alias)
         yield manager, client
 
 
-def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> None:
+def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> list[str]:
+    """Returns the names of the entry's parts."""
+    if settings.shadow:
+        shadow_flags.check(entry)
     created = entry.create(settings.given)
     parts = created if isinstance(created, Sequence) else [created]
     agent = f"{_USER_AGENT} {parts[0].name}"
@@ -63,6 +76,7 @@ def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> 
             manager.add(part, client=own, workers=workers if isinstance(part, Controller) else None)
         except ValueError:
             raise ConfigError(f"{entry.name} uses the name {part.name!r}, which is taken") from None
+    return [part.name for part in parts]
 
 
 async def _server_version(client: Client) -> bytes:

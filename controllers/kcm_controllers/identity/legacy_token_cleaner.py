@@ -67,7 +67,8 @@ class LegacyTokenCleaner(BackgroundTask):
     async def run(self, ctx: TaskContext) -> None:
         while True:
             try:
-                await self._sweep(ctx)
+                async with ctx.attempt():
+                    await self._sweep(ctx)
                 await asyncio.sleep(_DAY.total_seconds())
             except KubernetesError as error:
                 ctx.log.error("cannot clean up legacy tokens: %s", error)

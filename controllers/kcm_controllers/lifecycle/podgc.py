@@ -94,9 +94,10 @@ class PodGarbageCollector(BackgroundTask):
 
     async def run(self, ctx: TaskContext) -> None:
         while True:
-            async for pod, node_is_gone in self._condemned(ctx):
-                with _until_next_time(ctx, f"delete the pod {pod.key}"):
-                    await _force_out(pod, node_is_gone, ctx)
+            async with ctx.attempt():
+                async for pod, node_is_gone in self._condemned(ctx):
+                    with _until_next_time(ctx, f"delete the pod {pod.key}"):
+                        await _force_out(pod, node_is_gone, ctx)
             await asyncio.sleep(self._period)
 
     async def _condemned(self, ctx: TaskContext) -> AsyncIterator[tuple[Pod, bool]]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 import anyio
@@ -24,6 +25,10 @@ _VERBS = ("list", "watch", "delete")
 _IGNORED = (("", "events"), ("events.k8s.io", "events"))
 
 
+class _Counting(Exception):
+    """The attempt has neither failed nor succeeded. The census enqueues its item again."""
+
+
 class GarbageCollector(BackgroundTask):
     """Owners of a kind that has not synced in `sync_patience` seconds are asked for one by one."""
 
@@ -42,6 +47,7 @@ class GarbageCollector(BackgroundTask):
 class _Run:
     def __init__(self, ctx: TaskContext, group: TaskGroup, sync_patience: float) -> None:
         self._log = ctx.log
+        self._attempt = ctx.attempt
         self._group = group
         self._sync_patience = sync_patience
         self._queue = ctx.queue("garbage_collector", ExponentialRateLimiter(0.05, 300))
@@ -82,9 +88,13 @@ class _Run:
         while True:
             item = await self._queue.get()
             try:
-                if await self._collector.process(item):
-                    self._queue.forget(item)
-                    self._failing.discard(item)
+                async with self._attempt(item, partial(self._queue.add, item)):
+                    if not await self._collector.process(item):
+                        raise _Counting
+                self._queue.forget(item)
+                self._failing.discard(item)
+            except _Counting:
+                pass
             except Exception as error:
                 self._note_failure(item, error)
             finally:

@@ -23,18 +23,20 @@ class NodeMonitor(BackgroundTask):
         super().__init__(name="node-monitor", reads=[Node, Lease])
         self._health = health
         self._period = period
+        self._failed: set[str] = set()
 
     async def run(self, ctx: TaskContext) -> None:
         clock = asyncio.get_running_loop().time
         while True:
             await self._survey(ctx)
+            await self._give_up_needless_taints(ctx)
             next_survey = clock() + self._period
             while (now := clock()) < next_survey:
                 line = min(self._health.lines.values(), key=lambda it: it.next_turn, default=None)
                 if line is None or line.next_turn > now:
                     turn = min(line.next_turn, next_survey) if line else next_survey
                     await asyncio.sleep(max(turn - now, 0.001))
-                elif await _start_eviction(line.take(), ctx):
+                elif await self._start_eviction(line.take(), ctx):
                     line.pause(clock())
 
     async def _survey(self, ctx: TaskContext) -> None:
@@ -64,6 +66,25 @@ class NodeMonitor(BackgroundTask):
         elif was_down and not health.all_down:
             ctx.log.info("evictions resume")
 
+    async def _start_eviction(self, name: str, ctx: TaskContext) -> bool:
+        """Returns whether this used up the zone's turn, as a failure does: it may have landed."""
+        try:
+            async with ctx.attempt(name):
+                return await retry_on_conflict(partial(_taint, name, ctx), attempts=3)
+        except NotFound:
+            return False
+        except (KubernetesError, DecodeError) as error:
+            ctx.log.warning("cannot taint the node %s: %s", name, error)
+            self._failed.add(name)
+        return True
+
+    async def _give_up_needless_taints(self, ctx: TaskContext) -> None:
+        """A node that has left its line gets no further turn, so its last attempt is made here."""
+        for name in list(self._failed):
+            if not any(name in line for line in self._health.lines.values()):
+                async with ctx.attempt(name):
+                    self._failed.remove(name)
+
 
 async def _caches_catch_up(suspects: Sequence[str], patience: float, ctx: TaskContext) -> bool:
     """Whether the caches now hold every heartbeat of these nodes that the server had.
@@ -81,17 +102,6 @@ async def _caches_catch_up(suspects: Sequence[str], patience: float, ctx: TaskCo
         ctx.log.warning("cannot tell whether %d nodes are silent: %s", len(suspects), why)
         return False
     return True
-
-
-async def _start_eviction(name: str, ctx: TaskContext) -> bool:
-    """Returns whether this used up the zone's turn, as a failure does: it may have landed."""
-    try:
-        return await retry_on_conflict(partial(_taint, name, ctx), attempts=3)
-    except NotFound:
-        return False
-    except (KubernetesError, DecodeError) as error:
-        ctx.log.warning("cannot taint the node %s: %s", name, error)
-        return True
 
 
 async def _taint(name: str, ctx: TaskContext) -> bool:

@@ -55,6 +55,9 @@ class TaintLine:
             if self._free_at > now or not rate:
                 self.pause(now)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._waiting
+
     @property
     def next_turn(self) -> float:
         return self._free_at if self._waiting else math.inf

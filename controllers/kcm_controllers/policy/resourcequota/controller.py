@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import anyio
@@ -166,10 +167,11 @@ class _Run:
         while True:
             key = await self._queue.get()
             try:
-                if (quota := self._quotas.store.get(key)) is None or await self._recount(quota):
-                    self._queue.forget(key)
-                else:
-                    self._queue.add_rate_limited(key)
+                async with self._ctx.attempt(key, partial(self._queue.add, key)):
+                    if (quota := self._quotas.store.get(key)) is None or await self._recount(quota):
+                        self._queue.forget(key)
+                    else:
+                        self._queue.add_rate_limited(key)
             except Exception as error:
                 routine = isinstance(error, Conflict | NotFound)
                 # Any other error is a bug, which needs its traceback.
