@@ -51,13 +51,14 @@ class FaultProxy:
         self._plane = plane
         self._log_size = log_size
         self._rules: list[_Rule] = []
+        self._handlers: set[asyncio.Task[object]] = set()
         self._watches: set[ProxiedRequest] = set()
         self._paused: dict[str | None, asyncio.Event] = {}
 
     async def __aenter__(self) -> Self:
         tls = await asyncio.to_thread(self._load_keys)
-        self._http = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        self._sockets = Sockets(self._http, tls)
+        http = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._sockets = Sockets(http, tls)
         self._upstream = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, socket_factory=self._sockets.outgoing),
             timeout=aiohttp.ClientTimeout(),
@@ -75,10 +76,11 @@ class FaultProxy:
 
     async def __aexit__(self, *exc_info: object) -> None:
         with anyio.CancelScope(shield=True):
-            await self._sockets.stop_listening()
-            await self._http.shutdown(0.1)
-            await self._upstream.close()
             await self._sockets.close()
+            for handler in self._handlers:
+                handler.cancel()
+            await asyncio.gather(*self._handlers, return_exceptions=True)
+            await self._upstream.close()
 
     def _load_keys(self) -> ssl.SSLContext:
         """The proxy passes for the server, and is to it the front proxy that names its users."""
@@ -138,6 +140,9 @@ class FaultProxy:
         self._paused.pop(plural).set()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        if handler := asyncio.current_task():
+            self._handlers.add(handler)
+            handler.add_done_callback(self._handlers.discard)
         user = _certified_user(http)  # Now, since it goes with the connection.
         body, now = await http.content.read(), asyncio.get_running_loop().time()
         request = ProxiedRequest(

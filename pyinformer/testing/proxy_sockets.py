@@ -13,11 +13,11 @@ from weakref import WeakSet
 
 import aiohttp
 
-_CLOSING_SECONDS = 10
+_CLOSING_SECONDS = 30
 
 
 class Sockets:
-    """Listens on a free port of loopback from its creation until `stop_listening`."""
+    """Listens on a free port of loopback from its creation until `close`."""
 
     def __init__(self, serve: Callable[[], asyncio.Protocol], tls: ssl.SSLContext) -> None:
         self._serve, self._tls = serve, tls
@@ -53,17 +53,15 @@ class Sockets:
     def cut_incoming(self) -> None:
         _cut(self._incoming)
 
-    async def stop_listening(self) -> None:
+    async def close(self) -> None:
         self._loop.remove_reader(self._listener.fileno())
         self._listener.close()
-        self.cut_incoming()
-        await asyncio.gather(*self._handshakes)
-
-    async def close(self) -> None:
-        remaining = [*self._incoming, *self._outgoing]
-        _cut(remaining)
         deadline = self._loop.time() + _CLOSING_SECONDS
-        while any(each.fileno() >= 0 for each in remaining) and self._loop.time() < deadline:
+        while self._loop.time() < deadline:
+            remaining = [each for each in (*self._incoming, *self._outgoing) if each.fileno() >= 0]
+            if not (remaining or self._handshakes):
+                return
+            _cut(remaining)
             await asyncio.sleep(0.001)
 
 

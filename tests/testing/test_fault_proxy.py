@@ -2,6 +2,7 @@ import asyncio
 import gc
 import socket
 import ssl
+from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
@@ -13,6 +14,7 @@ from pyinformer.api.core.v1 import ConfigMap, Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden, ServerError, TransportError
 from pyinformer.testing import FaultProxy, hang, lose_reply, refuse
+from waiting import eventually
 
 
 def anything(request):
@@ -75,6 +77,20 @@ async def test_all_watches_can_lag_and_all_connections_break(proxy, proxied, nam
         proxy.cut_connections()
         with pytest.raises(TransportError):
             await anext(stream)
+
+
+async def test_it_may_end_before_its_clients(plane):
+    async with AsyncExitStack() as later:
+        async with FaultProxy(plane) as proxy:
+            client = await later.enter_async_context(Client.connect(kubeconfig=proxy.kubeconfig))
+            stream = await later.enter_async_context(client.watch(ConfigMap, namespace="none"))
+            proxy.pause_watches()
+            proxy.intercept(lambda request: request.method == "POST", hang)
+            write = asyncio.create_task(client.create(config_map("a")))
+            await eventually(lambda: proxy.requests[-1].method == "POST")
+        for call in write, anext(stream), client.list(Namespace):
+            with pytest.raises(TransportError):
+                await call
 
 
 @pytest.mark.parametrize(("size", "kept"), [(0, []), (2, ["/api", "/apis"])])

@@ -35,6 +35,8 @@ async def reconcile(web, ctx):
 MORE_TESTS = """
 
 from pyinformer.api.core.v1 import Namespace, Node, Pod
+from pyinformer.client import Client, Forbidden
+from pyinformer.testing import refuse
 
 @pytest.mark.asyncio
 async def test_pods_run(kube_client, kube_namespace, kube_nodes):
@@ -46,6 +48,13 @@ async def test_pods_run(kube_client, kube_namespace, kube_nodes):
         assert (await kube_client.get(Pod, "p", namespace=kube_namespace)).status.phase == "Running"
 
     await eventually(running, 90)
+
+@pytest.mark.asyncio
+async def test_faults(kube_faults):
+    kube_faults.intercept(lambda request: True, refuse(403))
+    async with Client.connect(kubeconfig=kube_faults.kubeconfig) as client:
+        with pytest.raises(Forbidden, match="injected"):
+            await client.list(Node)
 
 @pytest.mark.asyncio
 async def test_nothing_is_left_over(kube_client, kube_run_manager, kube_namespace):
@@ -109,7 +118,7 @@ def test_the_manuals_test_and_others_in_strict_mode(tmp_path):
     (tmp_path / "test_web.py").write_text(example + MORE_TESTS)
     scope = "-oasyncio_default_fixture_loop_scope=function"  # pytest-asyncio warns without it.
     output = run_pytest(tmp_path, "-p", "pytest_asyncio.plugin", "--asyncio-mode=strict", scope)
-    assert "= 3 passed in" in output, output
+    assert "= 4 passed in" in output, output
 
 
 def test_auto_mode_with_one_loop_and_options(tmp_path):
