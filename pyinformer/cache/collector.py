@@ -4,6 +4,9 @@ import gc
 from collections.abc import Iterator
 
 _STEPS_PER_FREEZE = 1000
+WORTH_A_FREEZE = 1000
+"""A relist with fewer new objects does not freeze. It follows a failure, and the cycles in the
+broken connections would stay for good."""
 
 
 def freeze_survivors() -> None:

@@ -3,11 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from time import perf_counter
 from typing import Generic, NoReturn, TypeVar
 
 from pyinformer.api import Resource
-from pyinformer.cache.collector import freezing
+from pyinformer.cache import collector
 from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
 from pyinformer.cache.handlers import Handler, announce
 from pyinformer.cache.indexer import Indexer
@@ -45,7 +46,7 @@ class Dispatcher(Generic[T]):
     def add(self, handler: Handler[T]) -> None:
         self._joining.add(handler)
         self.settled.clear()
-        self._start(self._join(handler))
+        self._start(self._freezing(self._join(handler)))
 
     def remove(self, handler: Handler[T]) -> None:
         handler._silence()
@@ -66,6 +67,16 @@ class Dispatcher(Generic[T]):
         self._idle = False
         self._wake.set()
 
+    def _freezing(self, job: Job) -> Job:
+        return collector.freezing(job) if self._gc_freeze else job
+
+    def _queue_snapshot(self, snapshot: Snapshot[T]) -> None:
+        job, known = self._replace(snapshot), self._indexer._contents.objects
+        new = (obj for key, obj in snapshot.objects.items() if known.get(key) is not obj)
+        if self._gc_freeze and next(islice(new, collector.WORTH_A_FREEZE - 1, None), None):
+            job = self._freezing(job)
+        self._jobs.appendleft(job)
+
     def _on_push(self) -> None:
         if self._idle:
             self._apply_events(Pacer().until)
@@ -81,12 +92,11 @@ class Dispatcher(Generic[T]):
             pacer = Pacer()
             while self._jobs or entries:
                 if self._jobs:
-                    job = self._jobs.popleft()
-                    for _ in freezing(job) if self._gc_freeze else job:
+                    for _ in self._jobs.popleft():
                         if pacer.due():
                             await pacer.pause()
                 if entries and entries[0][0] == REPLACED:
-                    self._jobs.appendleft(self._replace(entries.popleft()[1]))
+                    self._queue_snapshot(entries.popleft()[1])
                     self._fifo._room.set()
                 else:
                     self._apply_events(pacer.until)

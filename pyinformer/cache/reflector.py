@@ -9,7 +9,7 @@ from typing import Generic, NoReturn, TypeVar
 from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache.collector import freeze_survivors
+from pyinformer.cache import collector
 from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.indexer import Lister
 from pyinformer.cache.retries import Retries
@@ -71,6 +71,7 @@ class Reflector(Generic[T]):
         self._watch_timeout = watch_timeout
         self._streaming = streaming
         self._gc_freeze = gc_freeze
+        self._new_until_freeze = 0
         self._version = ""
         self._retries = Retries(str(self._scope))
         self.last_error: Exception | None = None
@@ -157,14 +158,16 @@ class Reflector(Generic[T]):
         known = None if self._known is None else self._known.get(obj.key)
         if known and known.resource_version == obj.resource_version and known.uid == obj.uid:
             return known
+        self._new_until_freeze -= 1
         return self._transformed(obj)
 
     def _after_page(self) -> None:
-        if self._gc_freeze:
-            freeze_survivors()
+        if self._gc_freeze and self._new_until_freeze <= 0:
+            collector.freeze_survivors()
 
     def _publish(self, objects: dict[str, T], version: str) -> None:
         self._version, self.last_error = version, None
+        self._new_until_freeze = collector.WORTH_A_FREEZE
         self._fifo.replace(Snapshot(objects, version))
 
     async def _list_by_pages(self) -> None:

@@ -20,6 +20,7 @@ from informing import (
 )
 from objects import config_map
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
+from pyinformer.cache import collector
 from pyinformer.testing import refuse
 from replies import rewriting
 from waiting import eventually
@@ -138,6 +139,23 @@ async def test_the_collector_is_frozen_only_when_asked(client, namespace, kind):
             assert gc.get_freeze_count() > before
     finally:
         gc.unfreeze()
+
+
+async def test_a_relist_freezes_only_for_many_new_objects(
+    client, proxy, proxied, namespace, monkeypatch
+):
+    freezes = []
+    monkeypatch.setattr(gc, "freeze", lambda: freezes.append(1))
+    monkeypatch.setattr(collector, "_STEPS_PER_FREEZE", 1)
+    monkeypatch.setattr(collector, "WORTH_A_FREEZE", 2)
+    async with synced(proxied, ConfigMap, namespace, gc_freeze=True) as informer:
+        for names, expected in ("ab", True), ("c", False):
+            async with missed(proxy):
+                freezes.clear()
+                for name in names:
+                    made = await client.create(config_map(name, namespace))
+            await eventually(lambda key=made.key: informer.store.get(key))
+            assert len(freezes) > 1 if expected else not freezes
 
 
 async def test_a_transform_shapes_listed_and_watched_objects_once(
