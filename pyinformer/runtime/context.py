@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from pyinformer.api import Model, Resource, equivalent, find_condition, set_condition, with_owner
@@ -52,28 +53,31 @@ class BaseContext:
         self._shared.recorder.record(obj, reason, message, warning=warning)
 
 
+def _note(writes: list[Write], records: tuple[Applied, ...], write: Write) -> None:
+    writes.append(write)
+    # The cache may not show this write yet, so it cannot vouch for an earlier apply.
+    for applied in records:
+        if write.verb == "delete_collection":
+            applied.clear()
+        applied.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
+
+
 class Context(BaseContext):
     """Made by the manager for one reconcile. Every write through it, or through its `client`,
     is noted, and the key's next reconcile waits until the caches show it."""
 
     def __init__(self, key: str, client: Client, shared: Surroundings, applied: Applied) -> None:
-        super().__init__(client._observed_by(self._note), shared)
+        self._writes: list[Write] = []
+        self._applied_before = applied
+        self._applied: Applied = {}
+        # A bound method would make a cycle, which keeps the replies until the collector comes by.
+        note = partial(_note, self._writes, (applied, self._applied))
+        super().__init__(client._observed_by(note), shared)
         self.key = key
         self.log: logging.LoggerAdapter[logging.Logger] = KeyedLog(
             shared.logger, {"controller": shared.name, "key": key}
         )
-        self._writes: list[Write] = []
-        self._applied_before = applied
-        self._applied: Applied = {}
         self._requeue_in: float | None = None
-
-    def _note(self, write: Write) -> None:
-        self._writes.append(write)
-        # The cache may not show this write yet, so it cannot vouch for an earlier apply.
-        for applied in self._applied_before, self._applied:
-            if write.verb == "delete_collection":
-                applied.clear()
-            applied.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
 
     def _latest(self, obj: T) -> T:
         """`obj` as this reconcile's last write of it left it."""

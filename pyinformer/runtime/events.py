@@ -28,6 +28,8 @@ from pyinformer.client.throttle import TokenBucket
 log = logging.getLogger("pyinformer.events")
 
 V = TypeVar("V")
+_Key = tuple[Hashable, ...]
+"""It begins with the kind and the key of an object."""
 
 _BACKLOG = 1000
 _REMEMBERED = 4096
@@ -79,9 +81,9 @@ class EventRecorder:
         self._component = component
         self._clock = clock
         self._backlog: asyncio.Queue[tuple[_Series, Event]] = asyncio.Queue(_BACKLOG)
-        self._series: OrderedDict[Hashable, _Series] = OrderedDict()
-        self._similar: OrderedDict[Hashable, _Similar] = OrderedDict()
-        self._allowances: OrderedDict[Hashable, TokenBucket] = OrderedDict()
+        self._series: OrderedDict[_Key, _Series] = OrderedDict()
+        self._similar: OrderedDict[_Key, _Similar] = OrderedDict()
+        self._allowances: OrderedDict[_Key, TokenBucket] = OrderedDict()
         self._overflowing = False
 
     def record(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
@@ -90,10 +92,10 @@ class EventRecorder:
         message = str(message).encode(errors="backslashreplace").decode()
         subject = obj.resource_type.kind, obj.key, obj.uid, warning
         now = self._clock()
-        combined = self._is_one_of_many((subject, reason), message)
+        combined = self._is_one_of_many((*subject, reason), message)
         series = _recall(
             self._series,
-            (subject, reason, None if combined else message),
+            (*subject, reason, None if combined else message),
             lambda: _Series(_event_name(obj.name), now),
         )
         series.count += 1
@@ -128,7 +130,13 @@ class EventRecorder:
         )
         self._backlog.put_nowait((series, event))
 
-    def _is_one_of_many(self, key: Hashable, message: str) -> bool:
+    def _forget_gone(self, kind: str, exists: Callable[[str], object]) -> None:
+        """What is kept for an object serves only its next Event."""
+        for table in self._series, self._similar, self._allowances:
+            for entry in [it for it in table if it[0] == kind and not exists(str(it[1]))]:
+                del table[entry]
+
+    def _is_one_of_many(self, key: _Key, message: str) -> bool:
         similar, now = _recall(self._similar, key, _Similar), asyncio.get_running_loop().time()
         if now - similar.last_seen > _SIMILAR_SECONDS:
             similar.messages.clear()
@@ -187,7 +195,7 @@ def _report_loss(event: Event, error: Exception) -> None:
     log.log(level, "cannot record the Event %s (%s): %s", event.key, event.reason, error)
 
 
-def _recall(table: OrderedDict[Hashable, V], key: Hashable, create: Callable[[], V]) -> V:
+def _recall(table: OrderedDict[_Key, V], key: _Key, create: Callable[[], V]) -> V:
     """Get or create an entry of a table that forgets the least recently used."""
     if key not in table:
         table[key] = create()

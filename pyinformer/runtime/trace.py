@@ -1,7 +1,7 @@
 """A bounded record of recent reconciles. It names objects and never holds their contents."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from pyinformer.client.writes import Write
 from pyinformer.runtime.metered_queue import Cause, Request
 
 KEYS, RECONCILES_PER_KEY, WRITES_PER_RECONCILE = 1000, 10, 20
+GONE_KEYS = 50
 LOOP = 20
 """So many reconciles in a row that only answer their own write with another are a loop."""
 
@@ -63,6 +64,11 @@ class Trace:
         if len(self._history) > KEYS:
             self._history.popitem(last=False)
         return entry
+
+    def forget_gone(self, exists: Callable[[str], object]) -> None:
+        """All but the latest few, so that names which come and go leave little behind."""
+        for key in [key for key in self._history if not exists(key)][:-GONE_KEYS]:
+            del self._history[key]
 
     def __iter__(self) -> Iterator[Reconciled]:
         for history in self._history.values():

@@ -23,6 +23,7 @@ from pyinformer.workqueue import ShutDown
 
 # So many conflicts in a row are no longer just a lagging cache.
 _QUIET_CONFLICTS = 5
+_SWEEP_SECONDS = 30
 
 
 class _Overdue(Exception):
@@ -40,6 +41,7 @@ class ControllerRunner(Runner):
         self.queue = MeteredQueue(name, name, metrics, self._declared.rate_limiter)
         self.trace = Trace(name, controller.kind.resource_type)
         self._applied: dict[str, Applied] = {}
+        self._next_sweep = 0.0
         self._reconciling = 0
         self._at_rest = asyncio.Event()
 
@@ -134,6 +136,9 @@ class ControllerRunner(Runner):
         ran = asyncio.get_running_loop().time() - request.taken
         self._reconcile_time.observe(ran)
         entry = self.trace.note(key, at, request, ran, ctx._writes, result)
+        if request.taken >= self._next_sweep:
+            self._next_sweep = request.taken + _SWEEP_SECONDS
+            self._forget_gone()
         if entry.streak == LOOP:
             self._loops.inc()
             ctx.log.warning(
@@ -142,6 +147,16 @@ class ControllerRunner(Runner):
                 LOOP,
                 ", ".join(map(describe_write, entry.writes)),
             )
+
+    def _forget_gone(self) -> None:
+        """By the cache, since a predicate may keep deletions from the workers."""
+        store = self._informers[self._controller.kind].store
+
+        def exists(key: str) -> bool:
+            return store.get(key) is not None
+
+        self.trace.forget_gone(exists)
+        self._shared.recorder._forget_gone(self.trace.kind.kind, exists)
 
     async def _reconcile(self, obj: Resource | None, ctx: Context) -> None:
         limit, finalizer = self._declared.timeout, self._declared.finalizer
