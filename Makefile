@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint parity bench generate wheel
+.PHONY: demo test lint parity soak bench generate wheel
 
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
@@ -27,6 +27,12 @@ SEEDS ?= 1-6
 parity: $(READY)
 	$(PYTEST) -n 2 --dist loadfile tests/parity --manager=go --ignore tests/parity/test_handover.py
 	$(PYTEST) tests/comparison --seeds=$(SEEDS) --steps=12
+
+# Random faults, and beside them the check of memory. Needs Linux. To repeat a run's choices:
+# make soak MINUTES=5 SEED=7
+MINUTES ?= 30
+soak: $(READY)
+	PYTHONPATH=tests/support $(BIN)/python -m tests.faults.soak $(MINUTES) $(SEED)
 
 # Needs Go and Linux. For a part of it: make bench ARGS='pods --rounds 3'
 bench: $(READY)

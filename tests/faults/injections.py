@@ -1,0 +1,217 @@
+"""The faults. Each returns the evidence that it bit, or raises `Missed`."""
+
+import asyncio
+import signal
+from contextlib import ExitStack, contextmanager
+
+from etcd import compact
+from pyinformer.testing import hang, lose_reply, refuse
+from tests.faults.copies import is_work
+
+UNCACHED = {"configmaps": "", "jobs": ".batch", "persistentvolumes": ""}
+"""The server watches these in etcd itself, so that a compaction reaches its clients."""
+_CHURNED = {
+    "pods": "Pod",
+    "replicasets": "ReplicaSet",
+    "jobs": "Job",
+    "nodes": "Node",
+    "secrets": "Secret",
+    "persistentvolumes": "PersistentVolume",
+    "persistentvolumeclaims": "PersistentVolumeClaim",
+}
+
+
+class Missed(Exception):
+    """On a busy machine, the leader may lose its Lease before the fault reaches it."""
+
+
+async def _bites(check, seconds=30):
+    deadline = asyncio.get_running_loop().time() + seconds
+    while not (result := check()):
+        if asyncio.get_running_loop().time() > deadline:
+            raise Missed
+        await asyncio.sleep(0.02)
+    return result
+
+
+@contextmanager
+def _intercepting(copies, matches, fault):
+    """Gives the list of the requests that have met the fault."""
+    met = []
+
+    def noting(proxy, request):
+        met.append(request)
+        return fault(proxy, request)
+
+    with ExitStack() as stack:
+        for copy in copies:
+            stack.callback(copy.proxy.intercept(matches, noting, times=None))
+        yield met
+
+
+def _is_change(request):
+    return is_work(request) and not request.path.endswith("/events")
+
+
+async def _storm(trial, refusal):
+    """Most requests fail. The Lease's are among them, and so are watches, some of which are new."""
+    with _intercepting(trial.copies, lambda _: trial.random.random() < 0.7, refusal) as met:
+        for copy in trial.copies:
+            copy.proxy.cut_watches()
+        await trial.linger()
+        await _bites(lambda: any(map(_is_change, met)) and any(r.is_watch for r in met))
+    return f"{len(met)} requests refused"
+
+
+async def storm_of_429(trial, leader):
+    return await _storm(trial, refuse(429, "TooManyRequests", retry_after=1))
+
+
+async def storm_of_500(trial, leader):
+    return await _storm(trial, refuse(500, "InternalError"))
+
+
+async def lost_replies(trial, leader):
+    """While watches lag, so that the cache does not give the outcome away."""
+    applied = []
+
+    async def lose(proxy, request):
+        response = await lose_reply(proxy, request)
+        if response.status < 300 and _is_change(request):
+            applied.append(request)
+        return response
+
+    with _intercepting(trial.copies, lambda r: is_work(r) and trial.random.random() < 0.5, lose):
+        await _bites(lambda: any(r.method == "POST" for r in applied))
+        with _lagging(trial.copies, None):
+            await trial.linger()
+        await _bites(lambda: len(applied) >= 10)
+    return f"{len(applied)} writes applied and not answered"
+
+
+async def cut_connections(trial, leader):
+    before = leader.watches.get("pods")
+    for _ in range(3):
+        for copy in trial.copies:
+            copy.proxy.cut_connections()
+        await asyncio.sleep(trial.random.uniform(0.1, 0.6))
+    await _bites(lambda: leader.watches.get("pods") is not before)
+    return "the watch of pods was opened anew"
+
+
+@contextmanager
+def _lagging(copies, plural):
+    with ExitStack() as stack:
+        for copy in copies:
+            copy.proxy.pause_watches(plural)
+            stack.callback(copy.proxy.resume_watches, plural)
+        yield
+
+
+async def silent_connections(trial, leader):
+    """A long run leaves the requests to kcm's timeout; a short one breaks them in the end."""
+    with _intercepting(trial.copies, lambda _: True, hang) as met:
+        await _bites(lambda: any(map(_is_change, met)))
+        with _lagging(trial.copies, None):
+            await trial.linger()
+    if not (trial.is_long and trial.random.random() < 0.2):
+        for request in met:
+            request.cut()
+    return f"{len(met)} requests never answered"
+
+
+async def lagging_watch(trial, leader):
+    plural = trial.random.choice(list(_CHURNED)) if trial.is_long else "pods"
+    stored = trial.observer.by_kind[_CHURNED[plural]]
+    with _lagging(trial.copies, plural):
+        before = dict(stored)
+        await trial.linger()
+        await _bites(lambda: stored != before, 5)
+        behind = sum(before.get(uid) != stored.get(uid) for uid in {*before, *stored})
+    return f"{behind} {plural} behind"
+
+
+async def compaction(trial, leader):
+    compacted, expired = asyncio.Event(), []
+
+    def is_resumed(request):
+        plural = request.path.rpartition("/")[2]
+        return request.is_watch and plural in UNCACHED and request.query.get("resourceVersion")
+
+    def note(line):
+        if line.startswith(b'{"type":"ERROR"') and b'"code":410' in line:
+            expired.append(line)
+        return line
+
+    async def hold(proxy, request):
+        await compacted.wait()
+        return await proxy.forward(request, note)
+
+    try:
+        with _intercepting([leader], is_resumed, hold) as met:
+            for plural in UNCACHED.keys() & leader.watches.keys():
+                leader.watches[plural].cut()
+            await _bites(lambda: met)
+            await trial.linger()
+            oldest = min(int(request.query["resourceVersion"]) for request in met)
+            await _bites(lambda: trial.observer.revision > oldest + 2)
+            await compact(trial.plane, trial.observer.revision)
+    finally:
+        compacted.set()
+    await _bites(lambda: expired)
+    return f"{len(expired)} watches ended by a 410"
+
+
+async def server_restart(trial, leader):
+    before = leader.watches.get("pods")
+    await trial.plane.restart_api_server()
+    await _bites(lambda: leader.watches.get("pods") not in (None, before), 120)
+    return "the watch of pods was opened anew"
+
+
+async def kill(trial, leader):
+    """Between a write and its reply, a random number of writes from now."""
+    left, process = trial.random.randint(1, 20), leader.process
+
+    async def count_down(proxy, request):
+        nonlocal left
+        response = await proxy.forward(request)
+        left -= 1
+        if left == 0 and leader.leads:
+            leader.signal(signal.SIGKILL)
+        return response
+
+    with _intercepting([leader], _is_change, count_down) as met:
+        await _bites(lambda: process.exit_code is not None)
+    if process.exit_code != 128 + signal.SIGKILL:
+        raise Missed
+    return f"{leader.name} died near {met[-1].method} {met[-1].path}"
+
+
+async def freeze(trial, leader):
+    """The leader has been told to repeat some writes, and is stopped before it can."""
+    process, identity = leader.process, leader.identity
+    with _intercepting([leader], is_work, refuse(429, retry_after=1)) as met:
+        await _bites(lambda: any(map(_is_change, met)))
+        # No process can help being stopped between its look at the clock and the system call.
+        await _bites(lambda: leader.leads and leader.status("State") == "S")
+        leader.signal(signal.SIGSTOP)
+        try:
+            await _bites(lambda: trial.observer.holder not in (identity, ""), 120)
+        finally:
+            leader.signal(signal.SIGCONT)
+    await _bites(lambda: process.exit_code is not None, 120)
+    return f"{leader.name} woke deposed with {len(met)} writes refused, and exited"
+
+
+SURVIVABLE = (
+    storm_of_429,
+    storm_of_500,
+    lost_replies,
+    cut_connections,
+    silent_connections,
+    lagging_watch,
+    compaction,
+    server_restart,
+)
+ALL = (*SURVIVABLE, kill, freeze)
