@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 
+from pyinformer.cli.housekeeping import keep_house
 from pyinformer.cli.log_formats import JsonFormatter, TextFormatter
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import ReconcileFilter
@@ -55,6 +56,7 @@ def run_command(
         code, work = 0, anyio.CancelScope()
         async with anyio.create_task_group() as group:
             group.start_soon(cancel_on_signal, work)
+            group.start_soon(keep_house)
             with work:
                 try:
                     await main()

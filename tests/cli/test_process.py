@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 from pyinformer.cli.process import _report
 
@@ -12,3 +14,27 @@ async def test_only_late_data_on_a_closed_connection_goes_unreported(caplog):
     ]:
         _report(asyncio.get_running_loop(), {"message": message, "exception": error})
     assert caplog.messages == ["Fatal error on SSL protocol", "Exception in callback"]
+
+
+QUIET_COMMAND = """
+import asyncio, gc, sys, weakref
+from pyinformer.cli import housekeeping, run_command
+
+class Knot:
+    pass
+
+async def main():
+    knot, freed = Knot(), asyncio.Event()
+    knot.itself = knot
+    weakref.finalize(knot, freed.set)
+    gc.collect()  # It is now in the oldest generation.
+    del knot
+    await freed.wait()
+
+housekeeping._INTERVAL, housekeeping._MOST_CPU_SHARE = 0.01, 1
+sys.exit(run_command("test", main))
+"""
+
+
+def test_a_quiet_command_still_frees_old_cycles():
+    subprocess.run([sys.executable, "-c", QUIET_COMMAND], check=True, timeout=120)
