@@ -17,7 +17,7 @@ from kcm.serving.server import serving
 from kcm.shadow import flags as shadow_flags
 from kcm.shadow.report import Shadow
 from pyinformer import Client, Controller, Manager
-from pyinformer.client import ConfigError, ServerError, TransportError
+from pyinformer.client import ConfigError, ServerError, TooManyRequests, TransportError
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -86,7 +86,7 @@ async def _server_version(client: Client) -> bytes:
         while True:
             try:
                 return await client.request("GET", "/version")
-            except (TransportError, ServerError) as error:
+            except (TransportError, ServerError, TooManyRequests) as error:
                 reason = str(error)
             await asyncio.sleep(0.5)
     raise TransportError(f"cannot reach {client.server}: {reason}")
