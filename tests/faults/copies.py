@@ -12,8 +12,6 @@ from manager_under_test import Follower, command
 from pyinformer.testing import hang
 from tests.faults.invariants import LEASE, Violation
 
-# Its Lease is gone, or the server did not answer when it started.
-_GOOD_REASONS = re.compile(r"lost the Lease|cannot reach|injected 429")
 _ROUTINE = re.compile(r'] "(started|skipping)')
 # Sixteen blocks, so that each is soon used again.
 _FLAGS = "--allocate-node-cidrs", "--cluster-cidr=10.0.0.0/20", "--secure-port=0"
@@ -107,8 +105,8 @@ class Copy:
                 if any("Traceback (most recent call last)" in line for line in logged):
                     raise Violation(f"{self.name} logged a traceback")
             if self._killed is not self.process:
-                if not any(map(_GOOD_REASONS.search, logged)):
-                    raise Violation(f"{self.name} exited with {code}, for no good reason")
+                if not any("lost the Lease" in line for line in logged):
+                    raise Violation(f"{self.name} exited with {code}, and not for its Lease")
                 self._terms.lost()
             await asyncio.sleep(0.5)
 

@@ -194,7 +194,9 @@ async def freeze(trial, leader):
     with _intercepting([leader], is_work, refuse(429, retry_after=1)) as met:
         await _bites(lambda: any(map(_is_change, met)))
         # No process can help being stopped between its look at the clock and the system call.
-        await _bites(lambda: leader.leads and leader.status("State") == "S")
+        await _bites(lambda: leader.process is process and leader.status("State") == "S")
+        if not leader.leads:
+            raise Missed
         leader.signal(signal.SIGSTOP)
         try:
             await _bites(lambda: trial.observer.holder not in (identity, ""), 120)

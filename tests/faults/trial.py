@@ -18,7 +18,7 @@ from tests.faults.observer import Observer, server_arguments
 from tests.faults.stories import STORIES, set_behaviour
 from tests.faults.user import NAMESPACE, User, until
 
-_ATTEMPTS = 6
+_ATTEMPTS = 10
 
 
 class Trial:
