@@ -26,6 +26,7 @@ from pyinformer.testing.pod_lifecycle import (
 )
 
 _NOT_READY = "node.kubernetes.io/not-ready"
+_REMOVAL_SECONDS = 2
 # These only ever appear in objects; nothing connects to them.
 _NODE_NETWORK = ipaddress.ip_network("198.18.0.0/16")
 _POD_NETWORK = ipaddress.ip_network("100.64.0.0/10")
@@ -83,11 +84,17 @@ class _Kubelets(Controller[Pod]):
         if pod.metadata.finalizers and pod.status.phase not in ("Succeeded", "Failed"):
             # The pod stays for whoever set the finalizer, who needs to see that it has ended.
             await ctx.set_status(pod, stopped_status(pod, ctx.now()))
-        if pod.metadata.deletion_grace_period_seconds:
-            with suppress(Conflict):  # The name has gone to another pod.
-                await ctx.client.delete(
-                    Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_period_seconds=0
-                )
+        if not pod.metadata.deletion_grace_period_seconds:
+            if pod.metadata.finalizers:
+                return
+            # The server removes a pod in two writes, and may have been stopped between them.
+            if waited < _REMOVAL_SECONDS:
+                ctx.requeue_after(_REMOVAL_SECONDS - waited)
+                return
+        with suppress(Conflict):  # The name has gone to another pod.
+            await ctx.client.delete(
+                Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_period_seconds=0
+            )
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._seen.pop(key, None)
