@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from pyinformer.client import discovery, sources
+from pyinformer.client.connections import Connections
 from pyinformer.client.credentials import Credentials, Identity
 from pyinformer.client.errors import ConfigError, ReadOnlyError
 from pyinformer.client.throttle import TokenBucket
-from pyinformer.client.transport import Connections, Meter, Transport
+from pyinformer.client.transport import Meter, Transport
 from pyinformer.client.writes import WriteObserver
 
 if TYPE_CHECKING:

@@ -1,21 +1,19 @@
-"""HTTP to the API server: connection pools, authentication, timeouts and safe retries."""
+"""HTTP to the API server: authentication, timeouts and safe retries."""
 
 import asyncio
 import logging
-import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlencode
-from weakref import WeakSet
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
+from pyinformer.client.connections import Connections
 from pyinformer.client.credentials import Credentials
-from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.errors import (
     ApiError,
     ReadOnlyError,
@@ -28,43 +26,12 @@ from pyinformer.client.throttle import TokenBucket
 log = logging.getLogger("pyinformer.client")
 
 JSON = "application/json"
-_POOL_SIZE = 100
 _MAX_ATTEMPTS = 10
 _MAX_ERROR_BYTES = 1024 * 1024
-# A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
-_KEEPALIVE = {
-    "TCP_KEEPIDLE": 15,
-    "TCP_KEEPALIVE": 15,  # What macOS calls TCP_KEEPIDLE.
-    "TCP_KEEPINTVL": 10,
-    "TCP_KEEPCNT": 3,
-    "TCP_USER_TIMEOUT": 45_000,
-}
 
 Query = Mapping[str, str | int | None]
 Meter = Callable[[str, str, int | None, float], None]
 """Hears of each request: its method, host, status code if one came, and seconds to the answer."""
-
-
-def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    connection = socket.socket(*address[:3])
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in _KEEPALIVE.items():
-        if hasattr(socket, option):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return connection
-
-
-async def _never_replayed(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """aiohttp repeats a PUT or DELETE after these errors, though it may have been applied."""
-    try:
-        return await send(request)
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
-            raise
-        what = f"{request.method} {request.url.path}"
-        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
 
 
 class _FencedBody(aiohttp.BytesPayload):
@@ -79,16 +46,6 @@ class _FencedBody(aiohttp.BytesPayload):
     ) -> None:
         self._fence()
         await super().write_with_length(writer, content_length)
-
-
-def _session(limit: int) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=limit, socket_factory=_probing_socket),
-        timeout=aiohttp.ClientTimeout(),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        middlewares=(_never_replayed,),
-        read_bufsize=256 * 1024,
-    )
 
 
 @lru_cache(maxsize=256)
@@ -112,25 +69,6 @@ def translating_errors(what: str) -> Iterator[None]:
         raise TransportError(f"{what}: bad answer ({error.status} {error.message})") from None
     except (aiohttp.ClientError, OSError) as error:
         raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
-
-
-class Connections:
-    """The pools that a client shares with those derived from it. Watches have their own."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
-        self.requests = _session(_POOL_SIZE)
-        self.watches = _session(0)
-        self.streams: WeakSet[aiohttp.ClientResponse] = WeakSet()
-
-    async def close(self) -> None:
-        for response in self.streams:
-            # Closing the pool would leave the watch's reader waiting for ever.
-            response.content.set_exception(aiohttp.ClientConnectionError())
-        try:
-            await self.watches.close()
-        finally:
-            await self.requests.close()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from aiohttp import web
 from yarl import URL
 
 from pyinformer.client import TransportError
-from pyinformer.client.transport import _never_replayed
+from pyinformer.client.connections import never_replayed
 from pyinformer.testing.control_plane import ControlPlane
 from pyinformer.testing.faults import Fault, ProxiedRequest
 from pyinformer.testing.proxy_sockets import Sockets
@@ -64,7 +64,7 @@ class FaultProxy:
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept-Encoding", "Content-Type", "User-Agent"),
-            middlewares=(_never_replayed,),
+            middlewares=(never_replayed,),
         )
         self.server = f"https://127.0.0.1:{self._sockets.port}"
         try:

@@ -11,6 +11,7 @@ from identities import certificate_user, user_info, whoami, whoami_with
 from pyinformer import Client
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.client import ConfigError, Forbidden, TransportError
+from relay import deaf_peer
 
 
 async def library_whoami(api):
@@ -48,6 +49,19 @@ async def test_closing_under_cancellation_closes_everything(plane, namespace):
             await asyncio.wait_for(reader, 30)
     with pytest.raises(RuntimeError, match="not open"):
         await whoami(derived)
+
+
+async def test_a_cancelled_request_leaves_no_socket_behind(plane):
+    serving = plane.directory / "apiserver.crt", plane.directory / "apiserver.key"
+    async with deaf_peer(*serving) as (port, asked):
+        server = f"https://127.0.0.1:{port}"
+        async with Client.connect(kubeconfig=plane.kubeconfig, server=server) as client:
+            request = asyncio.ensure_future(client.request("GET", "/version"))
+            await asked.wait()
+            sockets = list(client._transport.connections._sockets)
+            request.cancel()
+            await asyncio.wait([request])
+        assert [each.fileno() for each in sockets] == [-1]
 
 
 async def test_a_derived_client_has_its_own_user_agent(proxy, proxied):

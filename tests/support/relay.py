@@ -77,6 +77,26 @@ async def tls_front(plane, certificate, key, host="127.0.0.1", rewrite=lambda da
         yield port
 
 
+@asynccontextmanager
+async def deaf_peer(certificate, key):
+    """Reads a request's head and then nothing more. Yields its port, and an event for that."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    asked, over = asyncio.Event(), asyncio.Event()
+
+    async def handle(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.transport._ssl_protocol._transport.pause_reading()
+        asked.set()
+        await over.wait()
+
+    async with _serving(handle, tls=tls) as port:
+        try:
+            yield port, asked
+        finally:
+            over.set()
+
+
 def old_style_certificates(directory, host):
     """A CA, and a certificate and key for `host`, with no key identifiers."""
     directory.mkdir(exist_ok=True)

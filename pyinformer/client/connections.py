@@ -1,0 +1,95 @@
+"""The pools of connections to the API server."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from weakref import WeakSet
+
+import aiohttp
+import anyio
+
+from pyinformer.client.endpoint import Endpoint
+from pyinformer.client.errors import TransportError
+
+_POOL_SIZE = 100
+# A handshake costs as much as several requests. Load balancers commonly allow a minute.
+_IDLE_SECONDS = 50
+_TURNS_TO_CLOSE = 20
+# A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
+_KEEPALIVE = {
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPALIVE": 15,  # What macOS calls TCP_KEEPIDLE.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 45_000,
+}
+
+
+async def never_replayed(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or DELETE after these errors, though it may have been applied."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        what = f"{request.method} {request.url.path}"
+        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
+
+
+class Connections:
+    """The pools that a client shares with those derived from it. Watches have their own."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.requests = self._session(_POOL_SIZE)
+        self.watches = self._session(0)
+        self.streams: WeakSet[aiohttp.ClientResponse] = WeakSet()
+        self._sockets: WeakSet[socket.socket] = WeakSet()
+
+    def _session(self, limit: int) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=limit, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
+            ),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=(never_replayed,),
+            read_bufsize=256 * 1024,
+        )
+
+    def _probing_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        connection = socket.socket(*address[:3])
+        self._sockets.add(connection)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _KEEPALIVE.items():
+            if hasattr(socket, option):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+        return connection
+
+    async def close(self) -> None:
+        for response in self.streams:
+            # Closing the pool would leave the watch's reader waiting for ever.
+            response.content.set_exception(aiohttp.ClientConnectionError())
+        try:
+            await self.watches.close()
+        finally:
+            try:
+                await self.requests.close()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._end_goodbyes()
+
+    async def _end_goodbyes(self) -> None:
+        """A cancelled request's connection leaves its pool and waits for the peer's TLS goodbye.
+
+        It would outlive the client, and perhaps the loop.
+        """
+        for connection in list(self._sockets):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        for _ in range(_TURNS_TO_CLOSE):
+            if all(connection.fileno() < 0 for connection in self._sockets):
+                return
+            await asyncio.sleep(0)
