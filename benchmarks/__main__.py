@@ -5,13 +5,15 @@ import sys
 from collections.abc import Sequence
 
 from benchmarks import report
-from benchmarks.measures import FIGURES, Scenario, scenarios
+from benchmarks.load import measures as load
+from benchmarks.measures import FIGURES, Results, Scenario, scenarios
 from benchmarks.stage import GO_PEER, ROOT, BenchmarkError, run_once
 from pyinformer.cli import run_command
+from pyinformer.testing import ControlPlaneError
 
 
-async def measure(chosen: Sequence[Scenario], rounds: int) -> report.Results:
-    results: report.Results = {s.name: {figure: {} for figure in s.figures} for s in chosen}
+async def measure(chosen: Sequence[Scenario], rounds: int) -> Results:
+    results: Results = {s.name: {figure: {} for figure in s.figures} for s in chosen}
     for number in range(rounds):
         for scenario in chosen:
             print(f"round {number + 1} of {rounds}: {scenario.name}", file=sys.stderr)
@@ -32,19 +34,24 @@ def main() -> int:
     if given.rounds < 1 or not 0 < given.scale <= 20:
         parser.error("--rounds must be at least 1, and --scale above 0 and at most 20")
     known = {scenario.name: scenario for scenario in scenarios(given.scale)}
-    if unknown := set(given.only) - known.keys():
-        parser.error(f"no scenario {unknown.pop()!r}; there are: {'; '.join(known)}")
+    loads = load.loads(given.scale)
+    names = [*known, *loads]
+    if unknown := set(given.only) - set(names):
+        parser.error(f"no scenario {unknown.pop()!r}; there are: {'; '.join(names)}")
+    chosen = given.only or names
     if not GO_PEER.exists():
         parser.error("the Go peer is not built; run `make bench`")
 
     async def run() -> None:
-        results = await measure([known[name] for name in given.only or known], given.rounds)
+        results = await measure([known[name] for name in chosen if name in known], given.rounds)
+        for name in filter(loads.__contains__, chosen):
+            results |= await load.measure(name, loads[name], given.rounds)
         report.print_tables(results)
         report.write_json(results, GO_PEER.with_name("results.json"), given.scale)
         if not given.only and given.scale == 1:
             report.draw_chart(results, ROOT / "docs" / "throughput.svg")
 
-    return run_command("benchmarks", run, (BenchmarkError,))
+    return run_command("benchmarks", run, (BenchmarkError, ControlPlaneError))
 
 
 if __name__ == "__main__":

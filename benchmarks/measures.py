@@ -1,5 +1,6 @@
 """What is measured, of whom, and what it must reach."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import quantiles
@@ -99,6 +100,8 @@ def scenarios(scale: float) -> list[Scenario]:
     ]
 
 
+Results = dict[str, dict[str, dict[str, list[float]]]]
+"""By scenario, figure and peer, a value per round."""
 Lookup = Callable[[str, str, Peer], Sequence[float]]
 """The values of a scenario's figure for a peer, round by round."""
 
@@ -108,10 +111,10 @@ class Target:
     name: str
     values: Callable[[Lookup], list[float]]
     least: float | None = None
-    most: float | None = None
+    most: float = math.inf
 
 
-def _ratio(
+def ratio(
     figure: str, above: tuple[str, Peer], below: tuple[str, Peer]
 ) -> Callable[[Lookup], list[float]]:
     """Within each round, so that both sides met the machine in much the same state."""
@@ -124,11 +127,11 @@ def _ratio(
 
 
 def _to_go(scenario: str, figure: str) -> Callable[[Lookup], list[float]]:
-    return _ratio(figure, (scenario, OURS), (scenario, GO))
+    return ratio(figure, (scenario, OURS), (scenario, GO))
 
 
 def _growth(how: str) -> Callable[[Lookup], list[float]]:
-    return _ratio(PER_POD, (f"sync of 150,000{how}", OURS), (f"sync of 15,000{how}", OURS))
+    return ratio(PER_POD, (f"sync of 150,000{how}", OURS), (f"sync of 15,000{how}", OURS))
 
 
 def _stalls(scenario: str) -> Callable[[Lookup], list[float]]:

@@ -1,7 +1,6 @@
 """The results as tables, as JSON and as the README's chart."""
 
 import json
-import math
 import os
 import platform
 import subprocess
@@ -14,11 +13,9 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.measures import OURS, PER_CPU, TARGETS
+from benchmarks.load import measures as load
+from benchmarks.measures import OURS, PER_CPU, TARGETS, Results
 from benchmarks.stage import GO_PEER, Peer
-
-Results = dict[str, dict[str, dict[str, list[float]]]]
-"""By scenario, figure and peer, a value per round."""
 
 _LIBRARIES = {
     "aiohttp",
@@ -49,13 +46,13 @@ def print_tables(results: Results) -> None:
             for peer, values in by_peer.items():
                 figures.add_row(scenario, figure, peer, *_spread(values))
     targets = Table("target", "must be", "median", "spread", "", box=None)
-    for target in TARGETS:
+    for target in *TARGETS, *load.TARGETS:
         try:
             values = target.values(lookup)
         except KeyError:
             continue  # Its scenarios were not chosen.
         bound = f"≥ {target.least}" if target.least else f"≤ {target.most}"
-        met = (target.least or 0) <= median(values) <= (target.most or math.inf)
+        met = (target.least or 0) <= median(values) <= target.most
         targets.add_row(target.name, bound, *_spread(values), "met" if met else "MISSED")
     Console(width=130).print(figures, "", targets)
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import report
+from benchmarks.load import measures as load
+from benchmarks.load.stage import KCM, Load, run_load
 from benchmarks.measures import FIGURES, GO, OURS, PER_CPU, scenarios
 from benchmarks.peers.protocol import Task
 from benchmarks.stage import BenchmarkError, _track_of, check, run_once
@@ -49,3 +51,16 @@ def test_a_missed_target_is_reported_as_missed(capsys, tmp_path):
     assert verdict[-5:] == ["1.90", "1.50", "to", "4.50", "MISSED"]
     report.draw_chart(results, tmp_path / "chart.svg")
     assert ">38,000<" in (tmp_path / "chart.svg").read_text()
+
+
+async def test_the_load_runs_and_accounts_for_the_managers_requests():
+    run = await run_load(KCM, Load(deployments=2, nodes=2, rest=1))
+    assert run.requests["create pods 201"] == 40
+    assert run.writes_at_rest == 0
+    figures = {name: figure(run) for name, figure in load.FIGURES.items() if name != load.AT_REST}
+    assert all(value > 0 for value in figures.values()), figures
+
+
+def test_one_write_at_rest_is_a_miss(capsys):
+    report.print_tables({load.LARGE: {load.AT_REST: {KCM.name: [1]}}})
+    assert capsys.readouterr().out.split()[-1] == "MISSED"

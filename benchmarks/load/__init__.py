@@ -1,0 +1,1 @@
+"""kcm beside the Go binary, each running a cluster through the same rollouts."""

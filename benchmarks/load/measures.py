@@ -1,0 +1,70 @@
+"""What is measured of the two managers, and what kcm must reach."""
+
+import sys
+from collections.abc import Callable
+
+from benchmarks.load.stage import GO_BINARY, KCM, Load, LoadRun, run_load
+from benchmarks.measures import Lookup, Results, Target, ratio
+
+SMALL, LARGE = "load", "large load"
+WALL, CPU, RSS = "wall seconds", "CPU seconds", "peak RSS, MiB"
+PER_POD, AT_REST, GAP = "CPU ms per pod", "writes at rest", "longest gap in Lease renewals, s"
+_RENEW_DEADLINE = 10
+
+FIGURES: dict[str, Callable[[LoadRun], float]] = {
+    WALL: lambda run: run.wall,
+    CPU: lambda run: run.cpu,
+    PER_POD: lambda run: run.cpu / run.load.pods * 1e3,
+    "CPU seconds to start": lambda run: run.start_cpu,
+    RSS: lambda run: run.peak_rss / 2**20,
+    "API requests": lambda run: run.requests.total(),
+    "API server's CPU seconds": lambda run: run.server_cpu,
+    AT_REST: lambda run: run.writes_at_rest,
+    GAP: lambda run: run.longest_lease_gap,
+}
+
+
+def loads(scale: float) -> dict[str, Load]:
+    def sized(deployments: int, nodes: int, rest: float) -> Load:
+        return Load(max(1, round(deployments * scale)), max(1, round(nodes * scale)), rest)
+
+    return {SMALL: sized(100, 20, rest=5), LARGE: sized(1000, 500, rest=60)}
+
+
+async def measure(name: str, load: Load, rounds: int) -> Results:
+    """The large load takes so long that it gets one round."""
+    figures: dict[str, dict[str, list[float]]] = {figure: {} for figure in FIGURES}
+    for number in range(1 if name == LARGE else rounds):
+        for peer in (KCM, GO_BINARY)[:: -1 if number % 2 else 1]:
+            run = await run_load(peer, load)
+            for figure, by_peer in figures.items():
+                by_peer.setdefault(peer.name, []).append(FIGURES[figure](run))
+            found = {
+                figure: round(by_peer[peer.name][-1], 1) for figure, by_peer in figures.items()
+            }
+            print(f"{name}, {peer.name}: {found} {run.requests.most_common(12)}", file=sys.stderr)
+    return {name: figures}
+
+
+def _to_go(load: str, figure: str) -> Callable[[Lookup], list[float]]:
+    return ratio(figure, (load, KCM), (load, GO_BINARY))
+
+
+def _growth(lookup: Lookup) -> list[float]:
+    (large,) = lookup(LARGE, PER_POD, KCM)
+    return [large / small for small in lookup(SMALL, PER_POD, KCM)]
+
+
+TARGETS = [
+    Target("kcm's wall time, to Go's", _to_go(SMALL, WALL), most=1.1),
+    Target("kcm's CPU, to Go's", _to_go(SMALL, CPU), most=1),
+    Target("kcm's peak RSS, to Go's", _to_go(SMALL, RSS), most=1.1),
+    Target("kcm's CPU per pod, large load to small", _growth, most=1.3),
+    Target("kcm's peak RSS under the large load, to Go's", _to_go(LARGE, RSS), most=1),
+    Target("kcm's writes at rest", lambda lookup: list(lookup(LARGE, AT_REST, KCM)), most=0),
+    Target(
+        "kcm's longest gap in renewals, s",
+        lambda lookup: list(lookup(LARGE, GAP, KCM)),
+        most=_RENEW_DEADLINE,
+    ),
+]
