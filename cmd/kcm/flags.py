@@ -152,7 +152,11 @@ def _parse_with_file(parser: argparse.ArgumentParser, arguments: list[str]) -> a
     # A list on the command line replaces the file's, and does not add to it.
     named = {argument.partition("=")[0] for argument in arguments}
     earlier = [f"{flag}={value}" for flag, value in from_file.items() if flag not in named]
-    return parser.parse_args([*earlier, *arguments])
+    parser.exit_on_error = False
+    try:
+        return parser.parse_args([*earlier, *arguments])
+    except argparse.ArgumentError as error:  # The command line has passed on its own.
+        parser.error(f"{given.config}: {error}")
 
 
 def parse(arguments: Sequence[str], program: str = "kcm") -> Settings:

@@ -170,7 +170,7 @@ def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
         ("- a", "must be a mapping"),
         ("v: 1\nv: 2", "the key v is given twice"),
         ("controllers: [[job]]", "controllers must be a value"),
-        ("kube-api-qps: many", "--kube-api-qps: invalid number"),
+        ("kube-api-qps: many", "kcm.yaml: argument --kube-api-qps: invalid number"),
         ("controllers: [*]", "at line 1"),
     ],
 )
