@@ -17,7 +17,7 @@ from kcm.serving.server import serving
 from kcm.shadow import flags as shadow_flags
 from kcm.shadow.report import Shadow
 from pyinformer import Client, Controller, Manager
-from pyinformer.client import ConfigError, ServerError, TooManyRequests, TransportError
+from pyinformer.client import ConfigError, Forbidden, ServerError, TooManyRequests, TransportError
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -25,6 +25,7 @@ log = logging.getLogger("pyinformer.kcm")
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_PATIENCE = 10
+_WATCH_DELAY = 0.1
 _SUITED_TO = "1.34", "1.35"
 
 
@@ -37,6 +38,7 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         qps=settings.qps,
         burst=settings.burst,
         user_agent=_USER_AGENT,
+        watch_delay=_WATCH_DELAY,
     ) as connected:
         shadow = Shadow(connected, settings.given.shadow_patience) if settings.shadow else None
         client = shadow.client if shadow else connected
@@ -86,7 +88,8 @@ async def _server_version(client: Client) -> bytes:
         while True:
             try:
                 return await client.request("GET", "/version")
-            except (TransportError, ServerError, TooManyRequests) as error:
+            # Until it has read the roles, a server that is starting refuses everyone.
+            except (TransportError, ServerError, TooManyRequests, Forbidden) as error:
                 reason = str(error)
             await asyncio.sleep(0.5)
     raise TransportError(f"cannot reach {client.server}: {reason}")

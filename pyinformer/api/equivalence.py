@@ -14,6 +14,8 @@ def equivalent(a: Model, b: Model) -> bool:
     """
     if type(a) is not type(b):
         return False
+    if not a._is_split and a._raw == b._raw:
+        return True
     mine, theirs = a._members, b._members
     attributes = {descriptor.wire: name for name, descriptor in a._fields.items()}
     for wire in mine.keys() | theirs.keys():

@@ -1,10 +1,12 @@
 """URL paths. Each part that a caller supplies stays one segment."""
 
+from functools import lru_cache
 from urllib.parse import quote
 
 from pyinformer.api import ResourceType
 
 
+@lru_cache(maxsize=256)
 def segment(text: str, what: str) -> str:
     # The server decodes a path before it splits it, so escaping would not contain these.
     if text in ("", ".", "..") or "/" in text or "%" in text:

@@ -1,6 +1,6 @@
 """A manager's metrics, under the names and labels of client-go and controller-runtime."""
 
-from functools import partial
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -52,13 +52,14 @@ class Metrics:
         self.open_reviews = gauge(f"{prefix}_requests_in_flight", "Those being served.", by)
 
         self.leading = gauge("leader_election_master_status", "1 for the leader.", ["name"])
-        self._requests = counter(
+        requests = counter(
             "rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"]
         )
-        self._request_time = histogram(
+        request_time = histogram(
             "rest_client_request_duration_seconds", "Until the answer began.", ["verb", "host"]
         )
+        self._requests, self._request_time = cache(requests.labels), cache(request_time.labels)
 
     def note_request(self, method: str, host: str, code: int | None, seconds: float) -> None:
-        self._requests.labels(code or "<error>", method, host).inc()
-        self._request_time.labels(method, host).observe(seconds)
+        self._requests(code or "<error>", method, host).inc()
+        self._request_time(method, host).observe(seconds)

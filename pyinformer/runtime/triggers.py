@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pyinformer.api import Resource, ResourceType
+from pyinformer.api import Resource
 from pyinformer.cache import SharedInformer
 from pyinformer.runtime import finalizers
 from pyinformer.runtime.caches import Caches
@@ -16,18 +16,20 @@ def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
     """Everything that triggers a controller, in one form. The first is for its own kind."""
     declared, kind = controller._declared, controller.kind
     finalizer, when = declared.finalizer, declared.when
+    own_group, own_kind = kind.resource_type.group, kind.resource_type.kind
 
     def owner(obj: Resource, caches: Caches) -> Iterable[str]:
         reference = obj.controller_ref
-        if reference is None or not _refers_to(
-            kind.resource_type, reference.api_version, reference.kind
-        ):
+        if reference is None or reference.kind != own_kind:
+            return ()
+        if reference.api_version.rpartition("/")[0] != own_group:
             return ()
         # An owner is in the same namespace or in none. One that the cache lacks gets its own
         # event when it arrives.
-        return [
-            k for k in (f"{obj.namespace}/{reference.name}", reference.name) if k in caches[kind]
-        ]
+        owners, key = caches[kind], f"{obj.namespace}/{reference.name}"
+        if key in owners:
+            return (key,)
+        return (reference.name,) if reference.name in owners else ()
 
     def wanted(old: Resource | None, new: Resource | None) -> object:
         owed = finalizer is not None and new is not None and finalizers.is_owed(finalizer, new)
@@ -40,10 +42,6 @@ def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
     ]
 
 
-def _refers_to(owner: ResourceType, api_version: str, kind: str) -> bool:
-    return kind == owner.kind and api_version.rpartition("/")[0] == owner.group
-
-
 def connect(
     watch: Watch[Any],
     informer: SharedInformer[Any],
@@ -53,12 +51,12 @@ def connect(
 ) -> None:
     keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
-    def enqueue(obj: Resource, cause: Cause, priority: Priority) -> None:
+    def enqueue(obj: Resource, what: str, subject: Resource, priority: Priority) -> None:
         keys = keys_of(obj, caches)
         if isinstance(keys, str):
             raise TypeError("a Watch's function returns a list of keys, not one key")
         for key in keys:
-            queue.trigger(key, cause, priority)
+            queue.trigger(key, Cause(what, kind, subject.key, subject.resource_version), priority)
 
     def changed(
         what: str, old: Resource | None, new: Resource | None, priority: Priority = Priority.NORMAL
@@ -73,15 +71,12 @@ def connect(
     def enqueue_both(
         what: str, old: Resource | None, new: Resource | None, priority: Priority
     ) -> None:
-        subject = old if new is None else new
-        assert subject is not None
-        cause = Cause(what, kind, subject.key, subject.resource_version)
         try:
             if old is not None:
-                enqueue(old, cause, priority)
+                enqueue(old, what, old if new is None else new, priority)
         finally:  # The update that repairs a malformed object must get through.
             if new is not None:
-                enqueue(new, cause, priority)
+                enqueue(new, what, new, priority)
 
     def updated(old: Resource, new: Resource) -> None:
         if old is new:

@@ -53,6 +53,7 @@ async def test_a_candidate_outwaits_an_outage_and_answers_its_probes(
     monkeypatch.setattr(wiring, "_SERVER_PATIENCE", 0.1)
     monkeypatch.setattr(wiring, "Manager", lambda name, **_: Manager(name))  # No gc.freeze() here.
     proxy.intercept(lambda request: True, refuse(429))
+    proxy.intercept(lambda request: True, refuse(403))
     recover, port = proxy.intercept(lambda request: True, refuse(503), times=None), free_port()
     settings = flags.parse(
         [

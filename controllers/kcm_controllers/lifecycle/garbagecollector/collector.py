@@ -1,9 +1,11 @@
 """The garbage collector's requests. Nothing is deleted or let go on the word of a cache."""
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
+from weakref import WeakValueDictionary
 
 from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.discovered_kinds import DiscoveredKinds
@@ -18,6 +20,8 @@ from pyinformer.runtime import TaskContext
 
 _REMEMBERED_ABSENCES = 500
 _PATCH_ATTEMPTS = 5
+
+_OwnerId = tuple[ResourceType, str, str, str]
 
 
 class NotYet(Exception):
@@ -40,7 +44,8 @@ class Collector:
         self._graph = graph
         self._census = census
         # Owners that a GET did not find, and whether each is in another namespace.
-        self._absent: OrderedDict[tuple[ResourceType, str, str, str], bool] = OrderedDict()
+        self._absent: OrderedDict[_OwnerId, bool] = OrderedDict()
+        self._asking: WeakValueDictionary[_OwnerId, asyncio.Lock] = WeakValueDictionary()
 
     async def process(self, item: str) -> bool:
         """False if it is waiting for a census, and so has neither failed nor succeeded."""
@@ -103,16 +108,19 @@ class Collector:
     ) -> Owner:
         namespace = obj.namespace if kind.namespaced else ""
         owner = kind, namespace, reference.name, reference.uid
-        if owner not in self._absent:
-            try:
-                found = await self._get(kind, namespace, reference.name)
-            except ValueError as error:
-                raise Blocked(f"cannot look up its owner: {error}") from None
-            if (state := decisions.state_of(reference, found)) is not Owner.ABSENT:
-                return state
-            self._absent[owner] = self._graph.is_elsewhere(reference, namespace)
-            if len(self._absent) > _REMEMBERED_ABSENCES:
-                self._absent.popitem(last=False)
+        # The dependents of a deleted owner come all at once, and one answer serves them all.
+        gone = self._graph.saw_deletion(reference.uid)
+        async with self._asking.setdefault(owner, asyncio.Lock()) if gone else nullcontext():
+            if owner not in self._absent:
+                try:
+                    found = await self._get(kind, namespace, reference.name)
+                except ValueError as error:
+                    raise Blocked(f"cannot look up its owner: {error}") from None
+                if (state := decisions.state_of(reference, found)) is not Owner.ABSENT:
+                    return state
+                self._absent[owner] = self._graph.is_elsewhere(reference, namespace)
+                if len(self._absent) > _REMEMBERED_ABSENCES:
+                    self._absent.popitem(last=False)
         if self._absent[owner]:
             self._report_misplaced(obj, reference)
         return Owner.ABSENT
