@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from typing import NoReturn, TypeVar
 
 from pyinformer.api import Resource
-from pyinformer.api.core.v1 import Event, EventSource, ObjectReference
-from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.api.codec import encode, with_wire_times
+from pyinformer.api.core.v1 import Event
 from pyinformer.client import (
     AlreadyExists,
     ApiError,
@@ -109,25 +109,28 @@ class EventRecorder:
                 log.warning("%s has too many Events waiting, and drops some", self._component)
             self._overflowing = True
             return
-        event = Event(
-            metadata=ObjectMeta(name=series.name, namespace=obj.namespace or "default"),
-            involved_object=ObjectReference(
-                api_version=obj.resource_type.api_version,
-                kind=obj.resource_type.kind,
-                namespace=obj.namespace or None,
-                name=obj.name,
-                uid=obj.uid,
-                resource_version=obj.resource_version,
-            ),
-            type="Warning" if warning else "Normal",
-            reason=reason,
-            message=f"(combined from similar events): {message}" if combined else message,
-            count=series.count,
-            first_timestamp=series.first,
-            last_timestamp=now,
-            source=EventSource(component=self._component),
-            reporting_component=self._component,
-        )
+        # In wire form, since a busy controller records an Event for nearly every write.
+        involved = {
+            "apiVersion": obj.resource_type.api_version,
+            "kind": obj.resource_type.kind,
+            **({"namespace": obj.namespace} if obj.namespace else {}),
+            "name": obj.name,
+            "uid": obj.uid,
+            "resourceVersion": obj.resource_version,
+        }
+        document = {
+            "metadata": {"name": series.name, "namespace": obj.namespace or "default"},
+            "involvedObject": involved,
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": f"(combined from similar events): {message}" if combined else message,
+            "count": series.count,
+            "firstTimestamp": with_wire_times(series.first),
+            "lastTimestamp": with_wire_times(now),
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+        }
+        event = Event.from_json(encode(document))
         self._backlog.put_nowait((series, event))
 
     def _forget_gone(self, kind: str, exists: Callable[[str], object]) -> None:
