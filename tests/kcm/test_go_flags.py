@@ -147,6 +147,13 @@ def with_config(tmp_path):
     return with_config
 
 
+@pytest.mark.parametrize("flag", ["concurrent-gc-syncs", "concurrent-resource-quota-syncs"])
+def test_tasks_with_workers_of_their_own_get_their_flag(flag):
+    settings = flags.parse([f"--{flag}=7", f"--controllers={go_flags.WORKERS[flag]}"])
+    (entry,) = settings.controllers
+    assert entry.create(settings.given)._workers == 7
+
+
 def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
     text = (
         "\ufeff# ours\r\ncontrollers: [-job, '*']\r\nkube-api-qps: 50\r\nv: 2\r\n"

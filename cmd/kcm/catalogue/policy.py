@@ -44,6 +44,11 @@ def _autoscaler(flags: Namespace) -> AutoscalerController:
     return AutoscalerController(tuning)
 
 
+def _quotas(flags: Namespace) -> ResourceQuotaController:
+    workers = flags.concurrent_resource_quota_syncs or ResourceQuotaController.WORKERS
+    return ResourceQuotaController(flags.resource_quota_sync_period, workers=workers)
+
+
 ENTRIES = (
     Entry(
         "disruption-controller",
@@ -52,9 +57,5 @@ ENTRIES = (
         account="disruption-controller",
     ),
     Entry("horizontal-pod-autoscaler-controller", "horizontalpodautoscaling", _autoscaler),
-    Entry(
-        "resourcequota-controller",
-        "resourcequota",
-        lambda flags: ResourceQuotaController(flags.resource_quota_sync_period),
-    ),
+    Entry("resourcequota-controller", "resourcequota", _quotas),
 )

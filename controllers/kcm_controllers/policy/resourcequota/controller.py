@@ -34,7 +34,6 @@ from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, TaskContext
 from pyinformer.workqueue import ExponentialRateLimiter
 
-_WORKERS = 5
 _PATIENCE = 5.0
 
 
@@ -49,15 +48,20 @@ _BY_KIND = Index(ResourceQuota, "by-limited-kind", _limited_kinds)
 class ResourceQuotaController(BackgroundTask):
     """Recounts each quota every `sync_period` seconds, and `quiet` seconds after it was in use."""
 
-    def __init__(self, sync_period: float = 300, *, quiet: float = 5) -> None:
+    WORKERS = 5
+
+    def __init__(
+        self, sync_period: float = 300, *, quiet: float = 5, workers: int = WORKERS
+    ) -> None:
         super().__init__(name="resourcequota-controller", reads=[ResourceQuota], indexes=[_BY_KIND])
         self._sync_period = sync_period
+        self._workers = workers
         self._quiet = quiet
 
     async def run(self, ctx: TaskContext) -> None:
         with ctx.informer(ResourceQuota) as quotas:
             async with anyio.create_task_group() as group:
-                await _Run(ctx, group, quotas, self._quiet).run(self._sync_period)
+                await _Run(ctx, group, quotas, self._quiet).run(self._sync_period, self._workers)
 
 
 class _Run:
@@ -76,7 +80,7 @@ class _Run:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._sources = Sources(ctx, self._is_needed, self._following)
 
-    async def run(self, sync_period: float) -> None:
+    async def run(self, sync_period: float, workers: int) -> None:
         handler = self._quotas.add_handler(
             on_add=self._quota_added,
             on_update=self._quota_updated,
@@ -84,7 +88,7 @@ class _Run:
             resync=sync_period or None,
         )
         try:
-            for _ in range(_WORKERS):
+            for _ in range(workers):
                 self._group.start_soon(self._work)
             await self._sources.run()
         finally:
