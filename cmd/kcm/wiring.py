@@ -25,7 +25,6 @@ log = logging.getLogger("pyinformer.kcm")
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_PATIENCE = 10
-_WATCH_DELAY = 0.1
 _SUITED_TO = "1.34", "1.35"
 
 
@@ -38,7 +37,6 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         qps=settings.qps,
         burst=settings.burst,
         user_agent=_USER_AGENT,
-        watch_delay=_WATCH_DELAY,
     ) as connected:
         shadow = Shadow(connected, settings.given.shadow_patience) if settings.shadow else None
         client = shadow.client if shadow else connected

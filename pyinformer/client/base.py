@@ -42,7 +42,6 @@ class BaseClient:
     _resolver: discovery.Resolver
     _opened: Transport | None = None
     _observer: WriteObserver | None = None
-    _watch_delay: float = 0
 
     def __init__(self) -> None:
         raise TypeError("use `async with Client.connect(...) as client`")
@@ -59,21 +58,17 @@ class BaseClient:
         timeout: float = 30,
         user_agent: str = "pyinformer",
         server: str | None = None,
-        watch_delay: float = 0,
     ) -> Self:
         """A client to open with `async with`, which may end in another task than it began in.
 
         Credentials come from `configuration` or `kubeconfig` if given, else from KUBECONFIG,
         ~/.kube/config or the pod's service account. `qps=None` lifts the rate limit. `timeout`
         is the most seconds that a request may take. `server` replaces the address found there.
-        A busy watch is read only every `watch_delay` seconds, which trades latency for CPU.
         """
         if configuration is not None and (kubeconfig or context):
             raise ValueError("give either a configuration or a kubeconfig and context, not both")
         if not 0 < timeout < 1e9:
             raise ValueError("the timeout must be a positive number of seconds")
-        if not 0 <= watch_delay <= 1:
-            raise ValueError("watch_delay must be from 0 to 1 second")
 
         async def find_source() -> sources.Source:
             if configuration is not None:
@@ -85,7 +80,6 @@ class BaseClient:
         client = object.__new__(cls)
         client._find_source = find_source
         client._limits = qps, burst
-        client._watch_delay = watch_delay
         client._resolver = discovery.Resolver()
         client._make_transport = partial(
             Transport,

@@ -176,8 +176,7 @@ class ReadingClient(BaseClient):
         with self._resolver.checking(kind.resource_type):
             response = await self._transport.stream(path, query, accept_header(kind), silence)
         try:
-            decode = decoder_for(kind, managed_fields).event
-            yield WatchStream(response, decode, existing, self._watch_delay)
+            yield WatchStream(response, decoder_for(kind, managed_fields).event, existing)
         finally:
             # A polite TLS goodbye would keep the socket until a dead peer times out.
             if response.connection and response.connection.transport:

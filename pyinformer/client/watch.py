@@ -1,6 +1,5 @@
 """One watch connection, as a stream of events."""
 
-import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
@@ -9,15 +8,11 @@ import aiohttp
 
 from pyinformer.api import DecodeError, Resource
 from pyinformer.client.errors import TransportError, error_from_status
-from pyinformer.client.throttle import TokenBucket
 from pyinformer.client.transport import translating_errors
 
 T = TypeVar("T", bound=Resource)
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
-_READS_WITHOUT_DELAY = 20
-# A chunk of this size may be the head of a backlog, which a delay would let grow.
-_LARGE_CHUNK = 64 * 1024
 
 
 class WatchEvent(NamedTuple, Generic[T]):
@@ -66,11 +61,7 @@ class WatchStream(Generic[T]):
         response: aiohttp.ClientResponse,
         decode: Callable[[bytes], tuple[str, Any]],
         existing: Iterable[T] = (),
-        delay: float = 0,
     ) -> None:
-        self._response = response
-        self._reads = TokenBucket(1 / delay, _READS_WITHOUT_DELAY) if delay else None
-        self._is_behind = False
         self._content = response.content
         self._what = f"watch {response.url.path}"
         self._decode = decode
@@ -84,11 +75,8 @@ class WatchStream(Generic[T]):
         while not events:
             if self._failure is not None:
                 raise self._failure
-            if self._reads and not self._is_behind and (wait := self._reads.reserve()):
-                await self._let_events_gather(wait)
             with translating_errors(self._what):
                 chunk = await self._content.readany()
-            self._is_behind = len(chunk) >= _LARGE_CHUNK or self._lines.pending > 0
             if not chunk:
                 if self._lines.pending:
                     raise TransportError(f"{self._what}: it ended in the middle of an event")
@@ -103,18 +91,6 @@ class WatchStream(Generic[T]):
             except DecodeError as error:
                 self._failure = error
         return events
-
-    async def _let_events_gather(self, seconds: float) -> None:
-        connection = self._response.connection
-        transport = connection.transport if connection else None
-        if transport is None or transport.is_closing():
-            return
-        transport.pause_reading()
-        try:
-            await asyncio.sleep(seconds)
-        finally:
-            if not transport.is_closing():
-                transport.resume_reading()
 
     def __aiter__(self) -> Self:
         return self

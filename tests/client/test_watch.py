@@ -48,33 +48,6 @@ def test_an_event_may_have_64_mib_and_no_more():
             split([*chunks, last])
 
 
-async def test_a_delayed_watch_gives_every_event_in_fewer_batches(plane, client, namespace):
-    version = (await client.list(ConfigMap, namespace=namespace)).resource_version
-    names, batches = [f"map-{number}" for number in range(60)], []
-
-    async def read(stream):
-        while sum(map(len, batches)) < len(names):
-            batches.append([obj.name for _, obj in await stream._read_batch()])
-
-    async with (
-        Client.connect(kubeconfig=plane.kubeconfig, watch_delay=1) as delayed,
-        delayed.watch(ConfigMap, namespace=namespace, resource_version=version) as stream,
-    ):
-        reading, began = asyncio.ensure_future(read(stream)), asyncio.get_running_loop().time()
-        for name in names:
-            await client.create(config_map(name, namespace))
-        await reading
-        seconds = asyncio.get_running_loop().time() - began
-    assert [name for batch in batches for name in batch] == names
-    assert len(batches) <= 21 + seconds
-
-
-@pytest.mark.parametrize("delay", [-1, 2, float("nan")])
-def test_a_watch_delay_out_of_range_is_refused(delay):
-    with pytest.raises(ValueError, match="watch_delay must be from 0 to 1"):
-        Client.connect(watch_delay=delay)
-
-
 async def test_events_arrive_in_order(client, namespace):
     await client.create(config_map("early", namespace, {"app": "web"}))
     version = (await client.list(ConfigMap, namespace=namespace)).resource_version
