@@ -107,7 +107,7 @@ class BaseClient:
 
     @property
     def _transport(self) -> Transport:
-        if self._opened is None or self._opened.connections.requests.closed:
+        if self._opened is None or self._opened.connections.requests.connector.closed:
             raise RuntimeError("this client is not open; use `async with Client.connect(...)`")
         return self._opened
 
@@ -210,6 +210,8 @@ class BaseClient:
         """Any other request, such as `GET /version`. `body` is JSON."""
         if not path.startswith("/"):
             raise ValueError(f"the path {path!r} must start with '/'")
+        if not (method.isascii() and method.isalpha()):
+            raise ValueError(f"{method!r} is not an HTTP method")
         return await self._transport.request(
             method.upper(), quote(path, safe="/:@"), query, body, accept="application/json, */*"
         )

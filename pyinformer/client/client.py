@@ -85,7 +85,7 @@ class Client(ReadingClient):
                 reply = await self._transport.request(
                     _METHODS.get(verb, "DELETE"),
                     path,
-                    {**(query or {}), "dryRun": "All" if dry_run else None},
+                    {**(query or {}), "dryRun": "All"} if dry_run else query,
                     body,
                     accept=accept_header(target.kind) if verb == "patch" else JSON,
                     content_type=content_type,

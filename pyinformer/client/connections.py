@@ -9,7 +9,7 @@ import aiohttp
 import anyio
 
 from pyinformer.client.endpoint import Endpoint
-from pyinformer.client.errors import TransportError
+from pyinformer.client.exchange import Answer, Pool
 
 _POOL_SIZE = 100
 # A handshake costs as much as several requests. Load balancers commonly allow a minute.
@@ -25,39 +25,21 @@ _KEEPALIVE = {
 }
 
 
-async def never_replayed(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """aiohttp repeats a PUT or DELETE after these errors, though it may have been applied."""
-    try:
-        return await send(request)
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
-            raise
-        what = f"{request.method} {request.url.path}"
-        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
-
-
 class Connections:
     """The pools that a client shares with those derived from it. Watches have their own."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.requests = self._session(_POOL_SIZE)
-        self.watches = self._session(0)
-        self.streams: WeakSet[aiohttp.ClientResponse] = WeakSet()
+        self.requests = self._pool(_POOL_SIZE)
+        self.watches = self._pool(0)
+        self.streams: WeakSet[Answer] = WeakSet()
         self._sockets: WeakSet[socket.socket] = WeakSet()
 
-    def _session(self, limit: int) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=limit, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
-            ),
-            timeout=aiohttp.ClientTimeout(),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=(never_replayed,),
-            read_bufsize=256 * 1024,
+    def _pool(self, limit: int) -> Pool:
+        connector = aiohttp.TCPConnector(
+            limit=limit, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
         )
+        return Pool(self.endpoint, connector)
 
     def _probing_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         connection = socket.socket(*address[:3])
@@ -69,20 +51,20 @@ class Connections:
         return connection
 
     async def close(self) -> None:
-        for response in self.streams:
+        for answer in self.streams:
             # Closing the pool would leave the watch's reader waiting for ever.
-            response.content.set_exception(aiohttp.ClientConnectionError())
+            answer.content.set_exception(aiohttp.ClientConnectionError())
         try:
-            await self.watches.close()
+            await self.watches.connector.close()
         finally:
             try:
-                await self.requests.close()
+                await self.requests.connector.close()
             finally:
                 with anyio.CancelScope(shield=True):
                     await self._end_goodbyes()
 
     async def _end_goodbyes(self) -> None:
-        """A cancelled request's connection leaves its pool and waits for the peer's TLS goodbye.
+        """A connection that has idled out of its pool may still wait for the peer's TLS goodbye.
 
         It would outlive the client, and perhaps the loop.
         """

@@ -174,11 +174,8 @@ class ReadingClient(BaseClient):
             query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         silence = timeout_seconds * _SILENCE_FACTOR
         with self._resolver.checking(kind.resource_type):
-            response = await self._transport.stream(path, query, accept_header(kind), silence)
+            answer = await self._transport.stream(path, query, accept_header(kind), silence)
         try:
-            yield WatchStream(response, decoder_for(kind, managed_fields).event, existing)
+            yield WatchStream(path, answer, decoder_for(kind, managed_fields).event, existing)
         finally:
-            # A polite TLS goodbye would keep the socket until a dead peer times out.
-            if response.connection and response.connection.transport:
-                response.connection.transport.abort()
-            response.close()
+            answer.close()

@@ -2,15 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlencode
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
-from yarl import URL
+from aiohttp.http import HttpProcessingError
 
 from pyinformer.client.connections import Connections
 from pyinformer.client.credentials import Credentials
@@ -21,11 +20,13 @@ from pyinformer.client.errors import (
     TransportError,
     error_from_response,
 )
+from pyinformer.client.exchange import Answer, Pool
 from pyinformer.client.throttle import TokenBucket
 
 log = logging.getLogger("pyinformer.client")
 
 JSON = "application/json"
+NETWORK_ERRORS = aiohttp.ClientError, HttpProcessingError, OSError
 _MAX_ATTEMPTS = 10
 _MAX_ERROR_BYTES = 1024 * 1024
 
@@ -34,41 +35,29 @@ Meter = Callable[[str, str, int | None, float], None]
 """Hears of each request: its method, host, status code if one came, and seconds to the answer."""
 
 
-class _FencedBody(aiohttp.BytesPayload):
-    """Asks the fence at the last moment, since a request may wait long for its connection."""
-
-    def __init__(self, body: bytes, fence: Callable[[], None]) -> None:
-        super().__init__(body)
-        self._fence = fence
-
-    async def write_with_length(
-        self, writer: AbstractStreamWriter, content_length: int | None
-    ) -> None:
-        self._fence()
-        await super().write_with_length(writer, content_length)
-
-
 @lru_cache(maxsize=256)
 def _warn_once(warning: str) -> None:
     log.warning("the API server warns: %s", warning.removeprefix("299 - "))
 
 
-@contextmanager
-def translating_errors(what: str) -> Iterator[None]:
-    """Raises ours in place of aiohttp's errors, some of which hold the request's headers."""
-    try:
-        yield
-    except TimeoutError:
-        raise RequestTimeout(f"{what}: the server did not answer in time") from None
-    except aiohttp.ClientConnectorError as error:
-        raise TransportError(f"{what}: {error}", outcome_unknown=False) from None
-    except aiohttp.ClientHttpProxyError as error:
-        refusal = f"{what}: the proxy answered {error.status} {error.message}"
-        raise TransportError(refusal, outcome_unknown=False) from None
-    except aiohttp.ClientResponseError as error:
-        raise TransportError(f"{what}: bad answer ({error.status} {error.message})") from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
+def translated(error: Exception, what: str) -> TransportError:
+    """Ours for one of `NETWORK_ERRORS`. Raise it `from None`: some of those hold the headers."""
+    match error:
+        case TimeoutError():
+            return RequestTimeout(f"{what}: the server did not answer in time")
+        case aiohttp.ClientConnectorError():
+            return TransportError(f"{what}: {error}", outcome_unknown=False)
+        case aiohttp.ClientHttpProxyError():
+            refusal = f"{what}: the proxy answered {error.status} {error.message}"
+            return TransportError(refusal, outcome_unknown=False)
+        case aiohttp.ClientResponseError() | HttpProcessingError():
+            return TransportError(f"{what}: bad answer ({error.message})")
+    return TransportError(f"{what}: connection lost ({type(error).__name__})")
+
+
+def _target(path: str, query: Query) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}"
 
 
 @dataclass(frozen=True)
@@ -104,23 +93,29 @@ class Transport:
                 self.on_write(refusal)
             await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
             raise refusal
-        headers = [("Accept", accept)]
+        headers = [f"Accept: {accept}"]
         if body is not None:
-            headers.append(("Content-Type", content_type))
+            headers.append(f"Content-Type: {content_type}")
         # Told the timeout, the server gives up too, and does not apply a write much later.
-        url = self._url(path, {"timeout": f"{self.timeout * 1000:.0f}ms", **(query or {})})
+        patience = f"{self.timeout * 1000:.0f}ms"
+        if query:
+            target = _target(path, {"timeout": patience, **query})
+        else:
+            target = f"{path}?timeout={patience}"
         await self.credentials.current()
         if self.throttle:
             await self.throttle.wait()
         clock, attempts = asyncio.get_running_loop().time, 0
         deadline = clock() + self.timeout
         pool = self.connections.watches if self.urgent else self.connections.requests
-        with translating_errors(f"{method} {path}"):
+        try:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        async with await self._send(pool, method, url, headers, body) as response:
-                            return await response.read()
+                        with closing(
+                            await self._ask(pool, method, target, headers, body)
+                        ) as answer:
+                            return await answer.content.read()
                     except ApiError as error:
                         attempts += 1
                         # A 429 was not carried out. After a 5xx only a read is safe to repeat.
@@ -131,81 +126,68 @@ class Transport:
                         if clock() + delay >= deadline:
                             raise
                     await asyncio.sleep(delay)
+        except NETWORK_ERRORS as error:
+            raise translated(error, f"{method} {path}") from None
 
-    async def stream(
-        self, path: str, query: Query, accept: str, silence: float
-    ) -> aiohttp.ClientResponse:
+    async def stream(self, path: str, query: Query, accept: str, silence: float) -> Answer:
         """Open a watch. It is not throttled, and times out only after `silence` without data."""
         await self.credentials.current()
-        with translating_errors(f"watch {path}"):
-            async with asyncio.timeout(self.timeout):
-                response = await self._send(
-                    self.connections.watches,
-                    "GET",
-                    self._url(path, query),
-                    [("Accept", accept)],
-                    silence=silence,
-                )
-        self.connections.streams.add(response)
-        return response
-
-    def _url(self, path: str, query: Query) -> URL:
-        given = {name: value for name, value in query.items() if value not in (None, "")}
-        server = self.connections.endpoint.server
-        return URL(f"{server}{path}?{urlencode(given, doseq=True)}", encoded=True)
-
-    async def _send(
-        self,
-        pool: aiohttp.ClientSession,
-        method: str,
-        url: URL,
-        headers: list[tuple[str, str]],
-        body: bytes | None = None,
-        silence: float | None = None,
-        *,
-        refreshed: bool = False,
-    ) -> aiohttp.ClientResponse:
-        endpoint, identity = self.connections.endpoint, await self.credentials.current()
-        sent = [*headers, ("User-Agent", self.user_agent), *identity.impersonation]
-        if identity.authorization:
-            sent.append(("Authorization", identity.authorization))
-        data: bytes | _FencedBody | None = body
-        if self.fence is not None and method != "GET":
-            self.fence()
-            data = body and _FencedBody(body, self.fence)
-        clock = asyncio.get_running_loop().time
-        started, status = clock(), None
+        pool, target = self.connections.watches, _target(path, query)
         try:
-            response = await pool.request(
-                method,
-                url,
-                headers=sent,
-                data=data,
-                ssl=identity.tls,
-                server_hostname=endpoint.server_name if url.scheme == "https" else None,
-                proxy=endpoint.proxy,
-                proxy_headers=endpoint.proxy_headers,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(sock_read=silence),
-            )
-            status = response.status
-        finally:
-            if self.meter is not None:
-                self.meter(method, url.host_port_subcomponent or "", status, clock() - started)
-        for warning in response.headers.getall("Warning", ()):
-            _warn_once(warning)
-        if response.status < 300:
-            return response
-        async with response:
-            failure = await _read_at_most(response, _MAX_ERROR_BYTES)
-        if response.status == 401 and not refreshed:
+            async with asyncio.timeout(self.timeout):
+                answer = await self._ask(pool, "GET", target, [f"Accept: {accept}"], None, silence)
+        except NETWORK_ERRORS as error:
+            raise translated(error, f"watch {path}") from None
+        self.connections.streams.add(answer)
+        return answer
+
+    async def _ask(
+        self,
+        pool: Pool,
+        method: str,
+        target: str,
+        headers: list[str],
+        body: bytes | None,
+        silence: float | None = None,
+    ) -> Answer:
+        """Tries once more after a 401, and for a read whose connection breaks."""
+        may_refresh, may_reconnect = True, method == "GET"
+        fence = None if method == "GET" else self.fence
+        clock = asyncio.get_running_loop().time
+        while True:
+            identity = await self.credentials.current()
+            sent = [*headers, f"User-Agent: {self.user_agent}"]
+            sent += map(": ".join, identity.impersonation)
+            if identity.authorization:
+                sent.append(f"Authorization: {identity.authorization}")
+            started, status = clock(), None
+            try:
+                answer = await pool.send(
+                    identity.tls, method, target, sent, body, silence=silence, last_word=fence
+                )
+                status = answer.status
+            except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+                if not may_reconnect or isinstance(error, aiohttp.ClientConnectorError):
+                    raise
+                may_reconnect = False
+                continue
+            finally:
+                if self.meter is not None:
+                    self.meter(method, pool.host, status, clock() - started)
+            for warning in answer.headers.getall("Warning", ()):
+                _warn_once(warning)
+            if status < 300:
+                return answer
+            with closing(answer):
+                failure = await _read_at_most(answer, _MAX_ERROR_BYTES)
+            if status != 401 or not may_refresh:
+                raise error_from_response(status, failure, answer.headers.get("Retry-After"))
+            may_refresh = False
             self.credentials.refused(identity)
-            return await self._send(pool, method, url, headers, body, silence, refreshed=True)
-        raise error_from_response(response.status, failure, response.headers.get("Retry-After"))
 
 
-async def _read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+async def _read_at_most(answer: Answer, limit: int) -> bytes:
     try:
-        return await response.content.readexactly(limit)
+        return await answer.content.readexactly(limit)
     except asyncio.IncompleteReadError as ended:
         return ended.partial

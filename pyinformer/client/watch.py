@@ -4,11 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
-import aiohttp
-
 from pyinformer.api import DecodeError, Resource
 from pyinformer.client.errors import TransportError, error_from_status
-from pyinformer.client.transport import translating_errors
+from pyinformer.client.exchange import Answer
+from pyinformer.client.transport import NETWORK_ERRORS, translated
 
 T = TypeVar("T", bound=Resource)
 
@@ -58,12 +57,13 @@ class WatchStream(Generic[T]):
 
     def __init__(
         self,
-        response: aiohttp.ClientResponse,
+        path: str,
+        answer: Answer,
         decode: Callable[[bytes], tuple[str, Any]],
         existing: Iterable[T] = (),
     ) -> None:
-        self._content = response.content
-        self._what = f"watch {response.url.path}"
+        self._content = answer.content
+        self._what = f"watch {path}"
         self._decode = decode
         self._lines = LineSplitter()
         self._failure: Exception | None = None
@@ -75,8 +75,10 @@ class WatchStream(Generic[T]):
         while not events:
             if self._failure is not None:
                 raise self._failure
-            with translating_errors(self._what):
+            try:
                 chunk = await self._content.readany()
+            except NETWORK_ERRORS as error:
+                raise translated(error, self._what) from None
             if not chunk:
                 if self._lines.pending:
                     raise TransportError(f"{self._what}: it ended in the middle of an event")

@@ -14,7 +14,6 @@ from aiohttp import web
 from yarl import URL
 
 from pyinformer.client import TransportError
-from pyinformer.client.connections import never_replayed
 from pyinformer.testing.control_plane import ControlPlane
 from pyinformer.testing.faults import Fault, ProxiedRequest
 from pyinformer.testing.proxy_sockets import Sockets
@@ -31,6 +30,19 @@ class _Rule:
     matches: Callable[[ProxiedRequest], object]
     fault: Fault
     times: int | None
+
+
+async def _never_replayed(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or DELETE after these errors, though it may have been applied."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        what = f"{request.method} {request.url.path}"
+        raise TransportError(f"{what}: connection lost ({type(error).__name__})") from None
 
 
 class FaultProxy:
@@ -64,7 +76,7 @@ class FaultProxy:
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept-Encoding", "Content-Type", "User-Agent"),
-            middlewares=(never_replayed,),
+            middlewares=(_never_replayed,),
         )
         self.server = f"https://127.0.0.1:{self._sockets.port}"
         try:
