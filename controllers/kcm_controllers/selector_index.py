@@ -66,12 +66,15 @@ class SelectorIndex(Generic[T]):
                 steps.append([(key, value) for value in values])
         for labels in product(*steps):
             path = (obj.namespace, *labels, _END)
-            yield from (path[:length] for length in range(2, len(path) + 1))
+            yield from (path[:length] for length in range(1, len(path) + 1))
 
     def selecting(self, pod: Resource, caches: Caches) -> list[T]:
         """The objects that select `pod`, or anything else with labels. It needs only `by_path`."""
-        store, index, labels = caches[self._kind], self.by_path.name, pod.metadata.labels
+        store, index = caches[self._kind], self.by_path.name
         paths: list[tuple[Hashable, ...]] = [(pod.namespace,)]
+        if not store.count_by_index(index, paths[0]):
+            return []
+        labels = pod.metadata.labels
         for label in sorted(labels.items()):
             paths += [(*p, label) for p in paths if store.count_by_index(index, (*p, label))]
         return [

@@ -66,6 +66,7 @@ def _encode_other(value: object) -> object:
 encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 _decode_items = msgspec.json.Decoder(list[Raw] | None).decode
 _decode_entries = msgspec.json.Decoder(dict[str, Raw] | None).decode
+_decode_texts = msgspec.json.Decoder(dict[str, str]).decode
 _decode_amount = msgspec.json.Decoder(str | int | float | None).decode
 
 
@@ -155,9 +156,15 @@ def _model(model: type[JsonBacked]) -> Codec:
 
 
 def _sequence(item: Codec) -> Codec:
+    view = item.view
+
     def read(raw: Raw) -> tuple[Any, ...] | None:
         items = _decode_items(raw)
-        return None if items is None else tuple(map(item.read_or_zero, items))
+        if items is None:
+            return None
+        return tuple(
+            map(view._from_raw if view and NULL not in items else item.read_or_zero, items)
+        )
 
     def prepare(values: Iterable[Any]) -> list[Any]:
         if isinstance(values, str | Mapping | JsonBacked):
@@ -169,6 +176,11 @@ def _sequence(item: Codec) -> Codec:
 
 def _mapping(entry: Codec) -> Codec:
     def read(raw: Raw) -> FrozenMap[Any] | None:
+        if entry.scalar is str:
+            try:
+                return FrozenMap(_decode_texts(raw))
+            except msgspec.ValidationError:
+                pass  # There is a null, or else the long way names the fault.
         entries = _decode_entries(raw)
         if entries is None:
             return None

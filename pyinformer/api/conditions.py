@@ -20,7 +20,10 @@ C = TypeVar("C", bound=_Condition)
 
 
 def find_condition(conditions: Iterable[C], type: str) -> C | None:
-    return next((condition for condition in conditions if condition.type == type), None)
+    for condition in conditions:
+        if condition.type == type:
+            return condition
+    return None
 
 
 def set_condition(conditions: Iterable[C], condition: C, now: datetime) -> tuple[C, ...]:

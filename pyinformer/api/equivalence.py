@@ -17,7 +17,7 @@ def equivalent(a: Model, b: Model) -> bool:
     if not a._is_split and a._raw == b._raw:
         return True
     mine, theirs = a._members, b._members
-    attributes = {descriptor.wire: name for name, descriptor in a._fields.items()}
+    attributes = a._attributes
     for wire in mine.keys() | theirs.keys():
         left, right = mine.get(wire, NULL), theirs.get(wire, NULL)
         if left == right:

@@ -1,8 +1,8 @@
 """The descriptor behind each attribute of a `Model`."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, get_type_hints
+from functools import cached_property, lru_cache
+from typing import Any, cast, get_type_hints
 
 import msgspec
 from msgspec import Raw
@@ -31,6 +31,12 @@ def camel_case(attribute: str) -> str:
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
 
 
+@lru_cache(maxsize=256)
+def _annotations(model: type) -> dict[str, Any]:
+    nested = {name: cls for name, cls in vars(model).items() if isinstance(cls, type)}
+    return get_type_hints(model, localns={model.__name__: model, **nested}, include_extras=True)
+
+
 class Field:
     """Decodes one member on first use, and leaves the value in the instance's `__dict__`.
 
@@ -55,10 +61,8 @@ class Field:
     @cached_property
     def annotation(self) -> Any:
         # Resolved late, so that annotations may name classes defined further down.
-        nested = {name: cls for name, cls in vars(self.owner).items() if isinstance(cls, type)}
-        names = {self.owner.__name__: self.owner, **nested}
         try:
-            return get_type_hints(self.owner, localns=names, include_extras=True)[self.attribute]
+            return _annotations(cast(Any, self.owner))[self.attribute]
         except NameError as error:
             raise TypeError(f"{self}: {error}; define it at the top level of the module") from None
         except TypeError as error:

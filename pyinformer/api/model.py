@@ -48,6 +48,9 @@ class _ModelState(JsonBacked):
     """Kept apart from `Model` so that type checkers do not take these for fields."""
 
     _fields: ClassVar[dict[str, Field]] = {}
+    _attributes: ClassVar[dict[str, str]] = {}
+    """The fields' names, by their names on the wire."""
+    _required: ClassVar[Sequence[str]] = ()
     _own_rules: ClassVar[Sequence[Rule]] = ()
 
     @property
@@ -87,6 +90,8 @@ class Model(_ModelState):
         new_defaults = [attribute for attribute in vars(cls) if attribute in cls._fields]
         for attribute in dict.fromkeys(annotated + new_defaults):
             cls._declare(attribute, vars(cls).get(attribute, REQUIRED))
+        cls._attributes = {each.wire: name for name, each in cls._fields.items()}
+        cls._required = [name for name, each in cls._fields.items() if each.default is REQUIRED]
 
     @classmethod
     def _declare(cls, attribute: str, declared: Any) -> None:
@@ -106,8 +111,8 @@ class Model(_ModelState):
 
     def __init__(self, /, **values: Any) -> None:
         members = self._overlay({}, values)
-        for attribute, descriptor in self._fields.items():
-            if descriptor.default is REQUIRED and attribute not in values:
+        for attribute in self._required:
+            if attribute not in values:
                 raise TypeError(f"{type(self).__name__} needs the field {attribute!r}")
         self._hold(members)
 
@@ -122,7 +127,7 @@ class Model(_ModelState):
     @classmethod
     def _overlay(cls, members: dict[str, Raw], values: Mapping[str, Any]) -> dict[str, Raw]:
         for attribute, value in values.items():
-            descriptor = cls._field(attribute)
+            descriptor = cls._fields.get(attribute) or cls._field(attribute)
             if value is None:
                 members.pop(descriptor.wire, None)
             else:

@@ -99,6 +99,10 @@ def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_
             yield _requirement(key, "In", value)
 
 
+def _ordered(source: str | Mapping[str, str] | LabelSelector) -> tuple[_Requirement, ...]:
+    return tuple(sorted(set(_requirements(source))))
+
+
 class Selector:
     """A label selector, from kubectl's syntax, a map of labels or a `LabelSelector`.
 
@@ -109,14 +113,22 @@ class Selector:
     __slots__ = ("_requirements",)
 
     def __init__(self, source: "SelectorLike" = "") -> None:
-        self._requirements: tuple[_Requirement, ...] = (
-            source._requirements
-            if isinstance(source, Selector)
-            else tuple(sorted(set(_requirements(source))))
-        )
+        if isinstance(source, Selector):
+            found = source._requirements
+        elif not isinstance(source, LabelSelector):
+            found = _ordered(source)
+        # A model is immutable, and each reconcile of its owner asks again.
+        elif "_requirements" in (remembered := vars(source)):
+            found = remembered["_requirements"]
+        else:
+            found = remembered["_requirements"] = _ordered(source)
+        self._requirements: tuple[_Requirement, ...] = found
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(requirement.holds(labels) for requirement in self._requirements)
+        for requirement in self._requirements:  # noqa: SIM110 - all() costs twice as much.
+            if not requirement.holds(labels):
+                return False
+        return True
 
     def _as_expressions(self) -> list[LabelSelectorRequirement]:
         if any(each.operator in ("Gt", "Lt") for each in self._requirements):

@@ -89,7 +89,8 @@ class Lister(Generic[T]):
             return self._contents.objects.get(key)
 
     def __contains__(self, key: str) -> bool:
-        return self.get(key) is not None
+        with self._contents.lock:
+            return key in self._contents.objects
 
     def __len__(self) -> int:
         with self._contents.lock:

@@ -1,7 +1,6 @@
 """A client's life and identity. Its verbs are in `client.py`."""
 
 import asyncio
-import copy
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
@@ -168,8 +167,8 @@ class BaseClient:
 
     def _observed_by(self, observer: WriteObserver | None) -> Self:
         """This client in every respect, except that it reports its writes."""
-        view = copy.copy(self)
-        view._find_source, view._observer = None, observer
+        view = object.__new__(type(self))
+        vars(view).update(vars(self), _find_source=None, _observer=observer)
         return view
 
     def _supervised(self, meter: Meter, fence: Callable[[], None] | None = None) -> Self:

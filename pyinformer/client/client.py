@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from pyinformer.api import PartialObjectMetadata, Resource
 from pyinformer.api.codec import encode, with_wire_times
 from pyinformer.api.field_selectors import FieldSelectorLike
-from pyinformer.api.meta.v1 import DeleteOptions, Preconditions, Status
+from pyinformer.api.meta.v1 import Status
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.api.wire import decoder_for
 from pyinformer.client.paths import resource_path
@@ -31,7 +31,7 @@ _PATCH_TYPES = {
 _APPLY = "application/apply-patch+yaml"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Target:
     kind: type[Resource]
     namespace: str | None
@@ -106,6 +106,13 @@ class Client(ReadingClient):
         decode = decoder_for(type(obj)).object
         return await self._write("create", target, _whole(obj), decode, dry_run=dry_run)
 
+    async def _create_unread(
+        self, kind: type[Resource], namespace: str, name: str, body: bytes
+    ) -> None:
+        """For a body in wire form, where the reply is of no use."""
+        target = _Target(kind, namespace, name)
+        await self._write("create", target, body, lambda _: None, dry_run=False)
+
     async def replace(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
         """PUT. Raises `Conflict` if the object has changed since `obj` was read."""
         return await self._write(
@@ -172,13 +179,11 @@ class Client(ReadingClient):
         dry_run: bool = False,
     ) -> None:
         """`uid` and `resource_version` are preconditions: a mismatch raises `Conflict`."""
-        options = _delete_options(propagation, grace_period_seconds, dry_run).replace(
-            preconditions=Preconditions(uid=uid, resource_version=resource_version)
-        )
+        preconditions = _given(uid=uid, resourceVersion=resource_version)
         await self._write(
             "delete",
             _Target(kind, namespace, name),
-            options.to_json(),
+            _delete_options(propagation, grace_period_seconds, dry_run, preconditions),
             lambda _: None,
             dry_run=dry_run,
             uid=uid or "",
@@ -200,7 +205,7 @@ class Client(ReadingClient):
         await self._write(
             "delete_collection",
             _Target(kind, namespace, None),
-            _delete_options(propagation, grace_period_seconds, dry_run).to_json(),
+            _delete_options(propagation, grace_period_seconds, dry_run),
             lambda _: None,
             dry_run=dry_run,
             query=selection(selector, field_selector),
@@ -259,13 +264,21 @@ class Subresource:
         )
 
 
-def _delete_options(propagation: str | None, grace: int | None, dry_run: bool) -> DeleteOptions:
+def _given(**members: object) -> dict[str, object]:
+    return {name: value for name, value in members.items() if value is not None}
+
+
+def _delete_options(
+    propagation: str | None, grace: int | None, dry_run: bool, preconditions: object = None
+) -> bytes:
     # Given a body, the server ignores the options in the URL, dryRun among them.
-    return DeleteOptions(
-        propagation_policy=propagation,
-        grace_period_seconds=grace,
-        dry_run=["All"] if dry_run else [],
+    options = _given(
+        propagationPolicy=propagation,
+        gracePeriodSeconds=grace,
+        dryRun=["All"] if dry_run else None,
+        preconditions=preconditions,
     )
+    return encode(options)
 
 
 def _deleted_uid(reply: bytes) -> str:

@@ -59,8 +59,7 @@ class Credentials:
 
     async def current(self) -> Identity:
         now = asyncio.get_running_loop().time()
-        good_until = self._expires_at if self._lock.locked() else self._refresh_at
-        if now >= good_until:
+        if now >= self._refresh_at and (now >= self._expires_at or not self._lock.locked()):
             attempts = self._attempts
             async with self._lock:
                 if attempts == self._attempts:

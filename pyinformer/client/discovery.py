@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -99,15 +98,9 @@ class Resolver:
         """Its CRD may come back with another plural or scope."""
         self._known.pop(kind, None)
 
-    @contextmanager
-    def checking(self, kind: ResourceType) -> Iterator[None]:
+    def checking(self, kind: ResourceType) -> "_Check":
         """Forget `kind` on a 404 that names no object, and so is about the path."""
-        try:
-            yield
-        except NotFound as error:
-            if not (error.status.details and error.status.details.name):
-                self.forget(kind)
-            raise
+        return _Check(self, kind)
 
     async def resolve(self, transport: Transport, kind: ResourceType) -> ResourceType:
         if kind.plural is not None and kind.namespaced is not None:
@@ -125,3 +118,18 @@ class Resolver:
                 return resolved
         message = f"the server does not serve {kind}; is its CRD installed?"
         raise KindNotServed(Status(code=404, reason="NotFound", message=message))
+
+
+@dataclass(slots=True)
+class _Check:
+    """Around every request, where `contextmanager` would cost three times as much."""
+
+    resolver: Resolver
+    kind: ResourceType
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, NotFound) and not (error.status.details and error.status.details.name):
+            self.resolver.forget(self.kind)

@@ -32,6 +32,19 @@ class Answer:
         self.headers = head.headers
         self.content = content
 
+    async def read(self, limit: int | None = None) -> bytes:
+        """The body, cut off at `limit`. Closes the answer."""
+        try:
+            if limit is not None:
+                return await self.content.readexactly(limit)
+            return (
+                self.content.read_nowait() if self.content.is_eof() else await self.content.read()
+            )
+        except asyncio.IncompleteReadError as ended:
+            return ended.partial
+        finally:
+            self.close()
+
     def close(self) -> None:
         if self.content.at_eof():
             self._connection.release()

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlencode
@@ -112,10 +111,8 @@ class Transport:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        with closing(
-                            await self._ask(pool, method, target, headers, body)
-                        ) as answer:
-                            return await answer.content.read()
+                        answer = await self._ask(pool, method, target, headers, body)
+                        return await answer.read()
                     except ApiError as error:
                         attempts += 1
                         # A 429 was not carried out. After a 5xx only a read is safe to repeat.
@@ -178,16 +175,8 @@ class Transport:
                 _warn_once(warning)
             if status < 300:
                 return answer
-            with closing(answer):
-                failure = await _read_at_most(answer, _MAX_ERROR_BYTES)
+            failure = await answer.read(_MAX_ERROR_BYTES)
             if status != 401 or not may_refresh:
                 raise error_from_response(status, failure, answer.headers.get("Retry-After"))
             may_refresh = False
             self.credentials.refused(identity)
-
-
-async def _read_at_most(answer: Answer, limit: int) -> bytes:
-    try:
-        return await answer.content.readexactly(limit)
-    except asyncio.IncompleteReadError as ended:
-        return ended.partial

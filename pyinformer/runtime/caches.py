@@ -54,12 +54,13 @@ class Caches:
         self._informers = informers
 
     def __getitem__(self, kind: type[T]) -> Lister[T]:
-        if kind not in self._informers:
+        try:
+            return self._informers[kind]._indexer.lister
+        except KeyError:
             raise LookupError(
                 f"{self._user} has no cache of {kind.__name__}; add "
                 f"reads=[{kind.__name__}] to it, or ask the server with ctx.client"
-            )
-        return self._informers[kind].store
+            ) from None
 
     def owned(self, kind: type[T], owner: Resource) -> list[T]:
         """The objects of `kind` whose controller is `owner`, from an index."""

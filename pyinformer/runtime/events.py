@@ -28,6 +28,8 @@ from pyinformer.client.throttle import TokenBucket
 log = logging.getLogger("pyinformer.events")
 
 V = TypeVar("V")
+_Document = dict[str, object]
+"""An Event in wire form, since a busy controller records one for nearly every write."""
 _Key = tuple[Hashable, ...]
 """It begins with the kind and the key of an object."""
 
@@ -47,8 +49,9 @@ def utc_now() -> datetime:
 class _Series:
     """One Event object on the server, which repeats update."""
 
+    namespace: str
     name: str
-    first: datetime
+    first: str
     count: int = 0
     exists: bool = False
 
@@ -80,7 +83,7 @@ class EventRecorder:
         self._client = client
         self._component = component
         self._clock = clock
-        self._backlog: asyncio.Queue[tuple[_Series, Event]] = asyncio.Queue(_BACKLOG)
+        self._backlog: asyncio.Queue[tuple[_Series, _Document]] = asyncio.Queue(_BACKLOG)
         self._series: OrderedDict[_Key, _Series] = OrderedDict()
         self._similar: OrderedDict[_Key, _Similar] = OrderedDict()
         self._allowances: OrderedDict[_Key, TokenBucket] = OrderedDict()
@@ -91,12 +94,12 @@ class EventRecorder:
         # An error passed as it is, or a file name that is not UTF-8, must not raise here.
         message = str(message).encode(errors="backslashreplace").decode()
         subject = obj.resource_type.kind, obj.key, obj.uid, warning
-        now = self._clock()
+        now = with_wire_times(self._clock())
         combined = self._is_one_of_many((*subject, reason), message)
         series = _recall(
             self._series,
             (*subject, reason, None if combined else message),
-            lambda: _Series(_event_name(obj.name), now),
+            lambda: _Series(obj.namespace or "default", _event_name(obj.name), now),
         )
         series.count += 1
         allowance = _recall(
@@ -109,7 +112,6 @@ class EventRecorder:
                 log.warning("%s has too many Events waiting, and drops some", self._component)
             self._overflowing = True
             return
-        # In wire form, since a busy controller records an Event for nearly every write.
         involved = {
             "apiVersion": obj.resource_type.api_version,
             "kind": obj.resource_type.kind,
@@ -118,19 +120,20 @@ class EventRecorder:
             "uid": obj.uid,
             "resourceVersion": obj.resource_version,
         }
-        document = {
-            "metadata": {"name": series.name, "namespace": obj.namespace or "default"},
+        event: _Document = {
+            "kind": "Event",
+            "apiVersion": "v1",
+            "metadata": {"name": series.name, "namespace": series.namespace},
             "involvedObject": involved,
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": f"(combined from similar events): {message}" if combined else message,
             "count": series.count,
-            "firstTimestamp": with_wire_times(series.first),
-            "lastTimestamp": with_wire_times(now),
+            "firstTimestamp": series.first,
+            "lastTimestamp": now,
             "source": {"component": self._component},
             "reportingComponent": self._component,
         }
-        event = Event.from_json(encode(document))
         self._backlog.put_nowait((series, event))
 
     def _forget_gone(self, kind: str, exists: Callable[[str], object]) -> None:
@@ -170,32 +173,32 @@ class EventRecorder:
                         isinstance(error, ApiError) and error.code < 429
                     )
                     if refused or delay is None:
-                        _report_loss(event, error)
+                        _report_loss(series, event, error)
                         break
                 await asyncio.sleep(delay)
             self._backlog.task_done()
 
-    async def _send(self, series: _Series, event: Event) -> None:
+    async def _send(self, series: _Series, event: _Document) -> None:
         if series.exists:
-            whole = event.to_dict()
-            patch = {member: whole[member] for member in ("count", "lastTimestamp", "message")}
+            patch = {member: event[member] for member in ("count", "lastTimestamp", "message")}
             try:
-                await self._client.patch(Event, event.name, patch, namespace=event.namespace)
+                await self._client.patch(Event, series.name, patch, namespace=series.namespace)
                 return
             except NotFound:
                 pass  # Events expire.
         # The name is ours alone, so if it exists an earlier try got through.
         with suppress(AlreadyExists):
-            await self._client.create(event)
+            await self._client._create_unread(Event, series.namespace, series.name, encode(event))
         series.exists = True
 
 
-def _report_loss(event: Event, error: Exception) -> None:
+def _report_loss(series: _Series, event: _Document, error: Exception) -> None:
     namespace_is_going = isinstance(error, NotFound) or (
         isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
     )
     level = logging.DEBUG if namespace_is_going else logging.WARNING
-    log.log(level, "cannot record the Event %s (%s): %s", event.key, event.reason, error)
+    key = f"{series.namespace}/{series.name}"
+    log.log(level, "cannot record the Event %s (%s): %s", key, event["reason"], error)
 
 
 def _recall(table: OrderedDict[_Key, V], key: _Key, create: Callable[[], V]) -> V:

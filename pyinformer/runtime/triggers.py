@@ -11,6 +11,8 @@ from pyinformer.runtime.controller import Controller, Watch
 from pyinformer.runtime.metered_queue import Cause, MeteredQueue
 from pyinformer.workqueue import Priority
 
+_NO_KEYS: tuple[Iterable[str], ...] = (), []
+
 
 def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
     """Everything that triggers a controller, in one form. The first is for its own kind."""
@@ -51,43 +53,35 @@ def connect(
 ) -> None:
     keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
-    def enqueue(obj: Resource, what: str, subject: Resource, priority: Priority) -> None:
-        keys = keys_of(obj, caches)
+    def enqueue(keys: Iterable[str], what: str, subject: Resource, priority: Priority) -> None:
         if isinstance(keys, str):
             raise TypeError("a Watch's function returns a list of keys, not one key")
+        cause = Cause(what, kind, subject.key, subject.resource_version)
         for key in keys:
-            queue.trigger(key, Cause(what, kind, subject.key, subject.resource_version), priority)
+            queue.trigger(key, cause, priority)
 
+    # A pod's event passes some twenty watches and concerns few, so those get by with one call.
     def changed(
-        what: str, old: Resource | None, new: Resource | None, priority: Priority = Priority.NORMAL
+        old: Any, new: Any, what: str = "updated", priority: Priority = Priority.NORMAL
     ) -> None:
+        if old is new:
+            old, what, priority = None, "resynced", Priority.LOW
         wanted: object = True
         try:
             wanted = when is None or when(old, new)
         finally:  # A predicate that raises, as on a malformed object, must not lose the change.
             if wanted:
-                enqueue_both(what, old, new, priority)
-
-    def enqueue_both(
-        what: str, old: Resource | None, new: Resource | None, priority: Priority
-    ) -> None:
-        try:
-            if old is not None:
-                enqueue(old, what, old if new is None else new, priority)
-        finally:  # The update that repairs a malformed object must get through.
-            if new is not None:
-                enqueue(new, what, new, priority)
-
-    def updated(old: Resource, new: Resource) -> None:
-        if old is new:
-            changed("resynced", None, new, Priority.LOW)
-        else:
-            changed("updated", old, new)
+                try:
+                    if old is not None and (keys := keys_of(old, caches)) not in _NO_KEYS:
+                        enqueue(keys, what, old if new is None else new, priority)
+                finally:  # The update that repairs a malformed object must get through.
+                    if new is not None and (keys := keys_of(new, caches)) not in _NO_KEYS:
+                        enqueue(keys, what, new, priority)
 
     informer.add_handler(
-        on_initial=lambda obj: changed("found at the start", None, obj, Priority.LOW),
-        on_add=lambda obj: changed("created", None, obj),
-        on_update=updated,
-        on_delete=lambda obj: changed("deleted", obj, None),
+        on_initial=lambda obj: changed(None, obj, "found at the start", Priority.LOW),
+        on_add=lambda obj: changed(None, obj, "created"),
+        on_update=changed,
+        on_delete=lambda obj: changed(obj, None, "deleted"),
         resync=resync,
     )

@@ -97,6 +97,20 @@ async def deaf_peer(certificate, key):
             over.set()
 
 
+@asynccontextmanager
+async def canned_peer(answer):
+    """Sends these bytes for any request, and hangs up. Yields its port and the requests' heads."""
+    heads = []
+
+    async def handle(reader, writer):
+        heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(answer)
+        await writer.drain()
+
+    async with _serving(handle) as port:
+        yield port, heads
+
+
 def old_style_certificates(directory, host):
     """A CA, and a certificate and key for `host`, with no key identifiers."""
     directory.mkdir(exist_ok=True)

@@ -45,9 +45,13 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
         except KubernetesError as error:
             errors.append(error)
 
-    async with anyio.create_task_group() as group:
-        for write in writes:
-            group.start_soon(attempt, write)
+    match list(writes):
+        case [only]:  # The commonest case, in a rollout, needs no task.
+            await attempt(only)
+        case several:
+            async with anyio.create_task_group() as group:
+                for write in several:
+                    group.start_soon(attempt, write)
     return errors[0] if errors else None
 
 

@@ -55,5 +55,7 @@ def seconds_until_next_available(
     pods: Iterable[Pod], min_ready_seconds: int, now: datetime
 ) -> float | None:
     """No event marks the end of `minReadySeconds`, so it needs a timer."""
+    if not min_ready_seconds:
+        return None
     waits = (seconds_until_available(pod, min_ready_seconds, now) for pod in pods)
     return min(filter(None, waits), default=None)

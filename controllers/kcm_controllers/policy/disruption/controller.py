@@ -31,8 +31,6 @@ _RETRY = 10.0
 
 
 def _budgets_of_pod(pod: Pod, caches: Caches) -> list[str]:
-    if not len(caches[PodDisruptionBudget]):
-        return []
     return [budget.key for budget in _BUDGETS.selecting(pod, caches)]
 
 

@@ -151,4 +151,6 @@ def with_replica_failure(rollout: Rollout, status: DeploymentStatus) -> Deployme
         if failure := find_condition(each.status.conditions, _FAILURE):
             details = failure.status, failure.reason, failure.message, failure.last_transition_time
             return _with_condition(status, _FAILURE, *details)
+    if find_condition(status.conditions, _FAILURE) is None:
+        return status
     return status.replace(conditions=remove_condition(status.conditions, _FAILURE))

@@ -155,7 +155,8 @@ class Sync:
         """The revision annotation goes this way too, where it does not raise the generation."""
         deployment, current = self._deployment, self.rollout.current
         changed = deployment.replace(status=self._status)
-        if current and (revision := current.metadata.annotations.get(REVISION)):
+        revision = current and current.metadata.annotations.get(REVISION)
+        if revision and revision != deployment.metadata.annotations.get(REVISION):
             annotations = {**deployment.metadata.annotations, REVISION: revision}
             changed = changed.replace(metadata=changed.metadata.replace(annotations=annotations))
         if not equivalent(deployment, changed):
