@@ -106,13 +106,6 @@ class Client(ReadingClient):
         decode = decoder_for(type(obj)).object
         return await self._write("create", target, _whole(obj), decode, dry_run=dry_run)
 
-    async def _create_unread(
-        self, kind: type[Resource], namespace: str, name: str, body: bytes
-    ) -> None:
-        """For a body in wire form, where the reply is of no use."""
-        target = _Target(kind, namespace, name)
-        await self._write("create", target, body, lambda _: None, dry_run=False)
-
     async def replace(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
         """PUT. Raises `Conflict` if the object has changed since `obj` was read."""
         return await self._write(

@@ -23,6 +23,7 @@ from pyinformer.client import (
     NotFound,
     ReadOnlyError,
 )
+from pyinformer.client.paths import resource_path
 from pyinformer.client.throttle import TokenBucket
 
 log = logging.getLogger("pyinformer.events")
@@ -188,7 +189,8 @@ class EventRecorder:
                 pass  # Events expire.
         # The name is ours alone, so if it exists an earlier try got through.
         with suppress(AlreadyExists):
-            await self._client._create_unread(Event, series.namespace, series.name, encode(event))
+            path = resource_path(Event.resource_type, series.namespace)
+            await self._client._transport.request("POST", path, body=encode(event))
         series.exists = True
 
 

@@ -1,4 +1,4 @@
-"""One running controller: its queue, its workers and its holds."""
+"""One running controller: its queue and its workers."""
 
 import asyncio
 import logging
@@ -14,9 +14,10 @@ from pyinformer.runtime.attempts import Attempt
 from pyinformer.runtime.context import Applied, Context
 from pyinformer.runtime.controller import Controller, PermanentError
 from pyinformer.runtime.explanation import describe_write
+from pyinformer.runtime.holds import Holds
 from pyinformer.runtime.logs import working_on
 from pyinformer.runtime.metered_queue import Cause, MeteredQueue
-from pyinformer.runtime.own_writes import Wait, waits_for
+from pyinformer.runtime.own_writes import waits_for
 from pyinformer.runtime.runner import Provisions, Runner
 from pyinformer.runtime.trace import LOOP, Trace
 from pyinformer.workqueue import ShutDown
@@ -39,6 +40,7 @@ class ControllerRunner(Runner):
         self._controller = controller
         self._declared = controller._declared
         self.queue = MeteredQueue(name, name, metrics, self._declared.rate_limiter)
+        self._holds = Holds(name, self.queue, provisions.host, provisions.hold_timeout)
         self.trace = Trace(name, controller.kind.resource_type)
         self._applied: dict[str, Applied] = {}
         self._next_sweep = 0.0
@@ -92,25 +94,10 @@ class ControllerRunner(Runner):
                     self._reconciling -= 1
                     if self._stopping and not self._reconciling:
                         self._at_rest.set()
-                # A hold is a key that is not yet `done`: the queue hands it to no one, and
-                # remembers whether it was added meanwhile.
                 if ctx._writes and (waits := waits_for(ctx._writes, self._informers.values())):
-                    self._provisions.host.spawn(partial(self._hold, ctx, waits), f"holding {key}")
+                    self._holds.add(ctx, waits)
                 else:
                     self.queue.done(key)
-
-    async def _hold(self, ctx: Context, waits: list[Wait]) -> None:
-        patience = self._provisions.hold_timeout
-        try:
-            async with asyncio.timeout(patience):
-                for wait in waits:
-                    await wait()
-        except TimeoutError:
-            ctx.log.warning(
-                "the caches have not shown its writes in %g s; going on without them", patience
-            )
-            self.queue.trigger(ctx.key, Cause("its writes did not reach the caches"))
-        self.queue.done(ctx.key)
 
     async def _reconcile_and_note(self, ctx: Context) -> None:
         key, at, request = ctx.key, ctx.now(), self.queue.in_progress[ctx.key]

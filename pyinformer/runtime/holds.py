@@ -1,0 +1,54 @@
+"""Keeping a key from the workers until the caches show its last reconcile's writes."""
+
+import asyncio
+
+from pyinformer.cache.tasks import TaskHost
+from pyinformer.runtime.context import Context
+from pyinformer.runtime.logs import working_on
+from pyinformer.runtime.metered_queue import Cause, MeteredQueue
+from pyinformer.runtime.own_writes import Wait
+
+_SPARE_TASKS = 8
+
+
+class Holds:
+    """A hold is a key that is not yet `done`: the queue hands it to no one, and remembers whether
+    it was added meanwhile. No hold waits for another, and none takes a worker.
+    """
+
+    def __init__(self, name: str, queue: MeteredQueue, host: TaskHost, patience: float) -> None:
+        self._name = name
+        self._queue = queue
+        self._host = host
+        self._patience = patience
+        self._new: asyncio.Queue[tuple[Context, list[Wait]]] = asyncio.Queue()
+        self._spare = 0
+
+    def add(self, ctx: Context, waits: list[Wait]) -> None:
+        self._new.put_nowait((ctx, waits))
+        if self._spare:
+            self._spare -= 1
+        else:
+            self._host.spawn(self._serve, f"a hold of {self._name}")
+
+    async def _serve(self) -> None:
+        """A few tasks stay for later holds, since starting one costs more than most holds do."""
+        while True:
+            await self._hold(*await self._new.get())
+            if self._spare == _SPARE_TASKS:
+                return
+            self._spare += 1
+
+    async def _hold(self, ctx: Context, waits: list[Wait]) -> None:
+        working_on.set((self._name, ctx.key))
+        try:
+            async with asyncio.timeout(self._patience):
+                for wait in waits:
+                    await wait()
+        except TimeoutError:
+            ctx.log.warning(
+                "the caches have not shown its writes in %g s; going on without them",
+                self._patience,
+            )
+            self._queue.trigger(ctx.key, Cause("its writes did not reach the caches"))
+        self._queue.done(ctx.key)
