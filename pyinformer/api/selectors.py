@@ -125,7 +125,7 @@ class Selector:
         self._requirements: tuple[_Requirement, ...] = found
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        for requirement in self._requirements:  # noqa: SIM110 - all() costs twice as much.
+        for requirement in self._requirements:  # noqa: SIM110 - all() is slower.
             if not requirement.holds(labels):
                 return False
         return True

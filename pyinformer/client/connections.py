@@ -64,7 +64,7 @@ class Connections:
                     await self._end_goodbyes()
 
     async def _end_goodbyes(self) -> None:
-        """A connection that has idled out of its pool may still wait for the peer's TLS goodbye.
+        """A connection that has left its pool may still wait for the peer's TLS goodbye.
 
         It would outlive the client, and perhaps the loop.
         """

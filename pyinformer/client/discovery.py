@@ -122,7 +122,7 @@ class Resolver:
 
 @dataclass(slots=True)
 class _Check:
-    """Around every request, where `contextmanager` would cost three times as much."""
+    """Around every request, where `contextmanager` would cost more."""
 
     resolver: Resolver
     kind: ResourceType

@@ -176,6 +176,6 @@ class ReadingClient(BaseClient):
         with self._resolver.checking(kind.resource_type):
             answer = await self._transport.stream(path, query, accept_header(kind), silence)
         try:
-            yield WatchStream(path, answer, decoder_for(kind, managed_fields).event, existing)
+            yield WatchStream(answer, decoder_for(kind, managed_fields).event, existing, path)
         finally:
             answer.close()

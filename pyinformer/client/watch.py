@@ -57,13 +57,13 @@ class WatchStream(Generic[T]):
 
     def __init__(
         self,
-        path: str,
-        answer: Answer,
+        response: Answer,
         decode: Callable[[bytes], tuple[str, Any]],
         existing: Iterable[T] = (),
+        _path: str = "",
     ) -> None:
-        self._content = answer.content
-        self._what = f"watch {path}"
+        self._content = response.content
+        self._what = f"watch {_path}"
         self._decode = decode
         self._lines = LineSplitter()
         self._failure: Exception | None = None

@@ -64,6 +64,16 @@ async def test_a_cancelled_request_leaves_no_socket_behind(plane):
         assert [each.fileno() for each in sockets] == [-1]
 
 
+async def test_nor_does_one_whose_peer_never_says_goodbye(plane):
+    serving = plane.directory / "apiserver.crt", plane.directory / "apiserver.key"
+    async with deaf_peer(*serving, b"HTTP/1.1 204 \r\nConnection: close\r\n\r\n") as (port, _):
+        server = f"https://127.0.0.1:{port}"
+        async with Client.connect(kubeconfig=plane.kubeconfig, server=server) as client:
+            await client.request("GET", "/version")
+            sockets = list(client._transport.connections._sockets)
+        assert [each.fileno() for each in sockets] == [-1]
+
+
 async def test_a_derived_client_has_its_own_user_agent(proxy, proxied):
     await whoami(proxied.derive(user_agent="replicaset"))
     await whoami(proxied)

@@ -78,8 +78,8 @@ async def tls_front(plane, certificate, key, host="127.0.0.1", rewrite=lambda da
 
 
 @asynccontextmanager
-async def deaf_peer(certificate, key):
-    """Reads a request's head and then nothing more. Yields its port, and an event for that."""
+async def deaf_peer(certificate, key, answer=b""):
+    """Reads a request's head, answers, and reads no more. Yields its port and an event for that."""
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     asked, over = asyncio.Event(), asyncio.Event()
@@ -87,6 +87,7 @@ async def deaf_peer(certificate, key):
     async def handle(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.transport._ssl_protocol._transport.pause_reading()
+        writer.write(answer)
         asked.set()
         await over.wait()
 
