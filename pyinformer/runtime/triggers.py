@@ -12,6 +12,7 @@ from pyinformer.runtime.metered_queue import Cause, MeteredQueue
 from pyinformer.workqueue import Priority
 
 _NO_KEYS: tuple[Iterable[str], ...] = (), []
+"""Not just any false value: a function that gives None or "" is mistaken, and is told so."""
 
 
 def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
@@ -62,7 +63,10 @@ def connect(
 
     # A pod's event passes some twenty watches and concerns few, so those get by with one call.
     def changed(
-        old: Any, new: Any, what: str = "updated", priority: Priority = Priority.NORMAL
+        old: Resource | None,
+        new: Resource | None,
+        what: str = "updated",
+        priority: Priority = Priority.NORMAL,
     ) -> None:
         if old is new:
             old, what, priority = None, "resynced", Priority.LOW
