@@ -25,7 +25,8 @@ lint: $(READY)
 # then random sequences against both. For others: make parity SEEDS=100-120
 SEEDS ?= 1-6
 parity: $(READY)
-	$(PYTEST) -n 2 --dist loadfile tests/parity --manager=go --ignore tests/parity/test_handover.py
+	$(PYTEST) -n 2 --dist loadfile tests/parity tests/rough --manager=go \
+		--ignore tests/parity/test_handover.py
 	$(PYTEST) tests/comparison --seeds=$(SEEDS) --steps=12
 
 # Random faults, and beside them the check of memory. Needs Linux. To repeat a run's choices:

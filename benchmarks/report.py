@@ -15,6 +15,7 @@ from rich.table import Table
 
 from benchmarks.load import measures as load
 from benchmarks.measures import OURS, PER_CPU, TARGETS, Results
+from benchmarks.rough import measures as rough
 from benchmarks.stage import GO_PEER, Peer
 
 _LIBRARIES = {
@@ -46,7 +47,7 @@ def print_tables(results: Results) -> None:
             for peer, values in by_peer.items():
                 figures.add_row(scenario, figure, peer, *_spread(values))
     targets = Table("target", "must be", "median", "spread", "", box=None)
-    for target in *TARGETS, *load.TARGETS:
+    for target in *TARGETS, *load.TARGETS, *rough.targets(results):
         try:
             values = target.values(lookup)
         except KeyError:
@@ -59,14 +60,16 @@ def print_tables(results: Results) -> None:
 
 def write_json(results: Results, path: Path, scale: float) -> None:
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
-    built = subprocess.check_output(["go", "version", "-m", GO_PEER], text=True).split()
     versions = {
         d.name: d.version for d in distributions() if d.name.replace("-", "_") in _LIBRARIES
     }
-    versions |= {"python": platform.python_version(), "go": built[1]}
-    versions["client-go"] = built[built.index("k8s.io/client-go") + 1]
+    versions["python"] = platform.python_version()
+    if GO_PEER.exists():
+        built = subprocess.check_output(["go", "version", "-m", GO_PEER], text=True).split()
+        versions |= {"go": built[1], "client-go": built[built.index("k8s.io/client-go") + 1]}
     machine = {"cpu": cpu.strip("\t :"), "cores": os.cpu_count()}
     document = {"machine": machine, "versions": versions, "scale": scale, "results": results}
+    path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(document, indent=1) + "\n")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from pyinformer.testing import ControlPlane, SimulatedNodes, eventually
 KCM = Peer("kcm", (Path(sys.executable).with_name("kcm"),))
 GO_BINARY = Peer("kube-controller-manager", ())
 _SETTLING_ROUNDS = 30
+_LOAD_FLAGS = "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class LoadRun:
 
 
 def _flags(plane: ControlPlane) -> list[str]:
-    """Those of kubeadm's manifest, without the port and with a higher rate limit."""
+    """Those of kubeadm's manifest, without the port."""
     return [
         f"--kubeconfig={plane.kubeconfig_for(gauges.USER)}",
         "--controllers=*,bootstrapsigner,tokencleaner",
@@ -65,17 +66,14 @@ def _flags(plane: ControlPlane) -> list[str]:
         f"--cluster-signing-cert-file={plane.ca_file}",
         f"--cluster-signing-key-file={plane.directory / 'ca.key'}",
         f"--service-account-private-key-file={plane.directory / 'service-account.key'}",
-        "--secure-port=0",
-        "--kube-api-qps=500",
-        "--kube-api-burst=1000",
     ]
 
 
 @asynccontextmanager
-async def _running(peer: Peer, plane: ControlPlane) -> AsyncIterator[int]:
+async def running(peer: Peer, plane: ControlPlane, flags: Sequence[str]) -> AsyncIterator[int]:
     """Gives the process's id. Either manager exits if it loses its Lease, which ends the run."""
     log = plane.directory / "manager.log"
-    command = [*(peer.command or [plane.binary(peer.name)]), *_flags(plane)]
+    command = [*(peer.command or [plane.binary(peer.name)]), *_flags(plane), *flags]
     with log.open("wb") as output:
         process = await asyncio.create_subprocess_exec(*command, stdout=output, stderr=output)
     try:
@@ -157,7 +155,7 @@ async def run_load(peer: Peer, load: Load) -> LoadRun:
         plane = await enter(ControlPlane(api_server_args=audit.server_flags))
         client = await enter(Client.connect(kubeconfig=plane.kubeconfig, qps=None, timeout=120))
         await enter(SimulatedNodes(client, load.nodes))
-        async with _running(peer, plane) as pid:
+        async with running(peer, plane, _LOAD_FLAGS) as pid:
             await _until_started(client, pid)
             with anyio.move_on_after(patience := 300 + load.pods / 3):
                 return await _work(client, pid, load, audit)

@@ -79,7 +79,7 @@ class Dispatcher(Generic[T]):
 
     def _on_push(self) -> None:
         if self._idle:
-            self._apply_events(Pacer().until)
+            self._apply_events(Pacer()._until)
             if not self._fifo._entries:
                 return
         self._idle = False
@@ -99,7 +99,7 @@ class Dispatcher(Generic[T]):
                     self._queue_snapshot(entries.popleft()[1])
                     self._fifo._room.set()
                 else:
-                    self._apply_events(pacer.until)
+                    self._apply_events(pacer._until)
                 if pacer.due():
                     await pacer.pause()
             self._idle = True

@@ -16,6 +16,7 @@ from pyinformer.client import KubernetesError
 from pyinformer.runtime import ReconcileFilter
 
 _YOUNG_OBJECTS = 10_000
+_SWITCH_SECONDS = 0.0005
 
 
 def configure_logging(level: int, *, json: bool = False) -> None:
@@ -68,6 +69,8 @@ def run_command(
 
     # At the default of 700, nearly every network chunk would set off a collection.
     gc.set_threshold(_YOUNG_OBJECTS)
+    # After each system call, the loop waits this long for a busy thread to give up the GIL.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         return anyio.run(supervise, backend_options={"use_uvloop": True})
     except KeyboardInterrupt:

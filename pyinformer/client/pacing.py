@@ -1,8 +1,16 @@
 """Spreading work over time: turns for the event loop, and jitter for waits."""
 
 import asyncio
+import math
 import random
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass
 from time import perf_counter
+from typing import Generic, Self, TypeVar
+from weakref import WeakKeyDictionary
+
+V = TypeVar("V")
 
 _SLICE_SECONDS = 0.005
 
@@ -10,20 +18,74 @@ jitter = random.SystemRandom()
 """Not the global generator, which a program may have seeded and expects to have to itself."""
 
 
-class Pacer:
-    """`if pacer.due(): await pacer.pause()` in a loop gives other tasks a turn every 5 ms.
+class _Paused:
+    """The paused tasks of one event loop, which resume in order.
 
-    It reads the real clock, because uvloop's stands still within a turn.
+    They share one slice in each turn of the loop, so a turn stays short however many there are.
     """
 
-    __slots__ = ("until",)
+    def __init__(self) -> None:
+        self._line: deque[object] = deque()
+        self._slice_ends = math.inf
+
+    async def wait(self) -> None:
+        place = object()
+        self._line.append(place)
+        try:
+            await asyncio.sleep(0)
+            while self._line[0] is not place or perf_counter() > self._slice_ends:
+                await asyncio.sleep(0)
+        finally:
+            self._line.remove(place)
+        if self._slice_ends == math.inf:
+            self._slice_ends = perf_counter() + _SLICE_SECONDS
+            asyncio.get_running_loop().call_soon(self._begin_turn)
+
+    def _begin_turn(self) -> None:
+        self._slice_ends = math.inf
+
+
+_paused: WeakKeyDictionary[asyncio.AbstractEventLoop, _Paused] = WeakKeyDictionary()
+
+
+class Pacer:
+    """Lets a long loop share the event loop: `if pacer.due(): await pacer.pause()`.
+
+    It is due 5 ms after it was made or last paused. Caches may change during a pause.
+    """
+
+    __slots__ = ("_until",)
 
     def __init__(self) -> None:
-        self.until = perf_counter() + _SLICE_SECONDS
+        # This is the real clock, because uvloop's stands still within a turn.
+        self._until = perf_counter() + _SLICE_SECONDS
 
     def due(self) -> bool:
-        return perf_counter() > self.until
+        return perf_counter() > self._until
 
     async def pause(self) -> None:
-        await asyncio.sleep(0)
-        self.until = perf_counter() + _SLICE_SECONDS
+        loop = asyncio.get_running_loop()
+        await (_paused.get(loop) or _paused.setdefault(loop, _Paused())).wait()
+        self._until = perf_counter() + _SLICE_SECONDS
+
+    def each(self, items: Iterable[V]) -> AsyncIterator[V]:
+        """For `async for`: the items, with a pause before one whenever that is due."""
+        return _Paced(self, iter(items))
+
+
+@dataclass(slots=True)
+class _Paced(Generic[V]):
+    """Unlike an async generator, this needs no closing when a loop leaves it early."""
+
+    pacer: Pacer
+    items: Iterator[V]
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> V:
+        if self.pacer.due():
+            await self.pacer.pause()
+        for item in self.items:
+            return item
+        raise StopAsyncIteration

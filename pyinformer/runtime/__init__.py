@@ -1,5 +1,6 @@
 """Controllers, and the manager that runs them."""
 
+from pyinformer.client.pacing import Pacer
 from pyinformer.runtime.attempts import Attempt
 from pyinformer.runtime.background import BackgroundTask, TaskContext
 from pyinformer.runtime.caches import CacheFilter, Caches, Index
@@ -33,6 +34,7 @@ __all__ = [
     "Lifespan",
     "Manager",
     "Owned",
+    "Pacer",
     "PermanentError",
     "Permission",
     "ReconcileFilter",

@@ -1,5 +1,6 @@
 """What a controller declares: its kind, what else concerns it, and its reconcile."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -37,12 +38,18 @@ class Watch(Generic[T]):
     """When an object of `kind` changes, reconcile the keys that `keys(obj, caches)` gives.
 
     `keys` runs on the old object and on the new one, on the event loop, so it must be quick.
+    With `delay`, a key waits that many seconds, so that one reconcile serves a burst of changes.
     """
 
     kind: type[T]
     keys: Callable[[T, Caches], Iterable[str]]
     _: KW_ONLY
     when: Predicate[T] | None = None
+    delay: float = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.delay < math.inf:
+            raise ValueError("delay must be a number of seconds, and not negative")
 
 
 class Options(TypedDict, total=False):

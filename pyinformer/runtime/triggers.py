@@ -59,7 +59,10 @@ def connect(
             raise TypeError("a Watch's function returns a list of keys, not one key")
         cause = Cause(what, kind, subject.key, subject.resource_version)
         for key in keys:
-            queue.trigger(key, cause, priority)
+            if watch.delay:
+                queue.trigger_after(key, cause, watch.delay, priority)
+            else:
+                queue.trigger(key, cause, priority)
 
     # A pod's event passes some twenty watches and concerns few, so those get by with one call.
     def changed(

@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,18 +41,25 @@ async def running_with_webhooks(
         url = f"https://{manager.addresses['webhooks']}{path}"
         return WebhookClientConfig(url=url, ca_bundle=ca_bundle)
 
-    async with manager.running(client, serving=serving):
-        registered: list[Resource] = []
-        try:
-            for each in configurations(manager._blueprint, ObjectMeta(name=name), reach, ()):
-                hooks = [*each.to_dict()["webhooks"], _canary(each, reach("/absent"))]
-                registered.append(await client.create(each.merge({"webhooks": hooks})))
-                await eventually(partial(_is_in_force, client, each, True))
-            yield
-        finally:
-            for each in registered:
-                await client.delete(type(each), name)
-                await eventually(partial(_is_in_force, client, each, False))
+    async with manager.running(client, serving=serving), AsyncExitStack() as stack:
+        for each in configurations(manager._blueprint, ObjectMeta(name=name), reach, ()):
+            await stack.enter_async_context(registered(client, each, reach("/absent")))
+        yield
+
+
+@asynccontextmanager
+async def registered(
+    client: Client, configuration: Resource, nowhere: WebhookClientConfig
+) -> AsyncIterator[None]:
+    """The configuration is in force for exactly the block. Calls to `nowhere` must fail."""
+    hooks = [*configuration.to_dict()["webhooks"], _canary(configuration, nowhere)]
+    await client.create(configuration.merge({"webhooks": hooks}))
+    try:
+        await eventually(partial(_is_in_force, client, configuration, True))
+        yield
+    finally:
+        await client.delete(type(configuration), configuration.name)
+        await eventually(partial(_is_in_force, client, configuration, False))
 
 
 def _labels(configuration: Resource) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Large and odd objects, slow webhooks and mass failures, under kcm and the Go binary."""
