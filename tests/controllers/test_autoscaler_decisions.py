@@ -170,13 +170,13 @@ def test_history_does_not_grow():
     assert (len(history.recommendations), len(history.changes)) == (3, 18)
 
 
-def test_autoscalers_that_share_a_pod():
+async def test_autoscalers_that_share_a_pod():
     claims = Claims()
     selectors = {"a": "app=web", "b": "app in (db,web)", "c": "app!=web", "d": "app=web,tier=x"}
     for key, selector in selectors.items():
         claims.put(key, "here", Selector(selector))
     claims.put("e", "there", Selector("app=web"))
-    assert claims.on("here", [pod_of("p")]) == {"a", "b"}
+    assert await claims.on("here", [pod_of("p")]) == {"a", "b"}
     claims.put("a", "here", Selector("app=db"))
     claims.forget("b")
-    assert claims.on("here", [pod_of("p")]) == set()
+    assert await claims.on("here", [pod_of("p")]) == set()

@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 from aiohttp import web
 
-from autoscaling import autoscaler, clear_away, metric, still_target
+from autoscaling import autoscaler, clear_away, metric, resource, still_target
+from kcm_controllers.policy import kind_finder
 from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, Tuning
 from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError
@@ -15,6 +16,7 @@ from pyinformer import Manager
 from pyinformer.api import Selector
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.autoscaling.v2 import MetricIdentifier
+from pyinformer.client import Forbidden
 from pyinformer.testing import refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
@@ -111,13 +113,13 @@ async def test_one_whose_target_is_gone_stands_in_no_others_way(ns, proxy, proxi
 async def test_a_malformed_reply_fails_only_its_metric(proxy, proxied, body):
     answer(proxy, "/jobs", body)
     with pytest.raises(MetricError, match="unable to fetch metrics from external"):
-        await MetricsApi(KindFinder()).external(proxied, "a", MetricIdentifier(name="jobs"))
+        await MetricsApi(proxied, KindFinder()).external("a", MetricIdentifier(name="jobs"))
 
 
 @pytest.mark.parametrize("name", ["..", "a/b", "a%2Fb", ""])
 async def test_a_name_cannot_leave_its_path_segment(proxy, proxied, name):
     with pytest.raises(MetricError, match="cannot be part of a path"):
-        await MetricsApi(KindFinder()).external(proxied, "a", MetricIdentifier(name=name))
+        await MetricsApi(proxied, KindFinder()).external("a", MetricIdentifier(name=name))
     assert not proxy.requests
 
 
@@ -125,6 +127,27 @@ async def test_an_adapter_that_serves_only_the_older_version(proxy, proxied):
     answer(proxy, "/custom.metrics.k8s.io", {"versions": [{"version": "v1beta1"}]})
     item = {"describedObject": {"name": "p"}, "metricName": "m", "window": 60, "value": "2"}
     answer(proxy, "/v1beta1/namespaces/a/pods/*/m", {"items": [item]})
-    api = MetricsApi(KindFinder())
-    found = await api.of_pods(proxied, "a", Selector("app=web"), MetricIdentifier(name="m"))
+    api = MetricsApi(proxied, KindFinder())
+    found = await api.of_pods("a", Selector("app=web"), MetricIdentifier(name="m"))
     assert found["p"].value == 2000
+
+
+async def test_one_request_serves_all_resource_metrics_of_a_sync(ns, proxy, proxied):
+    usage = {"metadata": {"name": "web-0"}, "containers": [{"name": "app", "usage": {"cpu": "3"}}]}
+    answer(proxy, f"v1beta1/namespaces/{ns.name}/pods", {"items": [usage]})
+    target = await still_target(ns, None, "web", [None])
+    await ns.create(autoscaler("web", *(resource(str(n)) for n in range(1, 200))))
+    async with running(proxied, 600):
+        await becomes(partial(size, ns, target), 3)
+    assert sum("metrics.k8s.io" in request.path for request in proxy.requests) == 1
+
+
+async def test_a_known_kind_outlasts_a_failure_of_discovery(proxy, proxied, monkeypatch):
+    monkeypatch.setattr(kind_finder, "_KEEP", 0)
+    monkeypatch.setattr(kind_finder, "_KEEP_A_MISS", 0)
+    kinds = KindFinder()
+    found = await kinds.find(proxied, "apps/v1", "Deployment")
+    proxy.intercept(lambda request: request.path == "/apis", refuse(403), times=None)
+    assert await kinds.find(proxied, "apps/v1", "Deployment") == found
+    with pytest.raises(Forbidden):
+        await kinds.find(proxied, "apps/v1", "Unheard")

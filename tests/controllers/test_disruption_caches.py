@@ -82,3 +82,17 @@ async def test_a_failure_that_is_worded_anew_each_time_waits_for_its_retry(ns, p
         await stays(is_at_rest, True, seconds=0.6)
     assert {source for source, *_ in events} == {"controllermanager"}
     assert b'controller="disruption-controller"' in generate_latest(manager.metrics)
+
+
+async def test_a_status_that_the_server_refuses_allows_no_eviction(ns, client):
+    async with one_may_go(ns, client) as read:
+        vast = await ns.create(with_metadata(replica_set(2**31 - 1), name="vast"))
+        await ns.create(with_metadata(pod_of("c"), ownerReferences=controlled_by(vast)))
+        await becomes(read, (0, []))  # The sum of the sizes does not fit in the status.
+        assert (await ns.condition(budget(), "DisruptionAllowed"))[1] == "SyncFailed"
+
+
+async def test_an_eviction_dated_at_the_end_of_time_is_awaited(ns, client):
+    async with one_may_go(ns, client) as read:
+        await ns.patch(budget(), status={"disruptedPods": {"a": "9999-12-31T23:59:59Z"}})
+        await becomes(read, (0, ["a"]))

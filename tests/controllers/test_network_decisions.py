@@ -197,7 +197,7 @@ def test_unknown_fields_survive():
     ("before", "after", "writes", "sizes"),
     [
         ("", "", [], [0]),
-        ("", "0123", ["s0", "new"], [3, 1]),
+        ("", "0123", ["new", "s0"], [3, 1]),
         ("0123", "", ["s1", "-s0"], [0]),
         ("0123", "012", ["-s1"], [3]),
         ("0123", "4", ["s1", "-s0"], [1]),
@@ -205,7 +205,7 @@ def test_unknown_fields_survive():
         ("0123", "0234", ["s0"], [3, 1]),
         ("0123", "012345", ["s1"], [3, 3]),
         ("0123", "0123456", ["new"], [3, 1, 3]),
-        ("0123", "01234567", ["s1", "new"], [3, 2, 3]),
+        ("0123", "01234567", ["new", "s1"], [3, 2, 3]),
     ],
 )
 def test_as_few_slices_as_possible_are_written(before, after, writes, sizes):
@@ -345,12 +345,14 @@ def test_mirroring(given, expected, reasons):
         ("10.1.0.9", "10.1.0.0/16", False),
         ("10.1.0.9", "10.1.0.0/28", False),
         ("10.1.0.15", "10.1.0.0/28", True),
-        ("10.1.0.9", "10.1.0.0/16 deleted", True),
+        ("10.1.0.9", "10.1.0.0/16 deleted", False),
     ],
 )
 def test_whether_a_range_is_needed(address, other, needed):
     def cidr(text):
-        made = ServiceCIDR.from_dict({"spec": {"cidrs": text.split()[0].split(",")}})
+        made = ServiceCIDR.from_dict(
+            {"metadata": {"name": text}, "spec": {"cidrs": text.split()[0].split(",")}}
+        )
         return made.merge(DELETED) if "deleted" in text else made
 
     doomed = cidr("10.1.0.0/24,fd00::/120 deleted")
@@ -375,3 +377,32 @@ def test_the_work_on_a_services_ports_is_not_repeated_for_each_pod():
     members = [Counted(f"10.0.0.{n}", ready=True) for n in range(1, 10)]
     assert subsets.grouped((ports, member) for member in members) == {ports: members}
     assert max(hashed.values()) < 5
+
+
+def test_many_slices_are_written_in_rounds_and_the_old_ones_go_last():
+    many = [subset([f"10.0.0.{n}"], **{f"p{n}": n}) for n in range(1, 121)]
+    endpoints = manual_endpoints("db", *many, uid="now")
+    earlier, _ = mirror(manual_endpoints("db", many[0], uid="before"), [], 1000)
+    stored, rounds = [with_metadata(earlier.write[0], name="old")], []
+    while not rounds or rounds[-1][2]:
+        changes, _ = mirror(endpoints, stored, 1000)
+        rounds.append((len(changes.write), len(changes.delete), changes.is_partial))
+        stored += [with_metadata(s, name=s.ports[0].name) for s in changes.write]
+    assert rounds == [(50, 0, True), (50, 0, True), (20, 1, False)]
+
+
+def test_large_annotations_are_not_copied_for_every_slice_at_once():
+    many = [subset([f"10.0.0.{n}"], **{f"p{n}": n}) for n in range(1, 41)]
+    endpoints = manual_endpoints("db", *many, uid="u", annotations={"a": "x" * 250_000})
+    changes, _ = mirror(endpoints, [], 1000)
+    assert changes.is_partial
+    assert len(changes.write) < 10
+
+
+def test_overlapping_ports_do_not_multiply_the_addresses():
+    ports = [Port(f"p{n:03}", n, "TCP") for n in range(1, 201)]
+    common = [(tuple(ports), Member(f"10.0.0.{n}", True)) for n in range(200)]
+    own = [((port,), Member(f"10.0.1.{port.number}", True)) for port in ports]
+    found = subsets.grouped(common + own)
+    listed = [(ports, member) for ports, members in found.items() for member in members]
+    assert Counter(listed) == Counter(common + own)

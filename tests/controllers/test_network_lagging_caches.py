@@ -7,9 +7,10 @@ import pytest
 
 from kcm_controllers.network.endpoint import EndpointController
 from kcm_controllers.network.endpointslice import EndpointSliceController
+from kcm_controllers.network.endpointslicemirroring import EndpointSliceMirroringController
 from kcm_controllers.network.servicecidr import ServiceCidrController
 from network_driver import Network
-from network_objects import manual_endpoints, port, service
+from network_objects import manual_endpoints, port, service, subset
 from pyinformer import Manager
 from pyinformer.api.networking.v1 import IPAddress, ServiceCIDR
 from sandbox import Sandbox, becomes, stays
@@ -75,3 +76,34 @@ async def test_a_range_stays_if_only_the_cache_lacks_its_address(client, proxy, 
         proxy.resume_watches("ipaddresses")
         await client.delete(IPAddress, "10.210.0.9")
         await becomes(finalizers, [])
+
+
+async def test_of_two_deleted_ranges_that_cover_an_address_one_stays(client, proxy, proxied):
+    async def left():
+        return sum(each.name.startswith("twin-") for each in await client.list(ServiceCIDR))
+
+    labels = {"ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io"}
+    parent = {"resource": "services", "namespace": "default", "name": "absent"}
+    address = {"metadata": {"name": "10.211.0.9", "labels": labels}, "spec": {"parentRef": parent}}
+    await client.create(IPAddress.from_dict(address))
+    for name in "twin-a", "twin-b":
+        metadata = {"name": name, "finalizers": ["networking.k8s.io/service-cidr-finalizer"]}
+        spec = {"cidrs": ["10.211.0.0/24"]}
+        await client.create(ServiceCIDR.from_dict({"metadata": metadata, "spec": spec}))
+        await client.delete(ServiceCIDR, name)
+    async with running(ServiceCidrController(), proxied, ahead=60):
+        await becomes(left, 1)
+        await stays(left, 1)
+        await client.delete(IPAddress, "10.211.0.9")
+        await becomes(left, 0)
+
+
+async def test_every_subset_of_a_large_endpoints_object_is_mirrored(net, client):
+    async def count():
+        return len(await net.slices("db"))
+
+    many = [subset([f"10.0.0.{n}"], **{f"p{n}": n}) for n in range(1, 61)]
+    await net.add(service("db", selector=None), manual_endpoints("db", *many))
+    async with running(EndpointSliceMirroringController(), client):
+        await becomes(count, 60)
+        await stays(count, 60)

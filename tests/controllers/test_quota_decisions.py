@@ -1,9 +1,10 @@
 import pytest
 
 from kcm_controllers.policy.pod_resources import pod_limits, pod_requests
+from kcm_controllers.policy.resourcequota import recount
 from kcm_controllers.policy.resourcequota.charges import charges, kind_charged
-from kcm_controllers.policy.resourcequota.recount import status_of, usage
-from kcm_controllers.policy.resourcequota.scopes import in_scope
+from kcm_controllers.policy.resourcequota.recount import count, status_of
+from kcm_controllers.policy.resourcequota.scopes import in_scope, traits_of
 from policy_objects import NOW, ago, container, pod_of, quota
 from pyinformer.api import Quantity
 from pyinformer.api.core.v1 import PersistentVolumeClaim
@@ -80,9 +81,23 @@ def test_a_pod_that_is_over_is_only_counted(change, charged):
         (["1Ei", "1"], "1152921504606846977"),
     ],
 )
-def test_sums_are_exact(amounts, total):
+async def test_sums_are_exact(amounts, total):
     pods = [pod_of("a", container(memory=amount)) for amount in amounts]
-    assert texts(usage(quota("q", {}), ["memory"], pods, NOW)) == {"memory": total}
+    assert texts((await count(quota("q", {}), ["memory"], pods, NOW)).used) == {"memory": total}
+
+
+async def test_a_pod_is_read_once_for_all_counts(monkeypatch):
+    read, pods = [], [pod_of(name, container(cpu="1")) for name in "abc"]
+    monkeypatch.setattr(recount, "charges", lambda o, t: read.append(o.name) or charges(o, t))
+    await count(quota("q", {}), ["cpu"], pods[:2], NOW)
+    assert texts((await count(quota("r", {}), ["cpu"], pods, NOW)).used) == {"cpu": "3"}
+    assert read == ["a", "b", "c"]
+
+
+async def test_a_pod_with_an_unreadable_amount_still_counts_as_a_pod():
+    pods = [pod_of("a", container(cpu="1")), pod_of("b", container(cpu="lots"))]
+    found = await count(quota("q", {}), ["cpu", "pods"], pods, NOW)
+    assert texts(found.used) == {"cpu": "1", "pods": "2"}
 
 
 @pytest.mark.parametrize(
@@ -117,7 +132,7 @@ def test_a_claim_between_two_classes_is_in_both(scope, operator, values, expecte
     }
     term = {"scopeName": scope, "operator": operator, "values": values}
     limit = quota("q", {}, scopeSelector={"matchExpressions": [term]})
-    assert in_scope(PersistentVolumeClaim.from_dict(claim), limit) is expected
+    assert in_scope(traits_of(PersistentVolumeClaim.from_dict(claim)), limit) is expected
 
 
 def test_what_was_not_counted_is_left_as_it_is():

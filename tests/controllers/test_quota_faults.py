@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from kcm_controllers.policy.resourcequota import ResourceQuotaController, controller
+from kcm_controllers.policy.resourcequota import ResourceQuotaController, recount
 from objects import config_map
 from policy_objects import pod_of, quota
 from pyinformer import Manager
@@ -58,6 +58,27 @@ async def test_a_lagging_cache_does_not_undo_a_charge(ns, proxy, proxied):
         await becomes(partial(used, ns, limit), {"configmaps": "1"})
 
 
+async def test_a_deletion_frees_quota_without_a_list(ns, proxy, proxied):
+    first, _ = [await ns.create(config_map(name, ns.name)) for name in "ab"]
+    limit = await ns.create(quota("q", {"configmaps": "9"}))
+    async with running(proxied):
+        await becomes(partial(used, ns, limit), {"configmaps": "2"})
+        proxy.intercept(lambda r: r.path.endswith(f"{ns.name}/configmaps"), refuse(503), times=None)
+        proxy.intercept(lambda r: r.method == "PUT", refuse(409))
+        await ns.delete(first)
+        await becomes(partial(used, ns, limit), {"configmaps": "1"})
+
+
+async def test_a_quota_on_very_many_kinds_follows_those_that_exist(ns, client):
+    hard = {f"count/kind{n}.example.com": "1" for n in range(500)} | {"configmaps": "9"}
+    first = await ns.create(config_map("a", ns.name))
+    limit = await ns.create(quota("q", hard))
+    async with running(client):
+        await becomes(partial(used, ns, limit), {"configmaps": "1"})
+        await ns.delete(first)
+        await becomes(partial(used, ns, limit), {"configmaps": "0"})
+
+
 async def test_a_pod_on_a_lost_node_is_written_off_in_time(ns, client):
     pod = await ns.create(pod_of("a", nodeName="lost"))
     limit = await ns.create(quota("q", {"pods": "1"}))
@@ -69,8 +90,8 @@ async def test_a_pod_on_a_lost_node_is_written_off_in_time(ns, client):
 
 
 async def test_pods_without_a_quota_are_not_looked_at(ns, client, plane, monkeypatch):
-    seen, charges = set(), controller.charges
-    monkeypatch.setattr(controller, "charges", lambda o, t: seen.add(o.key) or charges(o, t))
+    seen, charges = set(), recount.charges
+    monkeypatch.setattr(recount, "charges", lambda o, t: seen.add(o.key) or charges(o, t))
     elsewhere = Sandbox(client, "default", plane, None)
     free, limited = await elsewhere.create(pod_of(ns.name)), await ns.create(pod_of("a"))
     limit = await ns.create(quota("q", {"pods": "1"}))

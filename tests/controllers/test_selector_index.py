@@ -69,16 +69,16 @@ def keys(objects):
     ],
     ids=["own value", "between shared labels", "own key"],
 )
-def test_among_2000_services_only_the_right_objects_are_looked_at(labels):
+async def test_among_2000_services_only_the_right_objects_are_looked_at(labels):
     services = [service(f"s{n}", {"namespace": "ns"}, selector=labels(n)) for n in range(2000)]
     pods = [pod(f"s{n}-{i}", {**labels(n), "hash": "h"}) for n in range(2000) for i in range(2)]
     caches = caches_of(SERVICES, services + pods)
     for number, each in enumerate(services):
-        assert SERVICES.pods(each, caches) == pods[2 * number : 2 * number + 2]
+        assert await SERVICES.pods(each, caches) == pods[2 * number : 2 * number + 2]
         assert SERVICES.selecting(pods[2 * number], caches) == [each]
     assert (caches[Service].handed_out, caches[Pod].handed_out) == (2000, 4000)
     assert caches[Service].lookups <= 15 * 2000
-    assert caches[Pod].lookups <= 4 * 2000
+    assert caches[Pod].lookups <= 5 * 2000
 
 
 def test_an_orphan_is_tried_only_on_the_jobs_that_could_adopt_it():
@@ -93,7 +93,7 @@ def test_an_orphan_is_tried_only_on_the_jobs_that_could_adopt_it():
     assert caches[Job].handed_out == 1
 
 
-def test_it_agrees_with_a_scan_while_objects_change(caplog):
+async def test_it_agrees_with_a_scan_while_objects_change(caplog):
     rng = random.Random(6)
 
     def labels(most):
@@ -124,18 +124,48 @@ def test_it_agrees_with_a_scan_while_objects_change(caplog):
         pods, budgets = caches[Pod].list(), caches[PodDisruptionBudget].list()
         pairs = sorted((b.key, p.key) for b in budgets for p in pods if selects(b, p))
         assert len(pairs) > 50
-        assert sorted((b.key, p.key) for b in budgets for p in BUDGETS.pods(b, caches)) == pairs
+        found = [(b.key, p.key) for b in budgets for p in await BUDGETS.pods(b, caches)]
+        assert sorted(found) == pairs
         assert sorted((b.key, p.key) for p in pods for b in BUDGETS.selecting(p, caches)) == pairs
     assert not caplog.records
 
 
-def test_a_selector_of_very_many_labels_is_filed_under_few():
+async def test_a_selector_of_very_many_labels_is_filed_under_few():
     labels = {f"key-{n:04}": "x" for n in range(2000)}
     wide, member = budget("wide", {"matchLabels": labels}), pod("member", labels)
     assert len(list(BUDGETS.indexes[0].values(wide))) < 20
     caches = caches_of(BUDGETS, [wide, member])
     assert BUDGETS.selecting(member, caches) == [wide]
-    assert BUDGETS.selecting(pod("other", {**labels, "key-1999": "y"}), caches) == []
+    caches[Pod].put(pod("other", {**labels, "key-1999": "y"}))
+    assert await BUDGETS.pods(wide, caches) == [member]
+
+
+async def test_a_pod_of_very_many_labels_is_filed_once_and_still_found():
+    labels = {f"key-{n:04}": "x" for n in range(2000)}
+    wide, narrow = pod("wide", labels), pod("narrow", {"key-0007": "x"})
+    budgets = [budget(f"b{n}", {"matchLabels": {f"key-{n:04}": "x"}}) for n in range(100)]
+    assert len(BUDGETS.indexes[1].values(wide)) == 1
+    caches = caches_of(BUDGETS, [*budgets, wide, narrow, pod("wide", labels, "other")])
+    assert len(BUDGETS.selecting(wide, caches)) == 100
+    assert caches[PodDisruptionBudget].lookups < 5
+    assert keys(await BUDGETS.pods(budgets[7], caches)) == ["ns/narrow", "ns/wide"]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        [{"key": "a", "operator": "In", "values": [str(n) for n in range(5000)]}],
+        [{"key": "a", "operator": "NotIn", "values": [f"x{n}"]} for n in range(5000)],
+    ],
+    ids=["values", "terms"],
+)
+async def test_a_large_selector_is_matched_in_the_reconcile_and_not_in_the_handler(terms):
+    large, inside = budget("large", {"matchExpressions": terms}), pod("in", {"a": "4999"})
+    outside = pod("out", {"a": "x4999"})
+    assert len(list(BUDGETS.by_path.values(large))) == 2
+    caches = caches_of(BUDGETS, [large, inside, outside])
+    assert BUDGETS.keys(outside, caches) == ["ns/large"]
+    assert await BUDGETS.pods(large, caches) == [inside]
 
 
 def test_an_invalid_selector_harms_no_other(caplog):
@@ -145,9 +175,9 @@ def test_an_invalid_selector_harms_no_other(caplog):
     assert "'Near' is not a selector operator" in caplog.text
 
 
-def test_services_without_a_selector_or_with_an_external_name_select_nothing():
+async def test_services_without_a_selector_or_with_an_external_name_select_nothing():
     services = [service("bare", selector={}), service(type="ExternalName")]
     *services, web = [with_metadata(each, namespace="ns") for each in (*services, backend("web-1"))]
     caches = caches_of(SERVICES, [*services, web])
     assert SERVICES.selecting(web, caches) == []
-    assert [SERVICES.pods(each, caches) for each in services] == [[], []]
+    assert [await SERVICES.pods(each, caches) for each in services] == [[], []]

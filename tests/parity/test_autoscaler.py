@@ -236,6 +236,43 @@ async def test_limits_and_doubts(ns, metrics):
     await has_event(ns, await ns.get(autoscaler("above")), "SuccessfulRescale", why)
 
 
+async def test_an_external_metric_is_asked_for_in_lower_case(ns, metrics):
+    metrics.set_external(ns.name, "queuedepth", 3)
+    target = await still_target(ns, metrics, "web", [None])
+    hpa = await ns.create(autoscaler("web", metric("External", "QueueDepth", "1")))
+    await becomes(partial(size, ns, target), 3)
+    source = "external metric QueueDepth(nil)"
+    await says(ns, hpa, "ScalingActive", "True", "ValidMetricFound", FOUND + source)
+
+
+async def test_extreme_numbers(ns, metrics, pytestconfig):
+    """The managers differ here on purpose, as docs/controllers/policy.md lists."""
+
+    async def outcome(name, value, goal, *, kcm, go, status_replicas=2):
+        """Each manager's answer is a size, and what the status shows of the metric."""
+
+        async def read():
+            shown = (await current_metrics(ns, hpa) or [{"external": {"current": None}}])[0]
+            return await size(ns, target), shown.get("external", {}).get("current", "failed")
+
+        metrics.set_external(ns.name, name, value)
+        target = await still_target(ns, metrics, name, [None, None])
+        await ns.patch(target, status={"replicas": status_replicas})
+        spec = metric("External", name, goal)
+        hpa = await ns.create(autoscaler(name, spec, behavior=AT_ONCE, maxReplicas=5))
+        await becomes(read, kcm if pytestconfig.getoption("manager") == "kcm" else go)
+
+    most, least = ({"averageValue": f"{n}m"} for n in (2**63 - 1, -(2**63)))
+    await all_of(
+        outcome("overflow", "10G", "=1m", kcm=(5, {"value": "10G"}), go=(1, {"value": "10G"})),
+        outcome("negative", "-50", "10", kcm=(1, {"averageValue": "-25"}), go=(5, most)),
+        outcome("huge", "9e18", "=10", kcm=(2, "failed"), go=(1, {"value": "0"})),
+        outcome(
+            "zero", "41", "10", kcm=(5, {"averageValue": "41"}), go=(5, least), status_replicas=0
+        ),
+    )
+
+
 async def test_a_deployment_follows_its_load(ns, metrics):
     metrics.set_external(ns.name, "jobs", 7)
     web = await ns.create(deployment(1))

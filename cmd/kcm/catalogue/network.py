@@ -3,7 +3,7 @@
 import argparse
 
 from kcm.catalogue.entry import Entry
-from kcm.flag_types import number
+from kcm.flag_types import duration, number
 from kcm_controllers.network.endpoint import EndpointController, LeftoverEndpoints
 from kcm_controllers.network.endpointslice import EndpointSliceController
 from kcm_controllers.network.endpointslicemirroring import EndpointSliceMirroringController
@@ -11,18 +11,28 @@ from kcm_controllers.network.servicecidr import ServiceCidrController
 
 ENTRIES = (
     Entry(
-        "endpoints-controller", "endpoint", lambda _: [EndpointController(), LeftoverEndpoints()]
+        "endpoints-controller",
+        "endpoint",
+        lambda flags: [
+            EndpointController(flags.endpoint_updates_batch_period),
+            LeftoverEndpoints(),
+        ],
     ),
     Entry(
         "endpointslice-controller",
         "endpointslice",
-        lambda flags: EndpointSliceController(flags.max_endpoints_per_slice),
+        lambda flags: EndpointSliceController(
+            flags.max_endpoints_per_slice, flags.endpointslice_updates_batch_period
+        ),
         account="endpointslice-controller",
     ),
     Entry(
         "endpointslice-mirroring-controller",
         "endpointslicemirroring",
-        lambda flags: EndpointSliceMirroringController(flags.mirroring_max_endpoints_per_subset),
+        lambda flags: EndpointSliceMirroringController(
+            flags.mirroring_max_endpoints_per_subset,
+            flags.mirroring_endpointslice_updates_batch_period,
+        ),
         account="endpointslicemirroring-controller",
     ),
     Entry(
@@ -49,3 +59,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many addresses of an Endpoints subset are mirrored (default 1000)",
     )
+    for name, what in (
+        ("endpoint", "a pod's change waits before Endpoints show it"),
+        ("endpointslice", "a pod's change waits before EndpointSlices show it"),
+        ("mirroring-endpointslice", "a change to a mirrored EndpointSlice waits to be undone"),
+    ):
+        parser.add_argument(
+            f"--{name}-updates-batch-period",
+            type=duration,
+            default=0,
+            metavar="DURATION",
+            help=f"how long {what}, so that one write serves several (default: 0s)",
+        )

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from kcm.catalogue.entry import Entry
 from kcm.flag_types import duration, number, period
 from kcm_controllers.policy.disruption import DisruptionController, StaleTargetController
-from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, Tuning
+from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, FirstSyncs, Tuning
 from kcm_controllers.policy.resourcequota import ResourceQuotaController
 
 
@@ -56,6 +56,10 @@ ENTRIES = (
         lambda _: [DisruptionController(), StaleTargetController()],
         account="disruption-controller",
     ),
-    Entry("horizontal-pod-autoscaler-controller", "horizontalpodautoscaling", _autoscaler),
+    Entry(
+        "horizontal-pod-autoscaler-controller",
+        "horizontalpodautoscaling",
+        lambda flags: [_autoscaler(flags), FirstSyncs()],
+    ),
     Entry("resourcequota-controller", "resourcequota", _quotas),
 )

@@ -1,15 +1,19 @@
 """The pods behind a Service: which they are, and at what addresses and ports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from kcm_controllers.network.members import Member, Port, Ports, Target, canonical_ip, family_of
+from kcm_controllers.per_version import per_version
 from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.pods import has_finished, is_ready, is_sidecar
 from pyinformer import Watch
 from pyinformer.api.core.v1 import Pod, Service
+from pyinformer.runtime import Caches, Pacer
 
 _HEADLESS = "service.kubernetes.io/headless"
+_MAX_SCANNED_PORTS = 100
 
 
 def selector_of(service: Service) -> Mapping[str, str] | None:
@@ -37,11 +41,26 @@ def can_change_an_endpoint(old: Pod | None, new: Pod | None) -> bool:
     return _as_endpoints_see(old) != _as_endpoints_see(new)
 
 
-POD_WATCH = Watch(
-    Pod,
-    lambda pod, caches: [service.key for service in SERVICES.selecting(pod, caches)],
-    when=can_change_an_endpoint,
-)
+def pod_watch(batch_period: float) -> Watch[Pod]:
+    return Watch(Pod, SERVICES.keys, when=can_change_an_endpoint, delay=batch_period)
+
+
+async def pods_of(service: Service, caches: Caches) -> list[Pod]:
+    """Reads what endpoints need of each pod, with pauses, since a large pod is slow to read."""
+    pods = await SERVICES.pods(service, caches)
+    by_name = len(service.spec.ports) > _MAX_SCANNED_PORTS or _has_named_target(service)
+    async for pod in Pacer().each(pods):
+        if is_addressable(pod):
+            _backend(pod)
+            if by_name:
+                _named_ports(pod)
+    return pods
+
+
+def size_of(service: Service, pods: Sequence[Pod]) -> int:
+    """How much there is to go through, given that pods may each have other ports."""
+    ports = len(service.spec.ports)
+    return len(pods) + ports + len(pods) * ports // 10 + len(service.metadata.labels)
 
 
 def families_of(service: Service) -> list[str]:
@@ -54,11 +73,17 @@ def inherited_labels(service: Service) -> dict[str, str]:
     return labels | {_HEADLESS: ""} if service.spec.cluster_ip in ("None", "") else labels
 
 
+def _has_named_target(service: Service) -> bool:
+    return any(isinstance(port.target_port, str) for port in service.spec.ports)
+
+
+@per_version
 def _named_ports(pod: Pod) -> frozenset[tuple[tuple[str, str], int]]:
     numbers: dict[tuple[str, str], int] = {}
     for container in *pod.spec.containers, *filter(is_sidecar, pod.spec.init_containers):
         for port in container.ports:
-            numbers.setdefault((port.name, port.protocol), port.container_port)
+            if port.name:
+                numbers.setdefault((port.name, port.protocol), port.container_port)
     return frozenset(numbers.items())
 
 
@@ -67,31 +92,52 @@ def port_finder(service: Service) -> Callable[[Pod], Ports]:
 
     A Service may have thousands, so pods that are alike share one answer.
     """
+    numbered: list[Port] = []
+    named: dict[tuple[str, str], list[Port]] = {}
+    for each in service.spec.ports:
+        port, target = Port(each.name, 0, each.protocol, each.app_protocol or ""), each.target_port
+        if isinstance(target, str):
+            named.setdefault((target, each.protocol), []).append(port)
+        elif target is not None:
+            numbered.append(port._replace(number=target))
+    numbered.sort()
 
     @cache
-    def resolved(named: frozenset[tuple[tuple[str, str], int]]) -> Ports:
-        numbers, found = dict(named), []
-        for port in service.spec.ports:
-            target = port.target_port
-            number = numbers.get((target, port.protocol)) if isinstance(target, str) else target
-            if number is not None:
-                found.append(Port(port.name, number, port.protocol, port.app_protocol or ""))
-        return tuple(sorted(found))
+    def resolved(offered: frozenset[tuple[tuple[str, str], int]]) -> Ports:
+        found = [p._replace(number=number) for name, number in offered for p in named.get(name, ())]
+        return tuple(sorted(numbered + found))
 
-    by_name = any(isinstance(port.target_port, str) for port in service.spec.ports)
-    return lambda pod: resolved(_named_ports(pod) if by_name else frozenset())
+    return lambda pod: resolved(_named_ports(pod) if named else frozenset())
+
+
+class _Backend(NamedTuple):
+    """What a pod is to all its Services."""
+
+    ips: tuple[str, ...]
+    healthy: bool
+    target: Target
+    hostname: str | None
+    subdomain: str
+    node: str | None
+
+
+@per_version
+def _backend(pod: Pod) -> _Backend:
+    return _Backend(
+        tuple(filter(None, (canonical_ip(each.ip) for each in pod.status.pod_ips))),
+        is_ready(pod) and not pod.metadata.deletion_timestamp,
+        Target("Pod", pod.namespace, pod.name, pod.uid),
+        pod.spec.hostname or None,
+        pod.spec.subdomain,
+        pod.spec.node_name or None,
+    )
 
 
 def member_of(service: Service, pod: Pod, family: str) -> Member | None:
     """None if the pod has no address of that family."""
-    ips = (canonical_ip(each.ip) for each in pod.status.pod_ips)
-    if not (ip := next((ip for ip in ips if ip and family_of(ip) == family), None)):
-        return None
-    healthy = is_ready(pod) and not pod.metadata.deletion_timestamp
-    return Member(
-        ip,
-        ready=healthy or service.spec.publish_not_ready_addresses,
-        target=Target("Pod", pod.namespace, pod.name, pod.uid),
-        hostname=pod.spec.hostname or None if pod.spec.subdomain == service.name else None,
-        node=pod.spec.node_name or None,
-    )
+    ips, healthy, target, hostname, subdomain, node = _backend(pod)
+    for ip in ips:
+        if family_of(ip) == family:
+            ready = healthy or service.spec.publish_not_ready_addresses
+            return Member(ip, ready, target, hostname if subdomain == service.name else None, node)
+    return None

@@ -1,10 +1,10 @@
 """Keeps an Endpoints object for each Service that has a selector."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.network import backends, subsets
 from kcm_controllers.network.members import Member, Ports
 from kcm_controllers.network.trigger_times import TriggerTimes, stamped
@@ -13,7 +13,7 @@ from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
-from pyinformer.runtime import BackgroundTask, Caches, TaskContext
+from pyinformer.runtime import BackgroundTask, Caches, Pacer, TaskContext
 
 _NAME = "endpoint-controller"
 _MANAGED_BY = "endpoints.kubernetes.io/managed-by"
@@ -44,8 +44,7 @@ def next_endpoints(
     elif (
         current.metadata.labels == labels
         and current.metadata.annotations.get(_OVER_CAPACITY) == mark
-        and Counter(subsets.listed(current))
-        == Counter((ports, member) for ports, members in wanted.items() for member in members)
+        and subsets.is_listed(wanted, current)
     ):
         return None
     annotations = stamped(current.metadata.annotations, triggered)
@@ -61,12 +60,12 @@ def _its_service(endpoints: Endpoints, caches: Caches) -> list[str]:
 
 
 class EndpointController(Controller[Service]):
-    def __init__(self) -> None:
+    def __init__(self, batch_period: float = 0) -> None:
         deletions = Watch(Endpoints, _its_service, when=lambda _, new: new is None)
         super().__init__(
             Service,
             name=_NAME,
-            watches=[backends.POD_WATCH, deletions],
+            watches=[backends.pod_watch(batch_period), deletions],
             indexes=backends.SERVICES.indexes,
         )
         self._trigger_times = TriggerTimes()
@@ -74,9 +73,11 @@ class EndpointController(Controller[Service]):
     async def reconcile(self, service: Service, ctx: Context) -> None:
         if backends.selector_of(service) is None:
             return
-        pods = backends.SERVICES.pods(service, ctx.caches)
+        pods = await backends.pods_of(service, ctx.caches)
+        triggered = self._trigger_times.advance(service, pods)
         current = ctx.caches[Endpoints].get(service.key)
-        wanted = next_endpoints(service, pods, current, self._trigger_times.advance(service, pods))
+        size = backends.size_of(service, pods) + (subsets.size_of(current) if current else 0)
+        wanted = await decide(size, next_endpoints, service, pods, current, triggered)
         if wanted is None:
             return
         try:
@@ -114,7 +115,7 @@ class LeftoverEndpoints(BackgroundTask):
         super().__init__(name="leftover-endpoints", reads=[Endpoints, Service])
 
     async def run(self, ctx: TaskContext) -> None:
-        for endpoints in ctx.caches[Endpoints].list():
+        async for endpoints in Pacer().each(ctx.caches[Endpoints].list()):
             is_lock = subsets.LEADER_RECORD in endpoints.metadata.annotations
             if not is_lock and endpoints.key not in ctx.caches[Service]:
                 ctx.enqueue(_NAME, endpoints.key)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.network import slices, subsets
 from kcm_controllers.network.members import Member, canonical_ip, family_of
 from kcm_controllers.network.packing import Group
@@ -29,14 +30,16 @@ def is_mirrored(endpoints: Endpoints, service: Service | None) -> bool:
 
 
 def _members(endpoints: Endpoints, most: int) -> tuple[dict[Group, list[Member]], list[Notice]]:
-    wanted: dict[Group, list[Member]] = defaultdict(list)
+    wanted: dict[Group, list[Member]] = {}
     invalid = surplus = 0
     for ports, members in subsets.grouped(subsets.listed(endpoints)).items():
-        valid = [each._replace(ip=ip) for each in members if (ip := canonical_ip(each.ip))]
+        valid = [(each, ip) for each in members if (ip := canonical_ip(each.ip))]
         invalid += len(members) - len(valid)
         surplus += len(valid[most:])
-        for member in valid[:most]:
-            wanted[family_of(member.ip), ports].append(member)
+        by_family: dict[str, list[Member]] = defaultdict(list)
+        for member, ip in valid[:most]:
+            by_family[family_of(ip)].append(member._replace(ip=ip))
+        wanted |= {(family, ports): alike for family, alike in by_family.items()}
     notices = []
     if invalid:
         message = f"Skipped {invalid} invalid IP addresses when mirroring to EndpointSlices"
@@ -58,8 +61,10 @@ def mirror(
     drafts, unwanted = slices.drafts_for(endpoints, wanted, existing, most)
     labels = {**endpoints.metadata.labels, **_MANAGED.labels(endpoints)}
     copied = {k: v for k, v in endpoints.metadata.annotations.items() if k not in _NOT_COPIED}
-    writes = slices.rewritten(endpoints, drafts, labels, lambda _: copied, annotations_count=True)
-    return slices.Changes(writes, unwanted), notices
+    changes = slices.changes_for(
+        endpoints, drafts, unwanted, labels, lambda _: copied, annotations_count=True
+    )
+    return changes, notices
 
 
 def _selection_changed(old: Service | None, new: Service | None) -> bool:
@@ -67,12 +72,12 @@ def _selection_changed(old: Service | None, new: Service | None) -> bool:
 
 
 class EndpointSliceMirroringController(Controller[Endpoints]):
-    def __init__(self, most_per_subset: int = 1000) -> None:
+    def __init__(self, most_per_subset: int = 1000, batch_period: float = 0) -> None:
         services = Watch(Service, lambda service, _: [service.key], when=_selection_changed)
         super().__init__(
             Endpoints,
             name="endpoint-slice-mirroring-controller",
-            watches=[services, _MANAGED.watch()],
+            watches=[services, _MANAGED.watch(batch_period)],
             indexes=[slices.SLICE_INDEX],
             rate_limiter=ExponentialRateLimiter(1, 100),
         )
@@ -83,7 +88,9 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
         key = endpoints.key
         if not is_mirrored(endpoints, ctx.caches[Service].get(key)):
             return await self.deleted(key, ctx)
-        changes, notices = mirror(endpoints, _MANAGED.of(key, ctx.caches), self._most)
+        existing = _MANAGED.of(key, ctx.caches)
+        size = subsets.size_of(endpoints) + slices.size_of(existing)
+        changes, notices = await decide(size, mirror, endpoints, existing, self._most)
         self._notices.post(endpoints, notices, ctx, wrote=bool(changes))
         try:
             await slices.carry_out(changes, ctx)

@@ -1,13 +1,17 @@
 """What Endpoints and EndpointSlices list, as plain values that are cheap to make and compare."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv6Address
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyinformer.api.core.v1 import ObjectReference
 
 _DOTTED = re.compile(r"\.".join([r"0*([0-9]{1,3})"] * 4))
+
+Wire = Mapping[str, Any]
+"""Stored endpoints are read from JSON, since the models of them all would stay in the caches."""
 
 
 class Port(NamedTuple):
@@ -16,9 +20,17 @@ class Port(NamedTuple):
     protocol: str
     app_protocol: str = ""
 
+    @classmethod
+    def of(cls, port: Wire) -> "Port":
+        get = port.get
+        return cls(get("name", ""), get("port", 0), get("protocol", ""), get("appProtocol", ""))
+
 
 Ports = tuple[Port, ...]
 """Always sorted, so that it can be a key."""
+
+
+_REFERENCE = "kind", "namespace", "name", "uid", "apiVersion", "fieldPath", "resourceVersion"
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -32,11 +44,8 @@ class Target:
     resource_version: str = field(default="", compare=False)
 
     @classmethod
-    def of(cls, to: ObjectReference | None) -> "Target | None":
-        if to is None:
-            return None
-        rest = to.api_version, to.field_path, to.resource_version
-        return cls(to.kind, to.namespace, to.name, to.uid, *rest)
+    def of(cls, to: Wire | None) -> "Target | None":
+        return None if to is None else cls(*[to.get(name, "") for name in _REFERENCE])
 
     def reference(self) -> ObjectReference:
         return ObjectReference(

@@ -3,39 +3,31 @@
 Every node watches every slice, so a write costs more than a half-empty slice does.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from kcm_controllers.network.members import Member, Port, Ports, Target
-from pyinformer.api.discovery.v1 import Endpoint, EndpointSlice
+from kcm_controllers.network.members import Member, Port, Ports, Target, Wire
+from pyinformer.api.discovery.v1 import EndpointSlice
 
 Group = tuple[str, Ports]
 """What the members of one slice share: an address family and ports."""
 
 
-def _member(endpoint: Endpoint) -> Member:
-    conditions, hints = endpoint.conditions, endpoint.hints
+def _member(endpoint: Wire) -> Member:
+    conditions, hints = endpoint.get("conditions") or {}, endpoint.get("hints")
     return Member(
-        ",".join(endpoint.addresses),
-        conditions.ready,
-        Target.of(endpoint.target_ref),
-        endpoint.hostname,
-        endpoint.node_name,
-        endpoint.zone,
-        conditions.serving,
-        conditions.terminating,
-        tuple(zone.name for zone in hints.for_zones) if hints else (),
-        tuple(node.name for node in hints.for_nodes) if hints else (),
+        ",".join(endpoint["addresses"]),
+        conditions.get("ready"),
+        Target.of(endpoint.get("targetRef")),
+        endpoint.get("hostname"),
+        endpoint.get("nodeName"),
+        endpoint.get("zone"),
+        conditions.get("serving"),
+        conditions.get("terminating"),
+        tuple(zone["name"] for zone in hints.get("forZones") or ()) if hints else (),
+        tuple(node["name"] for node in hints.get("forNodes") or ()) if hints else (),
     )
-
-
-def _group(stored: EndpointSlice) -> Group:
-    ports = (
-        Port(port.name or "", port.port or 0, port.protocol or "", port.app_protocol or "")
-        for port in stored.ports
-    )
-    return stored.address_type, tuple(sorted(ports))
 
 
 @dataclass(eq=False)
@@ -46,12 +38,36 @@ class Draft:
     members: list[Member] = field(default_factory=list)
     stored: EndpointSlice | None = None
     stored_members: list[Member] = field(default_factory=list)
+    has_new_ports: bool = False
 
     @property
     def changed(self) -> bool:
-        if self.stored is None or self.group != _group(self.stored):
-            return True
-        return self.members != self.stored_members
+        return self.stored is None or self.has_new_ports or self.members != self.stored_members
+
+
+def _emptied(stored: EndpointSlice) -> Draft:
+    wire = stored.to_dict()
+    group = stored.address_type, tuple(sorted(map(Port.of, wire.get("ports") or ())))
+    return Draft(group, [], stored, [_member(each) for each in wire.get("endpoints") or ()])
+
+
+def _reuse(spare: list[Draft], drafts: list[Draft]) -> None:
+    """One update in place of a delete and a create. A slice's family cannot change.
+
+    A slice with the same ports is best, and then the one with the fewest members.
+    """
+    pools: dict[Group | str, deque[Draft]] = defaultdict(deque)
+    for old in sorted(spare, key=lambda old: len(old.stored_members)):
+        pools[old.group].append(old)
+        pools[old.group[0]].append(old)
+    for draft in drafts:
+        for pool in pools[draft.group], pools[draft.group[0]]:
+            while pool and draft.stored is None:
+                old = pool.popleft()
+                draft.stored, old.stored = old.stored, None
+                if draft.stored is not None:
+                    draft.stored_members = old.stored_members
+                    draft.has_new_ports = old.group != draft.group
 
 
 def _fill(drafts: list[Draft], group: Group, rest: list[Member], capacity: int) -> None:
@@ -64,7 +80,7 @@ def _fill(drafts: list[Draft], group: Group, rest: list[Member], capacity: int) 
     for start in range(0, len(rest), capacity):
         batch = rest[start : start + capacity]
         roomy = (draft for draft in fullest_first if len(draft.members) + len(batch) <= capacity)
-        if home := next(roomy, None):
+        if len(batch) < capacity and (home := next(roomy, None)):
             home.members += batch
         else:
             drafts.append(Draft(group, batch))
@@ -81,19 +97,16 @@ def pack(
     kept: dict[Group, list[Draft]] = defaultdict(list)
     spare: list[Draft] = []
     for stored in sorted(existing, key=lambda stored: stored.name):
-        draft = Draft(_group(stored), [], stored, [_member(each) for each in stored.endpoints])
+        draft = _emptied(stored)
+        of_its_group = unplaced.get(draft.group, {})
         for old in draft.stored_members:
-            if new := unplaced.get(draft.group, {}).pop(old.identity, None):
+            if new := of_its_group.pop(old.identity, None):
                 draft.members.append(old if old.without_hints() == new else new)
         (kept[draft.group] if draft.members else spare).append(draft)
     drafts: list[Draft] = []
     for group, rest in unplaced.items():
         _fill(kept[group], group, [rest[identity] for identity in sorted(rest)], capacity)
         drafts += kept[group] or [Draft(group)]
-    # One update in place of a delete and a create. A slice's family cannot change.
-    for draft in drafts:
-        if draft.stored is None and (alike := [s for s in spare if s.group[0] == draft.group[0]]):
-            reused = min(alike, key=lambda s: (s.group != draft.group, len(s.stored_members)))
-            draft.stored, draft.stored_members = reused.stored, reused.stored_members
-            spare.remove(reused)
+    if spare:
+        _reuse(spare, drafts)
     return drafts, [draft.stored for draft in spare if draft.stored]

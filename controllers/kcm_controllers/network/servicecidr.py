@@ -1,10 +1,12 @@
 """Marks ServiceCIDRs ready, and keeps a deleted one while a Service has an address from it."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
-from pyinformer import Context, Controller, Watch
+from kcm_controllers.large_inputs import decide
+from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.meta.v1 import Condition, ObjectMeta
 from pyinformer.api.networking.v1 import IPAddress, ServiceCIDR, ServiceCIDRStatus
@@ -17,6 +19,11 @@ _OF_SERVICES = {"ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io"}
 _GRACE = 10
 """Seconds for every API server to learn of a deletion, and stop allocating from the range."""
 
+_Network = IPv4Network | IPv6Network
+_TERMINATING = Index(
+    ServiceCIDR, "terminating", lambda cidr: [True] if cidr.metadata.deletion_timestamp else []
+)
+
 _READY = Condition(type="Ready", status="True", message="Kubernetes Service CIDR is ready")
 _IN_USE = Condition(
     type="Ready",
@@ -27,12 +34,11 @@ _IN_USE = Condition(
 )
 
 
-def _networks(ranges: Iterable[ServiceCIDR]) -> list[IPv4Network | IPv6Network]:
+def _networks(ranges: Iterable[ServiceCIDR]) -> list[_Network]:
     return [ip_network(cidr, strict=False) for each in ranges for cidr in each.spec.cidrs]
 
 
-def _allocatable(name: str, networks: Iterable[IPv4Network | IPv6Network]) -> bool:
-    address = ip_address(name)
+def _allocatable(address: IPv4Address | IPv6Address, networks: Iterable[_Network]) -> bool:
     return any(
         address in network
         and address != network.network_address
@@ -44,24 +50,40 @@ def _allocatable(name: str, networks: Iterable[IPv4Network | IPv6Network]) -> bo
 def is_needed(
     doomed: ServiceCIDR, ranges: Iterable[ServiceCIDR], addresses: Iterable[IPAddress]
 ) -> bool:
-    """Whether one of `addresses` is in `doomed`, and in no range that is going to stay."""
+    """Whether one of the Services' `addresses` is in `doomed`, and in no other range."""
     own = _networks([doomed])
-    staying = _networks(each for each in ranges if not each.metadata.deletion_timestamp)
-    return any(_allocatable(a.name, own) and not _allocatable(a.name, staying) for a in addresses)
+    others = _networks(each for each in ranges if each.name != doomed.name)
+    near = [other for other in others if any(map(other.overlaps, own))]
+    found = (ip_address(each.name) for each in addresses)
+    return any(_allocatable(ip, own) and not _allocatable(ip, near) for ip in found)
+
+
+async def _is_needed(
+    doomed: ServiceCIDR, ranges: Sequence[ServiceCIDR], addresses: Sequence[IPAddress]
+) -> bool:
+    of_services = (a for a in addresses if _OF_SERVICES.items() <= a.metadata.labels.items())
+    return await decide(len(ranges) + len(addresses), is_needed, doomed, ranges, of_services)
 
 
 def _terminating(caches: Caches) -> list[ServiceCIDR]:
-    return [each for each in caches[ServiceCIDR].list() if each.metadata.deletion_timestamp]
+    return caches[ServiceCIDR].by_index(_TERMINATING.name, True)
 
 
 def _held_by(address: IPAddress, caches: Caches) -> list[str]:
-    return [e.key for e in _terminating(caches) if _allocatable(address.name, _networks([e]))]
+    return [
+        each.key
+        for each in _terminating(caches)
+        if _allocatable(ip_address(address.name), _networks([each]))
+    ]
 
 
 class ServiceCidrController(Controller[ServiceCIDR]):
     def __init__(self) -> None:
         others = Watch(ServiceCIDR, lambda _, caches: [each.key for each in _terminating(caches)])
-        super().__init__(ServiceCIDR, name=_NAME, watches=[others, Watch(IPAddress, _held_by)])
+        watches = others, Watch(IPAddress, _held_by)
+        super().__init__(ServiceCIDR, name=_NAME, watches=watches, indexes=[_TERMINATING])
+        # Two deleted ranges that cover the same address must not each count on the other.
+        self._releasing = asyncio.Lock()
 
     async def reconcile(self, cidr: ServiceCIDR, ctx: Context) -> None:
         deleted, protected = (
@@ -73,21 +95,20 @@ class ServiceCidrController(Controller[ServiceCIDR]):
                 if not protected:
                     await _patch_finalizers(cidr, "finalizers", ctx)
                 await _report(cidr, _READY, ctx)
-            elif is_needed(
-                cidr,
-                ctx.caches[ServiceCIDR].list(),
-                ctx.caches[IPAddress].list(selector=_OF_SERVICES),
+            elif await _is_needed(
+                cidr, ctx.caches[ServiceCIDR].list(), ctx.caches[IPAddress].list()
             ):
                 await _report(cidr, _IN_USE, ctx)
             elif (wait := _GRACE - (ctx.now() - deleted).total_seconds()) > 0:
                 ctx.requeue_after(wait)
             elif protected:
-                await _release(cidr, ctx)
+                async with self._releasing:
+                    await _release(cidr, ctx)
 
 
 async def _release(cidr: ServiceCIDR, ctx: Context) -> None:
     ranges = await ctx.client.list(ServiceCIDR)
-    if is_needed(cidr, ranges, await ctx.client.list(IPAddress, selector=_OF_SERVICES)):
+    if await _is_needed(cidr, ranges, await ctx.client.list(IPAddress, selector=_OF_SERVICES)):
         ctx.requeue_after(_GRACE)  # The caches are behind.
     else:
         await _patch_finalizers(cidr, "$deleteFromPrimitiveList/finalizers", ctx)

@@ -1,7 +1,7 @@
 """The subsets of an Endpoints object: reading, regrouping, limiting and writing them."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -12,18 +12,34 @@ from pyinformer.api.core.v1 import EndpointAddress, EndpointPort, Endpoints, End
 LEADER_RECORD = "control-plane.alpha.kubernetes.io/leader"
 """The annotation of an Endpoints object that serves as a lock."""
 
+_BYTES_PER_MEMBER = 50
+_MAX_ADDED_MEMBERS = 10_000
+
 Subsets = dict[Ports, list[Member]]
 
 
+def size_of(endpoints: Endpoints) -> int:
+    """At least a third of the number of its addresses and ports."""
+    return len(endpoints.to_json()) // _BYTES_PER_MEMBER
+
+
 def listed(endpoints: Endpoints) -> Iterator[tuple[Ports, Member]]:
-    for subset in endpoints.subsets:
-        ports = tuple(
-            sorted(Port(p.name, p.port, p.protocol, p.app_protocol or "") for p in subset.ports)
-        )
-        for ready, addresses in (True, subset.addresses), (False, subset.not_ready_addresses):
-            for each in addresses:
-                target = Target.of(each.target_ref)
-                yield ports, Member(each.ip, ready, target, each.hostname or None, each.node_name)
+    for subset in endpoints.to_dict().get("subsets") or ():
+        ports = tuple(sorted(map(Port.of, subset.get("ports") or ())))
+        for ready, member in (True, "addresses"), (False, "notReadyAddresses"):
+            for each in subset.get(member) or ():
+                target, hostname = Target.of(each.get("targetRef")), each.get("hostname") or None
+                yield ports, Member(each["ip"], ready, target, hostname, each.get("nodeName"))
+
+
+def is_listed(subsets: Subsets, endpoints: Endpoints) -> bool:
+    """Whether `endpoints` lists just these, in whatever order."""
+    found: dict[Ports, Counter[Member]] = defaultdict(Counter)
+    for ports, run in groupby(listed(endpoints), key=itemgetter(0)):
+        found[ports].update(member for _, member in run)
+    return found.keys() == subsets.keys() and all(
+        found[ports].items() == Counter(members).items() for ports, members in subsets.items()
+    )
 
 
 def _place(member: Member) -> tuple[str, str]:
@@ -38,10 +54,15 @@ def _distinct(members: Iterable[Member]) -> frozenset[Member]:
     return frozenset(by_place.values())
 
 
+def _in_order(members: Iterable[Member]) -> list[Member]:
+    return sorted(members, key=lambda member: (not member.ready, *_place(member)))
+
+
 def grouped(offers: Iterable[tuple[Ports, Member]]) -> Subsets:
     """Ports with the same members share a subset. Ready members come first, by address as text.
 
-    What is listed as both ready and not ready is not ready.
+    What is listed as both ready and not ready is not ready. Where ports overlap so that
+    regrouping would list the same members many times over, each set of ports stays a subset.
     """
     # Ports that are always offered together are handled as one, as there may be thousands.
     batches: dict[Ports, list[Member]] = defaultdict(list)
@@ -55,13 +76,14 @@ def grouped(offers: Iterable[tuple[Ports, Member]]) -> Subsets:
     for port, positions in offered_in.items():
         together[tuple(positions)].extend([port] if port else [])
     members = list(batches.values())
+    regrouped = sum(len(members[source]) for sources in together for source in sources)
+    if regrouped > 2 * sum(map(len, members)) + _MAX_ADDED_MEMBERS:
+        return {ports: _in_order(_distinct(batches[ports])) for ports in sorted(batches)}
     sharing: dict[frozenset[Member], list[Port]] = defaultdict(list)
     for sources, its_ports in together.items():
         sharing[_distinct(each for source in sources for each in members[source])] += its_ports
-    subsets: Subsets = {}
-    for shared, its_ports in sharing.items():
-        subsets[tuple(sorted(its_ports))] = sorted(shared, key=lambda m: (not m.ready, _place(m)))
-    return dict(sorted(subsets.items()))
+    subsets = {tuple(sorted(ports)): _in_order(shared) for shared, ports in sharing.items()}
+    return {ports: subsets[ports] for ports in sorted(subsets)}
 
 
 def limited(subsets: Subsets, most: int) -> Subsets:

@@ -5,7 +5,7 @@ import math
 
 from pyinformer import Client
 from pyinformer.api import PartialObjectMetadata, ResourceType
-from pyinformer.client import ServedKind, Subresource
+from pyinformer.client import KubernetesError, ServedKind, Subresource
 
 _KEEP = 30.0
 _KEEP_A_MISS = 1.0
@@ -36,14 +36,24 @@ class KindFinder:
     async def find(self, client: Client, api_version: str, kind: str) -> ServedKind:
         """In its preferred version: a reference outlives the version that it was written with."""
         group, clock = api_version.rpartition("/")[0], asyncio.get_running_loop().time
+        known = self._kinds.get((group, kind))
+        if known and (self._reading.locked() or clock() - self._read_at <= _KEEP):
+            return known
         async with self._reading:
-            if clock() - self._read_at > (_KEEP if (group, kind) in self._kinds else _KEEP_A_MISS):
-                self._kinds = {
-                    (each.resource_type.group, each.resource_type.kind): each
-                    for each in (await client.discover()).kinds
-                    if each.preferred
-                }
+            if clock() - self._read_at > _KEEP_A_MISS:
+                try:
+                    await self._discover(client)
+                except KubernetesError:
+                    if not known:
+                        raise
                 self._read_at = clock()
         if (group, kind) not in self._kinds:
             raise UnknownKind(f'no matches for kind "{kind}" in group "{group}"')
         return self._kinds[group, kind]
+
+    async def _discover(self, client: Client) -> None:
+        """A kind is not gone while the discovery of its group fails."""
+        found = await client.discover()
+        kinds = [k for k in self._kinds.values() if k.resource_type.api_version in found.failed]
+        kinds += (each for each in found.kinds if each.preferred)
+        self._kinds = {(k.resource_type.group, k.resource_type.kind): k for k in kinds}

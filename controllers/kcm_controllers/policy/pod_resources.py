@@ -44,14 +44,17 @@ def _peak(
         refused = pending is not None and pending.reason == "Infeasible"
         return holding if refused else _largest([wanted(container), holding])
 
-    sidecars: list[Amounts] = []
+    sidecars: dict[str, Quantity] = {}
     starting = []
     for container in pod.spec.init_containers:
+        # What a container does not name cannot peak while it starts.
+        own = size(container) if is_sidecar(container) else wanted(container)
+        beside = added([own, {name: sidecars[name] for name in own if name in sidecars}])
         if is_sidecar(container):
-            sidecars.append(size(container))
+            sidecars |= beside
         else:
-            starting.append(added([wanted(container), *sidecars]))
-    return _largest([added([*map(size, pod.spec.containers), *sidecars]), *starting])
+            starting.append(beside)
+    return _largest([added([*map(size, pod.spec.containers), sidecars]), *starting])
 
 
 def _held_requests(status: ContainerStatus) -> Amounts:

@@ -7,11 +7,12 @@ def selector_text(selector: LabelSelector | None) -> str:
     """With any other spelling, a hand-over would rewrite the conditions that quote one."""
     if selector is None:
         return "nil"
-    labels = "".join(f"{key}: {value}," for key, value in sorted(selector.match_labels.items()))
+    wire = selector.to_dict()  # Unlike the model's fields, this is not kept.
+    labels = "".join(f"{k}: {v}," for k, v in sorted((wire.get("matchLabels") or {}).items()))
     expressions = "".join(
-        f"LabelSelectorRequirement{{Key:{each.key},Operator:{each.operator},"
-        f"Values:[{' '.join(each.values)}],}},"
-        for each in selector.match_expressions
+        f"LabelSelectorRequirement{{Key:{each['key']},Operator:{each['operator']},"
+        f"Values:[{' '.join(each.get('values') or ())}],}},"
+        for each in wire.get("matchExpressions") or ()
     )
     return (
         f"&LabelSelector{{MatchLabels:map[string]string{{{labels}}},"

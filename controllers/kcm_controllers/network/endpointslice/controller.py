@@ -1,5 +1,6 @@
 """What the EndpointSlice controller watches, remembers and writes."""
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.network import backends, slices
 from kcm_controllers.network.endpointslice import hints, zones
 from kcm_controllers.network.endpointslice.plan import MANAGED, Cluster, plan
@@ -11,6 +12,7 @@ from pyinformer.client import Conflict, KubernetesError
 from pyinformer.runtime import Caches
 from pyinformer.workqueue import ExponentialRateLimiter
 
+_MAX_WARNINGS = 3
 _AUTOMATIC = Index(Service, "automatic-hints", lambda s: [True] if hints.is_automatic(s) else [])
 
 
@@ -24,13 +26,13 @@ def _report(service: Service, failure: object, ctx: Context) -> None:
 
 
 class EndpointSliceController(Controller[Service]):
-    def __init__(self, per_slice: int = 100) -> None:
+    def __init__(self, per_slice: int = 100, batch_period: float = 0) -> None:
         super().__init__(
             Service,
             name="endpoint-slice-controller",
             watches=[
-                backends.POD_WATCH,
-                MANAGED.watch(),
+                backends.pod_watch(batch_period),
+                MANAGED.watch(batch_period),
                 Watch(Node, self._sharing_by_zone, when=_capacity_changed),
                 Watch(Node, self._awaiting, when=lambda old, _: old is None),
             ],
@@ -54,13 +56,16 @@ class EndpointSliceController(Controller[Service]):
         key, nodes = service.key, ctx.caches[Node]
         if backends.selector_of(service) is None:
             return await self.deleted(key, ctx)
+        pods = await backends.pods_of(service, ctx.caches)
         if self._shares is None and hints.is_automatic(service):
             self._shares = zones.shares_of(nodes.list())
-        pods = backends.SERVICES.pods(service, ctx.caches)
-        changes, notices, stranded = plan(
+        existing = MANAGED.of(key, ctx.caches)
+        changes, notices, stranded = await decide(
+            backends.size_of(service, pods) + slices.size_of(existing),
+            plan,
             service,
             pods,
-            MANAGED.of(key, ctx.caches),
+            existing,
             Cluster(nodes.get, self._shares or {}, self._per_slice),
             self._trigger_times.advance(service, pods),
             self._notices.standing(key),
@@ -76,14 +81,14 @@ class EndpointSliceController(Controller[Service]):
 
     def _await_nodes(self, service: Service, stranded: list[Pod], ctx: Context) -> None:
         reported = self._missing_nodes.pop(service.key, set())
-        for pod in stranded:
-            node = pod.spec.node_name
-            self._missing_nodes.setdefault(service.key, set()).add(node)
-            if node not in reported:
-                failure = (
-                    f"skipping Pod {pod.name} for Service {service.key}: Node {node} Not Found"
-                )
-                _report(service, failure, ctx)
+        if not (missing := {pod.spec.node_name: pod.name for pod in reversed(stranded)}):
+            return
+        self._missing_nodes[service.key] = set(missing)
+        if any(node in ctx.caches[Node] for node in missing):  # It came during the plan.
+            ctx.requeue_after(0)
+        for node in sorted(missing.keys() - reported)[:_MAX_WARNINGS]:
+            skipped = f"skipping Pod {missing[node]} for Service {service.key}"
+            _report(service, f"{skipped}: Node {node} Not Found", ctx)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         """The slices are the garbage collector's to remove."""

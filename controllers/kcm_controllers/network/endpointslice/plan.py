@@ -74,5 +74,5 @@ def plan(
         if notice := hints.add_hints(service, family, its_drafts, cluster.shares, standing):
             notices.append(notice)
     labels = backends.inherited_labels(service) | MANAGED.labels(service)
-    writes = slices.rewritten(service, drafts, labels, partial(stamped, time=triggered))
-    return Plan(slices.Changes(writes, unwanted), notices, stranded)
+    annotate = partial(stamped, time=triggered)
+    return Plan(slices.changes_for(service, drafts, unwanted, labels, annotate), notices, stranded)

@@ -26,7 +26,7 @@ def evictions(
     """Of the granted evictions that no deletion has followed: those awaited, and those overdue."""
     granted = budget.status.disrupted_pods
     staying = [pod for pod in pods if pod.name in granted and not is_terminating(pod)]
-    awaited = {p.name: at for p in staying if now < (at := granted[p.name]) + EVICTION_TIMEOUT}
+    awaited = {p.name: at for p in staying if now - (at := granted[p.name]) < EVICTION_TIMEOUT}
     return awaited, [pod for pod in staying if pod.name not in awaited]
 
 

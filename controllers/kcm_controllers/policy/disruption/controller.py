@@ -1,8 +1,9 @@
 """What makes a budget's status stale, and writing it anew."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.notices import Notice, Notices
 from kcm_controllers.policy.disruption.budget import (
     EVICTION_TIMEOUT,
@@ -23,22 +24,20 @@ from pyinformer.api import equivalent
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import PodDisruptionBudget
-from pyinformer.client import KubernetesError
-from pyinformer.runtime import Caches
+from pyinformer.client import ApiError, Conflict, KubernetesError
+from pyinformer.runtime import Caches, Pacer
 
 _BUDGETS = SelectorIndex(PodDisruptionBudget, lambda budget: budget.spec.selector)
 _RETRY = 10.0
-
-
-def _budgets_of_pod(pod: Pod, caches: Caches) -> list[str]:
-    return [budget.key for budget in _BUDGETS.selecting(pod, caches)]
+_MAX_WARNINGS = 3
+_MAX_PODS_CHECKED = 100
 
 
 def _budgets_of_workload(workload: Workload, caches: Caches) -> list[str]:
     template = workload.spec.template
     labels = template.metadata.labels if template else {}
     typical = Pod(metadata=ObjectMeta(namespace=workload.namespace, labels=labels))
-    return _budgets_of_pod(typical, caches)
+    return _BUDGETS.keys(typical, caches)
 
 
 def _budget_matters(old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> bool:
@@ -71,7 +70,7 @@ class DisruptionController(Controller[PodDisruptionBudget]):
             event_source="controllermanager",
             when=_budget_matters,
             watches=[
-                Watch(Pod, _budgets_of_pod, when=_pod_matters),
+                Watch(Pod, _BUDGETS.keys, when=_pod_matters),
                 *(Watch(kind, _budgets_of_workload, when=_workload_matters) for kind in WORKLOADS),
             ],
             indexes=_BUDGETS.indexes,
@@ -83,9 +82,10 @@ class DisruptionController(Controller[PodDisruptionBudget]):
     async def reconcile(self, budget: PodDisruptionBudget, ctx: Context) -> None:
         pods: list[Pod] = []
         try:
-            pods = sorted(_BUDGETS.pods(budget, ctx.caches), key=attrgetter("name"))
+            pods = sorted(await _BUDGETS.pods(budget, ctx.caches), key=attrgetter("name"))
             scale = await total_scale(pods, self._kinds, ctx) if needs_scale(budget) else 0
-            status = status_of(budget, pods, scale, now := ctx.now())
+            size, now = len(pods) + len(budget.to_json()) // 100, ctx.now()
+            status = await decide(size, status_of, budget, pods, scale, now)
         except (ValueError, KubernetesError) as error:
             status, overdue = failed_status(budget, str(error), ctx.now()), list[Pod]()
             message = f"Failed to calculate the number of expected pods: {error}"
@@ -93,17 +93,26 @@ class DisruptionController(Controller[PodDisruptionBudget]):
             ctx.requeue_after(_RETRY)
         else:
             awaited, overdue = evictions(budget, pods, now)
-            notices = _notices(budget, pods)
+            notices = await decide(size, _notices, budget, pods)
             if awaited:
-                ctx.requeue_after((min(awaited.values()) + EVICTION_TIMEOUT - now).total_seconds())
-        await report_status(ctx, budget, status)
+                waited = now - min(awaited.values())
+                ctx.requeue_after((EVICTION_TIMEOUT - waited).total_seconds())
+        try:
+            await report_status(ctx, budget, status)
+        except Conflict:
+            raise
+        except ApiError as error:
+            # The stored status may allow evictions that the refused one does not.
+            status = failed_status(budget, str(error), ctx.now())
+            ctx.requeue_after(_RETRY)
+            await report_status(ctx, budget, status)
         wrote = not equivalent(status, budget.status)
         self._notices.post(budget, notices, ctx, wrote=wrote)
         for pod in overdue:
             message = f"Pod was expected by PDB {budget.key} to be deleted but it wasn't"
             ctx.event(pod, "NotDeleted", message, warning=True)
         if wrote:
-            _warn_of_overlaps(pods, ctx)
+            await _warn_of_overlaps(pods, ctx)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._notices.forget(key)
@@ -124,9 +133,17 @@ def _notices(budget: PodDisruptionBudget, pods: Sequence[Pod]) -> list[Notice]:
     return [Notice("UnmanagedPods", message)]
 
 
-def _warn_of_overlaps(pods: Sequence[Pod], ctx: Context) -> None:
-    """The server refuses to evict a pod with two budgets. One pod speaks for those like it."""
-    for pod in {frozenset(pod.metadata.labels.items()): pod for pod in pods}.values():
-        if len(_BUDGETS.selecting(pod, ctx.caches)) > 1:
+async def _warn_of_overlaps(pods: Sequence[Pod], ctx: Context) -> None:
+    """The server refuses to evict a pod with two budgets. A few pods speak for the rest."""
+    checked: list[Mapping[str, str]] = []
+    warnings = 0
+    async for pod in Pacer().each(pods):
+        if pod.metadata.labels in checked:
+            continue
+        checked.append(pod.metadata.labels)
+        if len(_BUDGETS.selecting(pod, ctx.caches, if_large=False)) > 1:
             message = f'Pod "{pod.namespace}"/"{pod.name}" matches multiple PodDisruptionBudgets.'
             ctx.event(pod, "MultiplePodDisruptionBudgets", message, warning=True)
+            warnings += 1
+        if warnings == _MAX_WARNINGS or len(checked) == _MAX_PODS_CHECKED:
+            return

@@ -10,7 +10,7 @@ from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.api.core.v1 import Pod, ReplicationController
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import NotFound
-from pyinformer.runtime import Caches
+from pyinformer.runtime import Caches, Pacer
 
 Workload = Deployment | ReplicaSet | StatefulSet | ReplicationController
 WORKLOADS: tuple[type[Any], ...] = (Deployment, ReplicaSet, StatefulSet, ReplicationController)
@@ -22,7 +22,7 @@ async def total_scale(pods: Iterable[Pod], kinds: KindFinder, ctx: Context) -> i
     """Each owner counts once. Raises `ValueError` for one that is gone or has no scale."""
     scales: dict[str, int] = {}
     seen: set[str] = set()
-    for pod in pods:
+    async for pod in Pacer().each(pods):
         if (reference := pod.controller_ref) is None or reference.uid in seen:
             continue
         seen.add(reference.uid)

@@ -25,7 +25,7 @@ def seconds_until_stale(pod: Pod, now: datetime) -> float | None:
     if (mark := _mark(pod)) is None:
         return None
     since = mark.last_transition_time
-    return max(0, (since + EVICTION_TIMEOUT - now).total_seconds()) if since else 0
+    return max(0, (EVICTION_TIMEOUT - (now - since)).total_seconds()) if since else 0
 
 
 class StaleTargetController(Controller[Pod]):

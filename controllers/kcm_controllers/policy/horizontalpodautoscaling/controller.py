@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.policy.horizontalpodautoscaling.behaviour import (
     History,
     min_replicas,
@@ -17,13 +18,18 @@ from kcm_controllers.policy.horizontalpodautoscaling.targets import Claims, pods
 from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
 from kcm_controllers.policy.kind_finder import KindFinder, UnknownKind, scale_of
 from kcm_controllers.selector_index import PODS_BY_LABEL
-from kcm_controllers.workloads.reconciling import report_status
-from pyinformer import Context, Controller
-from pyinformer.api import Selector
+from pyinformer import Client, Context, Controller
+from pyinformer.api import Selector, equivalent
 from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler, MetricStatus
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import Conflict, KubernetesError, NotFound, Subresource, retry_on_conflict
+from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
+
+_NAME = "horizontal-pod-autoscaler"
+_NO_STATUS = MetricStatus(type="")
+_MAX_WARNINGS = 10
+_BYTES_PER_TERM = 40
 
 
 @dataclass
@@ -31,6 +37,7 @@ class _Memory:
     tuning: Tuning
     kinds: KindFinder
     api: MetricsApi
+    scale_reader: Client
     claims: Claims = field(default_factory=Claims)
     histories: dict[str, tuple[object, History]] = field(default_factory=dict)
 
@@ -46,32 +53,56 @@ class AutoscalerController(Controller[HorizontalPodAutoscaler]):
     def __init__(self, tuning: Tuning) -> None:
         super().__init__(
             HorizontalPodAutoscaler,
-            name="horizontal-pod-autoscaler",
+            name=_NAME,
             reads=[Pod],
             indexes=[PODS_BY_LABEL],
             when=lambda old, new: old is None or new is None or old.spec != new.spec,
         )
-        kinds = KindFinder()
-        self._memory = _Memory(tuning, kinds, MetricsApi(kinds))
+        self._tuning = tuning
+        self._memory: _Memory | None = None
 
     async def reconcile(self, autoscaler: HorizontalPodAutoscaler, ctx: Context) -> None:
-        ctx.requeue_after(self._memory.tuning.sync_period)
+        ctx.requeue_after(self._tuning.sync_period)
+        if self._memory is None:
+            # Scales and each metrics API are read at a rate of their own, beside the writes.
+            kinds = KindFinder()
+            api = MetricsApi(ctx.client, kinds)
+            self._memory = _Memory(self._tuning, kinds, api, ctx.client.derive())
         report = Report(autoscaler, ctx)
         try:
             await _Sync(autoscaler, ctx, report, self._memory).run()
         except _TooEarly:
             return
+        if await decide(_size_of(autoscaler), equivalent, report.status, autoscaler.status):
+            return
         try:
-            await report_status(ctx, autoscaler, report.status)
-        except Conflict:
+            await ctx.client.replace(autoscaler.replace(status=report.status), subresource="status")
+        except (Conflict, NotFound):
             ctx.log.debug("it has changed; the next sync writes its status")
         except KubernetesError as error:
             report.warn("FailedUpdateStatus", str(error))
             ctx.log.warning("cannot write the status: %s", error)
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        self._memory.claims.forget(key)
-        self._memory.histories.pop(key, None)
+        if self._memory is not None:
+            self._memory.claims.forget(key)
+            self._memory.histories.pop(key, None)
+
+
+class FirstSyncs(BackgroundTask):
+    """Objects found at the start have a low priority in the queue. That would put the first sync
+    of an autoscaler behind the periodic syncs of all those that have had theirs."""
+
+    def __init__(self) -> None:
+        super().__init__(name="first-autoscaler-syncs", reads=[HorizontalPodAutoscaler])
+
+    async def run(self, ctx: TaskContext) -> None:
+        async for key in Pacer().each(ctx.caches[HorizontalPodAutoscaler].keys()):
+            ctx.enqueue(_NAME, key)
+
+
+def _size_of(autoscaler: HorizontalPodAutoscaler) -> int:
+    return len(autoscaler.to_json()) // _BYTES_PER_TERM
 
 
 class _Sync:
@@ -88,10 +119,11 @@ class _Sync:
 
     async def run(self) -> None:
         report, client, reference = self._report, self._ctx.client, self._spec.scale_target_ref
+        subject = self._autoscaler.namespace, reference.name
         try:
             kind = await self._memory.kinds.find(client, reference.api_version, reference.kind)
-            target = scale_of(client, kind, self._autoscaler.namespace, reference.name)
-            scale = await target.get(Scale)
+            target = scale_of(client, kind, *subject)
+            scale = await scale_of(self._memory.scale_reader, kind, *subject).get(Scale)
         except (KubernetesError, ValueError) as error:
             # After any other failure the target may well be there still, with its pods.
             if isinstance(error, NotFound | UnknownKind):
@@ -130,7 +162,8 @@ class _Sync:
             return min_replicas(spec), "Current number of replicas below Spec.MinReplicas"
         best = await self._largest_proposal(scale)
         now, down = self._clock(), self._memory.tuning.downscale_stabilization
-        step = next_step(spec, current, best.replicas, history, down, now)
+        size = _size_of(self._autoscaler)
+        step = await decide(size, next_step, spec, current, best.replicas, history, down, now)
         history.recommend(best.replicas, now, keep=max(windows(spec, down)))
         self._report.note(step.stabilization)
         self._report.note(step.limit)
@@ -141,15 +174,15 @@ class _Sync:
     async def _largest_proposal(self, scale: Scale) -> Proposal:
         """A metric that fails might have asked for more, so it forbids scaling down."""
         report, memory, current = self._report, self._memory, scale.spec.replicas
-        selector, pods = self._claim_pods(scale)
+        selector, pods = await self._claim_pods(scale)
         fleet = Fleet(current, scale.status.replicas, pods, self._ctx.now(), memory.tuning)
         namespace = self._autoscaler.namespace
-        proposer = Proposer(memory.api, self._ctx.client, namespace, selector, fleet)
-        results = [await proposer.propose(metric) for metric in self._spec.metrics]
-        statuses = [r.status if isinstance(r, Proposal) else MetricStatus(type="") for r in results]
+        proposer = Proposer(memory.api.for_one_sync(), namespace, selector, fleet)
+        results = [await proposer.propose(each) async for each in Pacer().each(self._spec.metrics)]
+        statuses = [r.status if isinstance(r, Proposal) else _NO_STATUS for r in results]
         report.status = report.status.replace(current_metrics=statuses)
         failures = [each for each in results if isinstance(each, Failure)]
-        for failure in failures:
+        for failure in failures[:_MAX_WARNINGS]:
             report.warn(failure.reason, failure.message)
         proposals = (each for each in results if isinstance(each, Proposal))
         best = max(proposals, key=lambda each: each.replicas, default=None)
@@ -164,20 +197,20 @@ class _Sync:
             f"first error is: {failures[0].summary}"
         )
 
-    def _claim_pods(self, scale: Scale) -> tuple[Selector, list[Pod]]:
+    async def _claim_pods(self, scale: Scale) -> tuple[Selector, list[Pod]]:
         report, claims, namespace = self._report, self._memory.claims, self._autoscaler.namespace
         if not scale.status.selector:
             report.warn("SelectorRequired", "selector is required")
             report.note("InvalidSelector", "the HPA target's scale is missing a selector")
             raise MetricError("selector is required")
         try:
-            selector = Selector(scale.status.selector)
+            selector = await decide(len(text := scale.status.selector) // 10, Selector, text)
         except ValueError as error:
             problem = "couldn't convert selector into a corresponding internal selector object"
             raise self._refusal("InvalidSelector", f"{problem}: {error}") from None
         claims.put(self._autoscaler.key, namespace, selector)
-        pods = pods_of(namespace, selector, self._ctx.caches)
-        if len(rivals := claims.on(namespace, pods)) > 1:
+        pods = await pods_of(namespace, selector, self._ctx.caches)
+        if len(rivals := await claims.on(namespace, pods)) > 1:
             problem = f"pods by selector {scale.status.selector} are controlled by multiple HPAs"
             raise self._refusal("AmbiguousSelector", f"{problem}: [{' '.join(sorted(rivals))}]")
         reasons = {condition.reason for condition in self._autoscaler.status.conditions}

@@ -1,12 +1,16 @@
 """Reading the resource, custom and external metrics APIs. Amounts are in thousandths."""
 
 import asyncio
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
 from kcm_controllers.durations import parse_duration
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError, Sample
 from kcm_controllers.policy.kind_finder import KindFinder, qualified
 from pyinformer import Client, Model
@@ -15,9 +19,11 @@ from pyinformer.api.autoscaling.v2 import CrossVersionObjectReference, MetricIde
 from pyinformer.api.core.v1 import ObjectReference
 from pyinformer.api.meta.v1 import APIGroup, ObjectMeta
 from pyinformer.client import ApiError, KubernetesError, NotFound
+from pyinformer.runtime import Pacer
 
 _CUSTOM = "custom.metrics.k8s.io"
 _CUSTOM_VERSIONS = ("v1beta2", "v1beta1")
+_BYTES_PER_TERM = 100
 _KEEP_VERSION = 15.0
 _LARGEST = 2**63 - 1
 # What the aggregation layer's plain-text answers mean, in the Go binary's words.
@@ -72,8 +78,19 @@ def _thousandths(amount: Quantity | None) -> int:
     return amount.milli_value
 
 
-def _selector(metric: MetricIdentifier) -> Selector:
-    return Selector(metric.selector or "")
+async def _selector(metric: MetricIdentifier) -> Selector:
+    size = len(metric.selector.to_json()) // _BYTES_PER_TERM if metric.selector else 0
+    return await decide(size, Selector, metric.selector or "")
+
+
+def _samples(pods: Sequence[_PodUsage], resource: str, container: str) -> dict[str, Sample]:
+    samples = {}
+    for pod in pods:
+        used = [c.usage.get(resource) for c in pod.containers if container in ("", c.name)]
+        if used and None not in used:
+            total, window = sum(map(_thousandths, used)), parse_duration(pod.window)
+            samples[pod.metadata.name] = Sample(total, pod.timestamp, window)
+    return samples
 
 
 async def _get(
@@ -94,52 +111,73 @@ async def _get(
         raise ValueError(f"{_PLAIN_FAILURES[error.code]} ({asked})") from None
 
 
-class MetricsApi:
-    """Every failure is a `MetricError`."""
+@dataclass
+class _CustomVersion:
+    api: str = ""
+    asked_at: float = -math.inf
 
-    def __init__(self, kinds: KindFinder) -> None:
+
+class MetricsApi:
+    """Every failure is a `MetricError`. Each of the three APIs has its own rate limit."""
+
+    def __init__(self, client: Client, kinds: KindFinder) -> None:
+        self._resource_client = client.derive()
+        self._custom_client = client.derive()
+        self._external_client = client.derive()
         self._kinds = kinds
-        self._custom_api = ""
-        self._asked_at = -math.inf
+        self._custom_version = _CustomVersion()
+        self._usages: dict[tuple[str, Selector], tuple[int, Sequence[_PodUsage]] | str] = {}
+
+    def for_one_sync(self) -> Self:
+        """A view in which one request serves all the resource metrics of the same pods."""
+        view = copy.copy(self)
+        view._usages = {}
+        return view
 
     async def usage(
-        self, client: Client, namespace: str, pods: Selector, resource: str, container: str
+        self, namespace: str, pods: Selector, resource: str, container: str
     ) -> dict[str, Sample]:
         """A pod has no sample unless all its containers, or the one named, report `resource`."""
-        samples = {}
+        if (found := self._usages.get((namespace, pods))) is None:
+            try:
+                found = await self._read_usages(namespace, pods)
+            except MetricError as error:
+                found = str(error)
+            self._usages[namespace, pods] = found
+        if isinstance(found, str):
+            raise MetricError(found)
+        size, items = found
+        with _fetching("resource"):
+            return await decide(size, _samples, items, resource, container)
+
+    async def _read_usages(self, namespace: str, pods: Selector) -> tuple[int, Sequence[_PodUsage]]:
         with _fetching("resource"):
             api = "metrics.k8s.io/v1beta1"
-            reply = await _get(client, api, namespace, "pods", labelSelector=pods)
+            reply = await _get(self._resource_client, api, namespace, "pods", labelSelector=pods)
             _require(items := _Usages.from_json(reply).items, "resource")
-            for pod in items:
-                used = [c.usage.get(resource) for c in pod.containers if container in ("", c.name)]
-                if used and None not in used:
-                    total, window = sum(map(_thousandths, used)), parse_duration(pod.window)
-                    samples[pod.metadata.name] = Sample(total, pod.timestamp, window)
-        return samples
+            return len(reply) // _BYTES_PER_TERM, items
 
     async def of_pods(
-        self, client: Client, namespace: str, pods: Selector, metric: MetricIdentifier
+        self, namespace: str, pods: Selector, metric: MetricIdentifier
     ) -> dict[str, Sample]:
         with _fetching("custom"):
-            items = await self._custom(client, namespace, ("pods", "*"), metric, pods)
-            _require(items, "custom")
-            return {each.described_object.name: Sample(_thousandths(each.value)) for each in items}
+            _require(items := await self._custom(namespace, ("pods", "*"), metric, pods), "custom")
+            return {
+                each.described_object.name: Sample(_thousandths(each.value))
+                async for each in Pacer().each(items)
+            }
 
     async def of_object(
-        self,
-        client: Client,
-        namespace: str,
-        obj: CrossVersionObjectReference,
-        metric: MetricIdentifier,
+        self, namespace: str, obj: CrossVersionObjectReference, metric: MetricIdentifier
     ) -> int:
         """A Namespace is always the autoscaler's own, whatever name it gives."""
         with _fetching("custom"):
-            path = ["metrics"]
             if obj.kind != "Namespace" or "/" in obj.api_version:
-                kind = await self._kinds.find(client, obj.api_version, obj.kind)
+                kind = await self._kinds.find(self._custom_client, obj.api_version, obj.kind)
                 path = [qualified(kind.resource_type), obj.name]
-            items = await self._custom(client, namespace, path, metric, Selector())
+            else:
+                path = ["metrics"]
+            items = await self._custom(namespace, path, metric, Selector())
             if len(items) != 1:
                 raise ValueError(
                     f"the custom metrics API server returned {len(items)} results "
@@ -147,37 +185,37 @@ class MetricsApi:
                 )
             return _thousandths(items[0].value)
 
-    async def external(self, client: Client, namespace: str, metric: MetricIdentifier) -> int:
-        """The sum of the series that match."""
+    async def external(self, namespace: str, metric: MetricIdentifier) -> int:
+        """The sum of the series that match.
+
+        Its name is a resource's name in the path, which client-go always sends in lower case.
+        """
         with _fetching("external"):
-            api = "external.metrics.k8s.io/v1beta1"
-            reply = await _get(client, api, namespace, metric.name, labelSelector=_selector(metric))
+            api, name = "external.metrics.k8s.io/v1beta1", metric.name.lower()
+            series = await _selector(metric)
+            reply = await _get(self._external_client, api, namespace, name, labelSelector=series)
             _require(items := _Values.from_json(reply).items, "external")
-            return sum(_thousandths(each.value) for each in items)
+            return sum([_thousandths(each.value) async for each in Pacer().each(items)])
 
     async def _custom(
-        self,
-        client: Client,
-        namespace: str,
-        path: Sequence[str],
-        metric: MetricIdentifier,
-        objects: Selector,
+        self, namespace: str, path: Sequence[str], metric: MetricIdentifier, objects: Selector
     ) -> Sequence[_Value]:
-        api = await self._find_custom_api(client)
-        selectors = {"labelSelector": objects, "metricLabelSelector": _selector(metric)}
-        reply = await _get(client, api, namespace, *path, metric.name, **selectors)
+        api = await self._find_custom_api()
+        selectors = {"labelSelector": objects, "metricLabelSelector": await _selector(metric)}
+        reply = await _get(self._custom_client, api, namespace, *path, metric.name, **selectors)
         return _Values.from_json(reply).items
 
-    async def _find_custom_api(self, client: Client) -> str:
+    async def _find_custom_api(self) -> str:
         """Adapters serve either version. What is read here is the same in both."""
-        now = asyncio.get_running_loop().time()
-        if now - self._asked_at > _KEEP_VERSION:
+        now, version = asyncio.get_running_loop().time(), self._custom_version
+        if now - version.asked_at > _KEEP_VERSION:
             try:
-                group = APIGroup.from_json(await client.request("GET", f"/apis/{_CUSTOM}"))
+                reply = await self._custom_client.request("GET", f"/apis/{_CUSTOM}")
             except NotFound:
                 raise ValueError(f"no custom metrics API ({_CUSTOM}) registered") from None
-            known = [each.version for each in group.versions if each.version in _CUSTOM_VERSIONS]
+            served = APIGroup.from_json(reply).versions
+            known = [each.version for each in served if each.version in _CUSTOM_VERSIONS]
             if not known:
                 raise ValueError("no known available metric versions found")
-            self._custom_api, self._asked_at = f"{_CUSTOM}/{known[0]}", now
-        return self._custom_api
+            version.api, version.asked_at = f"{_CUSTOM}/{known[0]}", now
+        return version.api

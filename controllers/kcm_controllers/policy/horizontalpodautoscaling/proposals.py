@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
     Estimate,
@@ -17,9 +19,9 @@ from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
     by_utilization,
 )
 from kcm_controllers.policy.selector_text import selector_text
-from pyinformer import Client
 from pyinformer.api import Quantity, Selector
 from pyinformer.api.autoscaling import v2
+from pyinformer.runtime import Pacer
 
 
 class Proposal(NamedTuple):
@@ -68,7 +70,6 @@ class Proposer:
     """For one sync of one autoscaler."""
 
     api: MetricsApi
-    client: Client
     namespace: str
     selector: Selector
     fleet: Fleet
@@ -104,15 +105,20 @@ class Proposer:
         percent = target.average_utilization if target.average_value is None else None
         with _explained(f"failed to get {resource} {'utilization' if percent else 'usage'}: "):
             with _explained(f"unable to get metrics for resource {resource}: "):
-                samples = await self.api.usage(
-                    self.client, self.namespace, self.selector, resource, container
-                )
+                samples = await self.api.usage(self.namespace, self.selector, resource, container)
             if percent:
-                estimate = by_utilization(self.fleet, samples, percent, resource, container)
+                arguments = self.fleet, samples, percent, resource, container
+                estimate = await decide(await self._containers(), by_utilization, *arguments)
                 kind = "container resource" if container else "resource"
                 return estimate, f"{resource} {kind} utilization (percentage of request)"
-            goal, is_cpu = _goal(target.average_value), resource == "cpu"
-            return by_average(self.fleet, samples, goal, is_cpu=is_cpu), f"{resource} resource"
+            average = partial(by_average, is_cpu=resource == "cpu")
+            goal = _goal(target.average_value)
+            estimate = await decide(len(self.fleet.pods), average, self.fleet, samples, goal)
+            return estimate, f"{resource} resource"
+
+    async def _containers(self) -> int:
+        specs = Pacer().each(pod.spec for pod in self.fleet.pods)
+        return sum([len(spec.containers) + len(spec.init_containers) async for spec in specs])
 
     async def _resource(self, source: v2.ResourceMetricSource) -> Proposal:
         estimate, name = await self._usage(source.name, source.target)
@@ -130,8 +136,9 @@ class Proposer:
     async def _pods(self, source: v2.PodsMetricSource) -> Proposal:
         metric = source.metric
         with _explained(f"unable to get metric {metric.name}: "):
-            samples = await self.api.of_pods(self.client, self.namespace, self.selector, metric)
-        estimate = by_average(self.fleet, samples, _goal(source.target.average_value))
+            samples = await self.api.of_pods(self.namespace, self.selector, metric)
+        goal = _goal(source.target.average_value)
+        estimate = await decide(len(self.fleet.pods), by_average, self.fleet, samples, goal)
         part = v2.PodsMetricStatus(metric=metric, current=_current(estimate))
         status = v2.MetricStatus(type="Pods", pods=part)
         return Proposal(estimate.replicas, f"pods metric {metric.name}", status)
@@ -140,7 +147,7 @@ class Proposer:
         metric, obj = source.metric, source.described_object
         where = f"{obj.kind} on {self.namespace} {obj.name}"
         with _explained(f"unable to get metric {metric.name}: {where}/"):
-            total = await self.api.of_object(self.client, self.namespace, obj, metric)
+            total = await self.api.of_object(self.namespace, obj, metric)
         is_average = source.target.type == "AverageValue"
         replicas, current = self._of_whole(total, source.target, is_average)
         name = _external_name(metric) if is_average else f"{obj.kind} metric {metric.name}"
@@ -151,7 +158,7 @@ class Proposer:
         metric = source.metric
         where = f"{self.namespace}/{metric.name}/{selector_text(metric.selector)}"
         with _explained(f"unable to get external metric {where}: "):
-            total = await self.api.external(self.client, self.namespace, metric)
+            total = await self.api.external(self.namespace, metric)
         is_average = source.target.average_value is not None
         replicas, current = self._of_whole(total, source.target, is_average)
         part = v2.ExternalMetricStatus(metric=metric, current=current)

@@ -2,24 +2,29 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
-from kcm_controllers.selector_index import pods_matching
+from kcm_controllers.selector_index import pods_with
 from pyinformer.api import Selector
 from pyinformer.api.core.v1 import Pod
-from pyinformer.runtime import Caches
+from pyinformer.runtime import Caches, Pacer
 
 _EQUALITY = re.compile(r"(?:^|,)([^,=!]+)=([^,]*)")
+
+_MAX_LABELS = 64
 
 _Shelf = tuple[str, tuple[str, str] | None]
 
 
 def _required(selector: Selector) -> dict[str, str]:
-    return dict(_EQUALITY.findall(str(selector)))
+    """Some of the labels that a match must have."""
+    return {each[1]: each[2] for each in islice(_EQUALITY.finditer(str(selector)), _MAX_LABELS)}
 
 
-def pods_of(namespace: str, selector: Selector, caches: Caches) -> list[Pod]:
-    candidates = pods_matching(namespace, _required(selector), caches)
-    pods = (pod for pod in candidates if selector.matches(pod.metadata.labels))
+async def pods_of(namespace: str, selector: Selector, caches: Caches) -> list[Pod]:
+    required = {key: [value] for key, value in _required(selector).items()}
+    candidates = Pacer().each(pods_with(namespace, required, caches))
+    pods = [pod async for pod in candidates if selector.matches(pod.metadata.labels)]
     return sorted(pods, key=lambda pod: pod.name)
 
 
@@ -43,12 +48,17 @@ class Claims:
             if not self._shelves[shelf]:
                 del self._shelves[shelf]
 
-    def on(self, namespace: str, pods: Sequence[Pod]) -> set[str]:
+    async def on(self, namespace: str, pods: Sequence[Pod]) -> set[str]:
         """The keys of the autoscalers that select any of `pods`."""
-        return {
-            key
-            for labels in {frozenset(pod.metadata.labels.items()) for pod in pods}
-            for label in (None, *labels)
-            for key, selector in self._shelves.get((namespace, label), {}).items()
-            if selector.matches(dict(labels))
-        }
+        found: set[str] = set()
+        pacer, previous = Pacer(), None
+        async for pod in pacer.each(pods):
+            if (labels := pod.metadata.labels) == previous:
+                continue
+            previous = labels
+            for label in None, *labels.items():
+                if shelf := self._shelves.get((namespace, label)):
+                    found.update([k for k in shelf.keys() - found if shelf[k].matches(labels)])
+                    if pacer.due():
+                        await pacer.pause()
+        return found

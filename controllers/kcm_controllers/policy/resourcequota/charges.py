@@ -2,12 +2,20 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
+from kcm_controllers.per_version import per_version
 from kcm_controllers.policy.pod_resources import Amounts, pod_limits, pod_requests
 from kcm_controllers.workloads.pods import has_finished
-from pyinformer.api import Quantity, Resource, ResourceType
-from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, ResourceQuota, Service
+from pyinformer.api import DecodeError, Quantity, Resource, ResourceType
+from pyinformer.api.core.v1 import (
+    PersistentVolumeClaim,
+    Pod,
+    ResourceQuota,
+    ResourceQuotaSpec,
+    Service,
+)
 from pyinformer.api.resource.v1 import DeviceSubRequest, ExactDeviceRequest, ResourceClaim
 
 Kind = tuple[str, str]
@@ -61,9 +69,14 @@ def kind_charged(name: str) -> Kind | None:
     return _PODS if is_of_pods else None
 
 
-def names_by_kind(quota: ResourceQuota) -> dict[Kind, list[str]]:
+def names_by_kind(quota: ResourceQuota) -> Mapping[Kind, Sequence[str]]:
+    return _names_by_kind(quota.spec)
+
+
+@per_version
+def _names_by_kind(spec: ResourceQuotaSpec) -> dict[Kind, list[str]]:
     names: dict[Kind, list[str]] = {}
-    for name in quota.spec.hard:
+    for name in spec.to_dict().get("hard") or ():  # Reading `spec.hard` would parse each amount.
         if kind := kind_charged(name):
             names.setdefault(kind, []).append(name)
     return names
@@ -101,11 +114,15 @@ def _of_pod(pod: Pod, now: datetime) -> Amounts:
     if has_finished(pod) or ((end := written_off_at(pod)) and now >= end):
         return {}
     amounts = {"pods": _ONE}
-    for name, amount in pod_requests(pod).items():
+    try:
+        requests, limits = pod_requests(pod), pod_limits(pod)
+    except DecodeError:  # An unreadable amount must not keep the other pods from being counted.
+        return amounts
+    for name, amount in requests.items():
         amounts[f"requests.{name}"] = amount
         if name in _COMPUTE or name.startswith("hugepages-"):
             amounts[name] = amount
-    return amounts | {f"limits.{name}": amount for name, amount in pod_limits(pod).items()}
+    return amounts | {f"limits.{name}": amount for name, amount in limits.items()}
 
 
 def _of_service(service: Service) -> Amounts:

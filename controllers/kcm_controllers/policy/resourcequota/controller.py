@@ -3,46 +3,62 @@
 Admission adds an object's charge just before the object is stored, and a recount in between would
 take it off again. So only what frees quota, and a new spec, cause one at once. After anything else
 the quota must first have been left alone for a moment.
+
+A usage is lowered on the cache's word when an object of its kind has freed quota. Without that, the
+cache may merely lack an object that admission has charged, so it first catches up with the server.
 """
 
 import asyncio
 import logging
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
 import anyio
 from anyio.abc import TaskGroup
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.policy.pod_resources import Amounts
 from kcm_controllers.policy.resourcequota.charges import (
     METERED,
     Kind,
-    charges,
     names_by_kind,
-    written_off_at,
 )
-from kcm_controllers.policy.resourcequota.recount import count, status_of
-from kcm_controllers.policy.resourcequota.scopes import in_scope
+from kcm_controllers.policy.resourcequota.recount import charge_of, count, size_of, status_of
 from kcm_controllers.policy.resourcequota.sources import Sources
 from pyinformer import Index, SharedInformer
-from pyinformer.api import DecodeError, Resource, equivalent
+from pyinformer.api import DecodeError, Quantity, Resource
 from pyinformer.api.core.v1 import ResourceQuota
 from pyinformer.cache import InformerStopped
 from pyinformer.client import Conflict, KubernetesError, NotFound
-from pyinformer.runtime import BackgroundTask, TaskContext
-from pyinformer.workqueue import ExponentialRateLimiter
+from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
+from pyinformer.workqueue import ExponentialRateLimiter, Priority
 
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
+_TIMEOUT_PER_OBJECT = 0.005  # A large namespace takes many pages to list.
+_MAX_FILED_KINDS = 64
+_MANY_KINDS = "many kinds"
+_MAX_COMPARED_SIZE = 1000
 
 
 def _limited_kinds(quota: ResourceQuota) -> Iterator[Hashable]:
-    for kind in names_by_kind(quota):
+    kinds = names_by_kind(quota)
+    for kind in kinds if len(kinds) <= _MAX_FILED_KINDS else [_MANY_KINDS]:
         yield from (kind, (quota.namespace, kind))
 
 
 _BY_KIND = Index(ResourceQuota, "by-limited-kind", _limited_kinds)
+
+
+@dataclass
+class _Trust:
+    """The kinds whose usage may be lowered, until one recount of a quota has been written."""
+
+    freed: set[Kind] = field(default_factory=set)
+    caught_up: dict[Kind, Amounts] = field(default_factory=dict)
+    """Each with the quota's usage before its cache caught up. A later charge may be missing."""
 
 
 class ResourceQuotaController(BackgroundTask):
@@ -78,13 +94,15 @@ class _Run:
         self._quiet = quiet
         self._queue = ctx.queue("resource_quota", ExponentialRateLimiter(0.05, 30))
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._trust: dict[str, _Trust] = {}
+        self._catching_up: set[tuple[str, Kind]] = set()
         self._sources = Sources(ctx, self._is_needed, self._following)
 
     async def run(self, sync_period: float, workers: int) -> None:
         handler = self._quotas.add_handler(
             on_add=self._quota_added,
             on_update=self._quota_updated,
-            on_delete=self._review_if_unneeded,
+            on_delete=self._quota_deleted,
             resync=sync_period or None,
         )
         try:
@@ -96,8 +114,15 @@ class _Run:
             for timer in self._timers.values():
                 timer.cancel()
 
+    def _quotas_on(self, kind: Kind, namespace: str = "") -> list[ResourceQuota]:
+        few, many = (
+            self._quotas.store.by_index(_BY_KIND.name, (namespace, each) if namespace else each)
+            for each in (kind, _MANY_KINDS)
+        )
+        return few + [quota for quota in many if kind in names_by_kind(quota)]
+
     def _is_needed(self, kind: Kind) -> bool:
-        return self._quotas.store.count_by_index(_BY_KIND.name, kind) > 0
+        return bool(self._quotas.store.count_by_index(_BY_KIND.name, kind) or self._quotas_on(kind))
 
     def _quota_added(self, quota: ResourceQuota) -> None:
         self._queue.add(quota.key)
@@ -106,15 +131,20 @@ class _Run:
 
     def _quota_updated(self, old: ResourceQuota, new: ResourceQuota) -> None:
         if old is new:
-            self._queue.add(new.key)
+            self._queue.add(new.key, Priority.LOW)
         elif old.spec != new.spec:
             self._quota_added(new)
             self._review_if_unneeded(old)
         else:
             self._recount_when_quiet(new.key)
 
+    def _quota_deleted(self, quota: ResourceQuota) -> None:
+        self._queue.add(quota.key)  # The worker drops what is kept for it.
+        self._review_if_unneeded(quota)
+
     def _review_if_unneeded(self, old: ResourceQuota) -> None:
-        if not all(map(self._is_needed, names_by_kind(old))):
+        kinds = names_by_kind(old)
+        if len(kinds) > _MAX_FILED_KINDS or not all(map(self._is_needed, kinds)):
             self._sources.review()
 
     def _recount_when_quiet(self, key: str) -> None:
@@ -128,29 +158,25 @@ class _Run:
 
     @contextmanager
     def _following(self, kind: Kind, informer: SharedInformer[Any]) -> Iterator[None]:
-        def quotas_on(obj: Resource) -> list[ResourceQuota]:
-            return self._quotas.store.by_index(_BY_KIND.name, (obj.namespace, kind))
-
         def added(obj: Resource) -> None:
-            for quota in quotas_on(obj):
+            for quota in self._quotas_on(kind, obj.namespace):
                 self._recount_when_quiet(quota.key)
 
         def updated(old: Resource, new: Resource) -> None:
-            if quotas := quotas_on(new):
-                now = self._ctx.now()
-                before, after = ((charges(obj, now), written_off_at(obj)) for obj in (old, new))
-                for quota in quotas:
-                    if before != after or in_scope(old, quota) != in_scope(new, quota):
-                        self._queue.add(quota.key)
+            if self._quotas_on(kind, new.namespace):
+                now, is_large = self._ctx.now(), size_of(new) > _MAX_COMPARED_SIZE
+                if is_large or charge_of(old, now) is not charge_of(new, now):
+                    freed(new)
 
-        def deleted(obj: Resource) -> None:
-            for quota in quotas_on(obj):
+        def freed(obj: Resource) -> None:
+            for quota in self._quotas_on(kind, obj.namespace):
+                self._trust.setdefault(quota.key, _Trust()).freed.add(kind)
                 self._queue.add(quota.key)
 
         async def recount_when_synced() -> None:
             with waiting, suppress(InformerStopped):
                 await informer.wait_for_sync()
-                for quota in self._quotas.store.by_index(_BY_KIND.name, kind):
+                for quota in self._quotas_on(kind):
                     self._queue.add(quota.key)
 
         waiting = anyio.CancelScope()
@@ -158,7 +184,7 @@ class _Run:
             on_initial=lambda _: None,
             on_add=added,
             on_update=updated if kind in METERED else None,
-            on_delete=deleted,
+            on_delete=freed,
         )
         self._group.start_soon(recount_when_synced)
         try:
@@ -170,13 +196,16 @@ class _Run:
     async def _work(self) -> NoReturn:
         while True:
             key = await self._queue.get()
+            trust = self._trust.pop(key, None) or _Trust()
             try:
                 async with self._ctx.attempt(key, partial(self._queue.add, key)):
-                    if (quota := self._quotas.store.get(key)) is None or await self._recount(quota):
+                    quota = self._quotas.store.get(key)
+                    if quota is None or await self._recount(quota, trust):
                         self._queue.forget(key)
                     else:
                         self._queue.add_rate_limited(key)
             except Exception as error:
+                self._trust.setdefault(key, _Trust()).freed |= trust.freed
                 routine = isinstance(error, Conflict | NotFound)
                 # Any other error is a bug, which needs its traceback.
                 known = isinstance(error, KubernetesError | DecodeError | TimeoutError)
@@ -186,30 +215,49 @@ class _Run:
             finally:
                 self._queue.done(key)
 
-    async def _recount(self, quota: ResourceQuota) -> bool:
+    async def _recount(self, quota: ResourceQuota, trust: _Trust) -> bool:
         """Writes what can be counted. False if a kind that had synced could not be."""
-        now, complete = self._ctx.now(), True
-        counted: Amounts = {}
-        for kind, names in names_by_kind(quota).items():
+        now, complete, size = self._ctx.now(), True, size_of(quota)
+        before = await decide(size, lambda: quota.status.used)
+        counted: dict[str, Quantity] = {}
+        async for kind, names in Pacer().each(names_by_kind(quota).items()):
             if (informer := self._sources.get(kind)) is None:
                 continue
             if informer.problem:  # The informer reports it, and its store is out of date.
                 complete = False
                 continue
-            try:
-                used, expires = await count(quota, names, informer, now)
-            except (TimeoutError, KubernetesError, InformerStopped) as error:
-                reason = str(error) or "its cache is behind"
-                self._ctx.log.warning("%s: cannot count %s: %s", quota.key, kind[1], reason)
-                complete = False
-                continue
-            counted = {**counted, **used}
+            objects = informer.store.list(namespace=quota.namespace)
+            used, expires = await count(quota, names, objects, now)
             if expires:
                 self._queue.add_after(quota.key, (expires - now).total_seconds())
-        status = status_of(quota, counted)
-        if not equivalent(status, quota.status):
+            lower = {name for name in names if name in before and used[name] < before[name]}
+            checked = trust.caught_up.get(kind, {})
+            if kind not in trust.freed and any(before[n] != checked.get(n) for n in lower):
+                used = {name: used[name] for name in names if name not in lower}
+                if (quota.key, kind) not in self._catching_up:
+                    self._catching_up.add((quota.key, kind))
+                    self._group.start_soon(self._catch_up, quota, kind, informer, len(objects))
+            counted |= used
+        if status := await decide(size, status_of, quota, counted):
             changed = quota.replace(status=status)
             written = await self._ctx.client.replace(changed, subresource="status")
-            with anyio.move_on_after(_PATIENCE):
+            with anyio.move_on_after(_TIMEOUT):
                 await self._quotas.wait_for_version(written.resource_version)
         return complete
+
+    async def _catch_up(
+        self, quota: ResourceQuota, kind: Kind, informer: SharedInformer[Any], objects: int
+    ) -> None:
+        """This has a task of its own, so that a slow list holds up no worker."""
+        try:
+            async with asyncio.timeout(_TIMEOUT + _TIMEOUT_PER_OBJECT * objects):
+                await informer.catch_up(namespace=quota.namespace)
+        except (TimeoutError, KubernetesError, DecodeError, InformerStopped) as error:
+            reason = str(error) or "its cache is behind"
+            self._ctx.log.warning("%s: cannot count %s: %s", quota.key, kind[1], reason)
+            self._recount_when_quiet(quota.key)
+        else:
+            self._trust.setdefault(quota.key, _Trust()).caught_up[kind] = quota.status.used
+            self._queue.add(quota.key)
+        finally:
+            self._catching_up.remove((quota.key, kind))

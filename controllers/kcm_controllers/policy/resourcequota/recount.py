@@ -1,20 +1,22 @@
 """Counting what one quota covers."""
 
-import asyncio
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
-from kcm_controllers.policy.pod_resources import Amounts, added
-from kcm_controllers.policy.resourcequota.charges import charges, written_off_at
-from kcm_controllers.policy.resourcequota.scopes import in_scope
-from pyinformer import SharedInformer
-from pyinformer.api import Quantity, Resource
+from kcm_controllers.large_inputs import decide
+from kcm_controllers.per_version import per_version
+from kcm_controllers.policy.pod_resources import Amounts
+from kcm_controllers.policy.resourcequota.charges import METERED, charges, kind_of, written_off_at
+from kcm_controllers.policy.resourcequota.scopes import Traits, in_scope, traits_of
+from pyinformer.api import Quantity, Resource, equivalent
 from pyinformer.api.core.v1 import ResourceQuota, ResourceQuotaStatus
+from pyinformer.runtime import Pacer
 
-_SLICE = 100
-_PATIENCE = 5.0
-_PATIENCE_PER_OBJECT = 0.005  # A large namespace takes many pages to list.
+_BYTES_PER_AMOUNT = 50
 _ZERO = Quantity(0)
 
 
@@ -24,42 +26,74 @@ class Count(NamedTuple):
     """When it changes with no event to say so."""
 
 
-def usage(
-    quota: ResourceQuota, names: Sequence[str], objects: Sequence[Resource], now: datetime
-) -> Amounts:
-    charged = [charges(obj, now) for obj in objects if in_scope(obj, quota)]
-    return {name: sum((c[name] for c in charged if name in c), _ZERO) for name in names}
+@dataclass(frozen=True, eq=False)
+class Charge:
+    """Objects that are charged alike, such as replicas, share one."""
+
+    amounts: Amounts
+    traits: Traits
+    until: datetime | None
 
 
-def status_of(quota: ResourceQuota, counted: Amounts) -> ResourceQuotaStatus:
-    """What was not counted keeps its last value, or its absence, at which admission refuses."""
-    used = {**quota.status.used, **counted}
-    hard = quota.spec.hard
-    return quota.status.replace(hard=hard, used={n: used[n] for n in hard if n in used})
+_CHARGES = WeakValueDictionary[object, Charge]()
+
+
+def size_of(obj: Resource) -> int:
+    """Roughly how many amounts it could hold."""
+    return len(obj.to_json()) // _BYTES_PER_AMOUNT
+
+
+@per_version
+def _known_charge(_: Resource) -> list[Charge]:
+    return []
+
+
+def charge_of(obj: Resource, now: datetime) -> Charge:
+    known = _known_charge(obj)
+    if not known or (known[0].until and now >= known[0].until):
+        amounts, traits, end = charges(obj, now), traits_of(obj), written_off_at(obj)
+        charge = Charge(amounts, traits, end if end and end > now else None)
+        # The text keeps each amount's notation, which equality ignores.
+        key = traits, charge.until, *amounts, *map(str, amounts.values())
+        known[:] = [_CHARGES.setdefault(key, charge)]
+    return known[0]
+
+
+async def _alike(objects: Sequence[Resource], now: datetime) -> Counter[Charge]:
+    if objects and kind_of(objects[0].resource_type) not in METERED:
+        return Counter({charge_of(objects[0], now): len(objects)})
+    pacer, found = Pacer(), []
+    for obj in objects:
+        if pacer.due():
+            await pacer.pause()
+        if (known := _known_charge(obj)) and known[0].until is None:
+            found.append(known[0])
+        else:
+            found.append(await decide(size_of(obj), charge_of, obj, now))
+    return Counter(found)
 
 
 async def count(
-    quota: ResourceQuota, names: Sequence[str], informer: SharedInformer[Any], now: datetime
-) -> Count:
-    """Admission charges an object before the cache has it, so a count that is lower than the
-    quota's is taken again, once the cache has caught up with the server. That may time out."""
-    objects = informer.store.list(namespace=quota.namespace)
-    found = await _count(quota, names, objects, now)
-    if any(amount < quota.status.used.get(name, _ZERO) for name, amount in found.used.items()):
-        async with asyncio.timeout(_PATIENCE + _PATIENCE_PER_OBJECT * len(objects)):
-            await informer.catch_up(namespace=quota.namespace)
-        return await _count(quota, names, informer.store.list(namespace=quota.namespace), now)
-    return found
-
-
-async def _count(
     quota: ResourceQuota, names: Sequence[str], objects: Sequence[Resource], now: datetime
 ) -> Count:
-    parts: list[Amounts] = [dict.fromkeys(names, _ZERO)]
-    ends: list[datetime] = []
-    for start in range(0, len(objects), _SLICE):
-        some = objects[start : start + _SLICE]
-        parts.append(usage(quota, names, some, now))
-        ends += [end for obj in some if (end := written_off_at(obj)) and end > now]
-        await asyncio.sleep(0)
-    return Count(added(parts), min(ends, default=None))
+    """`objects` are of one kind. Only those that have changed since any count are read."""
+    used = dict.fromkeys(names, _ZERO)
+    covered: dict[Traits, bool] = {}
+    ends = []
+    async for charge, times in Pacer().each((await _alike(objects, now)).items()):
+        if charge.traits not in covered:
+            covered[charge.traits] = await decide(size_of(quota), in_scope, charge.traits, quota)
+        if covered[charge.traits]:
+            for name in charge.amounts.keys() & used.keys():
+                used[name] += charge.amounts[name] * times
+            ends += [charge.until] if charge.until else []
+    return Count(used, min(ends, default=None))
+
+
+def status_of(quota: ResourceQuota, counted: Amounts) -> ResourceQuotaStatus | None:
+    """None if it is the same. What was not counted keeps its last value, or its absence, at which
+    admission refuses."""
+    used = {**quota.status.used, **counted}
+    hard = quota.spec.hard
+    status = quota.status.replace(hard=hard, used={n: used[n] for n in hard if n in used})
+    return None if equivalent(status, quota.status) else status
