@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.runtime import stalls
 from pyinformer.testing import ControlPlane, FaultProxy
 
 # How quickly examples are drawn depends on what else the machine is doing.
@@ -63,6 +64,12 @@ def _no_blocking_calls():
             # It runs on a loop of its own, in a thread.
             function.can_block_in("pyinformer/client/sources.py", "_configure")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_stall_reports(monkeypatch):
+    """A busy machine holds up any loop, which tests of what is logged must not depend on."""
+    monkeypatch.setattr(stalls.log, "disabled", True)
 
 
 @pytest.fixture(autouse=True)

@@ -25,6 +25,7 @@ log = logging.getLogger("pyinformer.kcm")
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_PATIENCE = 10
+_RESERVE_WORKERS = 10
 _SUITED_TO = "1.34", "1.35"
 
 
@@ -73,7 +74,8 @@ def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> 
     workers = go_flags.workers(settings.given).get(entry.alias)
     for part in parts:
         try:
-            manager.add(part, client=own, workers=workers if isinstance(part, Controller) else None)
+            count = workers if isinstance(part, Controller) else None
+            manager.add(part, client=own, workers=count, reserve_workers=_RESERVE_WORKERS)
         except ValueError:
             raise ConfigError(f"{entry.name} uses the name {part.name!r}, which is taken") from None
     return [part.name for part in parts]

@@ -1,6 +1,8 @@
 """How a field's annotation maps to JSON, in both directions."""
 
 import enum
+import math
+import re
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +15,15 @@ from msgspec import Raw
 
 from pyinformer.api.frozen import FrozenMap, freeze
 from pyinformer.api.quantity import Quantity
+from pyinformer.api.splitting import decode_top_level
 
 _MICROSECONDS = "microseconds"
 _MICRO_TIME_MEMBERS = ("acquireTime", "renewTime", "eventTime", "lastObservedTime")
 MicroTime = Annotated[datetime, _MICROSECONDS]
 """A time that is sent with six fractional digits; a plain `datetime` is sent in whole seconds."""
+
+_BEFORE_YEAR_1 = re.compile(r"(?:0000|-\d+)-\d\d-\d\d[Tt]")
+_AFTER_YEAR_9999 = re.compile(r"\d{5,}-\d\d-\d\d[Tt]|9999-12-31[Tt]23:59:59\.999999")
 
 NULL = Raw(b"null")
 EMPTY_OBJECT = Raw(b"{}")
@@ -64,14 +70,17 @@ def _encode_other(value: object) -> object:
 
 
 encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
-_decode_items = msgspec.json.Decoder(list[Raw] | None).decode
-_decode_entries = msgspec.json.Decoder(dict[str, Raw] | None).decode
+_decode_items = partial(decode_top_level, msgspec.json.Decoder(list[Raw] | None).decode)
+_decode_entries = partial(decode_top_level, msgspec.json.Decoder(dict[str, Raw] | None).decode)
+_decode_time = msgspec.json.Decoder(Annotated[datetime, msgspec.Meta(tz=True)] | None).decode
 _decode_texts = msgspec.json.Decoder(dict[str, str]).decode
 _decode_amount = msgspec.json.Decoder(str | int | float | None).decode
 
 
 def _whole_if_possible(text: str) -> int | float:
     number = float(text)
+    if math.isinf(number):
+        raise ValueError("the number is out of range")
     return int(number) if number.is_integer() else number
 
 
@@ -79,8 +88,14 @@ _decode_by_value = msgspec.json.Decoder(float_hook=_whole_if_possible).decode
 
 
 def canonical(raw: Raw) -> bytes:
-    """Bytes that are the same for any two spellings of one JSON value."""
-    return msgspec.json.encode(_decode_by_value(raw), order="sorted")
+    """Bytes that are the same for any two spellings of one JSON value.
+
+    A value that Python cannot hold, such as one nested too deeply, equals only its own spelling.
+    """
+    try:
+        return msgspec.json.encode(_decode_by_value(raw), order="sorted")
+    except MALFORMED:
+        return bytes(raw)
 
 
 def _unchanged(value: Any) -> Any:
@@ -110,6 +125,20 @@ def _format_time(timespec: str, value: datetime | str) -> str:
     if value.tzinfo is None:
         raise TypeError("a time needs a time zone; use datetime.now(UTC)")
     return value.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def _read_time(raw: Raw) -> datetime | None:
+    try:
+        return _decode_time(raw)
+    except msgspec.ValidationError:
+        text = msgspec.json.decode(raw, type=str)
+    # Go's times reach further than Python's, so those beyond read as the nearest one.
+    if _BEFORE_YEAR_1.match(text):
+        return datetime.min.replace(tzinfo=UTC)
+    if _AFTER_YEAR_9999.match(text):
+        return datetime.max.replace(tzinfo=UTC)
+    time = msgspec.json.decode(raw, type=datetime)
+    return time.replace(tzinfo=UTC)
 
 
 def with_wire_times(data: Any, member: str = "") -> Any:
@@ -229,8 +258,8 @@ _FIXED: dict[Any, Codec] = {
     Any: Codec(lambda raw: freeze(msgspec.json.decode(raw)), None),
     bytes: Codec(_scalar(bytes), b"", _require_bytes),
     Quantity: Codec(_read_quantity, Quantity()),
-    datetime: Codec(_scalar(datetime), None, partial(_format_time, "seconds")),
-    MicroTime: Codec(_scalar(datetime), None, partial(_format_time, _MICROSECONDS)),
+    datetime: Codec(_read_time, None, partial(_format_time, "seconds")),
+    MicroTime: Codec(_read_time, None, partial(_format_time, _MICROSECONDS)),
 }
 
 

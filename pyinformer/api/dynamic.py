@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Raw
 
-from pyinformer.api.codec import DecodeError, encode, with_wire_times
+from pyinformer.api.codec import MALFORMED, DecodeError, encode, with_wire_times
 from pyinformer.api.frozen import freeze
 from pyinformer.api.kinds import Resource, ResourceType
 
@@ -69,7 +69,10 @@ class Unstructured(Resource):
             "_decoded", {"apiVersion": kind.api_version, "kind": kind.kind}
         )
         if member not in state:
-            state[member] = freeze(msgspec.json.decode(self._members[member]))
+            try:
+                state[member] = freeze(msgspec.json.decode(self._members[member]))
+            except MALFORMED as error:
+                raise DecodeError(f"cannot read {member!r} of {self!r}: {error}") from None
         return state[member]
 
     def __contains__(self, member: str) -> bool:

@@ -19,7 +19,7 @@ from pyinformer.api.fields import EMPTY
 from pyinformer.api.meta.v1 import ObjectMeta, OwnerReference
 from pyinformer.api.model import Model
 from pyinformer.api.schema import Rule
-from pyinformer.api.splitting import split_object
+from pyinformer.api.splitting import decode_top_level, split_object
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +61,26 @@ _decode_references = msgspec.json.Decoder(list[Raw] | None).decode
 _decode_reference = msgspec.json.Decoder(_Reference).decode
 
 
-@lru_cache(maxsize=8192)
-def owners_in(references: bytes) -> tuple[OwnerReference | None, tuple[OwnerReference, ...]]:
+_Owners = tuple[OwnerReference | None, tuple[OwnerReference, ...]]
+_MAX_SHARED_BYTES = 1024
+
+
+def owners_in(references: bytes) -> _Owners:
     """The controller, and all. Siblings carry the same bytes, so they share what is decoded."""
+    # The cache outlives the objects, so it takes no long lists.
+    return (_shared_owners if len(references) <= _MAX_SHARED_BYTES else _owners)(references)
+
+
+def _owners(references: bytes) -> _Owners:
     raws = _decode_references(references) or ()
     owners = tuple(map(OwnerReference._from_raw, raws))
     for raw, owner in zip(raws, owners, strict=True):
         if _decode_reference(raw).controller:
             return owner, owners
     return None, owners
+
+
+_shared_owners = lru_cache(maxsize=8192)(_owners)
 
 
 class Resource(Model):
@@ -142,7 +153,7 @@ class Resource(Model):
         if members.get("metadata") == NULL:
             del members["metadata"]
         try:
-            identity = _decode_identity(members.get("metadata", EMPTY_OBJECT))
+            identity = decode_top_level(_decode_identity, members.get("metadata", EMPTY_OBJECT))
             references = bytes(identity.owner_references)
             controller, owners = owners_in(references) if references else (None, ())
         except MALFORMED as error:

@@ -32,16 +32,17 @@ def _is_class_variable(annotation: Any) -> bool:
     return annotation is ClassVar or get_origin(annotation) is ClassVar
 
 
-def _merge(target: Any, patch: Any) -> Any:
+def _merge(target: Raw | None, patch: Any) -> Raw:
+    """What the patch does not name is copied as bytes, and never decoded."""
     if not isinstance(patch, dict):
-        return patch
-    merged = dict(target) if isinstance(target, dict) else {}
+        return Raw(encode(patch))
+    members = split_object(target) if target and memoryview(target)[0] == ord("{") else {}
     for name, value in patch.items():
         if value is None:
-            merged.pop(name, None)
+            members.pop(name, None)
         else:
-            merged[name] = _merge(merged.get(name), value)
-    return merged
+            members[name] = _merge(members.get(name), value)
+    return Raw(encode(members))
 
 
 class _ModelState(JsonBacked):
@@ -161,7 +162,10 @@ class Model(_ModelState):
 
     def to_dict(self) -> dict[str, Any]:
         """The wire form, as a new dict that the caller may change."""
-        return msgspec.json.decode(self._to_raw(), type=dict[str, Any])
+        try:
+            return msgspec.json.decode(self._to_raw(), type=dict[str, Any])
+        except MALFORMED as error:
+            raise DecodeError(f"this {type(self).__name__} cannot be a dict: {error}") from None
 
     def replace(self, /, **changes: Any) -> Self:
         """A copy with these fields changed. `None` unsets a field."""
@@ -170,9 +174,8 @@ class Model(_ModelState):
     def merge(self, patch: Mapping[str, Any]) -> Self:
         """A copy with a JSON merge patch applied, for a change deep inside. Names are as on the
         wire, `None` removes a member, and a list is replaced whole."""
-        return self.from_dict(
-            _merge(self.to_dict(), msgspec.json.decode(encode(with_wire_times(patch))))
-        )
+        plain = msgspec.json.decode(encode(with_wire_times(patch)))
+        return self._from_members(split_object(_merge(self._to_raw(), plain)))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Model) or type(other) is not type(self):

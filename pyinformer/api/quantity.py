@@ -6,7 +6,7 @@ import math
 import re
 from enum import Enum
 from fractions import Fraction
-from functools import total_ordering
+from functools import lru_cache, total_ordering
 from typing import Any
 
 _NANO = 10**9
@@ -26,10 +26,16 @@ class _Notation(Enum):
     EXPONENT = "exponent"
 
 
-def _away_from_zero(amount: Fraction) -> int:
+def _away_from_zero(amount: Fraction | int) -> int:
     return math.ceil(amount) if amount >= 0 else math.floor(amount)
 
 
+def _in_units(nanos: int, unit: int) -> int:
+    """Rounded away from zero."""
+    return -(-nanos // unit) if nanos >= 0 else nanos // unit
+
+
+@lru_cache(maxsize=1024)
 def _parse(text: str) -> tuple[int, _Notation]:
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"a quantity has at most {_MAX_LENGTH} characters")
@@ -37,7 +43,7 @@ def _parse(text: str) -> tuple[int, _Notation]:
     if match is None:
         raise ValueError(f"{text!r} is not a quantity; examples are '2', '100m', '1.5Gi', '1e3'")
     digits, exponent, binary, decimal = match.groups()
-    number = Fraction(digits)
+    number = int(digits) if digits.isdigit() else Fraction(digits)
     if binary:
         nanos = _away_from_zero(number * 1024 ** _BINARY.index(binary) * _NANO)
         return max(-_MAX_BINARY, min(nanos, _MAX_BINARY)), _Notation.BINARY
@@ -80,12 +86,12 @@ class Quantity:
     @property
     def value(self) -> int:
         """Whole units, rounded away from zero."""
-        return _away_from_zero(self.as_fraction())
+        return _in_units(self._nanos, _NANO)
 
     @property
     def milli_value(self) -> int:
         """Thousandths of a unit, rounded away from zero."""
-        return _away_from_zero(self.as_fraction() * 1000)
+        return _in_units(self._nanos, _NANO // 1000)
 
     def as_fraction(self) -> Fraction:
         return Fraction(self._nanos, _NANO)
@@ -119,7 +125,7 @@ class Quantity:
     def __mul__(self, factor: int | Fraction) -> Quantity:
         if not isinstance(factor, int | Fraction):
             return NotImplemented
-        return self._with(_away_from_zero(Fraction(self._nanos) * factor))
+        return self._with(_away_from_zero(self._nanos * factor))
 
     __rmul__ = __mul__
 

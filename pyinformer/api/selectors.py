@@ -1,9 +1,12 @@
 """Label selectors."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
+from pyinformer.api.codec import MALFORMED
 from pyinformer.api.meta.v1 import LabelSelector, LabelSelectorRequirement
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -17,6 +20,7 @@ _TERM = re.compile(
     rf"|(?P<key>{_WORD}++)(?:\s*+(?P<sign>==|!=|=|<|>)\s*+(?P<value>{_WORD}*+)"
     rf"|\s++(?P<word>in|notin)\s*+\((?P<values>[^()]*+)\))?)\s*+(?P<end>,|\Z)"
 )
+_MAX_SCANNED = 32
 _SIGNS = {"=": "In", "==": "In", "!=": "NotIn", ">": "Gt", "<": "Lt", "in": "In", "notin": "NotIn"}
 
 
@@ -87,20 +91,80 @@ def _parse(text: str) -> Iterator[_Requirement]:
         position, more = term.end(), bool(term["end"])
 
 
+class _Expression(msgspec.Struct, gc=False):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class _Expressions(msgspec.Struct, gc=False, rename="camel"):
+    match_expressions: tuple[_Expression, ...] = ()
+
+
+_decode_expressions = msgspec.json.Decoder(_Expressions).decode
+
+
+def _expressions(selector: LabelSelector) -> Sequence[_Expression | LabelSelectorRequirement]:
+    """Decoding them at once takes a fraction of the time that reading their fields does."""
+    try:
+        return _decode_expressions(selector._raw).match_expressions
+    except MALFORMED:
+        return selector.match_expressions  # These take a null, and name what is wrong.
+
+
 def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_Requirement]:
     if isinstance(source, str):
         yield from _parse(source)
     elif isinstance(source, LabelSelector):
         yield from _requirements(source.match_labels)
-        for expression in source.match_expressions:
+        for expression in _expressions(source):
             yield _requirement(expression.key, expression.operator, *expression.values)
     else:
         for key, value in source.items():
             yield _requirement(key, "In", value)
 
 
-def _ordered(source: str | Mapping[str, str] | LabelSelector) -> tuple[_Requirement, ...]:
-    return tuple(sorted(set(_requirements(source))))
+class _Tables:
+    """A large selector's requirements by key, so that a match costs no more than the labels."""
+
+    def __init__(self, requirements: tuple[_Requirement, ...]) -> None:
+        self._present: set[str] = set()
+        self._absent: set[str] = set()
+        self._allowed: dict[str, set[str]] = {}
+        self._refused: dict[str, set[str]] = {}
+        self._comparisons: list[_Requirement] = []
+        for requirement in requirements:
+            key, operator, values = requirement
+            if operator == "NotIn":
+                self._refused.setdefault(key, set()).update(values)
+            elif operator == "DoesNotExist":
+                self._absent.add(key)
+            else:
+                self._present.add(key)
+                if operator == "In":
+                    self._allowed.setdefault(key, set(values)).intersection_update(values)
+                elif operator != "Exists":
+                    self._comparisons.append(requirement)
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        keys = labels.keys()
+        return (
+            keys >= self._present
+            and keys.isdisjoint(self._absent)
+            and all(labels[key] in values for key, values in self._allowed.items())
+            and not any(labels[key] in self._refused[key] for key in keys & self._refused.keys())
+            and all(comparison.holds(labels) for comparison in self._comparisons)
+        )
+
+
+_Parsed = tuple[tuple[_Requirement, ...], tuple[_Requirement | _Tables, ...]]
+"""The requirements in order, and the checks that a match has to pass."""
+
+
+def _parsed(source: str | Mapping[str, str] | LabelSelector) -> _Parsed:
+    ordered = tuple(sorted(set(_requirements(source))))
+    size = sum(len(each.values) or 1 for each in ordered)
+    return ordered, ordered if size <= _MAX_SCANNED else (_Tables(ordered),)
 
 
 class Selector:
@@ -110,22 +174,24 @@ class Selector:
     raise ValueError, so a value from a map can never add a term of its own.
     """
 
-    __slots__ = ("_requirements",)
+    __slots__ = ("_checks", "_requirements")
 
     def __init__(self, source: "SelectorLike" = "") -> None:
+        found: _Parsed
         if isinstance(source, Selector):
-            found = source._requirements
+            found = source._requirements, source._checks
         elif not isinstance(source, LabelSelector):
-            found = _ordered(source)
+            found = ((), ()) if source == "" else _parsed(source)
         # A model is immutable, and each reconcile of its owner asks again.
-        elif "_requirements" in (remembered := vars(source)):
-            found = remembered["_requirements"]
+        elif "_parsed" in (remembered := vars(source)):
+            found = remembered["_parsed"]
         else:
-            found = remembered["_requirements"] = _ordered(source)
-        self._requirements: tuple[_Requirement, ...] = found
+            found = remembered["_parsed"] = _parsed(source)
+        self._requirements: tuple[_Requirement, ...] = found[0]
+        self._checks: tuple[_Requirement | _Tables, ...] = found[1]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        for requirement in self._requirements:  # noqa: SIM110 - all() is slower.
+        for requirement in self._checks:  # noqa: SIM110 - all() is slower.
             if not requirement.holds(labels):
                 return False
         return True

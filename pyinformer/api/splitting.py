@@ -1,60 +1,112 @@
-"""Splitting JSON one level deep, however deeply it is nested below that.
+"""Splitting JSON one level deep, whatever lies below that level.
 
-msgspec recurses even through what it skips, and gives up near 1,000 levels. The API server stores
-up to 10,000, and one such object must not stop the list or watch that holds it.
+The API server stores some fields as the bytes that it was sent, and msgspec refuses two things in
+those even while it skips them: nesting past about 1,000 levels, and half of a surrogate pair, such
+as `"\\ud800"`. One such object must not stop the list or watch that holds it.
 """
 
 import re
+from array import array
+from collections.abc import Callable
+from itertools import accumulate
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
 
-MAX_DEPTH = 10_010  # The server's limit, and room for a list around the object.
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', re.DOTALL)
+V = TypeVar("V")
+Json = bytes | bytearray | memoryview | Raw
+
+MAX_DEPTH = 10_100  # The server's limit, and room for the object and the list around a field.
+
+_HIGH, _LOW = rb"\\u[dD][89abAB]\w\w", rb"\\u[dD][c-fC-F]\w\w"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _HIGH))
+_OPEN, _CLOSE = b"\x01", b"\xff"
+_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+_WINDOW = 64 * 1024
+_LONGEST_BLOCK = 1024
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
-Json = bytes | memoryview | Raw
-
 
 def split_object(data: Json) -> dict[str, Raw]:
-    try:
-        return _decode_members(data)
-    except RecursionError:
-        outline, parts = _outline(bytes(data))
-        return {name: _restored(raw, parts) for name, raw in _decode_members(outline).items()}
+    return decode_top_level(_decode_members, data)
 
 
 def split_array(data: Json) -> list[Raw]:
+    return decode_top_level(_decode_items, data)
+
+
+def decode_top_level(decode: Callable[[Json], V], data: Json) -> V:
+    """`decode(data)`, for a decoder that takes every object and array inside as a `Raw`."""
     try:
-        return _decode_items(data)
+        return decode(data)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    # A `Raw` is a view. So a masked copy of the same length is decoded, and then overwritten with
+    # the original.
+    masked = _without_lone_surrogates(bytes(data))
+    try:
+        value = decode(masked)
     except RecursionError:
-        outline, parts = _outline(bytes(data))
-        return [_restored(raw, parts) for raw in _decode_items(outline)]
+        _blank_inner_containers(masked)
+        value = decode(masked)
+    masked[:] = memoryview(data)
+    return value
 
 
-def _outline(data: bytes) -> tuple[bytes, list[Raw]]:
-    """`data` with `[n]` in place of each container inside it, and those containers."""
-    outline: list[bytes] = []
-    parts: list[Raw] = []
-    depth = copied = start = 0
-    for token in _TOKEN.finditer(data):
-        if token[1]:
-            depth += 1
-            if depth == 2:
-                start = token.start()
-            elif depth > MAX_DEPTH:
-                raise ValueError("it is nested more than 10,000 levels deep")
-        elif token[2]:
-            depth -= 1
-            if depth == 1:
-                outline += data[copied:start], b"[%d]" % len(parts)
-                parts.append(Raw(data[start : token.end()]))
-                copied = token.end()
-    return b"".join([*outline, data[copied:]]), parts
+def _without_lone_surrogates(data: bytes) -> bytearray:
+    """Each becomes U+FFFD, which is what Go reads it as."""
+    mended = bytearray()
+    while (start := len(mended)) < len(data):
+        # A regular expression holds the GIL, so it gets one window at a time.
+        window = data[start : data.find(b'"', start + _WINDOW) + 1 or None]
+        if (b"\\ud" in window or b"\\uD" in window) and b"\0" not in window:
+            # A backslash that is itself escaped begins no escape.
+            window = _LONE_SURROGATE.sub(rb"\\ufffd", window.replace(b"\\\\", b"\0\0"))
+            window = window.replace(b"\0\0", b"\\\\")
+        mended += window
+    return mended
 
 
-def _restored(raw: Raw, parts: list[Raw]) -> Raw:
-    text = bytes(raw)
-    return parts[int(text[1:-1])] if text.startswith(b"[") else raw
+def _depth_steps(data: bytearray) -> bytes:
+    """For each byte, as a signed byte, how it changes the depth. Those in strings do not."""
+    plain = data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
+    steps, in_string = [], 0
+    for start in range(0, len(plain), _WINDOW):
+        pieces = bytes(plain[start : start + _WINDOW]).split(b'"')
+        strings = slice(1 - in_string, None, 2)
+        pieces[strings] = map(bytes, map(len, pieces[strings]))
+        steps.append(b'"'.join(pieces).translate(_STEPS))
+        in_string = (in_string + len(pieces) - 1) % 2
+    return b"".join(steps)
+
+
+def _blank_inner_containers(data: bytearray) -> None:
+    steps = _depth_steps(data)
+    end = steps.find(_OPEN)
+    while start := steps.find(_OPEN, end + 1) + 1:
+        end = _closing_bracket(steps, start)
+        data[start:end] = b" " * (end - start)
+
+
+def _closing_bracket(steps: bytes, position: int) -> int:
+    """Where the container ends whose contents begin at `position`."""
+    depth, size = 1, 16
+    while block := steps[position : position + size]:
+        closing = block.count(_CLOSE)
+        # Most blocks have too few closing brackets to end it, and are only counted.
+        if closing >= depth and 0 in _depths(block.replace(b"\0", b""), depth):
+            return position + _depths(block, depth).index(0) - 1
+        depth += block.count(_OPEN) - closing
+        if depth > MAX_DEPTH:
+            raise ValueError("it is nested more than 10,000 levels deep")
+        position, size = position + size, min(2 * size, _LONGEST_BLOCK)
+    raise ValueError("it ends in the middle of an object or array")
+
+
+def _depths(steps: bytes, before: int) -> list[int]:
+    return list(accumulate(array("b", steps), initial=before))

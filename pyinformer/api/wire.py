@@ -64,7 +64,7 @@ _Draft: Any = type(
 )
 _MANAGED_FIELDS = b',"managedFields":['
 _CUT_MARK = Raw(b"[0]")
-_UNEXPECTED = (msgspec.ValidationError, RecursionError)
+_UNEXPECTED = (msgspec.DecodeError, RecursionError)
 _decode_page = msgspec.json.Decoder(_Page).decode
 _encode_metadata = msgspec.json.Encoder().encode
 
@@ -145,16 +145,22 @@ class WireDecoder(Generic[T]):
             raise self._refusal("an object", error) from None
 
     def page(self, data: bytes) -> tuple[ListMeta, list[Raw]]:
-        """Split a list. The items are views of `data`, for `object` to decode one by one."""
+        """Split a list. The items are views, for `object` to decode one by one."""
+        if page := self.ordinary_page(data):
+            return page
         try:
-            try:
-                page = _decode_page(data)
-            except RecursionError:
-                members = split_object(data)
-                items = split_array(members.get("items", b"[]"))
-                page = _Page(members.get("metadata", EMPTY_OBJECT), items)
+            members = split_object(data)
+            items = split_array(members.get("items", b"[]"))
         except MALFORMED as error:
             raise self._refusal("a list", error) from None
+        return ListMeta._from_raw(members.get("metadata", EMPTY_OBJECT).copy()), items
+
+    def ordinary_page(self, data: bytes) -> tuple[ListMeta, list[Raw]] | None:
+        """Like `page`, but None where that would take its slow way."""
+        try:
+            page = _decode_page(data)
+        except MALFORMED:
+            return None
         return ListMeta._from_raw(page.metadata.copy()), page.items or []
 
     def event(self, line: bytes) -> tuple[str, Any]:

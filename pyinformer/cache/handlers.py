@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from pyinformer.api import Resource
+from pyinformer.api import DecodeError, Resource
 
 log = logging.getLogger("pyinformer.cache")
 
@@ -57,6 +57,8 @@ def announce(
                     handler._on_update(old, new)
             elif (on_add := handler._on_initial if initial else handler._on_add) is not None:
                 on_add(new)
+        except DecodeError as error:
+            log.error("a handler failed on %r: %s", new or old, error)
         # A plain function cannot be cancelled, so a CancelledError is one more failure.
         except (Exception, asyncio.CancelledError):
             log.exception("a handler failed on %r", new or old)

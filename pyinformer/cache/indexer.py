@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Generator, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
-from pyinformer.api import Resource, Selector
+from pyinformer.api import DecodeError, Resource, Selector
 from pyinformer.api.selectors import SelectorLike
 
 log = logging.getLogger("pyinformer.cache")
@@ -48,8 +48,10 @@ class _Index(Generic[T]):
             if values == self._filed.get(key, ()):
                 return
             values = tuple(dict.fromkeys(values))
-        except Exception:
-            log.exception("index %r failed on %r, which is left out of it", self.name, obj)
+        except Exception as error:
+            trace = None if isinstance(error, DecodeError) else error
+            text = "index %r failed on %r, which is left out of it: %s"
+            log.error(text, self.name, obj, error, exc_info=trace)
             values = ()
         self.unfile(key)
         if values:

@@ -10,6 +10,7 @@ import anyio
 
 from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource
 from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.kinds import object_key
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache.delta_fifo import DeltaFIFO
 from pyinformer.cache.dispatcher import Dispatcher
@@ -224,7 +225,10 @@ class SharedInformer(Generic[T]):
             )
 
         def deleted() -> list[T]:
-            stored = self.store.list(namespace=namespace)
+            if namespace and name:
+                stored = list(filter(None, [self.store.get(object_key(namespace, name))]))
+            else:
+                stored = self.store.list(namespace=namespace)
             return [obj for obj in stored if name in (None, obj.name) and not is_settled(obj)]
 
         # While one is waited for, the watch may add another that the server has since deleted.

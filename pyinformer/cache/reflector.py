@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
 from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
@@ -173,11 +174,12 @@ class Reflector(Generic[T]):
     async def _list_by_pages(self) -> None:
         objects: dict[str, T] = {}
         version, pacer = "", Pacer()
-        async for page in self._client.pages(
+        async for page in self._client._pages(
             self._scope.kind,
             **self._scope.filters,
             page_size=self._page_size,
             managed_fields=self._managed_fields,
+            on_unreadable=partial(log.error, "%s: leaving out an object: %s", self._scope),
         ):
             for obj in map(self._listed, page):
                 objects[obj.key] = obj
@@ -196,7 +198,7 @@ class Reflector(Generic[T]):
                 if await self._read_initial_events(stream):
                     await self._follow(stream)
                     return True
-        except TransportError:
+        except (TransportError, DecodeError):  # Pages can leave out what cannot be read.
             if self._version:
                 raise
             return False

@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -71,6 +73,10 @@ def run_command(
     gc.set_threshold(_YOUNG_OBJECTS)
     # After each system call, the loop waits this long for a busy thread to give up the GIL.
     sys.setswitchinterval(_SWITCH_SECONDS)
+    # Each request in flight has a connection. Go programs raise this limit too.
+    with suppress(ValueError, OSError):
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         return anyio.run(supervise, backend_options={"use_uvloop": True})
     except KeyboardInterrupt:

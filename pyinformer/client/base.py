@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,10 @@ from urllib.parse import quote
 
 from pyinformer.client import discovery, sources
 from pyinformer.client.connections import Connections
-from pyinformer.client.credentials import Credentials, Identity
+from pyinformer.client.credentials import BorrowedCredentials, Credentials, Identity
 from pyinformer.client.errors import ConfigError, ReadOnlyError
-from pyinformer.client.throttle import TokenBucket
+from pyinformer.client.fairness import ConnectionShare
+from pyinformer.client.throttle import Throttle
 from pyinformer.client.transport import Meter, Transport
 from pyinformer.client.writes import WriteObserver
 
@@ -24,8 +26,8 @@ TokenSource = Callable[[], Awaitable[tuple[str, float]]]
 """Gives a bearer token and the seconds for which it is valid."""
 
 
-def _throttle(qps: float | None, burst: int) -> TokenBucket | None:
-    return None if qps is None else TokenBucket(qps, burst)
+def _throttle(qps: float | None, burst: int) -> Throttle | None:
+    return None if qps is None else Throttle(qps, burst)
 
 
 def _checked_agent(user_agent: str) -> str:
@@ -54,7 +56,7 @@ class BaseClient:
         configuration: "Configuration | None" = None,
         qps: float | None = 20,
         burst: int = 30,
-        timeout: float = 30,
+        timeout: float = 65,
         user_agent: str = "pyinformer",
         server: str | None = None,
     ) -> Self:
@@ -62,7 +64,8 @@ class BaseClient:
 
         Credentials come from `configuration` or `kubeconfig` if given, else from KUBECONFIG,
         ~/.kube/config or the pod's service account. `qps=None` lifts the rate limit. `timeout`
-        is the most seconds that a request may take. `server` replaces the address found there.
+        is the most seconds that a request may take; the default outlasts the server's own limit,
+        so a slow webhook gets all its time. `server` replaces the address found there.
         """
         if configuration is not None and (kubeconfig or context):
             raise ValueError("give either a configuration or a kubeconfig and context, not both")
@@ -127,7 +130,7 @@ class BaseClient:
         return self._transport.connections.endpoint.namespace
 
     def derive(self, *, user_agent: str | None = None, token: TokenSource | None = None) -> Self:
-        """A client over the same pools, with a rate limit of its own. It needs no closing.
+        """A client with a rate limit and a share of connections of its own. It needs no closing.
 
         With `token` it has another identity: it presents that token alone, and calls `token`
         again before it expires and after a 401.
@@ -151,6 +154,7 @@ class BaseClient:
             transport,
             credentials=credentials,
             throttle=_throttle(*self._limits),
+            share=ConnectionShare(),
             user_agent=_checked_agent(user_agent or transport.user_agent),
         )
         return derived
@@ -177,11 +181,26 @@ class BaseClient:
         view._opened = replace(self._transport, meter=meter, fence=fence)
         return view
 
-    def _urgent(self) -> Self:
-        """This client, with requests that wait for neither the rate limit nor the pool."""
-        view = self._observed_by(self._observer)
-        view._opened = replace(self._transport, throttle=None, urgent=True)
-        return view
+    @asynccontextmanager
+    async def _on_this_loop(self, home: asyncio.AbstractEventLoop) -> AsyncIterator[Self]:
+        """This client, which belongs to `home`, for another thread's loop and with no rate limit.
+
+        It needs `home` only to renew its credentials.
+        """
+        transport = self._transport
+        connections = Connections(transport.connections.endpoint)
+        view = self._observed_by(None)
+        view._opened = replace(
+            transport,
+            connections=connections,
+            credentials=BorrowedCredentials(transport.credentials, home),
+            throttle=None,
+            share=ConnectionShare(),
+        )
+        try:
+            yield view
+        finally:
+            await connections.close()
 
     async def lend_configuration(self) -> "Configuration":
         """This client's credentials for kubernetes_asyncio, such as for exec and logs.

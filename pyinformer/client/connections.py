@@ -11,7 +11,6 @@ import anyio
 from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.exchange import Answer, Pool
 
-_POOL_SIZE = 100
 # A handshake costs as much as several requests. Load balancers commonly allow a minute.
 _IDLE_SECONDS = 50
 _TURNS_TO_CLOSE = 20
@@ -30,14 +29,15 @@ class Connections:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.requests = self._pool(_POOL_SIZE)
-        self.watches = self._pool(0)
+        self.requests = self._pool()
+        self.watches = self._pool()
         self.streams: WeakSet[Answer] = WeakSet()
         self._sockets: WeakSet[socket.socket] = WeakSet()
 
-    def _pool(self, limit: int) -> Pool:
+    def _pool(self) -> Pool:
+        """It has no limit of its own, since each client keeps to its `ConnectionShare`."""
         connector = aiohttp.TCPConnector(
-            limit=limit, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
+            limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
         )
         return Pool(self.endpoint, connector)
 

@@ -1,6 +1,7 @@
 """Keeping a client's credentials fresh."""
 
 import asyncio
+import concurrent.futures
 import logging
 import math
 import ssl
@@ -85,3 +86,31 @@ class Credentials:
             self._identity = identity
             self._expires_at = started + identity.lifetime
             self._refresh_at = started + min(identity.lifetime * _REFRESH_AT, identity.refresh_in)
+
+
+class BorrowedCredentials(Credentials):
+    """Another event loop's credentials. Only an expired or refused identity waits for that loop."""
+
+    def __init__(self, lender: Credentials, home: asyncio.AbstractEventLoop) -> None:
+        super().__init__(lender._source)
+        self._lender = lender
+        self._home = home
+        self._refused: Identity | None = None
+        self._renewal: concurrent.futures.Future[Identity] | None = None
+
+    def refused(self, identity: Identity) -> None:
+        self._refused = identity
+        self._home.call_soon_threadsafe(self._lender.refused, identity)
+
+    async def current(self) -> Identity:
+        lender, now = self._lender, asyncio.get_running_loop().time()
+        identity = lender._identity
+        if identity is None or identity is self._refused or now >= lender._expires_at:
+            identity = await asyncio.wrap_future(self._renew())
+            self._refused = None
+        elif now >= lender._refresh_at and (self._renewal is None or self._renewal.done()):
+            self._renewal = self._renew()
+        return identity
+
+    def _renew(self) -> concurrent.futures.Future[Identity]:
+        return asyncio.run_coroutine_threadsafe(self._lender.current(), self._home)

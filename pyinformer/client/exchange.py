@@ -19,6 +19,8 @@ from pyinformer.client.endpoint import Endpoint
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 _READ_BUFFER = 256 * 1024
 _ROUTES = 8
+# An odd object earns a Warning header for each oddity, up to 4,096 characters in all.
+_MAX_HEADERS, _MAX_HEADER_BYTES = 4200, 64 * 1024
 
 
 class Answer:
@@ -35,13 +37,13 @@ class Answer:
     async def read(self, limit: int | None = None) -> bytes:
         """The body, cut off at `limit`. Closes the answer."""
         try:
-            if limit is not None:
-                return await self.content.readexactly(limit)
-            return (
-                self.content.read_nowait() if self.content.is_eof() else await self.content.read()
-            )
-        except asyncio.IncompleteReadError as ended:
-            return ended.partial
+            if self.content.is_eof():
+                return self.content.read_nowait()[:limit]
+            chunks, size = [], 0
+            while (limit is None or size < limit) and (chunk := await self.content.readany()):
+                chunks.append(chunk)
+                size += len(chunk)
+            return b"".join(chunks)[:limit]
         finally:
             self.close()
 
@@ -121,6 +123,8 @@ class Pool:
                 read_until_eof=True,
                 read_timeout=silence,
                 read_bufsize=_READ_BUFFER,
+                max_field_size=_MAX_HEADER_BYTES,
+                max_headers=_MAX_HEADERS,
             )
             if last_word is not None:
                 last_word()

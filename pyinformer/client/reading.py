@@ -1,10 +1,18 @@
 """The verbs that read: get, list and watch."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
-from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource, ResourceType, Selector
+from pyinformer.api import (
+    DecodeError,
+    FieldSelector,
+    PartialObjectMetadata,
+    Resource,
+    ResourceType,
+    Selector,
+)
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.api.wire import decoder_for
@@ -18,6 +26,8 @@ from pyinformer.client.watch import WatchStream
 T = TypeVar("T", bound=Resource)
 
 _LIST_ATTEMPTS = 3
+# A page is scanned in one go, and 500 of the largest objects would be 750 MB.
+_MAX_PAGE_BYTES = 16 * 1024 * 1024
 # How much longer than its own timeout a watch may stay silent before it counts as dead.
 _SILENCE_FACTOR = 1.25
 
@@ -68,7 +78,7 @@ class ReadingClient(BaseClient):
             reply = await self._transport.request("GET", path, accept=accept_header(kind))
         return decoder_for(kind, managed_fields).object(reply)
 
-    async def pages(
+    def pages(
         self,
         kind: type[T],
         *,
@@ -80,25 +90,53 @@ class ReadingClient(BaseClient):
     ) -> AsyncGenerator[ObjectList[T], None]:
         """One consistent snapshot, page by page; of all namespaces unless one is named.
 
-        Raises `Gone` if the snapshot expires on the way.
+        Pages of large objects are shorter than `page_size`. Raises `Gone` if the snapshot expires
+        on the way.
         """
+        return self._pages(kind, namespace, selector, field_selector, page_size, managed_fields)
+
+    async def _pages(
+        self,
+        kind: type[T],
+        namespace: str | None,
+        selector: SelectorLike,
+        field_selector: FieldSelectorLike,
+        page_size: int,
+        managed_fields: bool,
+        on_unreadable: Callable[[DecodeError], None] | None = None,
+    ) -> AsyncGenerator[ObjectList[T], None]:
+        """With `on_unreadable`, an item that cannot be read is reported there and left out."""
         path = resource_path(*await self._locate(kind, namespace, everywhere=True))
-        query = {**selection(selector, field_selector), "limit": page_size}
+        query, limit = dict(selection(selector, field_selector)), page_size
         decoder, accept = decoder_for(kind, managed_fields), accept_header(kind, "List")
         while True:
+            max_bytes = _MAX_PAGE_BYTES if limit > 1 else None
             with self._resolver.checking(kind.resource_type):
-                reply = await self._transport.request("GET", path, query, accept=accept)
+                reply = await self._transport.request(
+                    "GET", path, {**query, "limit": limit}, accept=accept, max_bytes=max_bytes
+                )
+            if len(reply) == max_bytes:
+                limit = max(1, limit // 8)
+                continue
             pacer = Pacer()
-            metadata, items = decoder.page(reply)
+            metadata, items = decoder.ordinary_page(reply) or await asyncio.to_thread(
+                decoder.page, reply
+            )
             page = ObjectList[T]((), metadata.resource_version)
             for item in items:
                 if pacer.due():
                     await pacer.pause()
-                page.append(decoder.object(item))
+                try:
+                    page.append(decoder.object(item))
+                except DecodeError as error:
+                    if on_unreadable is None:
+                        raise
+                    on_unreadable(error)
             yield page
             if not metadata.continue_:
                 return
             query["continue"] = metadata.continue_
+            limit = min(page_size, max(1, limit * _MAX_PAGE_BYTES // (2 * len(reply))))
 
     async def list(
         self,

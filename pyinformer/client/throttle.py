@@ -3,9 +3,13 @@
 import asyncio
 import math
 
+from pyinformer.client.fairness import RoundRobin
+
+_Waiter = tuple[str, asyncio.Future[None]]
+
 
 class TokenBucket:
-    """Allows `burst` events at once and `rate` a second after that, first come first served."""
+    """Allows `burst` events at once and `rate` a second after that."""
 
     def __init__(self, rate: float, burst: int) -> None:
         if not rate > 0 or burst < 1:
@@ -29,10 +33,40 @@ class TokenBucket:
         self._tokens += 1
         return False
 
-    async def wait(self) -> None:
-        if delay := self.reserve():
-            try:
-                await asyncio.sleep(delay)
-            except asyncio.CancelledError:
+
+class Throttle(TokenBucket):
+    """A client's rate limit."""
+
+    def __init__(self, rate: float, burst: int) -> None:
+        super().__init__(rate, burst)
+        self._waiters = RoundRobin[_Waiter](lambda waiter: waiter[0])
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def wait(self, namespace: str = "") -> None:
+        """Those who wait for one namespace go in order, and the namespaces take turns."""
+        loop = asyncio.get_running_loop()
+        if self._timer is None:
+            if not (delay := self.reserve()):
+                return
+            self._timer = loop.call_later(delay, self._release)
+        waiter = namespace, loop.create_future()
+        self._waiters.add(waiter)
+        try:
+            await waiter[1]
+        finally:
+            self._waiters.discard(waiter)
+            if self._timer is not None and not self._waiters.members:
+                self._timer.cancel()
+                self._timer = None
                 self._tokens += 1
-                raise
+
+    def _release(self) -> None:
+        """Hands out the token that was reserved for this moment, and any others that are ready."""
+        self._timer = None
+        while self._waiters.members:
+            _, future = self._waiters.take()
+            if not future.done():
+                future.set_result(None)
+                if self._waiters.members and (delay := self.reserve()):
+                    self._timer = asyncio.get_running_loop().call_later(delay, self._release)
+                    return

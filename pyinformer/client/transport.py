@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import urlencode
 
@@ -20,14 +20,16 @@ from pyinformer.client.errors import (
     error_from_response,
 )
 from pyinformer.client.exchange import Answer, Pool
-from pyinformer.client.throttle import TokenBucket
+from pyinformer.client.fairness import ConnectionShare
+from pyinformer.client.throttle import Throttle
 
 log = logging.getLogger("pyinformer.client")
 
 JSON = "application/json"
 NETWORK_ERRORS = aiohttp.ClientError, HttpProcessingError, OSError
 _MAX_ATTEMPTS = 10
-_MAX_ERROR_BYTES = 1024 * 1024
+_MAX_ERROR_BYTES = 8 * 1024 * 1024
+_WATCH_OPENING_SECONDS = 30
 
 Query = Mapping[str, str | int | None]
 Meter = Callable[[str, str, int | None, float], None]
@@ -63,14 +65,13 @@ def _target(path: str, query: Query) -> str:
 class Transport:
     connections: Connections
     credentials: Credentials
-    throttle: TokenBucket | None
+    throttle: Throttle | None
     user_agent: str
     timeout: float
     meter: Meter | None = None
     fence: Callable[[], None] | None = None
     """Raises when no write may be sent any more."""
-    urgent: bool = False
-    """Whether requests use the watches' pool, which has no limit to wait for."""
+    share: ConnectionShare = field(default_factory=ConnectionShare)
     read_only: bool = False
     on_write: Callable[[ReadOnlyError], None] | None = None
     """Hears of each request that `read_only` keeps back."""
@@ -84,8 +85,10 @@ class Transport:
         *,
         accept: str = JSON,
         content_type: str = JSON,
+        max_bytes: int | None = None,
     ) -> bytes:
-        """The timeout starts after the wait for the throttle, and covers retries too."""
+        """The timeout starts after the waits for a connection and for the rate limit, and covers
+        retries too. A longer reply than `max_bytes` is cut off there."""
         if self.read_only and method != "GET":
             refusal = ReadOnlyError(method, path, body, content_type)
             if self.on_write is not None:
@@ -102,17 +105,19 @@ class Transport:
         else:
             target = f"{path}?timeout={patience}"
         await self.credentials.current()
-        if self.throttle:
-            await self.throttle.wait()
+        namespace = path.partition("/namespaces/")[2].partition("/")[0]
+        await self.share.acquire(namespace)
         clock, attempts = asyncio.get_running_loop().time, 0
-        deadline = clock() + self.timeout
-        pool = self.connections.watches if self.urgent else self.connections.requests
+        pool = self.connections.requests
         try:
+            if self.throttle:
+                await self.throttle.wait(namespace)
+            deadline = clock() + self.timeout
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
                         answer = await self._ask(pool, method, target, headers, body)
-                        return await answer.read()
+                        return await answer.read(max_bytes)
                     except ApiError as error:
                         attempts += 1
                         # A 429 was not carried out. After a 5xx only a read is safe to repeat.
@@ -125,13 +130,15 @@ class Transport:
                     await asyncio.sleep(delay)
         except NETWORK_ERRORS as error:
             raise translated(error, f"{method} {path}") from None
+        finally:
+            self.share.release(namespace)
 
     async def stream(self, path: str, query: Query, accept: str, silence: float) -> Answer:
         """Open a watch. It is not throttled, and times out only after `silence` without data."""
         await self.credentials.current()
         pool, target = self.connections.watches, _target(path, query)
         try:
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
                 answer = await self._ask(pool, "GET", target, [f"Accept: {accept}"], None, silence)
         except NETWORK_ERRORS as error:
             raise translated(error, f"watch {path}") from None

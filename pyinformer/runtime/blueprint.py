@@ -38,6 +38,7 @@ class Blueprint:
     permissions: tuple[Permission, ...]
     crds: tuple[type[CustomResource[Any, Any]], ...] | None
     around: Around | None
+    stall_limit: float
     controllers: dict[str, tuple[Controller[Any], Client | None]] = field(default_factory=dict)
     tasks: dict[str, tuple[BackgroundTask, Client | None]] = field(default_factory=dict)
     webhooks: dict[str, Webhook] = field(default_factory=dict)

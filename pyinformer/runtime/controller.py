@@ -136,3 +136,4 @@ class Declaration:
     max_retries: int | None
     timeout: float | None
     finalizer: Finalizer[Any] | None
+    reserve_workers: int = 0

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import socket
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
@@ -16,6 +17,7 @@ from pyinformer.client import AlreadyExists, Client, Conflict, Invalid, Kubernet
 from pyinformer.client.pacing import jitter
 from pyinformer.client.paths import segment
 from pyinformer.runtime.events import utc_now
+from pyinformer.runtime.stalls import StallMonitor
 
 log = logging.getLogger("pyinformer.election")
 
@@ -56,16 +58,22 @@ class Candidate:
 
     No timestamp in the Lease is ever compared with a clock: it has expired once it has been seen
     unchanged for its duration, on the monotonic clock.
+
+    Its coroutines run on the side loop, which `client` belongs to. `fence` and the properties
+    serve any thread. While `stalls` reports a problem, it neither takes nor renews the Lease.
     """
 
-    def __init__(self, client: Client, settings: LeaderElection, default_name: str) -> None:
-        self._client = client._urgent()
+    def __init__(
+        self, client: Client, settings: LeaderElection, default_name: str, stalls: StallMonitor
+    ) -> None:
+        self._client = client
+        self._stalls = stalls
         self._settings = settings
         self.name = settings.name or default_name
         self._namespace = settings.namespace or client.namespace
         self._title = f"the Lease {self._namespace}/{self.name}"
         self._identity = settings.identity or f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._clock = asyncio.get_running_loop().time
+        self._clock = time.monotonic
         self._seen: Lease | None = None
         self._seen_since = self._deadline = -math.inf
         self._has_claimed = False
@@ -93,7 +101,7 @@ class Candidate:
             async with asyncio.timeout_at(self._deadline) as limit:
                 while self._holder == self._identity:
                     await asyncio.sleep(self._settings.retry_period)
-                    # After a blocked loop, a late renewal must not pass for an unbroken term.
+                    # After a frozen process, a late renewal must not pass for an unbroken term.
                     if self.is_leading and await self._attempt():
                         limit.reschedule(self._deadline)
         self._deadline = -math.inf
@@ -141,6 +149,9 @@ class Candidate:
         return lease
 
     async def _attempt(self) -> bool:
+        if stall := self._stalls.problem:
+            self.problem = stall
+            return False
         # Others may see the write at any time after it is sent, so the term counts from before.
         began, problem, won = self._clock(), None, False
         try:

@@ -25,6 +25,7 @@ from pyinformer.client import (
 )
 from pyinformer.client.paths import resource_path
 from pyinformer.client.throttle import TokenBucket
+from pyinformer.runtime.logs import shortened
 
 log = logging.getLogger("pyinformer.events")
 
@@ -59,7 +60,8 @@ class _Series:
 
 @dataclass
 class _Similar:
-    messages: set[str] = field(default_factory=set)
+    messages: set[int] = field(default_factory=set)
+    """Their hashes."""
     last_seen: float = 0
 
 
@@ -93,13 +95,13 @@ class EventRecorder:
     def record(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         """Returns at once. Call it on the event loop."""
         # An error passed as it is, or a file name that is not UTF-8, must not raise here.
-        message = str(message).encode(errors="backslashreplace").decode()
+        message = shortened(message).encode(errors="backslashreplace").decode()
         subject = obj.resource_type.kind, obj.key, obj.uid, warning
         now = with_wire_times(self._clock())
-        combined = self._is_one_of_many((*subject, reason), message)
+        combined = self._is_one_of_many((*subject, reason), hash(message))
         series = _recall(
             self._series,
-            (*subject, reason, None if combined else message),
+            (*subject, reason, None if combined else hash(message)),
             lambda: _Series(obj.namespace or "default", _event_name(obj.name), now),
         )
         series.count += 1
@@ -143,7 +145,7 @@ class EventRecorder:
             for entry in [it for it in table if it[0] == kind and not exists(str(it[1]))]:
                 del table[entry]
 
-    def _is_one_of_many(self, key: _Key, message: str) -> bool:
+    def _is_one_of_many(self, key: _Key, message: int) -> bool:
         similar, now = _recall(self._similar, key, _Similar), asyncio.get_running_loop().time()
         if now - similar.last_seen > _SIMILAR_SECONDS:
             similar.messages.clear()

@@ -4,6 +4,8 @@ import logging
 from contextvars import ContextVar
 from typing import Any
 
+_MAX_MESSAGE = 8192
+
 working_on: ContextVar[tuple[str, str | None] | None] = ContextVar("working_on", default=None)
 """The controller or background task that is running, and the key if there is one."""
 
@@ -17,6 +19,12 @@ class ReconcileFilter(logging.Filter):
         record.__dict__.setdefault("controller", controller)
         record.__dict__.setdefault("key", key)
         return True
+
+
+def shortened(message: object) -> str:
+    """The server's refusal of a large object can itself run to megabytes."""
+    text = str(message)
+    return text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}..."
 
 
 def key_prefix(key: str) -> str:

@@ -65,8 +65,9 @@ class Manager:
     Each controller starts as soon as its own caches have synced, so one that waits for a CRD holds
     up no other. With `resync`, every object is reconciled again that often, in seconds.
     `hold_timeout` limits how long a key waits for the caches to show its writes.
-    `shutdown_timeout` is how long reconciles that are under way get to finish. `gc_freeze` is
-    `SharedInformerFactory`'s.
+    `shutdown_timeout` is how long reconciles that are under way get to finish. Once the event loop
+    has been blocked for `stall_limit` seconds, the manager is unhealthy and lets its Lease expire.
+    `gc_freeze` is `SharedInformerFactory`'s.
 
     `namespace` and `caches` limit what the caches hold. `permissions` adds to the generated RBAC.
     `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
@@ -90,8 +91,10 @@ class Manager:
         permissions: Sequence[Permission] = (),
         crds: Sequence[type[CustomResource[Any, Any]]] | None = None,
         around: Around | None = None,
+        stall_limit: float = 120,
     ) -> None:
-        for option, seconds in ("resync", resync), ("hold_timeout", hold_timeout):
+        periods = {"resync": resync, "hold_timeout": hold_timeout, "stall_limit": stall_limit}
+        for option, seconds in periods.items():
             if seconds is not None and not seconds > 0:
                 raise ValueError(f"{option} must be a positive number of seconds")
         filtered = [checked_kind(each.kind).resource_type for each in caches]
@@ -110,6 +113,7 @@ class Manager:
             permissions=tuple(permissions),
             crds=None if crds is None else tuple(crds),
             around=around,
+            stall_limit=stall_limit,
         )
         self._metrics = Metrics()
         self._run: Run | None = None
@@ -130,12 +134,17 @@ class Manager:
         *,
         client: Client | None = None,
         workers: int | None = None,
+        reserve_workers: int = 0,
     ) -> None:
         """Add a controller or a background task.
 
         With `client`, its own requests go through that; the caches' do not. `workers` overrides
-        the number that a controller declares.
+        the number that a controller declares. While slow reconciles occupy all of those, up to
+        `reserve_workers` more serve the namespaces that have none under way. A controller with
+        a single worker gets no reserve, since it may count on reconciling one key at a time.
         """
+        if reserve_workers < 0:
+            raise ValueError("reserve_workers cannot be negative")
         if workers is not None:
             if isinstance(controller, BackgroundTask) or workers < 1:
                 raise ValueError("workers is for a controller, and at least 1")
@@ -143,6 +152,9 @@ class Manager:
         if isinstance(controller, BackgroundTask):
             self._register(self._blueprint.tasks, "task", controller.name, (controller, client))
         else:
+            if controller._declared.workers > 1:
+                declared = replace(controller._declared, reserve_workers=reserve_workers)
+                controller._declared = declared
             table = self._blueprint.controllers
             self._register(table, "controller", controller.name, (controller, client))
 
@@ -288,6 +300,11 @@ class Manager:
     def is_leader(self) -> bool:
         """Whether it holds the Lease, or is running without leader election."""
         return self._run is not None and self._run.is_leader
+
+    @property
+    def is_healthy(self) -> bool:
+        """What /healthz shows. It may be read from any thread, even while the loop is blocked."""
+        return (run := self._run) is None or not run.health_problems()
 
     @property
     def addresses(self) -> Mapping[str, str]:

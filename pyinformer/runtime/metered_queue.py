@@ -1,10 +1,12 @@
-"""A work queue that keeps metrics, and remembers why each key is in it."""
+"""A work queue that keeps metrics, remembers why each key is in it, and is fair to namespaces."""
 
 import asyncio
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pyinformer.api import ResourceType
+from pyinformer.client.fairness import RoundRobin
 from pyinformer.runtime.metrics import Metrics
 from pyinformer.workqueue import Priority, RateLimiter, RateLimitingQueue
 
@@ -30,11 +32,41 @@ class Request:
     taken: float = 0
 
 
+def namespace_of(key: str) -> str:
+    return key.rpartition("/")[0]
+
+
+class _KeysByNamespace(RoundRobin[str]):
+    def __init__(self) -> None:
+        super().__init__(namespace_of)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.members
+
+    def __setitem__(self, key: str, value: None) -> None:
+        self.add(key)
+
+    def pop(self, key: str, default: None) -> None:
+        self.discard(key)
+
+    def popitem(self, last: bool) -> tuple[str, None]:
+        return self.take(), None
+
+
 class MeteredQueue(RateLimitingQueue[str]):
+    """Within a priority, namespaces take turns, and the keys of each leave in order."""
+
+    _normal: _KeysByNamespace
+    _low: _KeysByNamespace
+
     def __init__(
         self, name: str, user: str, metrics: Metrics, rate_limiter: RateLimiter[str] | None
     ) -> None:
         super().__init__(rate_limiter)
+        self._normal, self._low = _KeysByNamespace(), _KeysByNamespace()
         self._clock = asyncio.get_running_loop().time
         self._waiting: dict[str, Request] = {}
         self._timers: dict[str, tuple[float, Cause]] = {}
@@ -83,7 +115,18 @@ class MeteredQueue(RateLimitingQueue[str]):
         self.trigger_after(key, Cause("retry"), delay, priority)
 
     async def get(self) -> str:
-        key = await super().get()
+        return self._hand_out(await super().get())
+
+    def get_outside(self, namespaces: Container[str]) -> str | None:
+        """Like `get`, for a key that is ready now and in none of `namespaces`."""
+        for keys in self._normal, self._low:
+            if (namespace := keys.first_group_except(namespaces)) is not None:
+                key = keys.take_from(namespace)
+                self._held[key] = None
+                return self._hand_out(key)
+        return None
+
+    def _hand_out(self, key: str) -> str:
         request = self.in_progress[key] = self._waiting.pop(key)
         request.taken = self._clock()
         self._waited.observe(request.taken - request.since)

@@ -46,6 +46,11 @@ class Metrics:
             "pyinformer_self_trigger_loops_total", "Times that a key kept triggering itself.", by
         )
 
+        by, prefix = ["controller", "line"], "pyinformer_event_loop"
+        self._stalls = counter(f"{prefix}_stalls_total", "Blocks of a second or more.", by)
+        self._stalled = counter(f"{prefix}_stall_seconds_total", "Their length.", by)
+        self._last_stall = gauge(f"{prefix}_last_stall_seconds", "The latest one.", [*by, "key"])
+
         by, prefix = ["webhook"], "controller_runtime_webhook"
         self.reviews = counter(f"{prefix}_requests_total", "Admission requests.", [*by, "code"])
         self.review_time = histogram(f"{prefix}_latency_seconds", "Their length.", by)
@@ -63,3 +68,9 @@ class Metrics:
     def note_request(self, method: str, host: str, code: int | None, seconds: float) -> None:
         self._requests(code or "<error>", method, host).inc()
         self._request_time(method, host).observe(seconds)
+
+    def note_stall(self, controller: str, key: str, line: str, seconds: float) -> None:
+        self._stalls.labels(controller, line).inc()
+        self._stalled.labels(controller, line).inc(seconds)
+        self._last_stall.clear()  # Keys are without number, so only the latest is a label.
+        self._last_stall.labels(controller, line, key).set(seconds)

@@ -1,23 +1,20 @@
 """Read-your-own-writes: what a cache must show before a key is reconciled again."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from pyinformer.api import DecodeError, Resource
+from pyinformer.api import Resource
 from pyinformer.cache import SharedInformer
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.client.writes import Write
-
-log = logging.getLogger("pyinformer.runtime")
+from pyinformer.runtime.catch_ups import catch_up
 
 Informer = SharedInformer[Any]
 Wait = Callable[[], Awaitable[object]]
 
-_LONGEST_RETRY = 10.0
 # How long the watch gets to explain a conflict before the server is asked.
 _CONFLICT_PATIENCE = 1.0
 
@@ -112,15 +109,3 @@ async def _outgrow_conflict(informer: Informer, key: str, write: Write) -> None:
     except TimeoutError:
         # There may be no newer version: a quota or a webhook can answer 409 too.
         await catch_up(informer, write.namespace, write.name)
-
-
-async def catch_up(informer: Informer, namespace: str, name: str | None) -> None:
-    """`informer.catch_up`, tried until it works."""
-    delay = 0.1
-    while True:
-        try:
-            return await informer.catch_up(namespace=namespace or None, name=name)
-        except (KubernetesError, DecodeError) as error:
-            log.debug("cannot yet tell whether %s is fresh: %s", informer, error)
-        await asyncio.sleep(delay)
-        delay = min(2 * delay, _LONGEST_RETRY)

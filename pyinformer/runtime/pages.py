@@ -9,16 +9,11 @@ from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 from pyinformer.client import KubernetesError
 from pyinformer.runtime.explanation import ROUTE
 from pyinformer.runtime.serving import is_loopback
+from pyinformer.runtime.side_loop import ask
 
-Handler = Callable[[web.Request], Awaitable[web.Response]]
 
-
-def _probe(problems: Callable[[], list[str]]) -> Handler:
-    async def probe(_: web.Request) -> web.Response:
-        lines = problems()
-        return web.Response(status=503 if lines else 200, text="\n".join(lines or ["ok"]) + "\n")
-
-    return probe
+def _verdict(problems: list[str]) -> web.Response:
+    return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
 
 
 def health_routes(
@@ -26,6 +21,15 @@ def health_routes(
     problems: Callable[[], list[str]],
     registry: CollectorRegistry,
 ) -> list[web.RouteDef]:
+    """These are served on the side loop. Only /readyz waits for the loop that calls this."""
+    home = asyncio.get_running_loop()
+
+    async def healthy(_: web.Request) -> web.Response:
+        return _verdict(failures())
+
+    async def ready(_: web.Request) -> web.Response:
+        return _verdict(await ask(home, problems))
+
     async def metrics(_: web.Request) -> web.Response:
         # The default registry has the process's metrics, and those that the program defines.
         parts = [await asyncio.to_thread(generate_latest, each) for each in (registry, REGISTRY)]
@@ -33,8 +37,8 @@ def health_routes(
         return web.Response(body=b"".join(parts), headers={"Content-Type": kind})
 
     return [
-        web.get("/healthz", _probe(failures)),
-        web.get("/readyz", _probe(problems)),
+        web.get("/healthz", healthy),
+        web.get("/readyz", ready),
         web.get("/metrics", metrics),
     ]
 

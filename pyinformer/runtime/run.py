@@ -26,6 +26,8 @@ from pyinformer.runtime.metrics import Metrics
 from pyinformer.runtime.runner import Provisions, Runner
 from pyinformer.runtime.serving import Serving, listening
 from pyinformer.runtime.shared_caches import SharedCaches
+from pyinformer.runtime.side_loop import SideLoop
+from pyinformer.runtime.stalls import StallMonitor
 from pyinformer.runtime.webhooks import review
 from pyinformer.runtime.webhooks.certificate import ServingCertificate
 from pyinformer.runtime.workers import ControllerRunner
@@ -40,11 +42,14 @@ class Run:
         self._stack = stack
         self.host = TaskHost(f"the manager {blueprint.name!r}")
         self.addresses: dict[str, str] = {}
+        self._side = SideLoop()
+        self._stalls = StallMonitor(metrics, blueprint.stall_limit)
         self._candidate: Candidate | None = None
         self._controllers: dict[str, ControllerRunner] = {}
         self._runners: list[Runner] = []
         self._phase: str | None = "starting"
         self._is_open = asyncio.Event()
+        self._elected = asyncio.Event()
 
     async def open(
         self, client: Client | None, election: LeaderElection | None, serving: Serving
@@ -54,9 +59,10 @@ class Run:
         if client is None:
             client = await enter(Client.connect(user_agent=blueprint.name))
         client = self._client = client._supervised(self._metrics.note_request)
+        await enter(self._side)
         # Probes are answered from the start, however long a lifespan takes to open.
         registry = self._metrics.registry
-        health = pages.health_routes(self._failures, self.problems, registry)
+        health = pages.health_routes(self.health_problems, self.problems, registry)
         await self._listen("health", serving.health, health)
         await self._listen("trace", serving.trace, pages.trace_routes(self.explain))
         factory = await enter(SharedInformerFactory(client, gc_freeze=blueprint.gc_freeze))
@@ -66,16 +72,20 @@ class Run:
         )
         certificate = await self._serve_webhooks(serving, client)
         if election is not None:
-            self._candidate = Candidate(client, election, blueprint.dns_name)
+            own = await enter(self._side.entered(client._on_this_loop(asyncio.get_running_loop())))
+            self._candidate = Candidate(own, election, blueprint.dns_name, self._stalls)
             self._metrics.leading.labels(self._candidate.name).set_function(lambda: self.is_leader)
             self._stack.push_async_callback(self._release, self._candidate)
         await enter(self.host)
+        self.host.spawn(lambda: self._side.run(self._stalls.run()), "the stall monitor")
         self.host.spawn(factory._host.wait, "the informers")
         self.host.spawn(state.wait, "the lifespans")
         if certificate is not None:
             self.host.spawn(certificate.follow, "following the certificate")
         self._add_runners(client)
-        self.host.spawn(self._lead, "leading")
+        if self._candidate is not None:
+            self.host.spawn(partial(self._lead, self._candidate), "leading")
+        self.host.spawn(self._start_runners, "starting the controllers")
         self._stack.push_async_callback(self._wind_down)
         self._phase = None
         self._is_open.set()
@@ -89,6 +99,8 @@ class Run:
     ) -> None:
         if address is not None:
             server = listening(what, address, routes, self._blueprint.shutdown_timeout, tls)
+            if what == "health":
+                server = self._side.entered(server)
             self.addresses[what] = await self._stack.enter_async_context(server)
             log.info("serving %s on %s", what, self.addresses[what])
 
@@ -129,15 +141,22 @@ class Run:
         ]
         self._runners = [*self._controllers.values(), *tasks]
 
-    async def _lead(self) -> None:
+    async def _lead(self, candidate: Candidate) -> None:
         """Losing the Lease raises here, which cancels all the work at once."""
+        await self._side.run(self._campaign(candidate, asyncio.get_running_loop()))
+
+    async def _campaign(self, candidate: Candidate, home: asyncio.AbstractEventLoop) -> None:
+        """It runs on the side loop, so renewals begin even if `home` is blocked just then."""
+        await candidate.acquire()
+        home.call_soon_threadsafe(self._elected.set)
+        await candidate.hold()
+
+    async def _start_runners(self) -> None:
         if self._candidate is not None:
-            await self._candidate.acquire()
+            await self._elected.wait()
         for runner in self._runners:
             start = partial(runner.start, taking_over=self._candidate is not None)
             self.host.spawn(start, f"the start of {runner.title}")
-        if self._candidate is not None:
-            await self._candidate.hold()
 
     async def _wind_down(self) -> None:
         self._phase = "shutting down"
@@ -153,7 +172,7 @@ class Run:
 
     async def _release(self, candidate: Candidate) -> None:
         with anyio.CancelScope(shield=True):
-            await candidate.release()
+            await self._side.run(candidate.release())
 
     @property
     def is_leader(self) -> bool:
@@ -177,6 +196,10 @@ class Run:
     def _failures(self) -> list[str]:
         error = self.host._failure
         return [] if error is None else [f"stopped by {type(error).__name__}; see the log"]
+
+    def health_problems(self) -> list[str]:
+        """Unlike `problems`, it may be called from any thread."""
+        return [*self._failures(), *filter(None, [self._stalls.problem])]
 
     def problems(self) -> list[str]:
         if self._phase is not None:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.cache import SharedInformer, SharedInformerFactory
 from pyinformer.runtime.caches import BY_CONTROLLER, CacheFilter, controller_uid
+from pyinformer.runtime.catch_ups import catch_up
 from pyinformer.runtime.needs import Needs
-from pyinformer.runtime.own_writes import catch_up
 from pyinformer.runtime.trace import same_kind
 
 T = TypeVar("T", bound=Resource)

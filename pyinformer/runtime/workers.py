@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from pyinformer.api import DecodeError, Resource
 from pyinformer.cache.tasks import no_stray_cancellation
@@ -15,8 +15,8 @@ from pyinformer.runtime.context import Applied, Context
 from pyinformer.runtime.controller import Controller, PermanentError
 from pyinformer.runtime.explanation import describe_write
 from pyinformer.runtime.holds import Holds
-from pyinformer.runtime.logs import working_on
-from pyinformer.runtime.metered_queue import Cause, MeteredQueue
+from pyinformer.runtime.logs import shortened, working_on
+from pyinformer.runtime.metered_queue import Cause, MeteredQueue, namespace_of
 from pyinformer.runtime.own_writes import waits_for
 from pyinformer.runtime.runner import Provisions, Runner
 from pyinformer.runtime.trace import LOOP, Trace
@@ -25,6 +25,7 @@ from pyinformer.workqueue import ShutDown
 # So many conflicts in a row are no longer just a lagging cache.
 _QUIET_CONFLICTS = 5
 _SWEEP_SECONDS = 30
+_STUCK_SECONDS = 0.25
 
 
 class _Overdue(Exception):
@@ -44,7 +45,9 @@ class ControllerRunner(Runner):
         self.trace = Trace(name, controller.kind.resource_type)
         self._applied: dict[str, Applied] = {}
         self._next_sweep = 0.0
-        self._reconciling = 0
+        self._reconciling: set[str] = set()
+        self._keys_taken = 0
+        self._all_busy = asyncio.Event()
         self._at_rest = asyncio.Event()
 
         results = "success", "error", "requeue", "requeue_after"
@@ -55,7 +58,7 @@ class ControllerRunner(Runner):
         self._loops = metrics.loops.labels(name)
         self._reconcile_time = metrics.reconcile_time.labels(name)
         metrics.workers.labels(name).set(self._declared.workers)
-        metrics.active_workers.labels(name).set_function(lambda: self._reconciling)
+        metrics.active_workers.labels(name).set_function(self._reconciling.__len__)
 
     async def _begin(self) -> None:
         # Handlers come only now, so that no mapping function reads an empty cache, and a standby
@@ -68,6 +71,8 @@ class ControllerRunner(Runner):
         await self._caches_synced()
         for _ in range(self._declared.workers):
             self._provisions.host.spawn(self._work, f"a worker of {self.title}")
+        if self._declared.reserve_workers:
+            self._provisions.host.spawn(self._call_on_reserve, f"the reserve of {self.title}")
         self._shared.logger.info("started with %d workers", self._declared.workers)
 
     def stop(self) -> None:
@@ -85,19 +90,44 @@ class ControllerRunner(Runner):
                 key = await self.queue.get()
                 if self._stopping:
                     return
-                working_on.set((self._shared.name, key))
-                ctx = Context(key, self._client, self._shared, self._applied.pop(key, {}))
-                self._reconciling += 1
-                try:
-                    await self._reconcile_and_note(ctx)
-                finally:
-                    self._reconciling -= 1
-                    if self._stopping and not self._reconciling:
-                        self._at_rest.set()
-                if ctx._writes and (waits := waits_for(ctx._writes, self._informers.values())):
-                    self._holds.add(ctx, waits)
-                else:
-                    self.queue.done(key)
+                self._keys_taken += 1
+                await self._process(key)
+
+    async def _call_on_reserve(self) -> NoReturn:
+        """While no worker gets to its next key, serves the namespaces that have no worker."""
+        workers, most = self._declared.workers, self._declared.reserve_workers
+        while True:
+            await self._all_busy.wait()
+            taken = self._keys_taken
+            await asyncio.sleep(_STUCK_SECONDS)
+            busy = set(map(namespace_of, self._reconciling))
+            room = workers + most - len(self._reconciling)
+            while taken == self._keys_taken and self._all_busy.is_set() and room > 0:
+                if self._stopping or (key := self.queue.get_outside(busy)) is None:
+                    break
+                busy.add(namespace_of(key))
+                room -= 1
+                work = partial(self._process, key)
+                self._provisions.host.spawn(work, f"a reserve worker of {self.title}")
+
+    async def _process(self, key: str) -> None:
+        working_on.set((self._shared.name, key))
+        ctx = Context(key, self._client, self._shared, self._applied.pop(key, {}))
+        self._reconciling.add(key)
+        if len(self._reconciling) >= self._declared.workers:
+            self._all_busy.set()
+        try:
+            await self._reconcile_and_note(ctx)
+        finally:
+            self._reconciling.remove(key)
+            if len(self._reconciling) < self._declared.workers:
+                self._all_busy.clear()
+            if self._stopping and not self._reconciling:
+                self._at_rest.set()
+        if ctx._writes and (waits := waits_for(ctx._writes, self._informers.values())):
+            self._holds.add(ctx, waits)
+        else:
+            self.queue.done(key)
 
     async def _reconcile_and_note(self, ctx: Context) -> None:
         key, at, request = ctx.key, ctx.now(), self.queue.in_progress[ctx.key]
@@ -180,5 +210,5 @@ class ControllerRunner(Runner):
         # whose text could quote anything.
         known = isinstance(error, KubernetesError | DecodeError | PermanentError | _Overdue)
         trace = None if known else error
-        ctx.log.log(level, "reconcile failed, %s: %s", verdict, error, exc_info=trace)
+        ctx.log.log(level, "reconcile failed, %s: %s", verdict, shortened(error), exc_info=trace)
         return f"failed, {verdict}: {error if known else f'{type(error).__name__}; see the log'}"

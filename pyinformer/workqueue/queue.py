@@ -5,7 +5,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from enum import IntEnum
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from pyinformer.client.pacing import Pacer
 from pyinformer.workqueue.delays import Delays
@@ -27,6 +27,16 @@ class ShutDown(Exception):
     """Raised by `get` once the queue is shut down and has no key left to hand out."""
 
 
+class _ReadyKeys(Protocol[K]):
+    """What the queue needs of an OrderedDict, so that a subclass can choose another order."""
+
+    def __len__(self) -> int: ...
+    def __contains__(self, key: K, /) -> bool: ...
+    def __setitem__(self, key: K, value: None, /) -> None: ...
+    def pop(self, key: K, default: None, /) -> None: ...
+    def popitem(self, last: bool) -> tuple[K, None]: ...
+
+
 class RateLimitingQueue(Generic[K]):
     """Keys that need work, for the tasks of one event loop.
 
@@ -40,8 +50,8 @@ class RateLimitingQueue(Generic[K]):
 
     def __init__(self, rate_limiter: RateLimiter[K] | None = None) -> None:
         self._limiter: RateLimiter[K] = rate_limiter or default_rate_limiter()
-        self._normal: OrderedDict[K, None] = OrderedDict()
-        self._low: OrderedDict[K, None] = OrderedDict()
+        self._normal: _ReadyKeys[K] = OrderedDict()
+        self._low: _ReadyKeys[K] = OrderedDict()
         self._overtaken = 0
         # The keys that workers hold, each with the priority of an add that came meanwhile.
         self._held: dict[K, Priority | None] = {}

@@ -4,10 +4,12 @@ import math
 import pytest
 
 from pyinformer import Client
-from pyinformer.api.core.v1 import Namespace
+from pyinformer.api.core.v1 import Namespace, Pod
 from pyinformer.api.meta.v1 import Status
 from pyinformer.client import Conflict, NotFound, retry_on_conflict
-from pyinformer.client.throttle import TokenBucket
+from pyinformer.client.throttle import Throttle
+from pyinformer.testing import hang
+from waiting import eventually
 
 
 async def release_times(bucket, count):
@@ -22,12 +24,12 @@ async def release_times(bucket, count):
 
 @pytest.mark.looptime
 async def test_a_burst_goes_at_once_and_the_rest_in_order_at_the_rate():
-    assert await release_times(TokenBucket(2, 3), 6) == pytest.approx([0, 0, 0, 0.5, 1, 1.5])
+    assert await release_times(Throttle(2, 3), 6) == pytest.approx([0, 0, 0, 0.5, 1, 1.5])
 
 
 @pytest.mark.looptime
 async def test_idle_time_earns_no_more_than_the_burst():
-    bucket = TokenBucket(1, 2)
+    bucket = Throttle(1, 2)
     await release_times(bucket, 2)
     await asyncio.sleep(1000)
     assert await release_times(bucket, 4) == pytest.approx([0, 0, 1, 2])
@@ -35,7 +37,7 @@ async def test_idle_time_earns_no_more_than_the_burst():
 
 @pytest.mark.looptime
 async def test_a_cancelled_wait_gives_its_token_back():
-    bucket = TokenBucket(0.1, 1)
+    bucket = Throttle(0.1, 1)
     assert bucket.take_if_ready()
     assert not bucket.take_if_ready()
     with pytest.raises(TimeoutError):
@@ -78,3 +80,32 @@ async def test_retry_on_conflict_gives_up(error, attempts, expected):
     with pytest.raises(error):
         await retry_on_conflict(attempt, attempts=attempts)
     assert len(set(calls)) == len(calls) == expected
+
+
+@pytest.mark.looptime
+async def test_namespaces_take_turns_at_the_limit():
+    throttle, order = Throttle(1, 1), []
+
+    async def request(namespace):
+        await throttle.wait(namespace)
+        order.append(namespace)
+
+    await asyncio.gather(*map(request, "aaaaabbc"))
+    assert "".join(order) == "aabcabaa"
+
+
+async def test_a_namespace_whose_requests_hang_leaves_connections_to_the_others(proxy, proxied):
+    def hanging():
+        return sum("/namespaces/busy/" in request.path for request in proxy.requests)
+
+    proxy.intercept(lambda request: "/namespaces/busy/" in request.path, hang, times=None)
+    burst = [asyncio.create_task(proxied.list(Pod, namespace="busy")) for _ in range(150)]
+    await eventually(lambda: hanging() == 100)
+    assert await proxied.list(Pod, namespace="quiet") == []
+    assert hanging() == 100
+    burst.append(asyncio.create_task(proxied.derive().list(Pod, namespace="busy")))
+    await eventually(lambda: hanging() == 101)
+    for task in burst:
+        task.cancel()
+    await asyncio.wait(burst)
+    assert not proxied._transport.share._by_namespace

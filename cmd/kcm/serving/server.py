@@ -20,6 +20,7 @@ from kcm_controllers.identity import pem
 from pyinformer import Client, Manager
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client import ConfigError, KubernetesError, NotFound
+from pyinformer.runtime.side_loop import SideLoop, ask
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -36,13 +37,18 @@ _requests_log = logging.getLogger("kcm.serving")
 _requests_log.addFilter(_is_our_fault)
 
 
-def _routes(manager: Manager, given: argparse.Namespace) -> list[web.RouteDef]:
+def _routes(
+    manager: Manager, given: argparse.Namespace, home: asyncio.AbstractEventLoop
+) -> list[web.RouteDef]:
+    """Only readiness and the trace wait for `home`, the loop of the controllers."""
+
     async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok")  # When the manager stops, so does the process.
+        is_alive = manager.is_healthy
+        return web.Response(status=200 if is_alive else 503, text="ok" if is_alive else "unhealthy")
 
     async def ready(_: web.Request) -> web.Response:
         # Anyone may ask, so the reasons are left to the log.
-        is_ready = not manager.problems()
+        is_ready = not await ask(home, manager.problems)
         return web.Response(status=200 if is_ready else 503, text="ok" if is_ready else "not ready")
 
     async def metrics(_: web.Request) -> web.Response:
@@ -62,7 +68,9 @@ def _routes(manager: Manager, given: argparse.Namespace) -> list[web.RouteDef]:
         if not (kind and name):
             raise web.HTTPBadRequest(text="give kind= and name=, and optionally namespace=")
         try:
-            return web.json_response(await manager.explain(kind, name, namespace=namespace))
+            explain = manager.explain(kind, name, namespace=namespace)
+            found = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(explain, home))
+            return web.json_response(found)
         except (ValueError, KubernetesError) as error:
             raise web.HTTPBadRequest(text=str(error)) from None
 
@@ -97,6 +105,16 @@ async def _client_ca(given: argparse.Namespace, authenticator: Client | None) ->
 
 @asynccontextmanager
 async def serving(manager: Manager, given: argparse.Namespace, agent: str) -> AsyncIterator[None]:
+    """The port has an event loop of its own, so a busy kcm does not fail its liveness probe."""
+    server = _serving(manager, given, agent, asyncio.get_running_loop())
+    async with SideLoop() as side, side.entered(server):
+        yield
+
+
+@asynccontextmanager
+async def _serving(
+    manager: Manager, given: argparse.Namespace, agent: str, home: asyncio.AbstractEventLoop
+) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
 
         async def connect(kubeconfig: Path | None) -> Client | None:
@@ -111,7 +129,7 @@ async def serving(manager: Manager, given: argparse.Namespace, agent: str) -> As
         gate = Gate(given, authenticator, await connect(given.authorization_kubeconfig))
         tls = await asyncio.to_thread(server_context, given, await _client_ca(given, authenticator))
         application = web.Application(middlewares=[gate.guard])
-        application.add_routes(_routes(manager, given))
+        application.add_routes(_routes(manager, given, home))
         runner = web.AppRunner(
             application,
             logger=_requests_log,
