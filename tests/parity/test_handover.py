@@ -161,6 +161,12 @@ class HeldRollout:
         self.ns.behave(image=image, ready_after=None)
         await set_image(self.ns, self.owner, image)
         await self._runs({beside: 2}, unready=[image])
+
+        async def phases():
+            return {pod.status.phase for pod in await self.ns.list(Pod)}
+
+        # A pod is unready from its creation, when the scheduler and kubelet have yet to write it.
+        await becomes(phases, {"Running"})
         await is_seen(self.ns, self.owner)
         self.left = await self._state()
 
