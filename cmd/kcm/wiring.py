@@ -73,6 +73,8 @@ def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> 
         own = client.derive(user_agent=agent)
     workers = go_flags.workers(settings.given).get(entry.alias)
     for part in parts:
+        if entry.separate_rate_limits:
+            own = own.derive()
         try:
             count = workers if isinstance(part, Controller) else None
             manager.add(part, client=own, workers=count, reserve_workers=_RESERVE_WORKERS)

@@ -1,14 +1,19 @@
 """Making a decision about a large input without holding up the event loop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import TypeVar, TypeVarTuple
+
+from pyinformer.api import Model
 
 Arguments = TypeVarTuple("Arguments")
 R = TypeVar("R")
 
 _LARGE = 500
+_BYTES_PER_UNIT = 2000
+_LARGE_OBJECT_BYTES = 50_000
 # Every busy thread competes with the event loop for the GIL, so there are few. They are not the
 # loop's default executor, which name lookups and credentials must not have to wait for.
 _THREADS = ThreadPoolExecutor(2, "kcm-decisions")
@@ -23,3 +28,14 @@ async def decide(size: int, function: Callable[[*Arguments], R], *arguments: *Ar
     if size <= _LARGE:
         return function(*arguments)
     return await asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
+
+
+def size_of(*groups: Iterable[Model]) -> int:
+    """A `size` for `decide`: above 500 for 500 objects, 1 MB in all, or one object of 50 kB."""
+    size = 0
+    for obj in chain(*groups):
+        length = len(obj.to_json())
+        size += 1 + (length // _BYTES_PER_UNIT if length < _LARGE_OBJECT_BYTES else _LARGE)
+        if size > _LARGE:
+            break
+    return size

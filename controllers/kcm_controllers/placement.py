@@ -1,13 +1,18 @@
 """Which nodes suit a pod: node selectors, required node affinity, taints and tolerations."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
+from itertools import product
+from typing import Any
 
 from pyinformer.api import Selector
 from pyinformer.api.core.v1 import (
     Node,
     NodeSelector,
     NodeSelectorRequirement,
+    NodeSelectorTerm,
     PodSpec,
     Taint,
     Toleration,
@@ -16,18 +21,25 @@ from pyinformer.api.meta.v1 import LabelSelector
 
 NODE_NAME_FIELD = "metadata.name"
 
-
-def tolerates(toleration: Toleration, taint: Taint) -> bool:
-    """An empty key or effect stands for any. `tolerationSeconds` plays no part in matching."""
-    if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
-        return False
-    if toleration.operator in ("", "Equal"):
-        return toleration.value == taint.value
-    return toleration.operator == "Exists"
+_Trait = tuple[str, ...]
+"""What a node may have: a label's key and value, a label's key, or `("", its name)`."""
 
 
-def untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> list[Taint]:
-    return [taint for taint in taints if not any(tolerates(each, taint) for each in tolerations)]
+class Tolerations:
+    """A pod's tolerations, indexed so that a taint is not compared with each of them."""
+
+    def __init__(self, tolerations: Iterable[Toleration]) -> None:
+        self._first: dict[tuple[str, str, str | None], tuple[int, Toleration]] = {}
+        for position, each in enumerate(tolerations):
+            if each.operator in ("", "Equal", "Exists"):
+                value = None if each.operator == "Exists" else each.value
+                self._first.setdefault((each.key, each.effect, value), (position, each))
+
+    def of(self, taint: Taint) -> Toleration | None:
+        """The first that matches. An empty key or effect stands for any."""
+        patterns = product((taint.key, ""), (taint.effect, ""), (taint.value, None))
+        found = min(filter(None, map(self._first.get, patterns)), default=None)
+        return found[1] if found else None
 
 
 def required_affinity(spec: PodSpec) -> NodeSelector | None:
@@ -42,6 +54,39 @@ def _name_meets(name: str, requirement: NodeSelectorRequirement) -> bool:
     return requirement.operator == ("In" if value == requirement.values[0] else "NotIn")
 
 
+class _Term:
+    """It is parsed when a node first has one of its traits."""
+
+    def __init__(self, term: NodeSelectorTerm) -> None:
+        self._term = term
+
+    @cached_property
+    def _selector(self) -> Selector | None:
+        expressions = self._term.to_dict().get("matchExpressions")
+        with suppress(ValueError):
+            return Selector(LabelSelector.from_dict({"matchExpressions": expressions}))
+        return None  # A malformed term matches no node, and the others still count.
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        selector = self._selector
+        if selector is None or not selector.matches(labels):
+            return False
+        return all(_name_meets(name, each) for each in self._term.match_fields)
+
+
+def _needed_traits(term: dict[str, Any]) -> list[_Trait]:
+    """A node that matches the term has one of these. Every node has the empty trait."""
+    for field in term.get("matchFields") or ():
+        if (field["key"], field["operator"]) == (NODE_NAME_FIELD, "In"):
+            return [("", name) for name in field.get("values") or ()]
+    expressions = term.get("matchExpressions") or ()
+    for each in expressions:
+        if each["operator"] == "In":
+            return [(each["key"], value) for value in set(each.get("values") or ())]
+    present = (each["key"] for each in expressions if each["operator"] in ("Exists", "Gt", "Lt"))
+    return [next(((key,) for key in present), ())]
+
+
 class NodeMatcher:
     """A pod's `nodeName`, `nodeSelector` and required node affinity, read once for many nodes."""
 
@@ -50,19 +95,24 @@ class NodeMatcher:
         self._labels = spec.node_selector.items()
         required = required_affinity(spec)
         self._has_affinity = required is not None
-        # A term that is empty or malformed matches no node, and the others still count.
-        self._terms: list[tuple[Selector, Sequence[NodeSelectorRequirement]]] = []
-        for term in required.node_selector_terms if required else ():
-            if term.match_expressions or term.match_fields:
-                with suppress(ValueError):
-                    labels = LabelSelector.from_dict({"matchExpressions": term.match_expressions})
-                    self._terms.append((Selector(labels), term.match_fields))
+        self.label_keys = set(spec.node_selector)
+        """No other label of a node makes a difference."""
+        self._terms: defaultdict[_Trait, list[_Term]] = defaultdict(list)
+        for each in required.node_selector_terms if required else ():
+            members, term = each.to_dict(), _Term(each)
+            expressions = members.get("matchExpressions") or ()
+            self.label_keys.update(expression["key"] for expression in expressions)
+            if expressions or members.get("matchFields"):  # An empty term matches no node.
+                for trait in _needed_traits(members):
+                    self._terms[trait].append(term)
 
     def matches(self, node: Node) -> bool:
-        labels = node.metadata.labels
-        if self._name not in ("", node.name) or not self._labels <= labels.items():
+        name, labels = node.name, node.metadata.labels
+        if self._name not in ("", name) or not self._labels <= labels.items():
             return False
-        return not self._has_affinity or any(
-            selector.matches(labels) and all(_name_meets(node.name, each) for each in fields)
-            for selector, fields in self._terms
+        if not self._has_affinity:
+            return True
+        traits = [(), ("", name), *labels.items(), *zip(labels)]
+        return any(
+            term.matches(name, labels) for trait in traits for term in self._terms.get(trait, ())
         )

@@ -98,6 +98,25 @@ async def test_history_is_trimmed_while_creation_is_refused(ns, proxy, proxied):
         await becomes(partial(state, ns, cron), (2, 1, 1))
 
 
+async def test_history_is_trimmed_while_the_status_is_refused(ns, proxy, proxied):
+    await ns.create(cronjob("@every 1h", failedJobsHistoryLimit=0))
+    proxy.intercept(write_to(ns, "/status"), refuse(403), None)
+
+    async def names():
+        return [each.name for each in await ns.list(Job)]
+
+    async with running(CronJobController(), proxied, 1.5):
+        (first,) = await eventually(lambda: ns.list(Job))
+        await ns.patch(first, status=finished("Failed", ago(0)))
+        await stays(names, [first.name])  # Without it, its run would start again.
+
+    async def only_the_next_is_left():
+        return len(found := await names()) == 1 and found != [first.name]
+
+    async with running(CronJobController(), proxied, 2.5):
+        await eventually(only_the_next_is_left)
+
+
 async def test_a_ttl_that_was_extended_meanwhile_holds(ns, proxy, proxied):
     made = await ns.create(job(ttlSecondsAfterFinished=60))
     await ns.patch(made, status=finished("Complete", ago(0)))

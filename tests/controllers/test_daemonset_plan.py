@@ -2,7 +2,8 @@
 
 import pytest
 
-from kcm_controllers.workloads.daemonset.daemon_pods import new_pod
+from kcm_controllers.workloads.daemonset.daemon_pods import common_pod, pinned
+from kcm_controllers.workloads.daemonset.fit import Placement, Placements
 from kcm_controllers.workloads.daemonset.fleet import status_of, survey
 from kcm_controllers.workloads.daemonset.old_revisions import expired
 from kcm_controllers.workloads.daemonset.plan import decide
@@ -10,6 +11,7 @@ from kcm_controllers.workloads.history.revisions import History
 from pod_states import in_state
 from pyinformer.api.apps.v1 import ControllerRevision
 from pyinformer.api.core.v1 import Node, Pod
+from pyinformer.runtime import Pacer
 from rollouts import NOW
 from sets import REVISION, daemon_set
 from workloads import with_metadata
@@ -30,6 +32,15 @@ def owner(surge=0, unavailable=1, type="RollingUpdate", **spec):
     return with_metadata(manifest, uid="u", generation=2, annotations=annotations)
 
 
+def new_pod(daemons, revision_hash, node):
+    return pinned(common_pod(daemons, revision_hash), node)
+
+
+def fits(daemons, nodes):
+    placement = Placement(daemons.spec.template.spec)
+    return {node.name: placement.fit(node) for node in nodes}
+
+
 def fleet(cluster, daemons):
     """A node is "taint: pod, pod". A pod is new or old, and in the state that its words say."""
     nodes, pods = [], []
@@ -46,7 +57,7 @@ def fleet(cluster, daemons):
             pod = with_metadata(new_pod(daemons, "", name), name=f"{name}{index}", labels=labels)
             bound = {"spec": {"nodeName": None if "unbound" in words else name}}
             pods.append(in_state(pod.merge(bound), words))
-    return survey(daemons, "new", nodes, pods, NOW)
+    return survey(daemons, "new", fits(daemons, nodes), pods, NOW)
 
 
 def changes(cluster, daemons, held=None):
@@ -114,9 +125,9 @@ def test_limits(daemons, expected):
     assert changes(["old"] * 3, daemons) == expected
 
 
-@pytest.mark.parametrize("daemons", [owner(), owner(1, 0)])
-def test_a_held_failure_is_neither_removed_nor_replaced(daemons):
-    assert changes(["new rejected"], daemons, {"a": 4}) == ""
+@pytest.mark.parametrize(("daemons", "expected"), [(owner(), ""), (owner(1, 0), "+a")])
+def test_a_held_failure_stays_and_only_a_surge_replaces_it(daemons, expected):
+    assert changes(["new rejected"], daemons, {"a": 4}) == expected
     assert decide(fleet(["new rejected"], daemons), {"a": 4}).waits == [4]
     assert "-a0" in changes(["new succeeded"], daemons, {"a": 4})
 
@@ -127,7 +138,7 @@ def test_a_host_network_needs_no_pod_network():
 
 def test_one_sync_is_bounded():
     nodes = [Node(metadata={"name": f"n{number}"}) for number in range(300)]
-    assert len(decide(survey(owner(), "new", nodes, [], NOW), {}).create) == 250
+    assert len(decide(survey(owner(), "new", fits(owner(), nodes), [], NOW), {}).create) == 250
 
 
 def test_unknown_fields_reach_the_pod():
@@ -155,3 +166,33 @@ def test_history_limit(limit, expected):
     *others, latest = (ControllerRevision(metadata={"name": name}) for name in "abcd")
     pods = [Pod(metadata={"labels": {REVISION: "a"}})]
     assert "".join(r.name for r in expired(History(latest, others, 0), pods, limit)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "affected"),
+    [
+        ({"metadata": {"labels": {"irrelevant": "yes"}}}, ""),
+        ({"metadata": {"labels": {"disk": "ssd"}}}, "picky"),
+        ({"metadata": {"labels": {"disk": None}}}, ""),
+        ({"spec": {"taints": [TAINTS["cordoned"]]}}, ""),
+        ({"spec": {"taints": [TAINTS["NoSchedule"]]}}, "plain"),
+    ],
+)
+async def test_a_node_s_update_concerns_only_those_whose_fit_changes(change, affected, monkeypatch):
+    monkeypatch.setattr(Pacer, "due", lambda _: False)
+    placements, node = Placements(), Node(metadata={"name": "a", "labels": {"disk": "hdd"}})
+    for name, spec in {"plain": {}, "picky": {"nodeSelector": {"disk": "ssd"}}}.items():
+        await placements.of(with_metadata(owner(template={"spec": spec}), name=name))
+    assert placements.affected_by(node, node.merge(change)) == affected.split()
+
+
+async def test_a_slow_survey_goes_on_where_it_stopped(monkeypatch):
+    monkeypatch.setattr("kcm_controllers.workloads.daemonset.fit._MAX_SECONDS", -1)
+    placement = Placement(owner().spec.template.spec)
+    nodes = [Node(metadata={"name": name, "resourceVersion": "1"}) for name in "ab"]
+    found = [await placement.fits(nodes) for _ in range(3)]
+    assert found == [None, None, fits(owner(), nodes)]
+    nodes[0] = nodes[0].merge(
+        {"metadata": {"resourceVersion": "2"}, "spec": {"taints": [TAINTS["NoExecute"]]}}
+    )
+    assert await placement.fits(nodes) == fits(owner(), nodes) != found[-1]

@@ -22,6 +22,7 @@ from kcm_controllers.workloads.job.backoff import Streak, finish_time
 from kcm_controllers.workloads.job.failure_policy import ruling_on
 from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.plan import plan
+from kcm_controllers.workloads.job.verdict import Unstored
 from pyinformer.api import equivalent
 from pyinformer.api.core.v1 import Pod
 
@@ -50,11 +51,11 @@ def pod(
     return Pod.from_dict({"metadata": metadata, "status": {**state, **status}})
 
 
-def step(manifest, pods=(), **status):
+def step(manifest, pods=(), unstored=None, **status):
     defaults = {"backoffLimit": 6, "parallelism": 1, **manifest.spec.to_dict()}
     metadata = {"namespace": "ns", "uid": "job"}
     stored = manifest.merge({"metadata": metadata, "spec": defaults, "status": status})
-    return plan(stored, pods, Streak(), NOW)
+    return plan(stored, pods, Streak(), NOW, unstored or Unstored())
 
 
 def names(pods):
@@ -168,7 +169,7 @@ def test_the_lowest_free_indexes_start():
 def test_unknown_fields_reach_the_pod_and_stay_in_the_status():
     spec = {"novel": 1, "containers": [{"name": "app", "novel": 2}]}
     result = step(indexed(1, template={"spec": spec}), novel=3)
-    made = result.create[0].spec.to_dict()
+    made = next(iter(result.create)).spec.to_dict()
     assert (made["novel"], made["containers"][0]["novel"], result.status.to_dict()["novel"]) == (
         1,
         2,
@@ -392,3 +393,21 @@ def test_a_streak_counts_a_pod_once_and_ends_with_a_success():
 )
 def test_when_a_pod_ended(ended, age):
     assert finish_time(ended) == before(age)
+
+
+def test_a_start_that_was_not_stored_still_sets_the_deadline():
+    manifest, pods = job(activeDeadlineSeconds=60), [pod()]
+    assert step(manifest, pods).if_refused == Unstored(NOW)
+    for status in {}, {"startTime": before(9000), "conditions": holding("Suspended")}:
+        assert step(manifest, pods, Unstored(before(59)), **status).wait == 1
+        assert step(manifest, pods, Unstored(before(60)), **status).delete == pods
+
+
+def test_a_failure_that_was_not_stored_stops_more_pods_than_a_status_can_list():
+    manifest = job(activeDeadlineSeconds=1, parallelism=501)
+    pods = [pod(deleted=True) for _ in range(500)] + [pod()]
+    failed = step(manifest, [pod()], startTime=before(5)).if_refused
+    result = step(manifest, pods, failed, startTime=before(5))
+    assert (result.delete, result.keeps_finalizers) == (pods[500:], True)
+    assert result.release == pods[:500]
+    assert conditions(result) == [("FailureTarget", "DeadlineExceeded")]

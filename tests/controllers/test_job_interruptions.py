@@ -200,3 +200,34 @@ async def test_a_lagging_pod_cache_counts_and_creates_nothing_twice(ns, proxy, p
         await stays(new_pods, 1)
         proxy.resume_watches("pods")
         await check()
+
+
+async def unanswered(proxy, request):
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("fault", [refuse(409, "Conflict"), unanswered], ids=["409", "unanswered"])
+async def test_pods_are_made_whatever_becomes_of_the_status(ns, proxy, proxied, fault):
+    proxy.intercept(lambda r: r.path.endswith(f"{ns.name}/jobs/work/status"), fault, None)
+    run = await JobRun.of(ns, job())
+    manager = Manager("kcm", shutdown_timeout=0.1)
+    manager.add(JobController())
+    async with manager.running(proxied):
+        await eventually(run.pods)
+    assert (await run.status()).start_time is None
+
+
+async def test_the_deadline_holds_though_no_status_was_ever_stored(ns, proxy, proxied):
+    path = f"{ns.name}/jobs/work/status"
+    relent = proxy.intercept(lambda r: r.path.endswith(path), refuse(422, "Invalid"), None)
+    run = await JobRun.of(ns, job(activeDeadlineSeconds=1, backoffLimit=0))
+
+    async def are_deleted():
+        return [bool(pod.metadata.deletion_timestamp) for pod in await run.pods()]
+
+    async with controller(proxied):
+        await becomes(are_deleted, [True])
+        relent()
+        await run.fails(
+            ("DeadlineExceeded", "Job was active longer than specified deadline"), failed=1
+        )

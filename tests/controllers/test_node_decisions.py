@@ -183,6 +183,10 @@ def test_a_survey_of_5000_nodes_reads_only_those_that_changed(monkeypatch):
     assert read == [{"changed": "yes"}]
 
 
+def test_the_grace_of_a_node_that_never_reported_runs_from_its_creation():
+    assert World(node(ready=None)).silent_at(0) == {"n"}
+
+
 def test_the_older_zone_labels_come_first():
     labels = {"topology.kubernetes.io/zone": "new", "topology.kubernetes.io/region": "r"}
     assert zone_of(labels) == ("r", "new")

@@ -14,6 +14,7 @@ from kcm_controllers.nodes.nodelifecycle import (
     EvictionLimits,
     NodeLifecycleController,
     NodeMonitor,
+    SilentNodeController,
 )
 from kcm_controllers.nodes.taint_eviction import TaintEvictionController
 from node_driver import NOT_READY, PREFIX, UNREACHABLE, Fleet, taint, toleration
@@ -58,7 +59,7 @@ def running(fleet, proxied):
 
 def lifecycle(grace, rate=100):
     health = ClusterHealth(grace, grace, EvictionLimits(rate))
-    return NodeLifecycleController(health), NodeMonitor(health, 0.05)
+    return NodeLifecycleController(health), SilentNodeController(health), NodeMonitor(health, 0.05)
 
 
 def ipam(network):
@@ -157,6 +158,35 @@ async def test_a_new_leader_keeps_the_taints_of_a_dead_node(fleet, names, proxy,
         await stays(lambda: fleet.get(names[1]), before)
 
 
+async def test_a_new_leader_lifts_the_taints_of_a_small_unhealthy_zone(fleet, names, running):
+    await fleet.add(f"{fleet.namespace}-healthy", ready="True")
+    for name in names:
+        await fleet.add(name, ready="Unknown")
+        await fleet.set_taints(name, *(PREFIX + each for each in UNREACHABLE))
+    async with running(*lifecycle(grace=600)):
+        for name in names:
+            await fleet.gets_taints(name, {"unreachable:NoSchedule"})
+
+
+async def test_a_new_node_s_taint_does_not_wait_for_dead_nodes_pods(fleet, proxy, running):
+    held, answer = [], asyncio.Event()
+
+    async def hold(proxy, request):
+        held.append(request)
+        await answer.wait()
+        return await proxy.forward(request)
+
+    for number in range(9):
+        await fleet.add(f"{fleet.namespace}-{number}", ready="True")
+        await ready_pod(fleet, f"p{number}", f"{fleet.namespace}-{number}")
+    proxy.intercept(lambda r: r.method == "PUT" and "/pods/" in r.path, hold, None)
+    async with running(*lifecycle(grace=0.2)):
+        await eventually(lambda: len(held) >= 8)
+        await fleet.add(fleet.namespace, ready="True")
+        await fleet.gets_taints(fleet.namespace, set())
+        answer.set()
+
+
 async def test_pods_become_unready_despite_refusals_and_lag(fleet, names, proxy, running):
     await fleet.add(names[0], ready="True")
     for name in "refused", "plain":
@@ -244,6 +274,16 @@ async def test_a_block_whose_reply_is_lost_is_given_to_no_other(fleet, names, pr
         assert await fleet.cidrs(last) == []
         await fleet.client.delete(Node, lost)
         await fleet.gets_cidrs(last, "10.1.0.0/24")
+
+
+async def test_a_block_that_was_refused_goes_to_the_next_node(fleet, names, proxy, running):
+    refused, other = names[:2]
+    proxy.intercept(asks("PATCH", refused), refuse(403), None)
+    await fleet.add(refused)
+    async with running(ipam("10.1.0.0/24")):
+        await repeated(proxy, asks("PATCH", refused))
+        await fleet.add(other)
+        await fleet.gets_cidrs(other, "10.1.0.0/24")
 
 
 async def test_a_delayed_write_misses_a_new_node_of_the_same_name(fleet, names, proxy, running):

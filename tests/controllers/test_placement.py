@@ -1,6 +1,6 @@
 import pytest
 
-from kcm_controllers.placement import NodeMatcher, tolerates, untolerated
+from kcm_controllers.placement import NodeMatcher, Tolerations
 from pyinformer.api.core.v1 import Node, PodSpec, Taint, Toleration
 
 TAINT = Taint(key="gpu", value="yes", effect="NoSchedule")
@@ -22,8 +22,13 @@ NODE = Node(metadata={"name": "n1", "labels": {"zone": "a", "cores": "8", "bare"
 )
 def test_tolerating(toleration, expected):
     toleration = Toleration.from_dict(toleration)
-    assert tolerates(toleration, TAINT) is expected
-    assert untolerated([TAINT], [Toleration(key="other"), toleration]) == [TAINT] * (not expected)
+    found = Tolerations([Toleration(key="other"), toleration]).of(TAINT)
+    assert found == (toleration if expected else None)
+
+
+def test_the_first_toleration_that_matches_counts():
+    both = [Toleration(operator="Exists"), Toleration(key="gpu", value="yes")]
+    assert [Tolerations(each).of(TAINT) for each in (both, both[::-1])] == both
 
 
 def label(key, operator, *values):

@@ -1,7 +1,7 @@
 import pytest
 
 from kcm_controllers.workloads.pod_writes import pod_from_template
-from kcm_controllers.workloads.replicas import rejections, status
+from kcm_controllers.workloads.replicas import status
 from kcm_controllers.workloads.replicas.ranking import least_valuable
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
 from rollouts import NOW, ago, replica_set
@@ -85,14 +85,10 @@ def test_a_pod_takes_unknown_fields_from_its_template_but_no_identity():
     }
 
 
-@pytest.mark.parametrize(
-    ("count", "replicas", "age", "wait"),
-    [(2, 1, 0, 0), (3, 1, 0, 2), (5, 1, 3, 5), (29, 10, 0, 0), (5000, 1, 0, 300), (50, 1, 2000, 0)],
-)
-def test_rejected_pods_slow_creation_down(count, replicas, age, wait):
-    rejected = Pod(metadata={"creationTimestamp": ago(age)}, status={"phase": "Failed"})
-    assert rejections.seconds_to_wait([rejected] * count, replicas, NOW) == wait
-
-
-def test_pods_that_ran_before_they_failed_slow_nothing():
-    assert rejections.seconds_to_wait([pod(phase="Failed", age=0)] * 50, 1, NOW) == 0
+@pytest.mark.parametrize(("year", "available"), [("0000", 1), ("0002", 1), ("9999", 0)])
+def test_a_pod_that_is_ready_since_an_odd_year_is_counted(year, available):
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": f"{year}-12-31T23:59:59Z"}
+    pods = [pod().merge({"status": {"conditions": [ready]}})]
+    owner = replica_set("rs").merge({"spec": {"minReadySeconds": 2**31 - 1}})
+    assert status.status_of(owner, pods, None, NOW).available_replicas == available
+    assert least_valuable(pods, [], NOW) == pods

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from kcm_controllers.workloads.backoff import Backoff
+from kcm_controllers.workloads.daemonset.backoff import Backoff
 from kcm_controllers.workloads.history import data
 from kcm_controllers.workloads.history.meaning import same_meaning
 from kcm_controllers.workloads.history.revisions import find, new_revision, patch_of

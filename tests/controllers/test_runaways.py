@@ -13,10 +13,10 @@ from pyinformer import Manager
 from pyinformer.api import find_condition
 from pyinformer.api.admissionregistration.v1 import MutatingWebhookConfiguration
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
-from pyinformer.api.core.v1 import Event, Pod
-from pyinformer.testing import PodBehaviour, SimulatedNodes
+from pyinformer.api.core.v1 import Event
+from pyinformer.testing import SimulatedNodes
 from rollouts import deployment, template
-from waiting import consistently, eventually
+from waiting import eventually
 
 
 @pytest.fixture
@@ -93,23 +93,3 @@ async def test_a_webhook_that_alters_templates_gets_one_replica_set(
     assert len(await client.list(ReplicaSet, namespace=namespace)) == 1
     warning = {"reason": "ReplicaSetTemplateChanged"}
     await eventually(lambda: client.list(Event, namespace=namespace, field_selector=warning))
-
-
-async def test_a_node_that_rejects_every_pod_slows_creation_down(client, namespace, nodes):
-    nodes.behave(PodBehaviour(fail_after=0), namespace=namespace)
-    await client.create(web_on(nodes.names[0], namespace))
-
-    async def count(phase):
-        selector = {"status.phase": phase}
-        return len(await client.list(Pod, namespace=namespace, field_selector=selector))
-
-    async def few_failed():
-        return await count("Failed") <= 12
-
-    async def both_run():
-        return await count("Running") == 2
-
-    await eventually(lambda: count("Failed"))
-    await consistently(few_failed, 4)
-    nodes.behave(PodBehaviour(), namespace=namespace)
-    await eventually(both_run, 60)

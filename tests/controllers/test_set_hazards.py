@@ -10,12 +10,12 @@ from kcm_controllers.workloads.history.revisions import patch_of
 from kcm_controllers.workloads.statefulset import StatefulSetController
 from pyinformer import Manager
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
-from pyinformer.api.core.v1 import Node, PersistentVolumeClaim, Pod
+from pyinformer.api.core.v1 import Node, PersistentVolumeClaim
 from pyinformer.testing import SimulatedNodes, refuse
 from sandbox import Sandbox, becomes, stays
 from sets import daemon_set, images, named_pod, retention, rolls_out, set_image, stateful_set
 from waiting import consistently, eventually
-from workloads import controlled_by, rolling
+from workloads import controlled_by
 
 
 @pytest.fixture
@@ -40,21 +40,14 @@ def creations(proxy, plural):
     return [r for r in proxy.requests if r.method == "POST" and r.path.endswith(f"/{plural}")]
 
 
-async def test_a_node_that_rejects_every_pod_slows_creation_down(ns, proxy):
+async def test_a_node_that_rejects_every_daemon_pod_slows_creation_down(ns, proxy):
     ns.behave(fail_after=0)
-    manifests = daemon_set("a"), daemon_set("b", updateStrategy=rolling(1, 0)), stateful_set(1, "c")
-    owners = [await ns.create(bound(ns, each)) for each in manifests]
-
-    def times(owner):
-        requests = creations(proxy, "pods")
-        return [r.at for r in requests if Pod.from_json(r.body).controller_ref.uid == owner.uid]
-
-    await eventually(lambda: all(len(times(owner)) >= 4 for owner in owners))
+    owner = await ns.create(bound(ns, daemon_set()))
+    await eventually(lambda: len(creations(proxy, "pods")) >= 4)
     ns.behave()
-    for owner in owners:
-        # Waits of one and two seconds came before the third and the fourth.
-        assert times(owner)[3] - times(owner)[0] > 2.9
-        await rolls_out(ns, owner, 1)
+    first, _, _, fourth, *_ = creations(proxy, "pods")
+    assert fourth.at - first.at > 2.9  # Waits of one and two seconds came before the last two.
+    await rolls_out(ns, owner, 1)
 
 
 @pytest.mark.parametrize("lagging", ["pods", "controllerrevisions", "persistentvolumeclaims"])
@@ -137,3 +130,29 @@ async def test_a_revision_in_another_spelling_can_be_returned_to(ns):
     await set_image(ns, owner, "app:0")
     await rolls_out(ns, owner, 1)
     assert await images(ns, owner) == ["app:0"]
+
+
+async def test_a_refused_change_of_a_claim_s_owner_holds_up_no_pod(ns, proxy):
+    manifest = stateful_set(2, claims=["data"], **retention("Delete", "Retain"))
+    owner = await ns.create(bound(ns, manifest))
+    await rolls_out(ns, owner, 2)
+
+    def is_second_claim(request):
+        return request.method == "PUT" and request.path.endswith("/data-web-1")
+
+    allow = proxy.intercept(is_second_claim, refuse(403, "Forbidden"), times=None)
+    await ns.patch(owner, spec=retention("Retain", "Retain"))
+    await eventually(lambda: any(map(is_second_claim, proxy.requests)))
+    await ns.delete(named_pod("web-0"), grace_period_seconds=0)
+    await becomes(lambda: ns.pod_names(owner), {"web-0", "web-1"})
+    allow()
+    await becomes(lambda: ns.owners(PersistentVolumeClaim(metadata={"name": "data-web-1"})), [])
+
+
+async def test_a_daemon_follows_its_node_s_labels(ns):
+    manifest = daemon_set(template={"spec": {"nodeSelector": {"wanted": "yes"}}})
+    owner = await ns.create(bound(ns, manifest))
+    await rolls_out(ns, owner, 0)
+    for value, count in ("yes", 1), ("no", 0):
+        await ns.client.patch(Node, f"{ns.name}-1", {"metadata": {"labels": {"wanted": value}}})
+        await rolls_out(ns, owner, count)

@@ -60,11 +60,9 @@ def roster(web, states, others=("old",)):
     return Roster(web, pods, History(revision("new"), list(map(revision, others)), 0), NOW)
 
 
-def steps(web, states, claims=(), held=()):
+def steps(web, states, claims=()):
     lookup = {each.key: each for each in claims}.get
-    return [
-        s for stage in decide(roster(web, states), lookup, dict.fromkeys(held, 1)) for s in stage
-    ]
+    return [s for stage in decide(roster(web, states), lookup) for s in stage]
 
 
 def changes(*arguments, **options):
@@ -138,8 +136,23 @@ def test_the_revision_of_a_new_pod(spec, expected):
     assert list(map(image_of, pods)) == list(map(revision_of, pods)) == expected.split()
 
 
-def test_only_a_rejected_pod_is_held():
-    assert changes(owner(2, **PARALLEL), ["rejected", "failed"], held=["web-0", "web-1"]) == "-1"
+def test_a_pod_that_needs_nothing_keeps_its_place_in_a_batch():
+    batches = decide(roster(owner(8, **PARALLEL), ["", None, None, ""]), {}.get)
+    ordinals = [[identity.ordinal_of(step.pod) for step in batch] for batch in batches]
+    assert ordinals == [[1, 2], [4, 5, 6], [7]]
+
+
+def test_nothing_is_worked_out_beyond_the_batch_that_is_asked_for():
+    web, asked = owner(500, claims=["data"], **PARALLEL), []
+    next(decide(roster(web, []), asked.append))
+    assert set(asked) == {"ns/data-web-0"}
+
+
+@pytest.mark.parametrize(("owners", "best_effort"), [("set", True), ("pod", False)])
+def test_a_failed_pod_waits_only_for_a_claim_that_would_go_with_it(owners, best_effort):
+    (step,) = steps(owner(1, claims=["data"], **PARALLEL), ["failed"], [claim(owners)])
+    assert (step.verb, step.best_effort) == ("delete", best_effort)
+    assert step.changed_claims == [claim("")]
 
 
 def test_one_sync_is_bounded():

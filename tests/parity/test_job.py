@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+from admission import refusing
 from batch_objects import (
     FAILURES,
     IGNORED,
@@ -15,6 +16,7 @@ from batch_objects import (
     on_exit,
 )
 from job_driver import BACKOFF_LIMIT, JobRun
+from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import ServiceAccount
 from sandbox import becomes, stays
 from side_by_side import Cases
@@ -40,6 +42,24 @@ async def test_indexes(ns):
 
 async def test_edits(ns):
     await edits.run(ns)
+
+
+async def test_pods_are_made_and_the_deadline_holds_while_the_status_is_refused(ns):
+    run = await JobRun.of(ns, job(completions=5, parallelism=1))
+    await run.reports(active=1, ready=1)
+
+    def probe():
+        options = {"namespace": ns.name, "subresource": "status", "dry_run": True}
+        return ns.client.patch(Job, run.job.name, {"status": {"ready": 0}}, **options)
+
+    async with refusing(ns, "UPDATE", Job, probe, "status"):
+        await run.edit(parallelism=2)
+        await run.running(2)
+        await run.edit(activeDeadlineSeconds=1)
+        await run.running(0)
+        assert await run.counts() == {"active": 1, "ready": 1}
+    await run.edit(parallelism=1)  # A change cuts the wait for the next retry short.
+    await run.fails(("DeadlineExceeded", "Job was active longer than specified deadline"), failed=2)
 
 
 async def test_a_settled_job_is_left_alone(ns, manager):

@@ -1,8 +1,10 @@
 """ReplicaSets and ReplicationControllers: when the server refuses their pods."""
 
 from admission import denial, refusing
+from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod, ServiceAccount
 from sandbox import becomes, stays
+from waiting import eventually
 from workloads import all_available, workload
 
 NEEDS_ACCOUNT = {"spec": {"serviceAccountName": "missing"}}
@@ -77,3 +79,14 @@ async def test_a_terminating_namespace_is_no_failure(ns, kind):
     await stays(lambda: ns.conditions(owner), {})
     assert await ns.events(owner) == set()
     assert await ns.list(Pod) == []
+
+
+async def test_pods_that_a_node_rejects_are_replaced_at_once(ns):
+    ns.behave(fail_after=0)
+    owner = await ns.create(workload(ReplicaSet, 1))
+
+    async def many_were_made():
+        return len(await ns.list(Pod)) >= 12
+
+    await eventually(many_were_made)
+    await ns.scale(owner, 0)

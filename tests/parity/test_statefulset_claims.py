@@ -187,3 +187,13 @@ async def test_an_adopted_pod_without_its_volume_is_reported_until_it_is_deleted
 
     await ns.delete(pod)
     await rolls_out(ns, owner, 1)
+
+
+async def test_a_terminating_claim_holds_up_only_its_own_pod(ns):
+    owner = await ns.create(stateful_set(3, claims=["data"], podManagementPolicy="Parallel"))
+    await rolls_out(ns, owner, 3)
+    await ns.delete(claim("data-web-1"))
+    for name in "web-1", "web-2":
+        await ns.delete(named_pod(name), grace_period_seconds=0)
+    await becomes(lambda: ns.pod_names(owner), {"web-0", "web-2"})
+    await stays(lambda: ns.pod_names(owner), {"web-0", "web-2"})

@@ -30,14 +30,14 @@ def denial(sandbox):
 
 
 @asynccontextmanager
-async def refusing(sandbox, operation, kind, probe):
+async def refusing(sandbox, operation, kind, probe, subresource=None):
     """Refuse `operation` on `kind` during the block. `probe` makes a dry run of such a request."""
     client, metadata = sandbox.client, {"name": sandbox.name}
     rule = {
         "operations": [operation],
         "apiGroups": [kind.resource_type.group],
         "apiVersions": ["*"],
-        "resources": [kind.resource_type.plural],
+        "resources": ["/".join(filter(None, [kind.resource_type.plural, subresource]))],
     }
     here = {"matchLabels": {"kubernetes.io/metadata.name": sandbox.name}}
     policy = {

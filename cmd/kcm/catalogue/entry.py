@@ -30,3 +30,5 @@ class Entry(NamedTuple):
     """Its service account in kube-system, unless that has its first part's `name`."""
     in_star: bool = True
     """Whether `--controllers=*` includes it."""
+    separate_rate_limits: bool = False
+    """Whether each part has a rate limit of its own, so that none waits for another's requests."""

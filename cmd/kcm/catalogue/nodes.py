@@ -10,6 +10,7 @@ from kcm_controllers.nodes.nodelifecycle import (
     EvictionLimits,
     NodeLifecycleController,
     NodeMonitor,
+    SilentNodeController,
 )
 from kcm_controllers.nodes.taint_eviction import TaintEvictionController
 from kcm_controllers.nodes.ttl import TTLController
@@ -66,7 +67,8 @@ def _lifecycle(given: argparse.Namespace) -> list[Part]:
         given.unhealthy_zone_threshold,
     )
     health = ClusterHealth(given.node_monitor_grace_period, given.node_startup_grace_period, limits)
-    return [NodeLifecycleController(health), NodeMonitor(health, given.node_monitor_period)]
+    monitor = NodeMonitor(health, given.node_monitor_period)
+    return [NodeLifecycleController(health), SilentNodeController(health), monitor]
 
 
 def _mask_sizes(given: argparse.Namespace) -> dict[int, int]:
@@ -105,7 +107,13 @@ def _ipam(given: argparse.Namespace) -> Part:
 
 ENTRIES = (
     Entry("node-ipam-controller", "nodeipam", _ipam, _ACCOUNT),
-    Entry("node-lifecycle-controller", "nodelifecycle", _lifecycle, _ACCOUNT),
+    Entry(
+        "node-lifecycle-controller",
+        "nodelifecycle",
+        _lifecycle,
+        _ACCOUNT,
+        separate_rate_limits=True,
+    ),
     Entry(
         "taint-eviction-controller",
         "taint-eviction-controller",

@@ -5,24 +5,32 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from kcm_controllers.large_inputs import decide, size_of
 from kcm_controllers.nodes.residents import PODS_BY_NODE, pods_on
-from kcm_controllers.placement import tolerates, untolerated
+from kcm_controllers.placement import Tolerations
 from kcm_controllers.workloads.pods import is_terminating
 from pyinformer import Context, Controller
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition, Taint, Toleration
 from pyinformer.client import NotFound
-from pyinformer.runtime import Caches, Watch
+from pyinformer.runtime import Caches, Index, Watch
 
 _EVENT = "TaintManagerEviction"
 _REASON = "DeletionByTaintManager"
 # tolerationSeconds may be far more than a timer takes.
 _LONGEST_WAIT = 86400
 _STALE_NODE_WAIT = 2
+# The Go binary evicts all due pods at once, so a slow webhook must not line them up.
+_WORKERS = 64
 
 
 def evicting_taints(node: Node | None) -> list[Taint]:
     return [taint for taint in node.spec.taints if taint.effect == "NoExecute"] if node else []
+
+
+_TAINTED = Index(
+    Node, "tainted-no-execute", lambda node: [node.name] if evicting_taints(node) else []
+)
 
 
 def deadline(
@@ -33,13 +41,21 @@ def deadline(
     Only the first toleration that matches a taint counts. A countdown that has begun is not
     moved, so a node that flaps between not ready and unreachable still loses its pods.
     """
-    if untolerated(taints, tolerations):
+    used = _tolerations_for(taints, tolerations)
+    if used is None:
         return now
-    used = (next(each for each in tolerations if tolerates(each, taint)) for taint in taints)
     limits = [each.toleration_seconds for each in used if each.toleration_seconds is not None]
     if not limits:
         return None
     return now + max(0, min(limits)) if earlier is None else earlier
+
+
+def _tolerations_for(
+    taints: Sequence[Taint], tolerations: Sequence[Toleration]
+) -> list[Toleration] | None:
+    """None if a taint is not tolerated."""
+    used = list(filter(None, map(Tolerations(tolerations).of, taints))) if taints else []
+    return used if len(used) == len(taints) else None
 
 
 def _is_evicted(pod: Pod) -> bool:
@@ -48,7 +64,7 @@ def _is_evicted(pod: Pod) -> bool:
 
 
 def _if_on_a_tainted_node(pod: Pod, caches: Caches) -> Iterable[str]:
-    return (pod.key,) if evicting_taints(caches[Node].get(pod.spec.node_name)) else ()
+    return (pod.key,) if caches[Node].count_by_index(_TAINTED.name, pod.spec.node_name) else ()
 
 
 def _residents(node: Node, caches: Caches) -> Iterable[str]:
@@ -56,6 +72,8 @@ def _residents(node: Node, caches: Caches) -> Iterable[str]:
 
 
 def _taints_changed(old: Node | None, new: Node | None) -> bool:
+    if old and new and old.spec is new.spec:
+        return False
     return evicting_taints(old) != evicting_taints(new)
 
 
@@ -81,8 +99,8 @@ class TaintEvictionController(Controller[Pod]):
                 Watch(Pod, _if_on_a_tainted_node),
                 Watch(Node, _residents, when=_taints_changed),
             ],
-            indexes=[PODS_BY_NODE],
-            workers=8,
+            indexes=[PODS_BY_NODE, _TAINTED],
+            workers=_WORKERS,
         )
 
     async def reconcile(self, pod: Pod, ctx: Context) -> None:
@@ -91,13 +109,14 @@ class TaintEvictionController(Controller[Pod]):
         if (countdown := self._countdowns.get(pod.key)) and countdown.pod.uid != pod.uid:
             self._cancel(pod.key, ctx)
             countdown = None
-        ends = deadline(taints, pod.spec.tolerations, now, countdown.ends if countdown else None)
+        size, earlier = len(taints) + size_of([pod]), countdown.ends if countdown else None
+        ends = await decide(size, lambda: deadline(taints, pod.spec.tolerations, now, earlier))
         if ends is None:
             self._cancel(pod.key, ctx)
             return
         countdown = self._countdowns.setdefault(pod.key, _Countdown(pod))
         # An untolerated taint starts no countdown: it may be lifted or tolerated in time.
-        if not untolerated(taints, pod.spec.tolerations):
+        if await decide(size, _tolerations_for, taints, pod.spec.tolerations) is not None:
             countdown.ends = ends
         if countdown.carried_out or _is_evicted(pod):
             countdown.carried_out = True
@@ -123,9 +142,10 @@ class TaintEvictionController(Controller[Pod]):
 
 async def _are_on_the_server(taints: list[Taint], node_name: str, ctx: Context) -> bool:
     try:
-        return evicting_taints(await ctx.client.get(Node, node_name)) == taints
+        node = await ctx.client.get(Node, node_name)
     except NotFound:
         return False
+    return await decide(len(taints), lambda: evicting_taints(node) == taints)
 
 
 async def _evict(pod: Pod, ctx: Context) -> None:

@@ -1,27 +1,50 @@
 """Adopting the orphans that an owner's selector matches, and releasing what it no longer does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeVar
 
+from kcm_controllers.selector_index import PodSelector, SelectorIndex
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, Selector, owner_reference
+from pyinformer.cache import Lister
 from pyinformer.client import Invalid, NotFound
-from pyinformer.runtime import Caches
+from pyinformer.runtime import Caches, Pacer
 
 Child = TypeVar("Child", bound=Resource)
-Owner = TypeVar("Owner", bound=Resource)
 
-_ORPHANS = "orphans-by-namespace"
+_ORPHANS = "orphans"
+_MAX_LABELS = 32
+"""An orphan with more labels is not filed under them, and is tried by every owner nearby."""
 
 
-def _namespace_if_orphan(obj: Resource) -> list[str]:
-    return [] if obj.controller_ref else [obj.namespace]
+def _orphan_entries(obj: Resource) -> list[Hashable]:
+    if obj.controller_ref:
+        return []
+    namespace, labels = obj.namespace, obj.metadata.labels
+    if len(labels) > _MAX_LABELS:
+        return [namespace, (namespace,)]
+    # A hash takes less memory than a tuple, and the selector is tried on whatever is found.
+    return [namespace, *(hash((namespace, *label)) for label in labels.items())]
 
 
 def orphan_index(kind: type[Child]) -> Index[Child]:
     """`claim` needs this index."""
-    return Index(kind, _ORPHANS, _namespace_if_orphan)
+    return Index(kind, _ORPHANS, _orphan_entries)
+
+
+def candidate_orphans(store: Lister[Child], namespace: str, selector: PodSelector) -> list[Child]:
+    """The orphans that have the rarest of the labels that `selector` requires."""
+    if not store.count_by_index(_ORPHANS, namespace):
+        return []
+    required = selector if isinstance(selector, Mapping) else selector.match_labels
+    if not required:
+        return store.by_index(_ORPHANS, namespace)
+    hashes = (hash((namespace, *label)) for label in islice(required.items(), _MAX_LABELS))
+    rarest = min(hashes, key=lambda each: store.count_by_index(_ORPHANS, each))
+    found = store.by_index(_ORPHANS, rarest) + store.by_index(_ORPHANS, (namespace,))
+    return [orphan for orphan in found if orphan.namespace == namespace]
 
 
 def newly_adoptable(old: Resource | None, new: Resource | None) -> bool:
@@ -31,23 +54,20 @@ def newly_adoptable(old: Resource | None, new: Resource | None) -> bool:
     return not old or bool(old.controller_ref) or old.metadata.labels != new.metadata.labels
 
 
-def orphan_watch(
-    kind: type[Child], owners: type[Owner], selector_of: Callable[[Owner], Selector]
-) -> Watch[Child]:
-    """Triggers the owners that could adopt an orphan, by trying all in its namespace."""
+def orphan_watch(kind: type[Child], owners: SelectorIndex[Any]) -> Watch[Child]:
+    """Triggers the owners that could adopt an orphan. Declare `owners.by_path` with it."""
 
-    def candidates(orphan: Child, caches: Caches) -> list[str]:
-        nearby = caches[owners].list(namespace=orphan.namespace)
-        return [owner.key for owner in nearby if selector_of(owner).matches(orphan.metadata.labels)]
+    def adopters(orphan: Child, caches: Caches) -> list[str]:
+        return [owner.key for owner in owners.selecting(orphan, caches)]
 
-    return Watch(kind, candidates, when=newly_adoptable)
+    return Watch(kind, adopters, when=newly_adoptable)
 
 
 async def claim(
     ctx: Context,
     owner: Resource,
     kind: type[Child],
-    selector: Selector,
+    selector: PodSelector | None,
     eligible: Callable[[Child], bool] = lambda _: True,
     *,
     belongs: Callable[[Child], bool] = lambda _: True,
@@ -59,14 +79,21 @@ async def claim(
     None means that the cached owner is out of date, so nothing should be done in its name; the
     event that updates it is on its way. An adopted object gets `finalizer` in the same write.
     """
+    wanted, pacer = Selector(selector or ""), Pacer()
 
     def matches(child: Child) -> bool:
-        return selector.matches(child.metadata.labels) and belongs(child)
+        return wanted.matches(child.metadata.labels) and belongs(child)
 
+    # Both are read before any pause, so that a child that changes hands is in only one.
+    owned = ctx.caches.owned(kind, owner)
+    candidates = candidate_orphans(ctx.caches[kind], owner.namespace, selector or {})
     kept: list[Child] = []
     strays: list[Child] = []
-    for child in filter(eligible, ctx.caches.owned(kind, owner)):
-        (kept if matches(child) else strays).append(child)
+    for child in owned:
+        if pacer.due():
+            await pacer.pause()
+        if eligible(child):
+            (kept if matches(child) else strays).append(child)
     if owner.metadata.deletion_timestamp:
         return kept
     for stray in strays:
@@ -74,8 +101,8 @@ async def claim(
             await _patch_owners(ctx, stray, {"$patch": "delete", "uid": owner.uid})
     orphans = [
         orphan
-        for orphan in filter(eligible, ctx.caches[kind].by_index(_ORPHANS, owner.namespace))
-        if matches(orphan) and not orphan.metadata.deletion_timestamp
+        async for orphan in pacer.each(candidates)
+        if matches(orphan) and eligible(orphan) and not orphan.metadata.deletion_timestamp
     ]
     if orphans and not await _is_alive(ctx, owner):
         return None

@@ -1,8 +1,9 @@
 """Creating and deleting an owner's pods, with the Events that go with that."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
+from typing import TypeVar
 
 import anyio
 
@@ -11,6 +12,9 @@ from pyinformer import Context
 from pyinformer.api import Resource, with_owner
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
 from pyinformer.client import Conflict, KubernetesError, NotFound
+from pyinformer.runtime import Pacer
+
+T = TypeVar("T")
 
 # A template's metadata may hold these too, but they do not pass to its pods.
 _NOT_INHERITED = dict.fromkeys(
@@ -37,9 +41,11 @@ def pod_from_template(template: PodTemplateSpec, owner: Resource) -> Pod:
 
 async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> KubernetesError | None:
     """Lets every write end, so that none has an unknown outcome, and returns the first error."""
-    errors = []
+    errors, pacer = [], Pacer()
 
     async def attempt(write: Callable[[], Awaitable[None]]) -> None:
+        if pacer.due():  # Hundreds of writes would otherwise be encoded in one turn of the loop.
+            await pacer.pause()
         try:
             await write()
         except KubernetesError as error:
@@ -55,20 +61,23 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
     return errors[0] if errors else None
 
 
-async def slow_start(writes: Iterable[Callable[[], Awaitable[None]]]) -> bool:
-    """Write in batches of 1, 2, 4 and so on, so that what is refused is not asked often.
+def slow_start(items: Iterable[T]) -> Iterator[Iterator[T]]:
+    """Batches of 1, 2, 4 and so on, so that what is refused is not asked often.
 
-    The first batch with an error is the last. That error is raised, unless it says that the
-    namespace is being deleted, which gives False.
+    An item is taken from `items` only when its batch is read. Read each batch to its end.
     """
-    remaining, size = iter(writes), 1
-    while batch := list(islice(remaining, size)):
-        if error := await all_at_once(batch):
-            if namespace_is_terminating(error):
-                return False
-            raise error
+    remaining, size = iter(items), 1
+    for first in remaining:
+        yield chain([first], islice(remaining, size - 1))
         size *= 2
-    return True
+
+
+async def write_batch(writes: Iterable[Callable[[], Awaitable[None]]]) -> bool:
+    """Raises the first error, unless it says that the namespace is being deleted: that is False."""
+    error = await all_at_once(writes)
+    if error and not namespace_is_terminating(error):
+        raise error
+    return error is None
 
 
 async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> None:
@@ -76,6 +85,8 @@ async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> No
 
 
 async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
+    """`pods` may be lazy: those after the first batch with an error are never built."""
+
     async def create(pod: Pod) -> None:
         try:
             created = await ctx.client.create(pod)
@@ -85,7 +96,9 @@ async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> Non
             raise
         ctx.event(owner, "SuccessfulCreate", f"Created pod: {created.name}")
 
-    await slow_start(partial(create, pod) for pod in pods)
+    for batch in slow_start(pods):
+        if not await write_batch([partial(create, pod) async for pod in Pacer().each(batch)]):
+            return
 
 
 async def delete_pods(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:

@@ -1,19 +1,14 @@
 """What state a pod is in."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 
-from pyinformer.api import find_condition
+from pyinformer.api import DecodeError, find_condition
 from pyinformer.api.core.v1 import Container, Pod
 
 
 def has_finished(pod: Pod) -> bool:
     return pod.status.phase in ("Succeeded", "Failed")
-
-
-def was_rejected(pod: Pod) -> bool:
-    """Whether its node failed it without starting it."""
-    return pod.status.phase == "Failed" and not pod.status.container_statuses
 
 
 def is_terminating(pod: Pod) -> bool:
@@ -35,7 +30,10 @@ def is_ready(pod: Pod) -> bool:
 
 def ready_since(pod: Pod) -> datetime | None:
     ready = find_condition(pod.status.conditions, "Ready")
-    return ready.last_transition_time if ready and ready.status == "True" else None
+    try:
+        return ready.last_transition_time if ready and ready.status == "True" else None
+    except DecodeError:  # The server admits the year 0, which Python lacks.
+        return datetime.min.replace(tzinfo=UTC)
 
 
 def seconds_until_available(pod: Pod, min_ready_seconds: int, now: datetime) -> float | None:
@@ -44,7 +42,7 @@ def seconds_until_available(pod: Pod, min_ready_seconds: int, now: datetime) -> 
         return 0 if is_ready(pod) else None
     if (since := ready_since(pod)) is None:
         return None
-    return max(0, (since + timedelta(seconds=min_ready_seconds) - now).total_seconds())
+    return max(0, min_ready_seconds - (now - since).total_seconds())
 
 
 def is_available(pod: Pod, min_ready_seconds: int, now: datetime) -> bool:

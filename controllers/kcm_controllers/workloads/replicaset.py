@@ -1,12 +1,13 @@
 """The ReplicaSet controller."""
 
-from kcm_controllers.workloads.pods import is_active
+from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.replicas.controller import ReplicasController
 from pyinformer import Context, Index
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
 
 _SIBLINGS = "by-controller-uid"
+_OWNERS = SelectorIndex(ReplicaSet, lambda replica_set: replica_set.spec.selector)
 
 
 def _controller_uid(replica_set: ReplicaSet) -> list[str]:
@@ -16,11 +17,11 @@ def _controller_uid(replica_set: ReplicaSet) -> list[str]:
 class ReplicaSetController(ReplicasController[ReplicaSet]):
     def __init__(self) -> None:
         siblings = Index(ReplicaSet, _SIBLINGS, _controller_uid)
-        super().__init__(ReplicaSet, "replicaset-controller", siblings)
+        super().__init__(ReplicaSet, "replicaset-controller", _OWNERS, siblings)
 
     def related_pods(self, owner: ReplicaSet, ctx: Context) -> list[Pod]:
         """Those of every set with the same controller, such as one Deployment's."""
         if owner.controller_ref is None:
             return []
         siblings = ctx.caches[ReplicaSet].by_index(_SIBLINGS, owner.controller_ref.uid)
-        return [pod for each in siblings for pod in ctx.caches.owned(Pod, each) if is_active(pod)]
+        return [pod for each in siblings for pod in ctx.caches.owned(Pod, each)]

@@ -1,9 +1,12 @@
 """The ReplicationController controller."""
 
+from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.replicas.controller import ReplicasController
 from pyinformer.api.core.v1 import ReplicationController
+
+_OWNERS = SelectorIndex(ReplicationController, lambda controller: controller.spec.selector)
 
 
 class ReplicationControllerController(ReplicasController[ReplicationController]):
     def __init__(self) -> None:
-        super().__init__(ReplicationController, "replication-controller")
+        super().__init__(ReplicationController, "replication-controller", _OWNERS)

@@ -11,6 +11,7 @@ from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime import Caches, Watch
 
 _RETRY_SECONDS = 60
+_PROMISE_RETRY_SECONDS = 5
 
 
 class NodeIPAMController(Controller[Node]):
@@ -44,6 +45,8 @@ class NodeIPAMController(Controller[Node]):
             cidrs = [str(network) for network in self._ledger.promise(node, nodes)]
         except Exhausted as error:
             _postpone(node, str(error), ctx)
+            if self._ledger.has_promises:  # The server may yet refuse one, which frees its block.
+                ctx.requeue_after(_PROMISE_RETRY_SECONDS)
             return
         # With the UID, a write that is held up cannot land on a later node of the same name.
         patch = {"metadata": {"uid": node.uid}, "spec": {"podCIDR": cidrs[0], "podCIDRs": cidrs}}
@@ -52,6 +55,7 @@ class NodeIPAMController(Controller[Node]):
         except NotFound:
             return
         except KubernetesError as error:
+            self._ledger.note_failure(node, may_have_landed=error.outcome_unknown)
             if not error.outcome_unknown:
                 report_status(node, "CIDRAssignmentFailed", ctx)
             raise

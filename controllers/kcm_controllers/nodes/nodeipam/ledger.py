@@ -29,12 +29,14 @@ def _networks(node: Node) -> Iterator[Network]:
 class Ledger:
     """A promise lasts until the cache shows its node gone or with a CIDR, which never changes.
 
-    Until then a write of it may still land, whatever became of the reply.
+    Until then a write of it may still land, whatever became of the reply. Only if the server has
+    refused every such write does the promise end sooner.
     """
 
     def __init__(self, pools: Sequence[Pool]) -> None:
         self._pools = pools
         self._promised: dict[tuple[str, str], list[Network]] = {}
+        self._in_doubt: set[tuple[str, str]] = set()
         self.index = Index(Node, _BY_BLOCK, self._entries)
 
     def _entries(self, node: Node) -> Iterator[Hashable]:
@@ -61,12 +63,23 @@ class Ledger:
             for (name, uid), networks in self._promised.items()
             if (cached := nodes.get(name)) and cached.uid == uid and not cached.spec.pod_cidrs
         }
+        self._in_doubt &= self._promised.keys()
         if (node.name, node.uid) not in self._promised:
             found = [self._find(pool, nodes) for pool in self._pools]
             for pool, network in zip(self._pools, found, strict=True):
                 pool.move_past(network)
             self._promised[node.name, node.uid] = found
         return self._promised[node.name, node.uid]
+
+    @property
+    def has_promises(self) -> bool:
+        return bool(self._promised)
+
+    def note_failure(self, node: Node, *, may_have_landed: bool) -> None:
+        if may_have_landed:
+            self._in_doubt.add((node.name, node.uid))
+        elif (node.name, node.uid) not in self._in_doubt:
+            self._promised.pop((node.name, node.uid), None)
 
     def _find(self, pool: Pool, nodes: Lister[Node]) -> Network:
         def is_taken(block: int) -> bool:

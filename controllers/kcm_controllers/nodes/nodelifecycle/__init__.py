@@ -3,6 +3,13 @@
 from kcm_controllers.nodes.nodelifecycle.controller import NodeLifecycleController
 from kcm_controllers.nodes.nodelifecycle.health import ClusterHealth
 from kcm_controllers.nodes.nodelifecycle.monitor import NodeMonitor
+from kcm_controllers.nodes.nodelifecycle.silent_nodes import SilentNodeController
 from kcm_controllers.nodes.nodelifecycle.zones import EvictionLimits
 
-__all__ = ["ClusterHealth", "EvictionLimits", "NodeLifecycleController", "NodeMonitor"]
+__all__ = [
+    "ClusterHealth",
+    "EvictionLimits",
+    "NodeLifecycleController",
+    "NodeMonitor",
+    "SilentNodeController",
+]

@@ -1,9 +1,9 @@
-"""What is known of the nodes' health. Every time here is on the local monotonic clock."""
+"""What is known of the nodes' health. Times are on the local monotonic clock."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from kcm_controllers.nodes.nodelifecycle import marks
 from kcm_controllers.nodes.nodelifecycle.zones import (
@@ -39,7 +39,8 @@ class _Reading:
         self.heartbeat = _moment(lambda: ready.last_heartbeat_time) if ready else None
         self.zone = zone_of(node.metadata.labels)
         self.counts = EXCLUDED not in node.metadata.labels
-        self.awaits_taint = marks.can_evict(node) and not marks.is_evicting(node)
+        self.is_evicting = marks.is_evicting(node)
+        self.awaits_taint = marks.can_evict(node) and not self.is_evicting
 
     def is_news_after(self, earlier: "_Reading") -> bool:
         if earlier.status is None:
@@ -61,10 +62,14 @@ class _Tally:
     ready: int = 0
     unready: int = 0
     waiting: list[str] = field(default_factory=list)
+    evicting: list[str] = field(default_factory=list)
 
 
 class ClusterHealth:
-    """A node's grace begins when this process first sees it, and anew at each sign of life."""
+    """A node's grace begins when this process first sees it, and anew at each sign of life.
+
+    For a node that has never reported and has no Lease, it begins at the node's creation.
+    """
 
     def __init__(self, grace: float, startup_grace: float, limits: EvictionLimits) -> None:
         self.grace = grace
@@ -76,6 +81,14 @@ class ClusterHealth:
         self.all_down = False
         """With no node ready, the fault is more likely the control plane's than theirs."""
         self.lines: dict[ZoneName, TaintLine] = {}
+        self.inherited: set[str] = set()
+        """The nodes that an earlier leader tainted in a zone that is now unhealthy.
+
+        They lose that taint and wait their turn again, as under a new Go leader.
+        """
+
+    def may_keep_taint(self, name: str) -> bool:
+        return not self.all_down and name not in self.inherited
 
     def listen(self, node: Node, leases: Lister[Lease], now: float) -> bool:
         """Note any sign of life, and return whether the node's grace has run out."""
@@ -83,6 +96,8 @@ class ClusterHealth:
         record = self._records.get(name)
         if record is None or record.reading.node.uid != node.uid:
             record = self._records[name] = _Record(_Reading(node), now)
+            if record.reading.status is None and (created := node.metadata.creation_timestamp):
+                record.heard_at -= max(0, (datetime.now(UTC) - created).total_seconds())
             self.silent.discard(name)
         is_news = False
         if record.reading.node is not node:
@@ -130,10 +145,17 @@ class ClusterHealth:
                 tally.unready += not is_ready
             if reading.awaits_taint:
                 tally.waiting.append(name)
+            elif reading.is_evicting:
+                tally.evicting.append(name)
         was_down, tallies = self.all_down, zones.values()
         self.all_down = any(t.unready for t in tallies) and not any(t.ready for t in tallies)
         if was_down and not self.all_down:
             self.renew_graces(now)
+        for zone, tally in zones.items():
+            is_slowed = self._limits.rate_for(tally.ready, tally.unready) != self._limits.rate
+            if is_slowed and zone not in self.lines:
+                self.inherited.update(tally.evicting)
+        self.inherited.intersection_update(name for t in tallies for name in t.evicting)
         self.lines = {zone: self.lines.get(zone) or TaintLine(self._limits.rate) for zone in zones}
         for zone, tally in zones.items():
             rate = 0 if self.all_down else self._limits.rate_for(tally.ready, tally.unready)

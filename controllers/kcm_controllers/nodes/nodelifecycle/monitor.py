@@ -7,13 +7,12 @@ from functools import partial
 from kcm_controllers.nodes.nodelifecycle import marks
 from kcm_controllers.nodes.nodelifecycle.controller import NAME
 from kcm_controllers.nodes.nodelifecycle.health import LEASE_NAMESPACE, ClusterHealth
+from kcm_controllers.nodes.nodelifecycle.silent_nodes import SILENT_NODES
 from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node
 from pyinformer.client import KubernetesError, NotFound, retry_on_conflict
-from pyinformer.runtime import BackgroundTask, TaskContext
-
-_NODES_PER_TURN = 250
+from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 
 class NodeMonitor(BackgroundTask):
@@ -42,23 +41,24 @@ class NodeMonitor(BackgroundTask):
     async def _survey(self, ctx: TaskContext) -> None:
         health, clock = self._health, asyncio.get_running_loop().time
         nodes, leases = ctx.caches[Node], ctx.caches[Lease]
-        names, suspects = nodes.keys(), []
-        for start in range(0, len(names), _NODES_PER_TURN):
-            suspects += health.suspects(
-                names[start : start + _NODES_PER_TURN], nodes, leases, clock()
-            )
-            await asyncio.sleep(0)
+        suspects, pacer = [], Pacer()
+        for name in nodes.keys():  # noqa: SIM118 - A store is not iterable.
+            if pacer.due():
+                await pacer.pause()
+            suspects += health.suspects([name], nodes, leases, clock())
         if suspects:
             if await _caches_catch_up(suspects, health.grace, ctx):
                 for name in health.suspects(suspects, nodes, leases, clock()):
                     health.silent.add(name)
-                    ctx.enqueue(NAME, name)
+                    ctx.enqueue(SILENT_NODES, name)
             else:
                 # What kept their heartbeats from kcm may have kept them from the server too.
                 health.renew_graces(clock())
         was_down = health.all_down
         health.forget_all_but(nodes.keys())
         health.weigh_zones(clock())
+        for name in health.inherited:
+            ctx.enqueue(NAME, name)
         if health.all_down and not was_down:
             ctx.log.warning("no node is ready; evictions stop until one is")
             for node in filter(marks.is_evicting, nodes.list()):

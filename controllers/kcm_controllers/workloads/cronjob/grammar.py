@@ -50,10 +50,10 @@ def plain_expression(text: str) -> str | None:
 
 
 def _plain_field(text: str, field: _Field) -> str:
-    terms = [_term(term, field) for term in text.split(",") if term]
+    terms = [_term(term, field) for term in dict.fromkeys(text.split(",")) if term]
     if None in terms:
         return _ANY
-    return ",".join(map(str, sorted({value for term in terms for value in term or ()})))
+    return ",".join(map(str, sorted({value for term in set(terms) for value in term or ()})))
 
 
 def _term(term: str, field: _Field) -> range | None:

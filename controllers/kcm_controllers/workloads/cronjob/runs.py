@@ -54,6 +54,10 @@ def beyond_history(cronjob: CronJob, jobs: Sequence[Job]) -> list[Job]:
     return [job for job in surplus if not job.metadata.deletion_timestamp]
 
 
+def newest(jobs: Iterable[Job]) -> Job | None:
+    return max(jobs, key=lambda job: (job.metadata.creation_timestamp, job.name), default=None)
+
+
 def _start_order(job: Job) -> tuple[float, str]:
     started = job.status.start_time
     return started.timestamp() if started else float("inf"), job.name

@@ -1,24 +1,29 @@
 """One reconcile of a CronJob."""
 
-import asyncio
 from datetime import datetime
+from functools import partial
 
+from kcm_controllers.large_inputs import decide, size_of
 from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
-from kcm_controllers.workloads.cronjob.timing import Unschedulable, timetable_of, timing_of
+from kcm_controllers.workloads.cronjob.timing import Timetables, Unschedulable, timing_of
 from kcm_controllers.workloads.jobs import final_condition
+from kcm_controllers.workloads.reconciling import despite_errors
 from pyinformer import Context
 from pyinformer.api.batch.v1 import CronJob, Job
 from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
+from pyinformer.runtime import Pacer
 
 _ZONE_HELP = "https://kubernetes.io/docs/concepts/workloads/controllers/cron-jobs/"
 
 
 class Sync:
-    def __init__(self, cronjob: CronJob, ctx: Context) -> None:
+    def __init__(self, cronjob: CronJob, timetables: Timetables, ctx: Context) -> None:
+        self._timetables = timetables
         self._cronjob = cronjob
         self._ctx = ctx
         self._jobs = ctx.caches.owned(Job, cronjob)
+        self._size = size_of([cronjob], self._jobs)
         self._active = {reference.uid: reference for reference in cronjob.status.active}
         self._last_run = cronjob.status.last_schedule_time
 
@@ -37,10 +42,16 @@ class Sync:
             last_schedule_time=self._last_run,
             last_successful_time=runs.last_success(cronjob, self._jobs),
         )
-        await self._ctx.set_status(cronjob, status)
-        # Only now: until the status has a run, its Job is all that keeps it from being repeated.
-        for job in runs.beyond_history(cronjob, self._jobs):
-            await self._delete(job.name, job.uid)
+        surplus = await decide(self._size, runs.beyond_history, cronjob, self._jobs)
+        try:
+            await self._ctx.set_status(cronjob, status)
+        except NotFound:
+            raise
+        except KubernetesError as error:
+            # Until the status has the latest run, its Job is all that keeps it from being repeated.
+            failure, latest = error, runs.newest(self._jobs)
+            surplus = [job for job in surplus if job is not latest]
+        await despite_errors(*(partial(self._delete, job.name, job.uid) for job in surplus))
         if failure:
             raise failure
 
@@ -51,7 +62,7 @@ class Sync:
         self._ctx.event(self._cronjob, reason, message, warning=True)
 
     async def _review_active(self) -> None:
-        for job in self._jobs:
+        async for job in Pacer().each(self._jobs):
             final = final_condition(job)
             if final and self._active.pop(job.uid, None):
                 self._note(
@@ -69,7 +80,7 @@ class Sync:
 
     async def _follow_schedule(self, may_start: bool) -> None:
         cronjob, text = self._cronjob, self._cronjob.spec.schedule
-        schedule, zone = await asyncio.to_thread(timetable_of, cronjob)
+        schedule, zone = await self._timetables.of(cronjob)
         if "TZ" in text:
             message = f'CRON_TZ or TZ used in schedule "{text}" is not officially supported'
             self._warn("UnsupportedSchedule", f"{message}, see {_ZONE_HELP} for more details")

@@ -1,5 +1,6 @@
 """Which run of a CronJob is due, and when to look again."""
 
+import asyncio
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 
@@ -39,6 +40,29 @@ def timetable_of(cronjob: CronJob) -> Timetable:
     except ValueError as error:
         message = f'unparseable schedule: "{text}" : {error}'
         raise Unschedulable("UnparseableSchedule", message) from None
+
+
+class Timetables:
+    """Each CronJob's schedule is parsed once for as long as it stays the same."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, tuple[tuple[str, str | None], Timetable]] = {}
+
+    async def of(self, cronjob: CronJob) -> Timetable:
+        """Raises `Unschedulable`."""
+        source, known = (
+            (cronjob.spec.schedule, cronjob.spec.time_zone),
+            self._by_key.get(cronjob.key),
+        )
+        if known is None or known[0] != source:
+            known = self._by_key[cronjob.key] = (
+                source,
+                await asyncio.to_thread(timetable_of, cronjob),
+            )
+        return known[1]
+
+    def forget(self, key: str) -> None:
+        self._by_key.pop(key, None)
 
 
 def timing_of(cronjob: CronJob, schedule: Schedule, now: datetime) -> Timing:

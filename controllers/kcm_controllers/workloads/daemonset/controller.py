@@ -2,55 +2,60 @@
 
 from datetime import timedelta
 
-from kcm_controllers.workloads.backoff import Backoff
-from kcm_controllers.workloads.daemonset.daemon_pods import new_pod
-from kcm_controllers.workloads.daemonset.fleet import Fleet, status_of, survey
+from kcm_controllers.large_inputs import decide, size_of
+from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.workloads.daemonset.backoff import Backoff
+from kcm_controllers.workloads.daemonset.daemon_pods import common_pod, pinned
+from kcm_controllers.workloads.daemonset.fit import Placements
+from kcm_controllers.workloads.daemonset.fleet import status_of, survey
 from kcm_controllers.workloads.daemonset.old_revisions import duplicates, expired, hash_label
-from kcm_controllers.workloads.daemonset.plan import Plan, decide
+from kcm_controllers.workloads.daemonset.plan import Plan
+from kcm_controllers.workloads.daemonset.plan import decide as plan_for
 from kcm_controllers.workloads.history.revisions import (
     REVISION_LABEL,
     History,
     delete_revisions,
     record,
-    selector_of,
 )
 from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.workloads.pod_writes import create_each, delete_pods
 from kcm_controllers.workloads.pods import seconds_until_next_available
 from kcm_controllers.workloads.reconciling import despite_errors, report_status
-from pyinformer import Context, Controller, Watch
-from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet
+from pyinformer import Context, Controller
+from pyinformer.api import Selector
+from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, DaemonSetStatus
 from pyinformer.api.core.v1 import Node, Pod
 
-
-def _may_change_fit(old: Node | None, new: Node | None) -> bool:
-    if old is None or new is None:
-        return True
-    return old.metadata.labels != new.metadata.labels or old.spec.taints != new.spec.taints
+_OWNERS = SelectorIndex(DaemonSet, lambda daemon_set: daemon_set.spec.selector)
 
 
 class DaemonSetController(Controller[DaemonSet]):
     def __init__(self) -> None:
+        self._placements = Placements()
         super().__init__(
             DaemonSet,
             name="daemonset-controller",
             owns=[Pod, ControllerRevision],
             watches=[
-                orphan_watch(Pod, DaemonSet, selector_of),
-                orphan_watch(ControllerRevision, DaemonSet, selector_of),
-                Watch(Node, lambda _, caches: caches[DaemonSet].keys(), when=_may_change_fit),
+                orphan_watch(Pod, _OWNERS),
+                orphan_watch(ControllerRevision, _OWNERS),
+                *self._placements.watches,
             ],
-            indexes=[orphan_index(Pod), orphan_index(ControllerRevision)],
+            indexes=[orphan_index(Pod), orphan_index(ControllerRevision), _OWNERS.by_path],
             workers=2,
         )
         self._backoff = Backoff(longest=timedelta(minutes=15))
 
     async def reconcile(self, daemon_set: DaemonSet, ctx: Context) -> None:
-        if not (selector := selector_of(daemon_set)):
+        if not Selector((selector := daemon_set.spec.selector) or ""):
             message = "This daemon set is selecting all pods. A non-empty selector is required."
             ctx.event(daemon_set, "SelectingAll", message, warning=True)
             return
         if daemon_set.metadata.deletion_timestamp:
+            return
+        placement = await self._placements.of(daemon_set)
+        if (fits := await placement.fits(ctx.caches[Node].list())) is None:
+            ctx.requeue_after(0)
             return
         revisions = await claim(ctx, daemon_set, ControllerRevision, selector)
         pods = await claim(ctx, daemon_set, Pod, selector)
@@ -58,35 +63,49 @@ class DaemonSetController(Controller[DaemonSet]):
             return
         if (history := await record(ctx, daemon_set, revisions)) is None:
             return
-        if copies := duplicates(history):
+        size = len(fits) + size_of([daemon_set], pods, revisions)
+        if copies := await decide(size, duplicates, history):
             pods = await _merge(ctx, history, copies, pods)
-            history = history._replace(others=[r for r in history.others if r not in copies])
-        now, spec = ctx.now(), daemon_set.spec
-        fleet = survey(daemon_set, hash_label(history.latest), ctx.caches[Node].list(), pods, now)
-        if wait := seconds_until_next_available(pods, spec.min_ready_seconds, now):
+            merged = {each.name for each in copies}
+            history = history._replace(others=[r for r in history.others if r.name not in merged])
+        now, spec, revision_hash = ctx.now(), daemon_set.spec, hash_label(history.latest)
+        held = self._backoff.held(daemon_set, now)
+
+        def decide_all() -> tuple[Plan, DaemonSetStatus, float | None]:
+            fleet = survey(daemon_set, revision_hash, fits, pods, now)
+            wait = seconds_until_next_available(pods, spec.min_ready_seconds, now)
+            return plan_for(fleet, held), status_of(fleet, history.collisions), wait
+
+        plan, status, wait = await decide(size, decide_all)
+        if wait:
             ctx.requeue_after(wait)
-        plan = self._plan(fleet, ctx)
-        new = (new_pod(daemon_set, fleet.revision_hash, node) for node in plan.create)
+        self._note_endings(daemon_set, plan, ctx)
         await despite_errors(
-            lambda: create_each(ctx, daemon_set, new),
+            lambda: _create_pods(ctx, daemon_set, revision_hash, plan.create),
             lambda: delete_pods(ctx, daemon_set, plan.delete),
             lambda: delete_revisions(ctx, expired(history, pods, spec.revision_history_limit)),
-            lambda: report_status(ctx, daemon_set, status_of(fleet, history.collisions)),
+            lambda: report_status(ctx, daemon_set, status),
         )
 
-    def _plan(self, fleet: Fleet, ctx: Context) -> Plan:
-        daemon_set = fleet.daemon_set
-        plan = decide(fleet, self._backoff.held(daemon_set, fleet.now))
+    def _note_endings(self, daemon_set: DaemonSet, plan: Plan, ctx: Context) -> None:
         if plan.waits:
             ctx.requeue_after(min(plan.waits))
         failed = [node for node, pod in plan.finished if pod.status.phase == "Failed"]
-        self._backoff.note(daemon_set, failed, fleet.now)
+        self._backoff.note(daemon_set, failed, ctx.now())
         for node, pod in plan.finished:
             _report_ending(ctx, daemon_set, node, pod)
-        return plan
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._backoff.forget(key)
+        self._placements.forget(key)
+
+
+async def _create_pods(
+    ctx: Context, daemon_set: DaemonSet, revision_hash: str, nodes: list[str]
+) -> None:
+    if nodes:
+        common = await decide(size_of([daemon_set]), common_pod, daemon_set, revision_hash)
+        await create_each(ctx, daemon_set, (pinned(common, node) for node in nodes))
 
 
 def _report_ending(ctx: Context, daemon_set: DaemonSet, node: str, pod: Pod) -> None:

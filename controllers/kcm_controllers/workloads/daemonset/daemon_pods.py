@@ -4,10 +4,20 @@ from kcm_controllers.placement import NODE_NAME_FIELD, required_affinity
 from kcm_controllers.workloads.history.revisions import REVISION_LABEL
 from kcm_controllers.workloads.pod_writes import pod_from_template
 from pyinformer.api.apps.v1 import DaemonSet
-from pyinformer.api.core.v1 import Pod, PodSpec, Toleration
+from pyinformer.api.core.v1 import (
+    Affinity,
+    NodeAffinity,
+    NodeSelector,
+    NodeSelectorRequirement,
+    NodeSelectorTerm,
+    Pod,
+    PodSpec,
+    Toleration,
+)
 
 _GENERATION_ANNOTATION = "deprecated.daemonset.template.generation"
 _GENERATION_LABEL = "pod-template-generation"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def _toleration(condition: str, effect: str) -> Toleration:
@@ -34,7 +44,8 @@ def tolerations_of(spec: PodSpec) -> list[Toleration]:
     added = [*_TOLERATED, _NO_NETWORK] if spec.host_network else _TOLERATED
     standard = {identity(each): each for each in added}
     own = [standard.get(identity(each), each) for each in spec.tolerations]
-    return own + [each for each in added if each not in own]
+    present = set(map(identity, own))
+    return own + [each for each in added if identity(each) not in present]
 
 
 def revision_labels(daemon_set: DaemonSet, revision_hash: str) -> dict[str, str]:
@@ -43,19 +54,30 @@ def revision_labels(daemon_set: DaemonSet, revision_hash: str) -> dict[str, str]
     return {REVISION_LABEL: revision_hash} | ({_GENERATION_LABEL: generation} if generation else {})
 
 
-def new_pod(daemon_set: DaemonSet, revision_hash: str, node: str) -> Pod:
-    """The scheduler binds it. The pin replaces the template's terms, which the node has met."""
+def common_pod(daemon_set: DaemonSet, revision_hash: str) -> Pod:
+    """What the pods on all nodes have in common."""
     template = daemon_set.spec.template
-    pin = {"matchFields": [{"key": NODE_NAME_FIELD, "operator": "In", "values": [node]}]}
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
     additions = {
         "metadata": {"labels": revision_labels(daemon_set, revision_hash)},
         "spec": {
-            "affinity": {"nodeAffinity": required},
+            "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": None}}},
             "tolerations": tolerations_of(template.spec),
         },
     }
     return pod_from_template(template.merge(additions), daemon_set)
+
+
+def pinned(pod: Pod, node: str) -> Pod:
+    """The scheduler binds it. The pin replaces the template's terms, which the node has met."""
+    name = NodeSelectorRequirement(key=NODE_NAME_FIELD, operator="In", values=[node])
+    pin = NodeSelectorTerm(match_fields=[name])
+    affinity = pod.spec.affinity or Affinity()
+    required = (required_affinity(pod.spec) or NodeSelector()).replace(node_selector_terms=[pin])
+    node_affinity = (affinity.node_affinity or NodeAffinity()).replace(
+        required_during_scheduling_ignored_during_execution=required
+    )
+    affinity = affinity.replace(node_affinity=node_affinity)
+    return pod.replace(spec=pod.spec.replace(affinity=affinity))
 
 
 def node_of(pod: Pod) -> str | None:

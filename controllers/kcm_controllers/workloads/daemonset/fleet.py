@@ -1,28 +1,17 @@
 """A DaemonSet's view of the cluster: each node, whether it suits, and the pods on it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from kcm_controllers.placement import NodeMatcher, untolerated
-from kcm_controllers.workloads.daemonset.daemon_pods import node_of, revision_labels, tolerations_of
+from kcm_controllers.workloads.daemonset.daemon_pods import node_of, revision_labels
+from kcm_controllers.workloads.daemonset.fit import Fit
 from kcm_controllers.workloads.pods import has_finished, is_available, is_ready, is_terminating
 from pyinformer.api.apps.v1 import DaemonSet, DaemonSetStatus
-from pyinformer.api.core.v1 import Node, Pod
-
-
-class Fit(Enum):
-    WANTED = auto()
-    """A pod may start here, and should."""
-    MAY_STAY = auto()
-    """A NoSchedule taint keeps new pods off, and drives none away."""
-    UNFIT = auto()
-    GONE = auto()
-    """Pods name this node, and there is no such Node."""
+from pyinformer.api.core.v1 import Pod
 
 
 class Site(NamedTuple):
@@ -69,22 +58,10 @@ def _seniority(pod: Pod) -> tuple[object, ...]:
 def survey(
     daemon_set: DaemonSet,
     revision_hash: str,
-    nodes: Iterable[Node],
+    fits: Mapping[str, Fit],
     pods: Iterable[Pod],
     now: datetime,
 ) -> Fleet:
-    spec = daemon_set.spec.template.spec
-    matcher, tolerations = NodeMatcher(spec), tolerations_of(spec)
-
-    def fit(node: Node) -> Fit:
-        if not matcher.matches(node):
-            return Fit.UNFIT
-        effects = {taint.effect for taint in untolerated(node.spec.taints, tolerations)}
-        if "NoExecute" in effects:
-            return Fit.UNFIT
-        return Fit.MAY_STAY if "NoSchedule" in effects else Fit.WANTED
-
-    fits = {node.name: fit(node) for node in nodes}
     placed = defaultdict(list)
     for pod in sorted(pods, key=_seniority):
         if (name := node_of(pod)) and not (has_finished(pod) and is_terminating(pod)):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kcm_controllers.workloads.daemonset.fleet import Fit, Fleet, Site
+from kcm_controllers.workloads.daemonset.fit import Fit
+from kcm_controllers.workloads.daemonset.fleet import Fleet, Site
 from kcm_controllers.workloads.pods import has_finished, is_active, is_ready, is_terminating
 from pyinformer.api import resolve_percent
 from pyinformer.api.apps.v1 import DaemonSet
@@ -60,17 +61,15 @@ def _limits(daemon_set: DaemonSet, nodes: int) -> tuple[int, int]:
 
 
 def _keep_one(plan: Plan, fleet: Fleet, site: Site, may_surge: bool, hold: float | None) -> None:
-    backing_off = False
     for pod in filter(has_finished, site.pods):
         if hold and pod.status.phase == "Failed":
             plan.waits.append(hold)
-            backing_off = True
         else:
             plan.delete.append(pod)
             plan.finished.append((site.node, pod))
     active = list(filter(is_active, site.pods))
     # Only a daemon that may surge can start while its predecessor is still there.
-    vacant = not (active or backing_off) if may_surge else not site.pods
+    vacant = not active if may_surge else not site.pods
     if vacant and site.fit is Fit.WANTED:
         plan.create.append(site.node)
     if not may_surge:

@@ -3,7 +3,7 @@
 The functions that take a status and return one are applied in turn, and the result is written once.
 """
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from kcm_controllers.workloads.deployment.rollout import Rollout, total_available
 from pyinformer.api import find_condition, remove_condition
@@ -122,7 +122,7 @@ def seconds_to_deadline(
     if seconds is None or condition is None or condition.reason in (_COMPLETE, _TIMED_OUT):
         return None
     since = condition.last_update_time or now
-    return (since + timedelta(seconds=seconds) - now).total_seconds()
+    return seconds - (now - since).total_seconds()
 
 
 def with_verdict(rollout: Rollout, status: DeploymentStatus, now: datetime) -> DeploymentStatus:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from kcm_controllers.large_inputs import decide, size_of
 from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.deployment import history, revisions, scaling, status, strategies
 from kcm_controllers.workloads.deployment.annotations import (
@@ -47,7 +48,7 @@ class Sync:
 
     async def _advance(self) -> None:
         rolling = self.rollout.is_rolling
-        way_is_clear = rolling or strategies.old_pods_are_gone(self.rollout, self._old_pods())
+        way_is_clear = rolling or await self._old_pods_are_gone()
         if way_is_clear and not await self._ensure_current():
             return
         if rolling:
@@ -65,8 +66,9 @@ class Sync:
             self._ctx.requeue_after(max(0, left) + 1)  # Stored times lack fractions of a second.
         await self._write_status()
 
-    def _old_pods(self) -> list[Pod]:
-        return [pod for old in self.rollout.old for pod in self._ctx.caches.owned(Pod, old)]
+    async def _old_pods_are_gone(self) -> bool:
+        pods = [pod for old in self.rollout.old for pod in self._ctx.caches.owned(Pod, old)]
+        return await decide(size_of(pods), strategies.old_pods_are_gone, self.rollout, pods)
 
     async def _refresh_current(self) -> None:
         if self.rollout.current is None:
@@ -79,7 +81,7 @@ class Sync:
         """False if there is none to go on with; the status then says why."""
         if self.rollout.current is not None:
             return True
-        wanted = revisions.new_replica_set(self.rollout)
+        wanted = await decide(size_of([self._deployment]), revisions.new_replica_set, self.rollout)
         try:
             current = await self._ctx.client.create(wanted)
         except AlreadyExists:
@@ -147,7 +149,8 @@ class Sync:
         # The template that is being left becomes a revision too, so that it can be returned to.
         if not await self._ensure_current():
             return
-        outcome = history.roll_back(self.rollout, revision)
+        size = size_of([self._deployment], self.rollout.all)
+        outcome = await decide(size, history.roll_back, self.rollout, revision)
         await self._ctx.client.replace(outcome.deployment)
         self._ctx.event(self._deployment, outcome.reason, outcome.message, warning=outcome.failed)
 

@@ -29,7 +29,7 @@ def patch_in(revision: ControllerRevision) -> Any:
 def template_in(revision: ControllerRevision) -> PodTemplateSpec:
     members = patch_in(revision)["spec"]["template"]
     members.pop("$patch", None)
-    return PodTemplateSpec.from_dict(members)
+    return PodTemplateSpec.from_json(json.dumps(members))
 
 
 def serialised(patch: dict[str, Any]) -> bytes:

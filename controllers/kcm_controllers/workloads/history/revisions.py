@@ -4,14 +4,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
+from kcm_controllers.large_inputs import decide, size_of
 from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.history import data
 from kcm_controllers.workloads.history.meaning import same_meaning
 from pyinformer import Context
-from pyinformer.api import Selector, with_owner
+from pyinformer.api import with_owner
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import AlreadyExists, Conflict, Forbidden, Invalid, NotFound
+from pyinformer.runtime import Pacer
 
 Owner: TypeAlias = DaemonSet | StatefulSet
 
@@ -29,10 +31,6 @@ class History(NamedTuple):
     """Oldest first."""
     collisions: int
     """For the owner's status."""
-
-
-def selector_of(owner: Owner) -> Selector:
-    return Selector(owner.spec.selector or "")
 
 
 def patch_of(owner: Owner) -> dict[str, Any]:
@@ -67,24 +65,28 @@ def new_revision(owner: Owner, number: int, collisions: int) -> ControllerRevisi
 
 
 async def record(
-    ctx: Context, owner: Owner, revisions: Iterable[ControllerRevision]
+    ctx: Context, owner: Owner, revisions: Sequence[ControllerRevision]
 ) -> History | None:
     """See to it that the owner's template has a revision, and that this has the highest number.
 
     None means that it can have none, because the namespace is being deleted.
     """
-    ordered, collisions = in_order(revisions), owner.status.collision_count or 0
+    size, collisions = size_of([owner], revisions), owner.status.collision_count or 0
+    ordered = await decide(size, in_order, revisions)
     number = ordered[-1].revision + 1 if ordered else 1
-    latest = find(owner, ordered)
+    latest = await decide(size, find, owner, ordered)
     if latest and latest is not ordered[-1]:
         try:
             latest = await ctx.client.replace(latest.replace(revision=number))
         except Invalid as error:
             # Its data was stored in a spelling that the server does not give back in JSON.
             ctx.log.warning("revision %s keeps its old number: %s", latest.name, error)
+    pacer = Pacer()
     while latest is None:
+        if pacer.due():  # A name that the cache shows to be taken costs no request.
+            await pacer.pause()
         try:
-            latest = await _create(ctx, new_revision(owner, number, collisions))
+            latest = await _create(ctx, await decide(size, new_revision, owner, number, collisions))
         except Forbidden as error:
             if namespace_is_terminating(error):
                 return None

@@ -1,22 +1,22 @@
-"""What the Job controller watches and remembers, and the order of its writes."""
+"""What the Job controller watches and remembers."""
 
 import asyncio
 from dataclasses import dataclass, field
-from functools import partial
 
+from kcm_controllers.large_inputs import decide, size_of
 from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.job import finalizers
 from kcm_controllers.workloads.job.backoff import Streak
 from kcm_controllers.workloads.job.job_pods import FINALIZER
-from kcm_controllers.workloads.job.plan import Plan, plan
+from kcm_controllers.workloads.job.plan import plan
+from kcm_controllers.workloads.job.verdict import Unstored
+from kcm_controllers.workloads.job.writes import Writer
 from kcm_controllers.workloads.jobs import final_condition
 from kcm_controllers.workloads.ownership import claim, newly_adoptable, orphan_index
-from kcm_controllers.workloads.pod_writes import all_at_once, create_each, delete_pods
 from pyinformer import Context, Controller, Watch
-from pyinformer.api import Selector
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import Caches
 from pyinformer.workqueue import ExponentialRateLimiter
 
@@ -31,15 +31,13 @@ def adopters(orphan: Pod, caches: Caches) -> list[str]:
     return [job.key for job in UNFINISHED.selecting(orphan, caches)]
 
 
-def _selector(job: Job) -> Selector:
-    return Selector(job.spec.selector or "")
-
-
 @dataclass
 class _Memory:
     uid: str
     streak: Streak = field(default_factory=Streak)
     next_step: float = 0
+    unstored: Unstored = field(default_factory=Unstored)
+    had_conflict: bool = False
 
 
 class JobController(Controller[Job]):
@@ -81,32 +79,19 @@ class JobController(Controller[Job]):
         if moment < memory.next_step:
             ctx.requeue_after(memory.next_step - moment)
             return
-        pods = await claim(ctx, job, Pod, _selector(job), finalizer=FINALIZER)
+        pods = await claim(ctx, job, Pod, job.spec.selector, finalizer=FINALIZER)
         if pods is None:
             return
-        step = plan(job, pods, memory.streak, ctx.now())
+        size = size_of([job], pods)
+        step = await decide(size, plan, job, pods, memory.streak, ctx.now(), memory.unstored)
         memory.streak, memory.next_step = step.streak, moment + min(len(pods) * _PAUSE_PER_POD, 1)
         if step.wait is not None:
             ctx.requeue_after(step.wait)
+        # One conflict means an outdated Job. A second may be admission's, and stops nothing.
+        writer = Writer(job, step, ctx, despite_conflict=memory.had_conflict)
         try:
-            # This comes first, so a step that rests on an outdated Job ends here, in a conflict.
-            await ctx.set_status(job, step.status)
-        except NotFound:
-            return
-        for notice in step.notices:
-            ctx.event(job, notice.reason, notice.message, warning=notice.warning)
-        await _write_pods(job, step, ctx)
-
-
-async def _write_pods(job: Job, step: Plan, ctx: Context) -> None:
-    async def remove(pod: Pod) -> None:
-        await finalizers.release(ctx, pod)
-        await delete_pods(ctx, job, [pod])
-
-    writes = [
-        partial(create_each, ctx, job, step.create),
-        *(partial(finalizers.release, ctx, pod) for pod in step.release),
-        *(partial(remove, pod) for pod in step.delete),
-    ]
-    if error := await all_at_once(writes):
-        raise error
+            await writer.write()
+        finally:
+            memory.had_conflict = writer.had_conflict
+            if not writer.is_outdated:
+                memory.unstored = Unstored() if writer.is_stored else step.if_refused

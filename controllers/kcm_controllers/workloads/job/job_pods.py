@@ -1,6 +1,7 @@
 """What a Job writes into its pods, and reading it back."""
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kcm_controllers.workloads.pod_writes import pod_from_template
@@ -85,3 +86,19 @@ def with_index(pod: Pod, job: Job, index: int, failures: Failures) -> Pod:
         annotations=annotations,
     )
     return pod.replace(metadata=metadata, spec=pod.spec.replace(hostname=f"{job.name}-{index}"))
+
+
+class NewPods:
+    """Pods to create. An indexed one is built only when it is about to be sent."""
+
+    def __init__(self, job: Job, indexes: Sequence[tuple[int, Failures] | None]) -> None:
+        self._job = job
+        self._common = new_pod(job)
+        self._indexes = indexes
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    def __iter__(self) -> Iterator[Pod]:
+        for each in self._indexes:
+            yield with_index(self._common, self._job, *each) if each else self._common

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from kcm_controllers.notices import Notice
 from kcm_controllers.workloads.job.backoff import Streak
 from kcm_controllers.workloads.job.counting import count
+from kcm_controllers.workloads.job.job_pods import NewPods
 from kcm_controllers.workloads.job.sizing import MOST_PER_SYNC, Resize, resize
 from kcm_controllers.workloads.job.tally import Tally
 from kcm_controllers.workloads.job.verdict import (
     SUCCESS,
+    Unstored,
     Verdict,
     seconds_to_deadline,
     start_time,
@@ -29,18 +31,23 @@ class Plan(NamedTuple):
     release: Sequence[Pod]
     delete: Sequence[Pod]
     """These lose their finalizer first, so that being deleted does not count as failing."""
-    create: Sequence[Pod]
+    create: NewPods | tuple[()]
     wait: float | None
     streak: Streak
+    if_refused: Unstored
+    """What to give the next step if `status` is not stored."""
+    keeps_finalizers: bool
+    """Whether the pods in `delete` lose their finalizer only by being in `release`."""
 
 
-def plan(job: Job, pods: Sequence[Pod], streak: Streak, now: datetime) -> Plan:
+def plan(job: Job, pods: Sequence[Pod], streak: Streak, now: datetime, unstored: Unstored) -> Plan:
+    started = unstored.start_time or now
     tally = Tally(job, pods)
     streak = streak.after(tally.new_successes, tally.new_failures)
-    verdict = verdict_on(tally, now)
+    verdict = verdict_on(tally, now, unstored)
     status, release = count(tally, verdict)
     status = status.replace(
-        start_time=job.status.start_time or start_time(job, now),
+        start_time=job.status.start_time or start_time(job, started),
         active=len(tally.active),
         ready=sum(map(is_ready, tally.active)),
         terminating=len(tally.terminating),
@@ -51,14 +58,27 @@ def plan(job: Job, pods: Sequence[Pod], streak: Streak, now: datetime) -> Plan:
         status, notices = _concluding(status, tally, verdict, now)
         # A pod whose failure did not fit into this status keeps running until the next.
         unlisted = {pod.uid for pod in tally.tracked} - {pod.uid for pod in release}
-        change = Resize(delete=[p for p in tally.active if p.uid not in unlisted][:MOST_PER_SYNC])
+        stoppable = (p for p in tally.active if unstored.has_failed or p.uid not in unlisted)
+        change = Resize(delete=list(stoppable)[:MOST_PER_SYNC])
     elif not job.metadata.deletion_timestamp:
-        status, notices = _suspending(status, job, now)
-        change, deadline = resize(tally, streak, now), seconds_to_deadline(job, now)
-    doomed = {pod.uid for pod in change.delete}
+        status, notices = _suspending(status, job, started, now)
+        change, deadline = resize(tally, streak, now), seconds_to_deadline(job, now, unstored)
+    # After a refused failure, a pod is deleted whether or not this status has room to list it.
+    doomed = set() if unstored.has_failed else {pod.uid for pod in change.delete}
     release = [pod for pod in release if pod.uid not in doomed]
     wait = min(filter(None, [change.wait, deadline]), default=None)
-    return Plan(status, notices, release, change.delete, change.create, wait, streak)
+    if_refused = Unstored(None if job.spec.suspend else started, verdict)
+    return Plan(
+        status,
+        notices,
+        release,
+        change.delete,
+        change.create,
+        wait,
+        streak,
+        if_refused,
+        unstored.has_failed,
+    )
 
 
 def _with_condition(
@@ -70,14 +90,17 @@ def _with_condition(
     return status.replace(conditions=set_condition(status.conditions, condition, now))
 
 
-def _suspending(status: JobStatus, job: Job, now: datetime) -> tuple[JobStatus, list[Notice]]:
+def _suspending(
+    status: JobStatus, job: Job, started: datetime, now: datetime
+) -> tuple[JobStatus, list[Notice]]:
     suspend = bool(job.spec.suspend)
     if suspend == bool(true_condition(job, "Suspended")):
         return status, []
     word = "Suspended" if suspend else "Resumed"
     message = f"Job {word.lower()}"
     status = _with_condition(status, "Suspended", f"Job{word}", message, now, holds=suspend)
-    return status.replace(start_time=start_time(job, now)), [Notice(word, message, warning=False)]
+    status = status.replace(start_time=start_time(job, started))
+    return status, [Notice(word, message, warning=False)]
 
 
 def _concluding(

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from kcm_controllers.workloads.job import job_pods
 from kcm_controllers.workloads.job.backoff import Streak, streak_of_index
-from kcm_controllers.workloads.job.job_pods import Failures, index_of, is_indexed, is_tracked
+from kcm_controllers.workloads.job.job_pods import (
+    Failures,
+    NewPods,
+    index_of,
+    is_indexed,
+    is_tracked,
+)
 from kcm_controllers.workloads.job.tally import Tally, waits_for_termination
 from kcm_controllers.workloads.pods import is_ready, ready_since
 from pyinformer.api.core.v1 import Pod
@@ -17,7 +23,7 @@ _PHASES = {"Unknown": 1, "Running": 2}
 
 
 class Resize(NamedTuple):
-    create: Sequence[Pod] = ()
+    create: NewPods | tuple[()] = ()
     delete: Sequence[Pod] = ()
     wait: float | None = None
     """Seconds until a pod that is being held back may be created."""
@@ -34,7 +40,7 @@ def resize(tally: Tally, streak: Streak, now: datetime) -> Resize:
     if job.spec.backoff_limit_per_index is None and (wait := streak.seconds_to_wait(now)):
         return Resize(wait=wait)
     if not is_indexed(job):
-        return Resize(create=[job_pods.new_pod(job)] * missing)
+        return Resize(create=NewPods(job, [None] * missing))
     settled = tally.completed_indexes | tally.failed_indexes
     taken = settled.plus(index_of(pod, job) for pod in occupying)
     return _fill(tally, list(islice(taken.missing(tally.completions), missing)), now)
@@ -80,7 +86,7 @@ def _progress(pod: Pod) -> tuple[object, ...]:
 
 def _fill(tally: Tally, indexes: list[int], now: datetime) -> Resize:
     """An index that is backing off keeps its place among those that may run at once."""
-    common, pods, waits = job_pods.new_pod(tally.job), [], []
+    ready, waits = [], []
     for index in indexes:
         failures = Failures()
         if failed := tally.awaiting_retry.get(index):
@@ -90,5 +96,5 @@ def _fill(tally: Tally, indexes: list[int], now: datetime) -> Resize:
             counted, ignored = job_pods.earlier_failures(failed)
             excused = tally.is_ignored(failed)
             failures = Failures(counted + (not excused), ignored + excused)
-        pods.append(job_pods.with_index(common, tally.job, index, failures))
-    return Resize(create=pods, wait=min(waits, default=None))
+        ready.append((index, failures))
+    return Resize(create=NewPods(tally.job, ready) if ready else (), wait=min(waits, default=None))

@@ -21,10 +21,23 @@ class Verdict(NamedTuple):
     message: str
 
 
-def verdict_on(tally: Tally, now: datetime) -> Verdict | None:
+class Unstored(NamedTuple):
+    """What the controller has acted on, though the server refused the status that said so."""
+
+    start_time: datetime | None = None
+    verdict: Verdict | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.verdict is not None and self.verdict.type == FAILURE
+
+
+def verdict_on(tally: Tally, now: datetime, unstored: Unstored) -> Verdict | None:
     if given := true_condition(tally.job, SUCCESS, FAILURE):
         return Verdict(given.type, given.reason, given.message)
-    if failure := _failure(tally, now):
+    if unstored.verdict:
+        return unstored.verdict
+    if failure := _failure(tally, seconds_to_deadline(tally.job, now, unstored) == 0):
         return Verdict(FAILURE, *failure)
     if success := _success(tally):
         return Verdict(SUCCESS, *success)
@@ -38,14 +51,14 @@ def start_time(job: Job, now: datetime) -> datetime | None:
     return now if true_condition(job, "Suspended") else job.status.start_time or now
 
 
-def seconds_to_deadline(job: Job, now: datetime) -> float | None:
-    allowed, started = job.spec.active_deadline_seconds, start_time(job, now)
+def seconds_to_deadline(job: Job, now: datetime, unstored: Unstored) -> float | None:
+    allowed, started = job.spec.active_deadline_seconds, start_time(job, unstored.start_time or now)
     if allowed is None or started is None or job.spec.suspend:
         return None
     return max(0, allowed - (now - started).total_seconds())
 
 
-def _failure(tally: Tally, now: datetime) -> tuple[str, str] | None:
+def _failure(tally: Tally, is_overdue: bool) -> tuple[str, str] | None:
     job, failed_indexes = tally.job, len(tally.failed_indexes)
     for pod in tally.new_failures:
         if (ruling := ruling_on(pod, job)).action == "FailJob":
@@ -53,7 +66,7 @@ def _failure(tally: Tally, now: datetime) -> tuple[str, str] | None:
     limit = job.spec.backoff_limit or 0
     if tally.failed > limit or _restarts(tally) >= max(limit, 1):
         return "BackoffLimitExceeded", "Job has reached the specified backoff limit"
-    if seconds_to_deadline(job, now) == 0:
+    if is_overdue:
         return "DeadlineExceeded", "Job was active longer than specified deadline"
     if job.spec.max_failed_indexes is not None and failed_indexes > job.spec.max_failed_indexes:
         message = "Job has exceeded the specified maximal number of failed indexes"

@@ -2,10 +2,11 @@
 
 from typing import TypeVar
 
+from kcm_controllers.large_inputs import decide, size_of
+from kcm_controllers.selector_index import SelectorIndex
 from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.workloads.pod_writes import create_pods, delete_pods, pod_from_template
 from kcm_controllers.workloads.pods import is_active
-from kcm_controllers.workloads.replicas import rejections
 from kcm_controllers.workloads.replicas.ranking import least_valuable
 from kcm_controllers.workloads.replicas.status import (
     Failure,
@@ -14,7 +15,6 @@ from kcm_controllers.workloads.replicas.status import (
     status_of,
 )
 from pyinformer import Context, Controller, Index
-from pyinformer.api import Selector
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import KubernetesError, NotFound
 
@@ -23,30 +23,35 @@ R = TypeVar("R", bound=Replicated)
 _MOST_PER_SYNC = 500
 
 
-def _selector(owner: Replicated) -> Selector:
-    return Selector(owner.spec.selector or "")
-
-
 class ReplicasController(Controller[R]):
-    def __init__(self, kind: type[R], name: str, *indexes: Index[R]) -> None:
+    def __init__(
+        self, kind: type[R], name: str, owners: SelectorIndex[R], *indexes: Index[R]
+    ) -> None:
         super().__init__(
             kind,
             name=name,
             owns=[Pod],
-            watches=[orphan_watch(Pod, kind, _selector)],
-            indexes=[orphan_index(Pod), *indexes],
+            watches=[orphan_watch(Pod, owners)],
+            indexes=[orphan_index(Pod), owners.by_path, *indexes],
         )
 
     async def reconcile(self, owner: R, ctx: Context) -> None:
-        pods = await claim(ctx, owner, Pod, _selector(owner), is_active)
+        pods = await claim(ctx, owner, Pod, owner.spec.selector, is_active)
         if pods is None:
             return
         failure = None if owner.metadata.deletion_timestamp else await self._scale(owner, pods, ctx)
         now = ctx.now()
-        if (wait := seconds_until_more_available(owner, pods, now)) is not None:
+        status, wait = await decide(
+            size_of([owner], pods),
+            lambda: (
+                status_of(owner, pods, failure, now),
+                seconds_until_more_available(owner, pods, now),
+            ),
+        )
+        if wait is not None:
             ctx.requeue_after(wait)
         try:
-            await ctx.set_status(owner, status_of(owner, pods, failure, now))
+            await ctx.set_status(owner, status)
         except NotFound:
             return
         if failure:
@@ -57,20 +62,18 @@ class ReplicasController(Controller[R]):
         missing = max(-_MOST_PER_SYNC, min(wanted - len(pods), _MOST_PER_SYNC))
         try:
             if missing < 0:
-                ranked = least_valuable(pods, self.related_pods(owner, ctx), ctx.now())
+                related = self.related_pods(owner, ctx)
+                size = size_of(pods, related)
+                ranked = await decide(size, least_valuable, pods, related, ctx.now())
                 await delete_pods(ctx, owner, ranked[:-missing])
             elif missing > 0 and owner.spec.template:
-                owned = ctx.caches.owned(Pod, owner)
-                if wait := rejections.seconds_to_wait(owned, wanted, ctx.now()):
-                    ctx.log.info("nodes keep rejecting its pods; the next come in %.0f s", wait)
-                    ctx.requeue_after(wait)
-                else:
-                    pod = pod_from_template(owner.spec.template, owner)
-                    await create_pods(ctx, owner, pod, missing)
+                await create_pods(
+                    ctx, owner, pod_from_template(owner.spec.template, owner), missing
+                )
         except KubernetesError as error:
             return Failure("FailedCreate" if missing > 0 else "FailedDelete", error)
         return None
 
     def related_pods(self, owner: R, ctx: Context) -> list[Pod]:
-        """The pods that count as crowding a node, when it comes to choosing some to delete."""
+        """The active ones of these count as crowding a node, when some must be deleted."""
         return []

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from kcm_controllers.workloads.pods import is_ready, is_sidecar, ready_since
+from kcm_controllers.workloads.pods import is_active, is_ready, is_sidecar, ready_since
 from pyinformer.api.core.v1 import Pod
 
 _COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -34,8 +34,8 @@ def _restarts(pod: Pod) -> tuple[int, int]:
 
 
 def least_valuable(pods: Iterable[Pod], related: Iterable[Pod], now: datetime) -> list[Pod]:
-    """`pods` in the order of deletion. `related` are the active pods of the whole workload."""
-    crowding = Counter(pod.spec.node_name for pod in related)
+    """`pods` in the order of deletion. `related` are the pods of the whole workload."""
+    crowding = Counter(pod.spec.node_name for pod in related if is_active(pod))
 
     def value(pod: Pod) -> tuple[object, ...]:
         return (

@@ -1,33 +1,32 @@
 """What the StatefulSet controller watches, and the course of one reconcile."""
 
-from datetime import timedelta
 from functools import partial
 
-from kcm_controllers.workloads.backoff import Backoff
-from kcm_controllers.workloads.history.revisions import delete_revisions, record, selector_of
+from kcm_controllers.large_inputs import decide, size_of
+from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.workloads.history.revisions import delete_revisions, record
 from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
-from kcm_controllers.workloads.pod_writes import slow_start
-from kcm_controllers.workloads.pods import seconds_until_next_available, was_rejected
+from kcm_controllers.workloads.pod_writes import write_batch
+from kcm_controllers.workloads.pods import seconds_until_next_available
 from kcm_controllers.workloads.reconciling import despite_errors, report_status
-from kcm_controllers.workloads.statefulset import identity, retention
-from kcm_controllers.workloads.statefulset.plan import decide
+from kcm_controllers.workloads.statefulset import identity, plan, retention
 from kcm_controllers.workloads.statefulset.roster import Roster, counted
 from kcm_controllers.workloads.statefulset.writes import Writer
-from pyinformer import Context, Controller, Index, Watch
+from pyinformer import Context, Controller, Watch
 from pyinformer.api.apps.v1 import ControllerRevision, StatefulSet
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 from pyinformer.runtime import Caches
 
-_BY_CLAIM_STEM = "by-claim-stem"
-
-
-def _claim_stems(stateful_set: StatefulSet) -> list[str]:
-    return [f"{stateful_set.namespace}/{s}" for s in identity.claim_stems(stateful_set).values()]
+_OWNERS = SelectorIndex(StatefulSet, lambda stateful_set: stateful_set.spec.selector)
 
 
 def _sets_using(pvc: PersistentVolumeClaim, caches: Caches) -> list[str]:
-    stem = pvc.key.rpartition("-")[0]
-    return [each.key for each in caches[StatefulSet].by_index(_BY_CLAIM_STEM, stem)]
+    """A claim is named `<template>-<set>-<ordinal>`, and both names may contain dashes."""
+    *words, ordinal = pvc.name.split("-")
+    if not ordinal.isdigit():
+        return []
+    keys = (f"{pvc.namespace}/{'-'.join(words[start:])}" for start in range(1, len(words)))
+    return [key for key in keys if key in caches[StatefulSet]]
 
 
 def _came_went_or_changed_hands(
@@ -43,57 +42,54 @@ class StatefulSetController(Controller[StatefulSet]):
             name="statefulset-controller",
             owns=[Pod, ControllerRevision],
             watches=[
-                orphan_watch(Pod, StatefulSet, selector_of),
-                orphan_watch(ControllerRevision, StatefulSet, selector_of),
+                orphan_watch(Pod, _OWNERS),
+                orphan_watch(ControllerRevision, _OWNERS),
                 Watch(PersistentVolumeClaim, _sets_using, when=_came_went_or_changed_hands),
             ],
-            indexes=[
-                orphan_index(Pod),
-                orphan_index(ControllerRevision),
-                Index(StatefulSet, _BY_CLAIM_STEM, _claim_stems),
-            ],
+            indexes=[orphan_index(Pod), orphan_index(ControllerRevision), _OWNERS.by_path],
         )
-        self._backoff = Backoff(longest=timedelta(minutes=5))
 
     async def reconcile(self, stateful_set: StatefulSet, ctx: Context) -> None:
-        selector, is_member = selector_of(stateful_set), partial(identity.is_member, stateful_set)
+        selector, is_member = stateful_set.spec.selector, partial(identity.is_member, stateful_set)
         revisions = await claim(ctx, stateful_set, ControllerRevision, selector)
         pods = await claim(ctx, stateful_set, Pod, selector, belongs=is_member)
         if revisions is None or pods is None:
             return
-        now = ctx.now()
-        if wait := seconds_until_next_available(pods, stateful_set.spec.min_ready_seconds, now):
+        now, size = ctx.now(), size_of([stateful_set], pods, revisions)
+        min_ready = stateful_set.spec.min_ready_seconds
+        if wait := await decide(size, seconds_until_next_available, pods, min_ready, now):
             ctx.requeue_after(wait)
         if stateful_set.metadata.deletion_timestamp:
-            await report_status(ctx, stateful_set, counted(stateful_set, pods, now))
+            status = await decide(size, counted, stateful_set, pods, now)
+            await report_status(ctx, stateful_set, status)
         elif history := await record(ctx, stateful_set, revisions):
             roster, writer = Roster(stateful_set, pods, history, now), Writer(stateful_set, ctx)
+
+            async def report() -> None:
+                status = await decide(size, roster.status, writer.deleted)
+                await report_status(ctx, stateful_set, status)
+
             await despite_errors(
-                lambda: self._advance(roster, writer, ctx),
-                lambda: report_status(ctx, stateful_set, roster.status(writer.deleted)),
+                lambda: _advance(roster, writer, size, ctx),
+                report,
                 lambda: delete_revisions(ctx, roster.expired_revisions()),
             )
 
-    async def _advance(self, roster: Roster, writer: Writer, ctx: Context) -> None:
-        stateful_set = roster.stateful_set
-        held = self._backoff.held(stateful_set, roster.now)
-        rejected = {pod.name for pod in roster.members if was_rejected(pod)}
-        for name in rejected & held.keys():
-            ctx.requeue_after(held[name])
-        stages = decide(roster, ctx.caches[PersistentVolumeClaim].get, held)
-        pods = (step.pod for stage in stages for step in stage)
-        gives_up_claims = any(retention.goes_with_pod(stateful_set, pod) for pod in pods)
-        if gives_up_claims and not await _is_up_to_date(stateful_set, ctx):
-            return
-        try:
-            for stage in stages:
-                if not await slow_start(partial(writer.take, step) for step in stage):
-                    return
-        finally:
-            self._backoff.note(stateful_set, rejected & writer.deleted, roster.now)
 
-    async def deleted(self, key: str, ctx: Context) -> None:
-        self._backoff.forget(key)
+async def _advance(roster: Roster, writer: Writer, size: int, ctx: Context) -> None:
+    stateful_set, is_confirmed = roster.stateful_set, False
+    size += await decide(size, plan.claims_to_check, roster)
+    batches = plan.decide(roster, ctx.caches[PersistentVolumeClaim].get)
+    while batch := await decide(size, lambda: next(batches, None)):
+        gives_up_claims = any(retention.goes_with_pod(stateful_set, step.pod) for step in batch)
+        if gives_up_claims and not is_confirmed:
+            is_confirmed = await _is_up_to_date(stateful_set, ctx)
+            if not is_confirmed:
+                return
+        if not await write_batch(partial(writer.take, step) for step in batch):
+            return
+    if writer.deferred_error:
+        raise writer.deferred_error
 
 
 async def _is_up_to_date(stateful_set: StatefulSet, ctx: Context) -> bool:

@@ -33,20 +33,16 @@ def wanted_ordinals(stateful_set: StatefulSet) -> range:
     return range(start, start + (spec.replicas or 0))
 
 
-def claim_stems(stateful_set: StatefulSet) -> dict[str, str]:
-    """For each claim template's name, that of its claims without the ordinal."""
-    templates = stateful_set.spec.volume_claim_templates
-    return {template.name: f"{template.name}-{stateful_set.name}" for template in templates}
-
-
 def claim_names(stateful_set: StatefulSet, pod: Pod) -> dict[str, str]:
     """By the name of the template, which is also that of the pod's volume."""
-    return {name: f"{stem}-{ordinal_of(pod)}" for name, stem in claim_stems(stateful_set).items()}
+    templates = stateful_set.spec.volume_claim_templates
+    return {template.name: f"{template.name}-{pod.name}" for template in templates}
 
 
-def new_claim(stateful_set: StatefulSet, template_name: str, name: str) -> PersistentVolumeClaim:
+def new_claim(
+    stateful_set: StatefulSet, template: PersistentVolumeClaim, name: str
+) -> PersistentVolumeClaim:
     spec = stateful_set.spec
-    template = {each.name: each for each in spec.volume_claim_templates}[template_name]
     labels = {**template.metadata.labels, **(spec.selector.match_labels if spec.selector else {})}
     metadata = template.metadata.replace(name=name, namespace=stateful_set.namespace, labels=labels)
     return template.replace(metadata=metadata, status=None)

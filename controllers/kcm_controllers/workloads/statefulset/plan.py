@@ -1,9 +1,9 @@
 """The order of things: the wanted pods first, then scaling down, then the rolling update."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator
 
-from kcm_controllers.workloads.pods import has_finished, is_terminating, was_rejected
+from kcm_controllers.workloads.pod_writes import slow_start
+from kcm_controllers.workloads.pods import has_finished, is_terminating
 from kcm_controllers.workloads.statefulset.roster import Roster, revision_of
 from kcm_controllers.workloads.statefulset.steps import ClaimLookup, Step, Steps
 from pyinformer.api.core.v1 import Pod
@@ -13,22 +13,38 @@ _MOST_PER_SYNC = 500
 _Stage = Iterable[Step | None]
 
 
-def decide(roster: Roster, claims: ClaimLookup, held: Mapping[str, float]) -> list[list[Step]]:
-    """Stages of steps. The steps of one may run at once, and must succeed before the next begins.
+def decide(roster: Roster, claims: ClaimLookup) -> Iterator[list[Step]]:
+    """Batches of steps. The steps of one may run at once, and must succeed before the next.
 
-    `held` has the names under which a pod that its node rejected must stay for now.
+    A batch is worked out when it is asked for. A pod that needs no step still takes up its place
+    in a batch, as in the Go binary, so that a failure does not hold up the pods beside it.
     """
-    planner = _Planner(roster, Steps(roster.stateful_set, claims), held)
+    planner = _Planner(roster, Steps(roster.stateful_set, claims))
     parallel = roster.stateful_set.spec.pod_management_policy == "Parallel"
-    stages = planner.in_parallel() if parallel else planner.in_order()
-    return [steps for each in stages if (steps := list(islice(filter(None, each), _MOST_PER_SYNC)))]
+    for stage in planner.in_parallel() if parallel else planner.in_order():
+        for batch in slow_start(_bounded(stage)):
+            if steps := list(filter(None, batch)):
+                yield steps
+
+
+def _bounded(stage: _Stage) -> _Stage:
+    count = 0
+    for step in stage:
+        yield step
+        if step and (count := count + 1) == _MOST_PER_SYNC:
+            return
+
+
+def claims_to_check(roster: Roster) -> int:
+    """A measure of the work in `decide`, in which each pod counts as one more claim."""
+    pods = max(len(roster.members), min(len(roster.wanted), _MOST_PER_SYNC))
+    return pods * (1 + len(roster.stateful_set.spec.volume_claim_templates))
 
 
 class _Planner:
-    def __init__(self, roster: Roster, steps: Steps, held: Mapping[str, float]) -> None:
+    def __init__(self, roster: Roster, steps: Steps) -> None:
         self._roster = roster
         self._steps = steps
-        self._held = held
         self._surplus = [
             pod for ordinal, pod in reversed(roster.pods.items()) if ordinal not in roster.wanted
         ]
@@ -67,8 +83,7 @@ class _Planner:
         if pod is None:
             return self._steps.create(self._roster.new_pod(ordinal))
         if has_finished(pod):
-            stays = is_terminating(pod) or (was_rejected(pod) and pod.name in self._held)
-            return None if stays else self._steps.delete(pod)
+            return None if is_terminating(pod) else self._steps.replace(pod)
         if pod.status.phase == "Pending":
             return self._steps.settle_claims(pod, provide=True)
         return None

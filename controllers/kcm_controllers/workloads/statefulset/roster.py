@@ -10,7 +10,7 @@ from kcm_controllers.workloads.history.revisions import REVISION_LABEL, History
 from kcm_controllers.workloads.pods import is_available, is_ready, is_terminating
 from kcm_controllers.workloads.statefulset import identity
 from pyinformer.api.apps.v1 import ControllerRevision, StatefulSet, StatefulSetStatus
-from pyinformer.api.core.v1 import Pod
+from pyinformer.api.core.v1 import Pod, PodTemplateSpec
 
 
 def revision_of(pod: Pod) -> str:
@@ -40,6 +40,10 @@ class Roster:
         name = self.stateful_set.status.current_revision
         return next((r for r in self.history.others if r.name == name), self.history.latest)
 
+    @cached_property
+    def _current_template(self) -> PodTemplateSpec:
+        return template_in(self.current)
+
     @property
     def is_rolling(self) -> bool:
         return self.stateful_set.spec.update_strategy.type == "RollingUpdate"
@@ -63,7 +67,7 @@ class Roster:
             and ordinal < self.wanted.start + behind
             and self.current is not revision
         ):
-            revision, template = self.current, template_in(self.current)
+            revision, template = self.current, self._current_template
         return identity.new_pod(stateful_set, ordinal, template, revision.name)
 
     def status(self, deleted: Collection[str] = ()) -> StatefulSetStatus:

@@ -1,6 +1,6 @@
 """What to do about one pod, together with what that means for its claims."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -20,11 +20,14 @@ class Step:
     """As it is to be written."""
     pod_changes: bool = False
     """False for an update of nothing but claims."""
-    new_claims: list[PersistentVolumeClaim] = field(default_factory=list)
+    new_claims: Iterable[PersistentVolumeClaim] = ()
+    """Each is built when it is about to be sent, so this can be read only once."""
     changed_claims: list[PersistentVolumeClaim] = field(default_factory=list)
     disputed_claims: list[str] = field(default_factory=list)
     terminating_claims: list[str] = field(default_factory=list)
     """A new pod must wait until these are gone."""
+    best_effort: bool = False
+    """Whether the set goes on even if the server refuses `changed_claims`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ class Steps:
         """Its claims get their due owner first: they outlive the pod unless the policy says no."""
         return self._step("delete", pod)
 
+    def replace(self, pod: Pod) -> Step:
+        """Deletes a finished pod that is wanted. It waits only for claims that would go with it."""
+        step = self.delete(pod)
+        step.best_effort = not self._has_claim_of(pod, pod.uid)
+        return step
+
     def settle_claims(self, pod: Pod, *, provide: bool = False) -> Step | None:
         step = self._step("keep", pod, provide=provide)
         return step if step.new_claims or step.changed_claims else None
@@ -57,12 +66,14 @@ class Steps:
         """The changes that take a claim further from deletion need not wait their turn."""
         if retention.goes_with_pod(self.stateful_set, pod):
             return None
-        ours = self.stateful_set.uid, pod.uid
+        owned = self._has_claim_of(pod, self.stateful_set.uid, pod.uid)
+        if step := self.settle_claims(pod) if owned else None:
+            step.best_effort = True
+        return step
+
+    def _has_claim_of(self, pod: Pod, *owner_uids: str) -> bool:
         claims = (claim for _, _, claim in self._claims(pod) if claim)
-        owned = any(
-            each.uid in ours for claim in claims for each in claim.metadata.owner_references
-        )
-        return self.settle_claims(pod) if owned else None
+        return any(each.uid in owner_uids for claim in claims for each in claim.owner_refs)
 
     def repair(self, pod: Pod) -> Step | None:
         lacks_storage = not identity.has_storage(self.stateful_set, pod)
@@ -80,7 +91,7 @@ class Steps:
 
     def _step(self, verb: Verb, pod: Pod, *, provide: bool = False) -> Step:
         """With `provide`, missing claims are made."""
-        step, owner = Step(verb, pod), self.stateful_set
+        step, owner, missing = Step(verb, pod), self.stateful_set, {}
         for template, name, claim in self._claims(pod):
             if claim is not None:
                 if changed := retention.with_due_owner(claim, owner, pod):
@@ -88,6 +99,14 @@ class Steps:
                 if retention.is_disputed(claim, owner, pod):
                     step.disputed_claims.append(name)
             elif provide:
-                new = identity.new_claim(owner, template, name)
-                step.new_claims.append(retention.with_due_owner(new, owner, pod) or new)
+                missing[template] = name
+        if missing:
+            step.new_claims = self._new_claims(pod, missing)
         return step
+
+    def _new_claims(self, pod: Pod, names: dict[str, str]) -> Iterator[PersistentVolumeClaim]:
+        owner = self.stateful_set
+        templates = {each.name: each for each in owner.spec.volume_claim_templates}
+        for template, name in names.items():
+            new = identity.new_claim(owner, templates[template], name)
+            yield retention.with_due_owner(new, owner, pod) or new

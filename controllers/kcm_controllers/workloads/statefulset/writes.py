@@ -26,6 +26,8 @@ class Writer:
         self._ctx = ctx
         self.deleted: set[str] = set()
         """The names of the pods that it has deleted."""
+        self.deferred_error: KubernetesError | None = None
+        """The failure of a best-effort step, to be raised when the other steps are done."""
 
     async def take(self, step: Step) -> None:
         client, pod = self._ctx.client, step.pod
@@ -76,8 +78,13 @@ class Writer:
             )
             self._ctx.event(self._set, "ConflictingController", message, warning=True)
         for claim in step.changed_claims:
-            with suppress(NotFound):
-                await self._ctx.client.replace(claim)
+            try:
+                with suppress(NotFound):
+                    await self._ctx.client.replace(claim)
+            except KubernetesError as error:
+                if not step.best_effort:
+                    raise
+                self.deferred_error = error
 
     @contextmanager
     def _reporting(self, verb: str, pod: Pod) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Replacing a failed pod more slowly each time that the pod in the same place has failed."""
+"""Replacing a failed pod more slowly each time that the pod on the same node has failed."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -15,10 +15,10 @@ class _Wait(NamedTuple):
 
 
 class Backoff:
-    """For each owner, the places (nodes, pod names) in which a failed pod was lately removed.
+    """For each owner, the nodes on which a failed pod was lately removed.
 
     The first removal is free, and the wait before the next doubles from a second up to `longest`.
-    A place is forgotten after twice that time, and all are when the owner's spec changes.
+    A node is forgotten after twice that time, and all are when the owner's spec changes.
     """
 
     def __init__(self, longest: timedelta) -> None:
@@ -26,19 +26,19 @@ class Backoff:
         self._owners: dict[str, tuple[tuple[str, int], dict[str, _Wait]]] = {}
 
     def held(self, owner: Resource, now: datetime) -> dict[str, float]:
-        """The places in which a failed pod must stay for now, and for how many seconds."""
+        """The nodes on which a failed pod must stay for now, and for how many seconds."""
         return {
-            place: left
-            for place, wait in self._waits(owner, now).items()
+            node: left
+            for node, wait in self._waits(owner, now).items()
             if (left := (wait.since + wait.length - now).total_seconds()) > 0
         }
 
-    def note(self, owner: Resource, places: Iterable[str], now: datetime) -> None:
-        """Record that the failed pods in these places are being removed."""
+    def note(self, owner: Resource, nodes: Iterable[str], now: datetime) -> None:
+        """Record that the failed pods on these nodes are being removed."""
         waits = self._waits(owner, now)
-        for place in set(places):
-            length = 2 * waits[place].length if place in waits else _FIRST_WAIT
-            waits[place] = _Wait(now, min(length, self._longest))
+        for node in set(nodes):
+            length = 2 * waits[node].length if node in waits else _FIRST_WAIT
+            waits[node] = _Wait(now, min(length, self._longest))
         self._owners[owner.key] = _edition(owner), waits
 
     def forget(self, key: str) -> None:
@@ -48,7 +48,7 @@ class Backoff:
         edition, waits = self._owners.get(owner.key, (None, {}))
         if edition != _edition(owner):
             return {}
-        return {place: w for place, w in waits.items() if now - w.since <= 2 * self._longest}
+        return {node: w for node, w in waits.items() if now - w.since <= 2 * self._longest}
 
 
 def _edition(owner: Resource) -> tuple[str, int]:
