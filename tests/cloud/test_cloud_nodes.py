@@ -6,6 +6,7 @@ import pytest
 from kcm_controllers.cloud import CloudError, Machine, Provider, Route
 from kcm_controllers.cloud.node import UNINITIALIZED, addresses_of, initialized
 from kcm_controllers.cloud.node_lifecycle import SHUTDOWN
+from kcm_controllers.cloud.route import routes_to
 from pyinformer.api import find_condition
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, NodeAddress, Service
@@ -209,3 +210,8 @@ async def test_without_a_provider_they_do_nothing(cloud, caplog, provider):
     async with cloud("not even YAML: [", f"--cloud-provider={provider}"):
         assert caplog.text.count("no cloud provider is chosen") == 4
     assert "started" not in caplog.text
+
+
+def test_a_pod_range_with_leading_zeros_has_its_route():
+    node = Node.from_dict({"spec": {"podCIDRs": ["010.000.01.0/024", "fd00:00a0::/64"]}})
+    assert [str(route.destination) for route in routes_to(node)] == ["10.0.1.0/24", "fd00:a0::/64"]

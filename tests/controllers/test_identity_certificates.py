@@ -79,32 +79,39 @@ def test_even_the_legacy_signer_makes_no_ca(tmp_path, key):
     assert (list(kept.value), kept.critical) == (names[:1], True)
 
 
-def test_no_client_becomes_a_master():
-    with pytest.raises(Refused, match="system:masters"):
-        RULES[CLIENT](Request.of(request(CLIENT, "CN=a,O=b+O=system:masters")))
-
-
-def test_a_group_that_approvers_cannot_see_is_refused():
+def test_a_group_that_approvers_cannot_see_is_left_out():
     hidden = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "admins", _ASN1Type.UniversalString)
-    with pytest.raises(Refused, match="approvers are not shown"):
-        Request.of(request(CLIENT, x509.Name([hidden])))
+    shown = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "users")
+    assert Request.of(request(CLIENT, x509.Name([hidden, shown]))).groups == ["users"]
 
 
 def test_a_request_that_approvers_cannot_see_is_refused():
-    """Go passes over a block that does not begin its line, and over a line with a colon."""
-    shown, hidden = request(CLIENT, "CN=a"), request(CLIENT, "CN=a,O=admins")
-    both = shown.merge({"spec": {"request": b"#" + hidden.spec.request + shown.spec.request}})
-    with pytest.raises(Refused, match="more than one PEM block"):
-        Request.of(both)
-    begin, *body, end = hidden.spec.request.splitlines()
-    as_a_header = shown.spec.request.replace(begin, b"".join([begin, b"\n", *body, end, b": x"]))
-    with pytest.raises(Refused, match="more than one PEM block"):
-        Request.of(shown.merge({"spec": {"request": as_a_header}}))
-    saved = b"made by openssl req -text\n" + shown.spec.request.replace(b"\n", b"\r\n")
-    assert Request.of(shown.merge({"spec": {"request": saved}})).user == "a"
+    """Go passes over a block that does not begin its line or is broken, and over its headers."""
+    shown, hidden = (request(CLIENT, name).spec.request for name in ("CN=a", "CN=a,O=admins"))
+
+    def read(text):
+        return Request.of(request(CLIENT).merge({"spec": {"request": text}}))
+
+    begin, *body, end = hidden.splitlines()
+    for text in [
+        b"#" + hidden + shown,
+        shown.replace(begin, b"".join([begin, b"\n", *body, end, b": x"])),
+        hidden.replace(end, b"====\n" + end) + shown,
+        hidden.replace(end, b"\f\n" + end) + shown,
+        hidden.replace(end, end + b"x") + shown,
+        hidden.replace(b"\n" + end, end) + shown,
+    ]:
+        with pytest.raises(Refused, match="cannot be read"):
+            read(text)
+    for text in [
+        b"made by openssl req -text\n" + shown.replace(b"\n", b"\r\n"),
+        shown + hidden,
+        shown.replace(begin, b"".join([begin, b"\n", *body, b": x\n"])),
+    ]:
+        assert (read(text).user, read(text).groups) == ("a", [])
 
 
-def test_names_that_approvers_cannot_see_are_refused():
+def test_names_that_approvers_cannot_see_are_left_out():
     """Go reads extensions only from the standard attribute, not from Microsoft's."""
 
     def der(tag, *parts):
@@ -129,8 +136,7 @@ def test_names_that_approvers_cannot_see_are_refused():
         return request(CLIENT).merge({"spec": {"request": text}})
 
     assert list(Request.of(under("2a864886f70d01090e")).names) == names
-    with pytest.raises(Refused, match="approvers are not shown"):
-        Request.of(under("2b06010401823702010e"))
+    assert Request.of(under("2b06010401823702010e")).names == ()
 
 
 def test_a_forged_or_broken_request_is_neither_read_nor_approved():

@@ -1,3 +1,4 @@
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 
 import jwt
@@ -7,6 +8,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from accounts import bootstrap_token, token_secret, who_is
 from certificates import ec_key, write_authority, write_key
 from kcm_controllers.identity import pem
+from kcm_controllers.identity.bootstrap_signer import BootstrapSigner
+from kcm_controllers.identity.bootstrap_tokens import expiry_of
 from kcm_controllers.identity.legacy_token_cleaner import (
     INVALID_SINCE,
     LAST_USED,
@@ -15,11 +18,12 @@ from kcm_controllers.identity.legacy_token_cleaner import (
     verdict,
 )
 from kcm_controllers.identity.serviceaccount_token import TokenController
-from kcm_controllers.identity.token_cleaner import expiry_of
 from kcm_controllers.identity.token_signer import TokenSigner
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap, Secret, ServiceAccount
 from pyinformer.client import ConfigError
+from pyinformer.testing import refuse
+from sandbox import becomes
 from waiting import consistently, eventually
 from workloads import with_metadata
 
@@ -42,9 +46,9 @@ def test_a_key_that_the_server_cannot_verify_is_refused(tmp_path):
 
 def test_a_private_key_is_never_published_with_the_ca(tmp_path):
     certificate, key = write_authority(tmp_path, "ca")
-    certificate.write_bytes(certificate.read_bytes() + key.read_bytes())
-    with pytest.raises(ConfigError, match="holds a private key"):
-        pem.ca_bundle(certificate)
+    public = certificate.read_text()
+    certificate.write_text(key.read_text() + public)
+    assert pem.ca_bundle(certificate) == public
 
 
 async def test_a_lagging_cache_neither_costs_a_token_nor_grants_one(
@@ -143,6 +147,47 @@ async def test_no_token_is_judged_before_its_use_was_tracked_for_a_whole_period(
         await consistently(spared, 0.5)
     async with after(48 * 60).running(client):
         await eventually(invalidated)
+
+
+async def test_a_token_that_cannot_be_marked_spares_no_other(client, proxy, proxied, namespace):
+    await client.create(
+        with_metadata(ROBOT.merge({"secrets": [{"name": n} for n in "tu"]}), namespace=namespace)
+    )
+    for name in "tu":
+        await client.create(with_metadata(token_secret(name, "robot"), namespace=namespace))
+    proxy.intercept(lambda request: request.path.endswith("/secrets/t"), refuse(403))
+    manager = Manager("test", namespace=namespace, clock=lambda: datetime.now(UTC) + timedelta(30))
+    manager.add(LegacyTokenCleaner(timedelta(days=10).total_seconds()))
+
+    async def invalidated():
+        found = await client.list(Secret, namespace=namespace, selector=INVALID_SINCE)
+        return [secret.name for secret in found]
+
+    async with manager.running(proxied):
+        assert await eventually(invalidated) == ["u"]
+
+
+async def test_a_signature_goes_when_its_token_expires(client):
+    """The token cleaner does not run here."""
+    metadata = {"name": "cluster-info", "namespace": "kube-public"}
+    info = ConfigMap.from_dict({"metadata": metadata, "data": {"kubeconfig": "x"}})
+    ahead = timedelta()
+    manager = Manager("test", clock=lambda: end - timedelta(seconds=0.2) + ahead)
+    manager.add(BootstrapSigner())
+    end = datetime(2030, 1, 1, tzinfo=UTC)
+    token = bootstrap_token("abcdef", expiration=end.isoformat(), usage_bootstrap_signing="true")
+
+    async def keys():
+        return set((await client.get(ConfigMap, info.name, namespace=info.namespace)).data)
+
+    async with AsyncExitStack() as stack:
+        for obj in info, token:
+            await client.create(obj)
+            stack.push_async_callback(client.delete, type(obj), obj.name, namespace=obj.namespace)
+        async with manager.running(client):
+            await becomes(keys, {"kubeconfig", "jws-kubeconfig-abcdef"})
+            ahead = timedelta(seconds=1)
+            await becomes(keys, {"kubeconfig"})
 
 
 @pytest.mark.parametrize(

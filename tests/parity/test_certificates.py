@@ -9,7 +9,8 @@ from ipaddress import ip_address
 import pytest
 import yaml
 from cryptography import x509
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from cryptography.x509.name import _ASN1Type
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from accounts import bootstrap_token, connect_as, who_is
 from certificates import (
@@ -126,6 +127,15 @@ async def test_each_signer_issues_what_was_asked_and_never_a_ca(client, authorit
     assert list(extension(serving, x509.ExtendedKeyUsage)) == [ExtendedKeyUsageOID.SERVER_AUTH]
     assert extension(serving, x509.KeyUsage) == x509.KeyUsage(True, *[False] * 8)
     assert extension(user, x509.KeyUsage) is None
+
+
+async def test_only_what_an_approver_is_shown_is_signed(client):
+    hidden = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "admins", _ASN1Type.UniversalString)
+    subject = x509.Name([hidden, x509.NameAttribute(NameOID.COMMON_NAME, "alice")])
+    csr, second = request(CLIENT, subject), request(CLIENT, "CN=mallory")
+    text = csr.spec.request.replace(b"-\n", b"-\nComment: a header\n\n", 1) + second.spec.request
+    certificate = await approved(client, csr.merge({"spec": {"request": text}}))
+    assert certificate.subject.rfc4514_string() == "CN=alice"
 
 
 async def test_what_breaks_a_signers_rules_fails_even_if_approved(client):
@@ -254,7 +264,12 @@ async def test_cluster_info_is_signed_by_exactly_the_tokens_that_may(client, clu
         bootstrap_token("opaque", **may).replace(type="Opaque"),
         bootstrap_token("elsewh", **may).merge({"metadata": {"namespace": "default"}}),
         bootstrap_token("aaaaaa", **may),
-        bootstrap_token("bbbbbb", **may),
+        bootstrap_token("bbbbbb", **may, expiration="2099-01-01T00:00:00Z"),
+        # The finalizers keep these from the token cleaner, as if it were off.
+        *(
+            bootstrap_token(name, **may, expiration=at).merge({"metadata": {"finalizers": ["a/b"]}})
+            for name, at in [("pastit", "2001-01-01T00:00:00Z"), ("broken", "2099-01-01")]
+        ),
     ]:
         await client.create(secret)
     patch = {"data": {"kubeconfig": "é", "other": "kept", "jws-kubeconfig-stale0": "x"}}
@@ -262,6 +277,9 @@ async def test_cluster_info_is_signed_by_exactly_the_tokens_that_may(client, clu
     await becomes(data, signed("é", "aaaaaa", "bbbbbb"))
     await client.delete(Secret, "bootstrap-token-aaaaaa", namespace="kube-system")
     await becomes(data, signed("é", "bbbbbb"))
+    for name in "pastit", "broken":
+        released = {"metadata": {"finalizers": None}}
+        await client.patch(Secret, f"bootstrap-token-{name}", released, namespace="kube-system")
 
 
 async def test_bootstrap_tokens_go_when_they_expire(client, cluster_info):

@@ -43,12 +43,6 @@ def _root_ca(given: argparse.Namespace) -> str:
     return pem.ca_bundle(file) if file else ""
 
 
-def _publisher(given: argparse.Namespace) -> Part:
-    if not (bundle := _root_ca(given)):
-        raise Skipped("there is no --root-ca-file, and the kubeconfig names no CA")
-    return RootCAPublisher(bundle)
-
-
 def _tokens(given: argparse.Namespace) -> Part:
     if not (file := given.service_account_private_key_file):
         raise Skipped("there is no --service-account-private-key-file")
@@ -63,7 +57,11 @@ ENTRIES = (
         "legacy-service-account-token-cleaner",
         lambda given: LegacyTokenCleaner(given.legacy_service_account_token_clean_up_period),
     ),
-    Entry("root-ca-certificate-publisher-controller", "root-ca-cert-publisher", _publisher),
+    Entry(
+        "root-ca-certificate-publisher-controller",
+        "root-ca-cert-publisher",
+        lambda given: RootCAPublisher(_root_ca(given)),
+    ),
     Entry(
         "clusterrole-aggregation-controller",
         "clusterrole-aggregation",

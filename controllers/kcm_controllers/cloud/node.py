@@ -55,7 +55,10 @@ def addresses_of(node: Node, machine: Machine) -> Sequence[NodeAddress]:
     if not any(each.type == "Hostname" for each in offered):
         offered += [each for each in node.status.addresses if each.type == "Hostname"]
     chosen: list[NodeAddress] = []
-    for wanted in filter(None, node.metadata.annotations.get(_PROVIDED_IP, "").split(",")):
+    provided = list(filter(None, node.metadata.annotations.get(_PROVIDED_IP, "").split(",")))
+    if len(provided) > 2:
+        raise CloudError("the kubelet names more addresses than one for each family")
+    for wanted in provided:
         if not (matching := [each for each in offered if _same_ip(each.address, wanted.strip())]):
             raise CloudError(f"the kubelet's address {wanted!r} is not one of its machine's")
         chosen += matching

@@ -1,6 +1,7 @@
 """Keeps a route to each node's pods."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -11,16 +12,19 @@ from kcm_controllers.cloud.provider import Route, Routes
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, NodeCondition
 from pyinformer.client import KubernetesError, NotFound
-from pyinformer.runtime import BackgroundTask, TaskContext
+from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 Network = IPv4Network | IPv6Network
 
 _AT_ONCE = 200
+_LEADING_ZEROS = re.compile(r"(?<![0-9A-Fa-f])0+(?=[0-9A-Fa-f])")
 _CONDITION = "NetworkUnavailable"
 
 
 def routes_to(node: Node) -> list[Route]:
-    return [Route(ip_network(cidr, strict=False), node.name) for cidr in node.spec.pod_cidrs]
+    """The server takes leading zeros in an IPv4 range, and reads the numbers as decimal."""
+    cidrs = (_LEADING_ZEROS.sub("", cidr) for cidr in node.spec.pod_cidrs)
+    return [Route(ip_network(cidr, strict=False), node.name) for cidr in cidrs]
 
 
 def stale(existing: Iterable[Route], wanted: set[Route], cluster: Sequence[Network]) -> list[Route]:
@@ -72,15 +76,18 @@ class RouteController(BackgroundTask):
 
     async def _sync(self, ctx: TaskContext) -> None:
         existing = set(await self._routes.list())
-        nodes = [node for node in ctx.caches[Node].list() if node.spec.pod_cidrs]
-        wanted = {route for node in nodes for route in routes_to(node)}
+        pacer = Pacer()
+        nodes = [
+            (n, routes_to(n)) async for n in pacer.each(ctx.caches[Node].list()) if n.spec.pod_cidrs
+        ]
+        wanted = {route for _, routes in nodes for route in routes}
         # Deletions come first, since a range may have passed from one node to another.
         async with anyio.create_task_group() as group:
             for route in stale(existing, wanted, self._cluster):
                 group.start_soon(self._change, ctx, "delete", self._routes.delete, route)
         async with anyio.create_task_group() as group:
-            for node in nodes:
-                missing = [route for route in routes_to(node) if route not in existing]
+            async for node, routes in pacer.each(nodes):
+                missing = [route for route in routes if route not in existing]
                 if missing or not _says(node, routed=True):
                     group.start_soon(self._connect, ctx, node, missing)
 

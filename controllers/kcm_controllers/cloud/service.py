@@ -96,7 +96,7 @@ class ServiceController(Controller[Service]):
                 Watch(
                     Node,
                     lambda _, caches: _in_state("wanted", caches),
-                    when=lambda old, new: _as_backend(old) != _as_backend(new),
+                    when=self._note_node,
                 ),
                 # An address that comes free may be what another Service is waiting for.
                 Watch(
@@ -111,6 +111,19 @@ class ServiceController(Controller[Service]):
         )
         self._provider = provider
         self._balancers: dict[str, _Balancer] = {}
+        self._backends: tuple[Sequence[Node], object] | None = None
+
+    def _note_node(self, old: Node | None, new: Node | None) -> bool:
+        if has_changed := _as_backend(old) != _as_backend(new):
+            self._backends = None
+        return has_changed
+
+    def _current_backends(self, caches: Caches) -> tuple[Sequence[Node], object]:
+        """Returns the nodes and what balancers hear of them, which all Services share."""
+        if self._backends is None:
+            nodes = sorted(filter(is_backend, caches[Node].list()), key=lambda node: node.name)
+            self._backends = tuple(nodes), list(map(_as_backend, nodes))
+        return self._backends
 
     async def deleted(self, key: str, ctx: Context) -> None:
         """Only after someone has taken the finalizer off by hand is there anything left."""
@@ -139,11 +152,13 @@ class ServiceController(Controller[Service]):
     async def _ensure(self, service: Service, ctx: Context) -> None:
         if FINALIZER not in service.metadata.finalizers:
             service = await _patch_metadata(service, {"finalizers": [FINALIZER]}, ctx)
-        nodes = sorted(filter(is_backend, ctx.caches[Node].list()), key=lambda node: node.name)
-        backends, known = list(map(_as_backend, nodes)), self._balancers.get(service.key)
+        (nodes, backends), known = (
+            self._current_backends(ctx.caches),
+            self._balancers.get(service.key),
+        )
         if known and known.status is not None and known.serves(service):
             status = known.status
-            if known.backends != backends:
+            if known.backends is not backends and known.backends != backends:
                 status = await self._ask(service, nodes, ctx)
                 ctx.event(service, "UpdatedLoadBalancer", "Updated load balancer with new hosts")
         else:
@@ -161,6 +176,8 @@ class ServiceController(Controller[Service]):
             ctx.event(service, "UnAvailableLoadBalancer", message, warning=True)
         self._balancers[service.key] = _Balancer(service)  # A failure may leave half of one.
         taken = _Taken(ctx.caches[Service], service)
+        # The provider gets each node's latest version.
+        nodes = [ctx.caches[Node].get(node.name) or node for node in nodes]
         return _with_defaults(await self._provider.ensure(service, nodes, taken))
 
     async def _remove(self, service: Service, ctx: Context) -> None:

@@ -9,10 +9,14 @@ from jwt.utils import base64url_encode
 from kcm_controllers.identity.bootstrap_tokens import (
     NAMESPACE,
     concerns_a_token,
+    expiry_of,
     is_bootstrap_token,
 )
+from kcm_controllers.identity.expiry import is_ahead
+from kcm_controllers.large_inputs import decide
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ConfigMap, Secret
+from pyinformer.runtime import Pacer
 
 _KEY = "kube-public/cluster-info"
 _PREFIX = "jws-kubeconfig-"
@@ -26,10 +30,10 @@ def _signature(content: str, token_id: str, key: bytes) -> str:
     return (header + b".." + base64url_encode(digest)).decode()
 
 
-def signed(data: Mapping[str, str], secrets: Iterable[Secret]) -> dict[str, str]:
+def signed(data: Mapping[str, str], tokens: Iterable[Secret]) -> dict[str, str]:
     """`data` with a signature by each token that may sign, and no other."""
     result = {name: value for name, value in data.items() if not name.startswith(_PREFIX)}
-    for secret in filter(is_bootstrap_token, secrets):
+    for secret in tokens:
         named, token = _SECRET_NAME.fullmatch(secret.name), secret.data
         if (
             named
@@ -52,7 +56,13 @@ class BootstrapSigner(Controller[ConfigMap]):
         )
 
     async def reconcile(self, info: ConfigMap, ctx: Context) -> None:
-        if "kubeconfig" in info.data:
-            data = signed(info.data, ctx.caches[Secret].list(namespace=NAMESPACE))
-            if data != info.data:
-                await ctx.client.replace(info.replace(data=data))
+        if "kubeconfig" not in info.data:
+            return
+        tokens = [
+            secret
+            async for secret in Pacer().each(ctx.caches[Secret].list(namespace=NAMESPACE))
+            if is_bootstrap_token(secret) and (not (end := expiry_of(secret)) or is_ahead(end, ctx))
+        ]
+        size = len(tokens) * (1 + len(info.data["kubeconfig"]) // 2000)
+        if (data := await decide(size, signed, info.data, tokens)) != info.data:
+            await ctx.client.replace(info.replace(data=data))

@@ -1,7 +1,9 @@
 """Fills each aggregating ClusterRole with the rules of the roles that it selects."""
 
+import sys
 from collections.abc import Iterable
 
+from kcm_controllers.large_inputs import decide
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import Selector
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -16,14 +18,22 @@ def aggregated_rules(role: ClusterRole, everyone: Iterable[ClusterRole]) -> tupl
     """By selector, then by role name, then as listed. Only exact repeats are dropped."""
     others = sorted((other for other in everyone if other.name != role.name), key=lambda r: r.name)
     selectors = role.aggregation_rule.cluster_role_selectors if role.aggregation_rule else ()
-    rules = (
-        rule
+    chosen = {
+        other.name: other
         for selector in map(Selector, selectors)
         for other in others
         if selector.matches(other.metadata.labels)
-        for rule in other.rules
-    )
-    return tuple(dict.fromkeys(rules))
+    }
+    return tuple(dict.fromkeys(rule for other in chosen.values() for rule in other.rules))
+
+
+def _new_rules(role: ClusterRole, everyone: list[ClusterRole]) -> ClusterRole | None:
+    """Returns what to apply, unless the role has its rules."""
+    if (rules := aggregated_rules(role, everyone)) == role.rules:
+        return None
+    # With the version, no rule lands on a role that has since ceased to select it.
+    metadata = ObjectMeta(name=role.name, uid=role.uid, resource_version=role.resource_version)
+    return ClusterRole(metadata=metadata, rules=rules or None)
 
 
 def _aggregating(_: ClusterRole, caches: Caches) -> list[str]:
@@ -43,10 +53,7 @@ class ClusterRoleAggregationController(Controller[ClusterRole]):
     async def reconcile(self, role: ClusterRole, ctx: Context) -> None:
         if role.aggregation_rule is None:
             return
-        if (rules := aggregated_rules(role, ctx.caches[ClusterRole].list())) != role.rules:
-            # With the version, no rule lands on a role that has since ceased to select it.
-            metadata = ObjectMeta(
-                name=role.name, uid=role.uid, resource_version=role.resource_version
-            )
-            applied = ClusterRole(metadata=metadata, rules=rules or None)
+        everyone = ctx.caches[ClusterRole].list()
+        # Any role may have thousands of rules, and to count them would be to decode them.
+        if applied := await decide(sys.maxsize, _new_rules, role, everyone):
             await ctx.client.apply(applied, field_manager=_NAME, force=True)

@@ -1,15 +1,18 @@
 """Keys and certificates from PEM files. No error quotes a file's contents."""
 
 import codecs
+import logging
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from kcm_controllers.small_files import read_small
 from pyinformer.client import ConfigError
+
+log = logging.getLogger("pyinformer.controller.root-ca-cert-publisher")
 
 
 def read(file: Path) -> bytes:
@@ -38,7 +41,8 @@ def private_key(data: bytes, file: Path) -> PrivateKeyTypes:
 def ca_bundle(file: Path) -> str:
     """As it is, so that another manager with the same file finds nothing to change."""
     data = read(file)
-    certificates(data, file)
+    found = certificates(data, file)
     if b"PRIVATE KEY" in data:
-        raise ConfigError(f"{file} holds a private key, which every pod would be shown")
+        log.warning("%s holds a private key, so only its certificates are published", file)
+        data = b"".join(each.public_bytes(Encoding.PEM) for each in found)
     return data.decode(errors="replace")

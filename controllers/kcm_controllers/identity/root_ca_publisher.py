@@ -18,7 +18,7 @@ _DESCRIPTION = (
 class RootCAPublisher(Controller[Namespace]):
     def __init__(self, bundle: str) -> None:
         ours = Watch(ConfigMap, lambda each, _: [each.namespace] if each.name == _NAME else [])
-        super().__init__(Namespace, name="root-ca-cert-publisher", watches=[ours], workers=1)
+        super().__init__(Namespace, name="root-ca-cert-publisher", watches=[ours])
         self._data = {"ca.crt": bundle}
 
     async def reconcile(self, namespace: Namespace, ctx: Context) -> None:

@@ -9,8 +9,10 @@ from kcm_controllers.identity.token_secrets import (
     account_key,
     belongs_to,
     is_token,
+    listed_secrets,
 )
 from kcm_controllers.identity.token_signer import TokenSigner
+from kcm_controllers.large_inputs import decide
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Secret, ServiceAccount
 from pyinformer.client import NotFound
@@ -21,6 +23,10 @@ _BY_ACCOUNT = "token-account"
 
 def _tokens_of(account: ServiceAccount, caches: Caches) -> list[str]:
     return [secret.key for secret in caches[Secret].by_index(_BY_ACCOUNT, account.key)]
+
+
+def _is_gone(old: ServiceAccount | None, new: ServiceAccount | None) -> bool:
+    return old is not None and (new is None or new.uid != old.uid)
 
 
 async def _live_account(secret: Secret, ctx: Context) -> ServiceAccount | None:
@@ -38,7 +44,7 @@ class TokenController(Controller[Secret]):
             Secret,
             name="tokens-controller",
             when=lambda *states: any(secret and is_token(secret) for secret in states),
-            watches=[Watch(ServiceAccount, _tokens_of, when=lambda _, new: new is None)],
+            watches=[Watch(ServiceAccount, _tokens_of, when=_is_gone)],
             indexes=[Index(Secret, _BY_ACCOUNT, lambda s: [account_key(s)] if is_token(s) else [])],
         )
         self._signer = signer
@@ -51,15 +57,18 @@ class TokenController(Controller[Secret]):
             return
         self._seen[secret.key] = secret
         account = ctx.caches[ServiceAccount].get(account_key(secret))
-        if account and belongs_to(secret, account) and self._is_complete(secret):
+        # A Secret may have 100,000 keys.
+        size = len(secret.to_json()) // 100
+        is_complete = await decide(size, self._is_complete, secret)
+        if account and belongs_to(secret, account) and is_complete:
             return
         # Neither a token nor a deletion may rest on a cache.
         account = await _live_account(secret, ctx)
         if account is None:
             await delete_as_read(ctx.client, secret)
-        elif not self._is_complete(secret):
+        elif not is_complete:
             with suppress(NotFound):
-                await ctx.client.replace(self._completed(secret, account))
+                await ctx.client.replace(await decide(size, self._completed, secret, account))
 
     def _is_complete(self, secret: Secret) -> bool:
         data = secret.data
@@ -79,8 +88,12 @@ class TokenController(Controller[Secret]):
         )
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        if (secret := self._seen.get(key)) and (account := await _live_account(secret, ctx)):
-            kept = [reference for reference in account.secrets if reference.name != secret.name]
-            if len(kept) < len(account.secrets):
-                await ctx.client.replace(account.replace(secrets=kept))
+        secret = self._seen.get(key)
+        account = await _live_account(secret, ctx) if secret else None
+        if secret and account and secret.name in (names := listed_secrets(account)):
+            await ctx.client.replace(await decide(len(names), _without, secret.name, account))
         self._seen.pop(key, None)
+
+
+def _without(secret: str, account: ServiceAccount) -> ServiceAccount:
+    return account.replace(secrets=[each for each in account.secrets if each.name != secret])

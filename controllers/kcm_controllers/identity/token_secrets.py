@@ -1,9 +1,27 @@
 """Secrets that hold a service account's long-lived token."""
 
+import msgspec
+
 from pyinformer.api.core.v1 import Secret, ServiceAccount
 
 ACCOUNT_NAME = "kubernetes.io/service-account.name"
 ACCOUNT_UID = "kubernetes.io/service-account.uid"
+
+
+class _Reference(msgspec.Struct, gc=False):
+    name: str = ""
+
+
+class _Account(msgspec.Struct, gc=False):
+    secrets: list[_Reference] | None = None
+
+
+_decode = msgspec.json.Decoder(_Account).decode
+
+
+def listed_secrets(account: ServiceAccount) -> list[str]:
+    """An account may list 80,000, so their names are read from its JSON in one pass."""
+    return [each.name for each in _decode(account.to_json()).secrets or ()]
 
 
 def is_token(secret: Secret) -> bool:

@@ -1,6 +1,6 @@
 """Load-balancer addresses from a pool."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 from itertools import chain
@@ -8,6 +8,7 @@ from itertools import chain
 from kcm_controllers.cloud.provider import CloudError
 from kcm_controllers.cloud.static.config import Address, Span
 from pyinformer.api.core.v1 import LoadBalancerIngress, LoadBalancerStatus, Node, Service
+from pyinformer.runtime import Pacer
 
 
 class AddressPool:
@@ -38,7 +39,7 @@ class AddressPool:
         for family in service.spec.ip_families:
             version = int(family[-1])
             candidates = chain((a for a in preferred if a.version == version), self._all(version))
-            if address := next(filter(is_free, candidates), None):
+            if address := await _first(is_free, candidates):
                 chosen.append(address)
             elif service.spec.ip_family_policy != "PreferDualStack":
                 raise CloudError(f"the pool has no free {family} address")
@@ -54,6 +55,14 @@ class AddressPool:
         for span in self._spans:
             if span.first.version == version:
                 yield from (span.first + n for n in range(int(span.last) - int(span.first) + 1))
+
+
+async def _first(test: Callable[[Address], bool], addresses: Iterable[Address]) -> Address | None:
+    """Thousands may be taken. The controller has one worker, so none is taken during a pause."""
+    async for address in Pacer().each(addresses):
+        if test(address):
+            return address
+    return None
 
 
 def _parsed(texts: Sequence[str]) -> Iterator[Address]:

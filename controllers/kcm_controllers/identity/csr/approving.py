@@ -1,7 +1,8 @@
 """Approves kubelets' client certificates, for requesters whom RBAC allows one."""
 
-from kcm_controllers.identity.csr.request import Refused, Request, has
+from kcm_controllers.identity.csr.request import Refused, Request, has, size_of
 from kcm_controllers.identity.csr.signers import KUBELET_CLIENT, check_kubelet_client
+from kcm_controllers.large_inputs import decide
 from pyinformer import Context, Controller
 from pyinformer.api.authorization.v1 import (
     ResourceAttributes,
@@ -18,10 +19,15 @@ _WHAT = {"selfnodeclient": "self kubelet", "nodeclient": "kubelet"}
 _FIRST_WAIT, _LONGEST_WAIT = 0.2, 1000
 
 
+def _is_ours_to_decide(csr: CertificateSigningRequest) -> bool:
+    if csr.spec.signer_name != KUBELET_CLIENT:
+        return False
+    return not (csr.status.certificate or has(csr, "Approved") or has(csr, "Denied"))
+
+
 def grounds(csr: CertificateSigningRequest) -> list[str]:
     """The subresources of which any one, if the requester may create it, gets `csr` approved."""
-    decided = csr.status.certificate or has(csr, "Approved") or has(csr, "Denied")
-    if decided or csr.spec.signer_name != KUBELET_CLIENT:
+    if not _is_ours_to_decide(csr):
         return []
     try:
         check_kubelet_client(request := Request.of(csr))
@@ -35,9 +41,16 @@ class ApprovingController(Controller[CertificateSigningRequest]):
         backoff = ExponentialRateLimiter(_FIRST_WAIT, _LONGEST_WAIT)
         super().__init__(CertificateSigningRequest, name="csrapproving", rate_limiter=backoff)
         self._refusals = ExponentialRateLimiter(_FIRST_WAIT, _LONGEST_WAIT)
+        # A request's spec never changes, so it is parsed once for each UID.
+        self._grounds: dict[str, tuple[str, list[str]]] = {}
 
     async def reconcile(self, csr: CertificateSigningRequest, ctx: Context) -> None:
-        subresources = grounds(csr)
+        if not _is_ours_to_decide(csr):
+            return
+        uid, subresources = self._grounds.get(csr.key, ("", []))
+        if uid != csr.uid:
+            subresources = await decide(size_of(csr), grounds, csr)
+            self._grounds[csr.key] = csr.uid, subresources
         for subresource in subresources:
             if await _may_create(csr, subresource, ctx):
                 await _approve(csr, subresource, ctx)
@@ -47,6 +60,7 @@ class ApprovingController(Controller[CertificateSigningRequest]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._refusals.forget(key)
+        self._grounds.pop(key, None)
 
 
 async def _may_create(csr: CertificateSigningRequest, subresource: str, ctx: Context) -> bool:
