@@ -2,19 +2,18 @@
 
 import asyncio
 import math
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from claims import volume
+from claims import volume, volume_claim
 from kcm_controllers.storage.attachdetach import AttachDetachController
 from kcm_controllers.storage.attachdetach.decisions import multi_attach_message
-from kcm_controllers.storage.attachdetach.names import attachment_name
+from kcm_controllers.storage.attachdetach.disks import Disk
 from kcm_controllers.storage.in_tree import unsupported
 from objects import pod
 from pyinformer import Manager
-from pyinformer.api.storage.v1 import VolumeAttachment
-from pyinformer.testing import lose_reply
+from pyinformer.testing import lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
 from storeroom import storeroom
 from waiting import eventually
@@ -29,8 +28,8 @@ async def room(client, namespace, plane):
 @pytest.fixture
 def running(proxied, namespace):
     @asynccontextmanager
-    async def running(**options):
-        manager = Manager("test", namespace=namespace, shutdown_timeout=0.01)
+    async def running(around=None, **options):
+        manager = Manager("test", namespace=namespace, shutdown_timeout=0.01, around=around)
         manager.add(AttachDetachController(**options))
         async with manager.running(proxied):
             await manager.wait_for_sync(30)
@@ -107,23 +106,85 @@ async def test_a_mounted_volume_is_forced_only_from_a_node_that_is_down(
 
 async def test_what_an_in_tree_plug_in_attached_is_left_and_a_new_one_is_warned_of(room, running):
     node = await room.node("n")
-    disk = await room.bound("disk", csi=None, awsElasticBlockStore={"volumeID": "vol-1"})
-    translated = "kubernetes.io/csi/ebs.csi.aws.com^vol-1"
-    spec = {
-        "attacher": "ebs.csi.aws.com",
-        "nodeName": node.name,
-        "source": {"persistentVolumeName": disk.name},
-    }
-    manifest = {"metadata": {"name": attachment_name(translated, node.name)}, "spec": spec}
-    await room.ns.client.create(VolumeAttachment.from_dict(manifest))
-    theirs = {translated, "kubernetes.io/iscsi/target:0"}
+    target = {"targetPortal": "target:3260", "iqn": "iqn.2020-01.com.example:disk", "lun": 0}
+    await room.bound("disk", csi=None, iscsi=target)
+    theirs = {"kubernetes.io/iscsi/target:0"}
     listed = [{"name": name, "devicePath": ""} for name in [*theirs, room.in_status("stale")]]
     await room.ns.patch(node, status={"volumesAttached": listed})
     async with running():
         await becomes(lambda: room.listed(node), theirs)
-        why = unsupported("attaching a volume of type awsElasticBlockStore")
+        why = unsupported("attaching a volume of type iscsi")
         await room.tells(await room.pod("p", node, "disk"), "Warning", "FailedAttachVolume", why)
-        assert await room.attached() == {("disk", "n")}
+        assert await room.attached() == set()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_running_pod_keeps_a_volume_that_its_claim_has_lost(room, running, restart):
+    names = ["lost", "vanished"] if restart else ["lost", "vanished", "unclaimed"]
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(running(force_after=0.05))
+        pairs = await asyncio.gather(*(attached(room, name) for name in names))
+        for name, (node, user) in zip(names, pairs, strict=True):
+            await room.ns.patch(node, status={"volumesInUse": [room.in_status(name)]})
+            await room.ns.patch(user, status={"phase": "Running"})
+        if restart:
+            await stack.aclose()
+        await room.ns.patch(volume_claim("lost"), status={"phase": "Lost"})
+        await room.destroy(volume(room.named("vanished")))
+        await room.destroy(volume_claim("unclaimed"))
+        for node, _ in pairs:
+            await room.ns.patch(node, status={"conditions": [{"type": "Ready", "status": "False"}]})
+        if restart:
+            await stack.enter_async_context(running(force_after=0.05))
+        await stays(room.attached, {(name, name) for name in names}, 0.8)
+        for _, user in pairs:
+            await room.ns.delete(user, grace_period_seconds=0)
+        await becomes(room.attached, set())
+
+
+async def test_an_attachment_of_no_known_volume_goes_only_for_a_node_that_waits(room, running):
+    old, new = await room.node("old"), await room.node("new")
+    for name in "wanted", "idle":
+        await room.ns.client.create(Disk(name, "d", room.named(name), False).attachment(old.name))
+    await room.bound("twin", csi={"volumeHandle": room.named("wanted")})
+    await room.pod("p", new, "twin")
+    async with running():
+        await becomes(room.attached, {("idle", "old"), ("twin", "new")})
+        await stays(room.attached, {("idle", "old"), ("twin", "new")})
+
+
+async def test_refused_attachments_keep_no_other_volume_away(room, running, proxy):
+    node, names = await room.node("n"), [f"refused-{number}" for number in range(12)]
+    await asyncio.gather(*map(room.bound, [*names, "v"]))
+    await room.pod("p", node, *names, "v")
+    proxy.intercept(
+        lambda r: r.path.endswith("attachments") and b"-refused-" in (r.body or b""), refuse(403)
+    )
+    async with running():
+        await room.play_attacher("v", "n")
+        await becomes(lambda: room.listed(node), {room.in_status("v")})
+
+
+async def test_a_shared_volumes_attachment_is_work_for_its_own_node_alone(room, running):
+    shared = await room.bound("v", accessModes=["ReadWriteMany"])
+    nodes, reconciled = [await room.node(name) for name in "abc"], []
+
+    @asynccontextmanager
+    async def note(attempt):
+        reconciled.append(attempt.key)
+        yield
+
+    for node in nodes:
+        await room.pod(node.name, node, "v")
+    async with running(around=note):
+        await becomes(room.attached, {("v", name) for name in "abc"})
+        await stays(room.attached, {("v", name) for name in "abc"})
+        reconciled.clear()
+        await room.ns.patch(shared, metadata={"finalizers": ["external-attacher/d"]})
+        await room.ns.patch(volume_claim("v"), metadata={"labels": {"backed-up": "yes"}})
+        await room.play_attacher("v", "a")
+        await becomes(lambda: room.listed(nodes[0]), {room.in_status("v")})
+    assert set(reconciled) == {nodes[0].name}
 
 
 @pytest.mark.parametrize(
@@ -138,4 +199,4 @@ async def test_what_an_in_tree_plug_in_attached_is_left_and_a_new_one_is_warned_
     ],
 )
 def test_pods_of_other_namespaces_are_not_named(holders, ending):
-    assert multi_attach_message(volume("v"), pod("p"), holders).endswith(f"is already {ending}")
+    assert multi_attach_message("v", pod("p").namespace, holders).endswith(f"is already {ending}")

@@ -115,7 +115,7 @@ async def test_a_cache_that_lacks_a_volume_loses_no_claim(room, binder, proxy, p
 
 
 async def test_what_needs_an_in_tree_plug_in_gets_a_warning_and_is_left(room, binder, client):
-    await room.storage_class(provisioner="kubernetes.io/aws-ebs", allowVolumeExpansion=True)
+    await room.storage_class(provisioner="kubernetes.io/rbd", allowVolumeExpansion=True)
     local = {
         "csi": None,
         "hostPath": {"path": "/tmp/v"},
@@ -123,7 +123,7 @@ async def test_what_needs_an_in_tree_plug_in_gets_a_warning_and_is_left(room, bi
     }
     recycled = await room.volume("recycled", persistentVolumeReclaimPolicy="Recycle", **local)
     deleted = await room.volume("deleted", persistentVolumeReclaimPolicy="Delete", **local)
-    disk = await room.volume("disk", csi=None, awsElasticBlockStore={"volumeID": "vol-1"})
+    disk = await room.volume("disk", csi=None, flexVolume={"driver": "example.com/flex"})
     grown = await room.claim("grown", volumeName=disk.name)
     new = await room.claim("new", "5Gi")
     async with binder(client):
@@ -132,8 +132,8 @@ async def test_what_needs_an_in_tree_plug_in_gets_a_warning_and_is_left(room, bi
         for obj, reason, action in [
             (recycled, "VolumeFailedRecycle", "recycling"),
             (deleted, "VolumeFailedDelete", "deleting this volume"),
-            (new, "ProvisioningFailed", "provisioning by kubernetes.io/aws-ebs"),
-            (grown, "VolumeResizeFailed", "expanding a volume of type awsElasticBlockStore"),
+            (new, "ProvisioningFailed", "provisioning by kubernetes.io/rbd"),
+            (grown, "VolumeResizeFailed", "expanding a volume of type flexVolume"),
         ]:
             await room.tells(obj, "Warning", reason, unsupported(action))
     assert await room.ns.get(new) == new

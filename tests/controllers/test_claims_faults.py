@@ -15,10 +15,9 @@ from claims import (
 from kcm_controllers.storage.pvc_protection import ClaimProtectionController
 from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
 from kcm_controllers.storage.resourceclaim.pods import name_stem
-from kcm_controllers.storage.vac_protection import AttributesClassProtectionController
 from pyinformer import Manager
+from pyinformer.api.core.v1 import PersistentVolumeClaim
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
-from pyinformer.api.storage.v1 import VolumeAttributesClass
 from pyinformer.testing import lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
@@ -60,15 +59,30 @@ async def test_a_pod_that_the_cache_lacks_still_holds_its_volume_claim(ns, proxy
     await is_spared(ns, proxy, claim, "/pods")
 
 
-async def test_a_claim_that_the_cache_lacks_still_holds_its_class(ns, proxy, start):
-    manifest = {"metadata": {"name": ns.name}, "driverName": "d", "parameters": {"a": "b"}}
-    attributes = await ns.client.create(VolumeAttributesClass.from_dict(manifest))
-    await start(AttributesClassProtectionController())
+async def test_one_list_of_pods_decides_for_a_batch_of_claims(ns, proxy, start):
+    claims = [await ns.create(volume_claim(f"c{number}")) for number in range(30)]
+    await start(ClaimProtectionController())
+    proxy.pause_watches("pods")
     proxy.pause_watches("persistentvolumeclaims")
-    await ns.create(volume_claim("c", volumeAttributesClassName=ns.name))
+    await ns.create(idle_pod("p", volumes=mounting("c7")))
+    for claim in claims:
+        await ns.delete(claim)
     proxy.requests.clear()
-    await ns.delete(attributes)
-    await is_spared(ns, proxy, attributes, "/persistentvolumeclaims")
+    proxy.resume_watches("persistentvolumeclaims")
+
+    async def left():
+        return {claim.name for claim in await ns.list(PersistentVolumeClaim)}
+
+    await becomes(left, {"c7"})
+    # The first list may begin before the cache has heard of every deletion.
+    assert 1 <= sum(request.path.endswith("/pods") for request in proxy.requests) <= 5
+
+    # An earlier list says nothing of a claim that was deleted after it.
+    later = await ns.create(volume_claim("later"))
+    await ns.create(idle_pod("q", volumes=mounting("later")))
+    proxy.requests.clear()
+    await ns.delete(later)
+    await is_spared(ns, proxy, later, "/pods")
 
 
 async def test_a_pod_that_the_cache_lacks_keeps_its_device(ns, proxy, start):

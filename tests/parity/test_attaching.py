@@ -5,6 +5,7 @@ import hashlib
 
 import pytest
 
+from claims import volume, volume_claim
 from pyinformer.api.storage.v1 import CSIDriver
 from pyinformer.testing import eventually
 from sandbox import becomes, stays
@@ -32,13 +33,13 @@ async def mounted(room, node, name="v"):
 
 
 async def test_a_volume_is_listed_once_attached_and_detached_after_its_last_pod(ns, room):
-    node, volume = await room.node("n"), await room.bound("v")
+    node, made = await room.node("n"), await room.bound("v")
     a, b = await room.pod("a", node, "v"), await room.pod("b", node, "v")
     (attachment,) = (await eventually(room.attachments)).values()
-    digest = hashlib.sha256(f"{volume.name}d{node.name}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{made.name}d{node.name}".encode()).hexdigest()
     assert (attachment.name, attachment.spec.attacher) == (f"csi-{digest}", "d")
     await ns.patch(attachment, status={"attached": False, "attachError": {"message": "busy"}})
-    failed = f'AttachVolume.Attach failed for volume "{volume.name}" : busy'
+    failed = f'AttachVolume.Attach failed for volume "{made.name}" : busy'
     await room.tells(a, "Warning", "FailedAttachVolume", failed)
     assert await room.listed(node) == set()
 
@@ -46,7 +47,7 @@ async def test_a_volume_is_listed_once_attached_and_detached_after_its_last_pod(
     done = (
         "Normal",
         "SuccessfulAttachVolume",
-        f'AttachVolume.Attach succeeded for volume "{volume.name}" ',
+        f'AttachVolume.Attach succeeded for volume "{made.name}" ',
     )
     await room.tells(b, *done)
     assert ("attachdetach-controller", *done) in await ns.events(b)
@@ -101,6 +102,48 @@ async def test_a_volume_moves_only_when_it_is_unmounted_and_detached(ns, room):
     await stays(state, detaching)
     await ns.patch(attachment, metadata={"finalizers": None})
     await becomes(room.attached, {("v", "new")})
+
+
+@pytest.mark.parametrize("stage", ["attaching", "mounted"])
+async def test_a_disk_is_not_attached_twice_when_its_volume_is_deleted_by_force(ns, room, stage):
+    old, new = await room.node("old"), await room.node("new")
+    if stage == "mounted":
+        first, _ = await mounted(room, old)
+    else:
+        await room.bound("v")
+        first = await room.pod("first-v", old, "v")
+        await becomes(room.attached, {("v", "old")})
+    await room.destroy(volume(room.named("v")))
+    await room.bound("twin", csi={"volumeHandle": room.named("v")})
+    second = await room.pod("second", new, "twin")
+    if stage == "mounted":
+        why = f'Multi-Attach error for volume "{room.named("twin")}" Volume is already used by '
+        await room.tells(second, "Warning", "FailedAttachVolume", why + "pod(s) first-v")
+    await stays(room.attached, {("v", "old")}, 1)
+
+    # Without a volume of that name, the Go binary takes a minute to see that the pod is gone.
+    claim = await ns.get(volume_claim("v"))
+    await room.volume("v", claimRef=room.reference(claim))
+    await room.play_attacher("v", "old")
+    await becomes(lambda: room.listed(old), {room.in_status("v")})
+    await ns.delete(first, grace_period_seconds=0)
+    await ns.patch(old, status={"volumesInUse": None})
+    await becomes(room.attached, {("twin", "new")})
+
+
+async def test_a_volume_stays_for_a_running_pod_whose_claim_is_lost(ns, room):
+    """The node does not list them as in use, so only the pods hold them, with no wait."""
+    node = await room.node("n")
+    for name in "lost", "vanished":
+        await room.bound(name)
+        await ns.patch(await room.pod(name, node, name), status=RUNNING)
+        await room.play_attacher(name, "n")
+    await becomes(lambda: room.listed(node), both := set(map(room.in_status, ["lost", "vanished"])))
+    await ns.patch(volume_claim("lost"), status={"phase": "Lost"})
+    await room.destroy(volume(room.named("vanished")))
+    await ns.patch(node, status={"conditions": [{"type": "Ready", "status": "Unknown"}]})
+    await stays(room.attached, {("lost", "n"), ("vanished", "n")}, 1)
+    assert await room.listed(node) == both
 
 
 async def test_a_shareable_volume_goes_to_several_nodes(room):

@@ -63,7 +63,10 @@ class Storeroom:
         return {
             tuple(
                 name.removeprefix(self.named(""))
-                for name in (each.spec.source.persistent_volume_name, each.spec.node_name)
+                for name in (
+                    each.spec.source.persistent_volume_name or each.name,
+                    each.spec.node_name,
+                )
             ): each
             for each in await self.ns.list(VolumeAttachment)
             if each.spec.node_name.startswith(self.ns.name)

@@ -1,20 +1,24 @@
 """Creates the claim of each of a pod's ephemeral volumes."""
 
 from kcm_controllers.refusals import namespace_is_terminating
-from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, claim_name, was_made_for
+from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, outlines, was_made_for
 from pyinformer import Context, Controller, PermanentError, Watch
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, Volume
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import ApiError
-from pyinformer.runtime import Caches
+from pyinformer.client import KubernetesError
+from pyinformer.runtime import Caches, Pacer
+
+# A reconcile creates only so many, or a few pods with thousands would hold every worker.
+_MAX_CREATES = 10
 
 
-def claim_for(pod: Pod, volume: Volume) -> PersistentVolumeClaim | None:
-    if volume.ephemeral is None or (template := volume.ephemeral.volume_claim_template) is None:
-        return None
+def claim_for(pod: Pod, volume: Volume) -> PersistentVolumeClaim:
+    assert volume.ephemeral is not None
+    template = volume.ephemeral.volume_claim_template
+    assert template is not None, "the server requires it"
     metadata = ObjectMeta(
-        name=claim_name(pod, volume),
+        name=f"{pod.name}-{volume.name}",
         labels=template.metadata.labels or None,
         annotations=template.metadata.annotations or None,
     )
@@ -23,7 +27,9 @@ def claim_for(pod: Pod, volume: Volume) -> PersistentVolumeClaim | None:
 
 def _is_new_with_volumes(old: Pod | None, new: Pod | None) -> bool:
     """A pod's volumes never change."""
-    return old is None and new is not None and any(v.ephemeral for v in new.spec.volumes)
+    if new is None or (old is not None and old.uid == new.uid):
+        return False
+    return any(each.ephemeral for each in outlines(new))
 
 
 def _pods_naming(claim: PersistentVolumeClaim, caches: Caches) -> list[str]:
@@ -49,22 +55,39 @@ class EphemeralVolumeController(Controller[Pod]):
     async def reconcile(self, pod: Pod, ctx: Context) -> None:
         if pod.metadata.deletion_timestamp:
             return
-        for volume in pod.spec.volumes:
-            if wanted := claim_for(pod, volume):
-                await _ensure(pod, volume, wanted, ctx)
+        created = 0
+        async for place, volume in Pacer().each(enumerate(outlines(pod))):
+            if volume.ephemeral is None:
+                continue
+            found = ctx.caches[PersistentVolumeClaim].get(f"{pod.key}-{volume.name}")
+            if found is not None:
+                if not was_made_for(found, pod):
+                    problem = (
+                        f"PVC {found.key} was not created for pod {pod.key} (pod is not owner)"
+                    )
+                    _report(pod, volume.name, problem, ctx)
+                    raise PermanentError(problem)
+            elif created == _MAX_CREATES:
+                ctx.requeue_after(0)
+                return
+            elif await _create(pod, pod.spec.volumes[place], ctx):
+                created += 1
+            else:
+                return
 
 
-async def _ensure(pod: Pod, volume: Volume, wanted: PersistentVolumeClaim, ctx: Context) -> None:
-    def report(problem: str) -> None:
-        ctx.event(pod, "FailedBinding", f"ephemeral volume {volume.name}: {problem}", warning=True)
+def _report(pod: Pod, volume: str, problem: str, ctx: Context) -> None:
+    ctx.event(pod, "FailedBinding", f"ephemeral volume {volume}: {problem}", warning=True)
 
-    if (found := ctx.caches[PersistentVolumeClaim].get(wanted.key)) is None:
-        try:
-            await ctx.client.create(wanted)
-        except ApiError as error:
-            if not namespace_is_terminating(error):
-                report(f"create PVC {wanted.name}: {error}")
-                raise
-    elif not was_made_for(found, pod):
-        report(problem := f"PVC {found.key} was not created for pod {pod.key} (pod is not owner)")
-        raise PermanentError(problem)
+
+async def _create(pod: Pod, volume: Volume, ctx: Context) -> bool:
+    """Returns False if the namespace takes no more claims."""
+    claim = claim_for(pod, volume)
+    try:
+        await ctx.client.create(claim)
+    except KubernetesError as error:
+        if namespace_is_terminating(error):
+            return False
+        _report(pod, volume.name, f"create PVC {claim.name}: {error}", ctx)
+        raise
+    return True

@@ -9,7 +9,6 @@ User = PersistentVolume | PersistentVolumeClaim
 
 _USERS: tuple[type[User], ...] = PersistentVolume, PersistentVolumeClaim
 _BY_CLASS = "volume-attributes-class"
-_LOOK_AGAIN_SECONDS = 30
 
 
 def classes_of(user: User | None) -> set[str]:
@@ -44,10 +43,4 @@ class AttributesClassProtectionController(ProtectionController[VolumeAttributesC
         )
 
     async def is_in_use(self, attributes: VolumeAttributesClass, ctx: Context) -> bool:
-        if any(ctx.caches[kind].count_by_index(_BY_CLASS, attributes.name) for kind in _USERS):
-            return True
-        for kind in _USERS:
-            if any(attributes.name in classes_of(user) for user in await ctx.client.list(kind)):
-                ctx.requeue_after(_LOOK_AGAIN_SECONDS)
-                return True
-        return False
+        return any(ctx.caches[kind].count_by_index(_BY_CLASS, attributes.name) for kind in _USERS)

@@ -1,37 +1,41 @@
-"""One node at a time. The VolumeAttachments are the record of what is attached, so a restart
-rebuilds everything but how long a volume has been unwanted."""
+"""One node at a time. The VolumeAttachments are the record of what is attached."""
 
 import asyncio
 import math
-import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from kcm_controllers.storage import in_tree
-from kcm_controllers.storage.attachdetach import decisions, triggers, wants
-from kcm_controllers.storage.attachdetach.names import status_name
-from kcm_controllers.storage.attachdetach.wants import Want
+from kcm_controllers.large_inputs import decide
+from kcm_controllers.storage.attachdetach import decisions, triggers
+from kcm_controllers.storage.attachdetach.attaching import BY_NODE, LOOK_AGAIN_SECONDS, Attacher
+from kcm_controllers.storage.attachdetach.disks import attachment_name
+from kcm_controllers.storage.attachdetach.translation import disk_of
+from kcm_controllers.storage.attachdetach.wants import PODS_BY_NODE, NodeVolumes, Wants
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM
-from pyinformer import Context, Controller, Index
-from pyinformer.api.core.v1 import Node, NodeStatus, PersistentVolume, Pod
+from kcm_controllers.storage.protection import is_going
+from pyinformer import Context, Controller, Watch
+from pyinformer.api.core.v1 import AttachedVolume, Node, NodeStatus, PersistentVolume, Pod
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.api.storage.v1 import VolumeAttachment, VolumeAttachmentSource, VolumeAttachmentSpec
-from pyinformer.client import AlreadyExists, NotFound
+from pyinformer.api.storage.v1 import VolumeAttachment
+from pyinformer.client import KubernetesError, NotFound
+from pyinformer.runtime import Caches, Pacer
+from pyinformer.workqueue import ExponentialRateLimiter
 
-_OUR_NAME = re.compile(r"csi-[0-9a-f]{64}")
-_LOOK_AGAIN_SECONDS = 5
-_BY_NODE = Index(VolumeAttachment, "node", lambda each: [each.spec.node_name])
-_BY_VOLUME = Index(VolumeAttachment, "volume", lambda a: [a.spec.source.persistent_volume_name])
-_BY_HANDLE = Index(PersistentVolume, "handle", lambda volume: [status_name(volume)])
+_MAX_DELETES = 10
 
 
 @dataclass
 class _Memory:
     node: Node
     """As last seen, which stands in for it after its deletion."""
+    volumes: NodeVolumes
+    wants: Wants = field(default_factory=Wants)
+    ours: set[str] | None = None
+    """The attachments that are this controller's to delete. None before the first reconcile."""
     unwanted_since: dict[str, float] = field(default_factory=dict)
-    told: set[tuple[str, str]] = field(default_factory=set)
-    """The warnings that pods have had and that still hold."""
+    refused: dict[str, float] = field(default_factory=dict)
+    """When each attachment's delete last failed."""
 
 
 class AttachDetachController(Controller[Node]):
@@ -41,58 +45,98 @@ class AttachDetachController(Controller[Node]):
             Node,
             name="attachdetach-controller",
             when=triggers.node_changed,
-            watches=triggers.WATCHES,
-            indexes=[_BY_NODE, _BY_VOLUME, _BY_HANDLE, wants.PODS_BY_NODE, PODS_BY_CLAIM],
+            watches=[*triggers.WATCHES, Watch(VolumeAttachment, self._nodes_concerned_by)],
+            indexes=[BY_NODE, PODS_BY_NODE, PODS_BY_CLAIM],
+            workers=20,
+            rate_limiter=ExponentialRateLimiter(0.1, 122),
         )
         self._force_after = force_after
         self._memory: dict[str, _Memory] = {}
-        # For each node, the volumes with an attachment that the cache may not show yet.
-        self._attaching: dict[str, set[str]] = {}
+        self._attacher = Attacher(self._users)
+
+    def _nodes_concerned_by(self, attachment: VolumeAttachment, caches: Caches) -> list[str]:
+        is_gone = attachment.name not in caches[VolumeAttachment]
+        waiting = self._attacher.nodes_waiting_for(attachment.name) if is_gone else ()
+        return [attachment.spec.node_name, *waiting]
+
+    def _users(self, attachment: str, node: str) -> Sequence[Pod]:
+        wants = self._memory[node].wants if node in self._memory else Wants()
+        want = wants.by_attachment.get(attachment)
+        return want.pods if want else wants.kept.get(attachment, ())
+
+    def _memory_of(self, node: Node) -> _Memory:
+        return self._memory.setdefault(node.name, _Memory(node, NodeVolumes(node.name)))
 
     async def reconcile(self, node: Node, ctx: Context) -> None:
-        self._attaching.pop(node.name, None)
-        if decisions.is_managed(node):
-            memory = self._memory.setdefault(node.name, _Memory(node))
-            memory.node = node
-            await self._sync(memory, ctx, exists=True)
+        if not decisions.is_managed(node):
+            self._attacher.forget(node.name)
+            return
+        memory = self._memory_of(node)
+        memory.node = node
+        present = await self._observe(memory, ctx)
+        # Attaching comes first, so that a refused status or delete keeps no other volume away.
+        await self._attacher.attach(node.name, memory.wants, present, ctx)
+        await self._detach(memory, present, ctx, exists=True)
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        self._attaching.pop(key, None)
-        memory = self._memory.setdefault(key, _Memory(Node(metadata=ObjectMeta(name=key))))
+        self._attacher.forget(key)
+        memory = self._memory_of(Node(metadata=ObjectMeta(name=key)))
         status = NodeStatus(volumes_in_use=memory.node.status.volumes_in_use)
         memory.node = memory.node.replace(status=status)
-        await self._sync(memory, ctx, exists=False)
-        if not ctx.caches[VolumeAttachment].by_index(_BY_NODE.name, key):
+        present = await self._observe(memory, ctx)
+        await self._detach(memory, present, ctx, exists=False)
+        if not present:
             del self._memory[key]
 
-    async def _sync(self, memory: _Memory, ctx: Context, *, exists: bool) -> None:
-        node = memory.node
-        wanted = wants.wanted_on(node.name, ctx.caches)
-        present = {
-            a.name: a for a in ctx.caches[VolumeAttachment].by_index(_BY_NODE.name, node.name)
-        }
-        foreign = {name for name, each in present.items() if not _is_ours(each, ctx)}
-        live = {n: a for n, a in present.items() if not a.metadata.deletion_timestamp}
-        unwanted = self._overdue(memory, live.keys() - wanted.keys() - foreign, ctx)
-        leaving = {n for n, late in unwanted.items() if decisions.may_detach(n, node, overdue=late)}
+    async def _observe(self, memory: _Memory, ctx: Context) -> dict[str, VolumeAttachment]:
+        """Brings `memory` up to date, and returns the node's attachments."""
+        node, pacer = memory.node, Pacer()
+        found = ctx.caches[VolumeAttachment].by_index(BY_NODE.name, node.name)
+        present = {each.name: each for each in found}
+        memory.wants = await memory.volumes.wants(found, ctx.caches)
+        if memory.ours is None:
+            memory.ours = {a.name async for a in pacer.each(found) if _is_for_its_volume(a, ctx)}
+        ours = memory.ours.intersection(present)
+        ours.update(memory.wants.by_attachment, memory.wants.kept)
+        if strangers := present.keys() - ours:
+            listed = {attachment_name(v.name, node.name) for v in node.status.volumes_attached}
+            # One that keeps a disk from another node has thereby shown which disk it holds.
+            ours |= {n for n in strangers if n in listed or self._attacher.nodes_waiting_for(n)}
+            if any(name.startswith("csi-") for name in strangers - ours):
+                ctx.requeue_after(LOOK_AGAIN_SECONDS)
+        memory.ours = ours
+        return present
+
+    async def _detach(
+        self,
+        memory: _Memory,
+        present: Mapping[str, VolumeAttachment],
+        ctx: Context,
+        *,
+        exists: bool,
+    ) -> None:
+        node, wants, pacer = memory.node, memory.wants, Pacer()
+        live = {a.name async for a in pacer.each(present.values()) if not is_going(a)}
+        spare = live.intersection(memory.ours or ()).difference(wants.by_attachment, wants.kept)
+        unwanted = self._overdue(memory, spare, ctx)
+        leaving = decisions.detachable(unwanted, node)
         if exists:
-            attached = {name for name, each in live.items() if each.status.attached}
-            await _report(node, wanted, attached - leaving - foreign, foreign, ctx)
-        if leaving:
-            # The kubelet marks a volume as in use before it looks whether it is attached. So once
-            # it is off the list, a mount that may still begin shows in a read from the server.
-            with suppress(NotFound):
-                node = await ctx.client.get(Node, node.name)
-            for name in leaving:
-                if _is_ours_to_change(node) and decisions.may_detach(
-                    name, node, overdue=unwanted[name]
-                ):
-                    with suppress(NotFound):
-                        await ctx.client.delete(VolumeAttachment, name, uid=live[name].uid)
-                else:
-                    ctx.requeue_after(_LOOK_AGAIN_SECONDS)
-        if exists:
-            await self._attach(memory, wanted, present, ctx)
+            staying = {n async for n in pacer.each(live - leaving) if present[n].status.attached}
+            await _report(node, wants, staying, ctx)
+        memory.refused = {name: at for name, at in memory.refused.items() if name in leaving}
+        if not leaving:
+            return
+        # The kubelet marks a volume as in use before it looks whether it is attached. So once
+        # it is off the list, a mount that may still begin shows in a read from the server.
+        with suppress(NotFound):
+            node = await ctx.client.get(Node, node.name)
+        safe = leaving & decisions.detachable(unwanted, node) if _is_ours(node) else set()
+        if safe != leaving:
+            ctx.requeue_after(LOOK_AGAIN_SECONDS)
+        chosen = sorted(safe, key=lambda name: memory.refused.get(name, 0))[:_MAX_DELETES]
+        errors = await asyncio.gather(*(_delete(present[name], memory, ctx) for name in chosen))
+        if error := next(filter(None, errors), None):
+            raise error
 
     def _overdue(self, memory: _Memory, unwanted: set[str], ctx: Context) -> dict[str, bool]:
         now = asyncio.get_running_loop().time()
@@ -103,90 +147,44 @@ class AttachDetachController(Controller[Node]):
                 ctx.requeue_after(seconds)
         return {name: seconds <= 0 for name, seconds in left.items()}
 
-    async def _attach(
-        self,
-        memory: _Memory,
-        wanted: dict[str, Want],
-        present: dict[str, VolumeAttachment],
-        ctx: Context,
-    ) -> None:
-        node = memory.node.name
-        problems = [
-            (pod, in_tree.unsupported(f"attaching a volume of type {kind}"))
-            for pod, kind in wants.beyond_us(node, ctx.caches)
-        ]
-        missing: dict[str, Want] = {}
-        for name, want in wanted.items():
-            if name in present:
-                if error := present[name].status.attach_error:
-                    text = f'AttachVolume.Attach failed for volume "{want.volume.name}" : '
-                    problems += [(pod, text + error.message) for pod in want.pods]
-            elif elsewhere := self._holders(want, node, ctx):
-                users = wants.users_of(want.volume, ctx.caches)
-                holders = [pod for pod in users if pod.spec.node_name in elsewhere]
-                for pod in want.pods:
-                    problems.append(
-                        (pod, decisions.multi_attach_message(want.volume, pod, holders))
-                    )
-                ctx.requeue_after(_LOOK_AGAIN_SECONDS)
-            else:
-                self._attaching.setdefault(node, set()).add(want.name_in_status)
-                missing[name] = want
-        _warn_once(memory, problems, ctx)
-        for name, want in missing.items():
-            with suppress(AlreadyExists):
-                await ctx.client.create(_attachment(name, want.volume, node))
 
-    def _holders(self, want: Want, node: str, ctx: Context) -> set[str]:
-        """The other nodes in the way. One that is still detaching it counts."""
-        if decisions.is_shareable(want.volume):
-            return set()
-        found = {other for other, names in self._attaching.items() if want.name_in_status in names}
-        for twin in ctx.caches[PersistentVolume].by_index(_BY_HANDLE.name, want.name_in_status):
-            attachments = ctx.caches[VolumeAttachment].by_index(_BY_VOLUME.name, twin.name)
-            found.update(each.spec.node_name for each in attachments)
-        return found - {node}
-
-
-def _is_ours_to_change(node: Node) -> bool:
+def _is_ours(node: Node) -> bool:
     """A node without a UID stands in for one that was gone before we ever saw it."""
     return decisions.is_managed(node) or not node.uid
 
 
-def _is_ours(attachment: VolumeAttachment, ctx: Context) -> bool:
-    """The Go binary also makes them for in-tree volumes, which are left as they are."""
-    name = attachment.spec.source.persistent_volume_name
-    if not name or not _OUR_NAME.fullmatch(attachment.name):
-        return False
-    volume = ctx.caches[PersistentVolume].get(name)
-    return volume is None or volume.spec.csi is not None
+def _is_for_its_volume(attachment: VolumeAttachment, ctx: Context) -> bool:
+    """Whether it has the name that a controller manager gives its PersistentVolume's."""
+    volume = ctx.caches[PersistentVolume].get(attachment.spec.source.persistent_volume_name or "")
+    disk = disk_of(volume) if volume else None
+    return disk is not None and disk.attachment_name(attachment.spec.node_name) == attachment.name
 
 
-def _attachment(name: str, volume: PersistentVolume, node: str) -> VolumeAttachment:
-    assert volume.spec.csi is not None
-    source = VolumeAttachmentSource(persistent_volume_name=volume.name)
-    spec = VolumeAttachmentSpec(attacher=volume.spec.csi.driver, node_name=node, source=source)
-    return VolumeAttachment(metadata=ObjectMeta(name=name), spec=spec)
+async def _delete(
+    attachment: VolumeAttachment, memory: _Memory, ctx: Context
+) -> KubernetesError | None:
+    try:
+        with suppress(NotFound):
+            await ctx.client.delete(VolumeAttachment, attachment.name, uid=attachment.uid)
+    except KubernetesError as error:
+        memory.refused[attachment.name] = asyncio.get_running_loop().time()
+        return error
+    return None
 
 
-async def _report(
-    node: Node, wanted: dict[str, Want], staying: set[str], foreign: set[str], ctx: Context
-) -> None:
-    ready = [want for name, want in wanted.items() if name in staying]
-    listed = decisions.reported(node, [want.name_in_status for want in ready], staying, foreign)
-    if listed == node.status.volumes_attached:
+async def _report(node: Node, wants: Wants, staying: set[str], ctx: Context) -> None:
+    ready = {w.disk.status_name: w for name, w in wants.by_attachment.items() if name in staying}
+    before = {each.name: each for each in node.status.volumes_attached}
+    names = await decide(len(before) + len(ready), decisions.reported, node, ready, staying)
+    if names == list(before):
         return
-    await ctx.set_status(node, node.status.replace(volumes_attached=listed))
-    for want in ready:
-        if all(each.name != want.name_in_status for each in node.status.volumes_attached):
-            message = f'AttachVolume.Attach succeeded for volume "{want.volume.name}" '
-            for pod in want.pods:
-                ctx.event(pod, "SuccessfulAttachVolume", message)
-
-
-def _warn_once(memory: _Memory, problems: list[tuple[Pod, str]], ctx: Context) -> None:
-    current = {(pod.uid, message): pod for pod, message in problems}
-    for (uid, message), pod in current.items():
-        if (uid, message) not in memory.told:
-            ctx.event(pod, "FailedAttachVolume", message, warning=True)
-    memory.told = set(current)
+    listed = [
+        before.get(name) or AttachedVolume(name=name, device_path="")
+        async for name in Pacer().each(names)
+    ]
+    changed = node.replace(status=node.status.replace(volumes_attached=listed))
+    await ctx.client.replace(changed, subresource="status")
+    async for name in Pacer().each(ready.keys() - before.keys()):
+        message = f'AttachVolume.Attach succeeded for volume "{ready[name].disk.name}" '
+        for pod in ready[name].pods:
+            ctx.event(pod, "SuccessfulAttachVolume", message)

@@ -1,38 +1,40 @@
-"""Which volumes a node's pods need attached."""
+"""Which disks a node's pods need attached."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kcm_controllers.storage import in_tree
-from kcm_controllers.storage.attachdetach.names import attachment_name, status_name
-from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, claim_name, was_made_for
+from kcm_controllers.storage.attachdetach.disks import Disk
+from kcm_controllers.storage.attachdetach.translation import disk_of, inline_disk_of
+from kcm_controllers.storage.pod_claims import claims_of, outlines, was_made_for
 from kcm_controllers.workloads.pods import has_finished, is_terminating
 from pyinformer import Index
-from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim, Pod, Volume
-from pyinformer.api.storage.v1 import CSIDriver
-from pyinformer.runtime import Caches
+from pyinformer.api.core.v1 import (
+    PersistentVolume,
+    PersistentVolumeClaim,
+    PersistentVolumeSpec,
+    Pod,
+    Volume,
+)
+from pyinformer.api.storage.v1 import CSIDriver, CSINode, VolumeAttachment
+from pyinformer.runtime import Caches, Pacer
 
-_ATTACHED_IN_TREE = {*in_tree.MIGRATED, "fc", "iscsi"} - {"azureFile"}
-
-
-@dataclass
-class Want:
-    volume: PersistentVolume
-    name_in_status: str
-    pods: list[Pod] = field(default_factory=list)
+_MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 
 
 def node_if_it_has_volumes(pod: Pod) -> list[str]:
-    """Nearly every pod has the projected volume of its token, and most have no other."""
-    has_more = pod.spec.node_name and any(each.projected is None for each in pod.spec.volumes)
-    return [pod.spec.node_name] if has_more else []
+    """Only claims and inline disks count, and most pods have neither."""
+    for each in outlines(pod) if pod.spec.node_name else ():
+        if each.persistent_volume_claim or each.ephemeral or each.is_inline_disk:
+            return [pod.spec.node_name]
+    return []
 
 
 PODS_BY_NODE = Index(Pod, "volume-users", node_if_it_has_volumes)
 
 
 def needs_volumes(pod: Pod) -> bool:
-    """One that is being deleted does, until its containers have stopped."""
+    """A pod that is being deleted does, until its containers have stopped."""
     if has_finished(pod):
         return False
     if not is_terminating(pod):
@@ -46,48 +48,110 @@ def needs_volumes(pod: Pod) -> bool:
     return any(not (each.state.terminated or each.state.waiting) for each in containers)
 
 
-def users_of(volume: PersistentVolume | None, caches: Caches) -> list[Pod]:
-    if volume is None or (meant := volume.spec.claim_ref) is None:
-        return []
-    pods = caches[Pod].by_index(PODS_BY_CLAIM.name, f"{meant.namespace}/{meant.name}")
-    return [pod for pod in pods if pod.spec.node_name and needs_volumes(pod)]
+def migrates_portworx(node: CSINode | None) -> bool:
+    """Portworx is the one migrated plug-in that a kubelet may still run itself."""
+    listed = node.metadata.annotations.get(_MIGRATED_PLUGINS, "") if node else ""
+    return in_tree.PORTWORX.plugin in listed.split(",")
 
 
-def _bound_volume(pod: Pod, source: Volume, caches: Caches) -> PersistentVolume | None:
+def needs_attaching(driver: CSIDriver | None) -> bool:
+    return driver is None or driver.spec.attach_required is not False
+
+
+def _plugin_we_lack(source: PersistentVolumeSpec | Volume) -> str | None:
+    return "iscsi" if source.iscsi else "fc" if source.fc else None
+
+
+@dataclass
+class Want:
+    disk: Disk
+    pods: list[Pod] = field(default_factory=list)
+
+
+@dataclass
+class _PodVolumes:
+    """A pod's volumes never change, so they are read once."""
+
+    claims: dict[str, bool]
+    inline: dict[str, Disk] = field(default_factory=dict)
+    """The inline disks by their attachments' names. Those of Portworx are kept apart."""
+    portworx: dict[str, Disk] = field(default_factory=dict)
+    unsupported: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    """The attachments that the pod's volumes have ever led to."""
+
+
+@dataclass
+class Wants:
+    by_attachment: dict[str, Want] = field(default_factory=dict)
+    kept: dict[str, list[Pod]] = field(default_factory=dict)
+    """Attachments that must stay, with the pods whose claims no longer lead to them."""
+    unsupported: list[tuple[Pod, str]] = field(default_factory=list)
+    """The pods that wait for a volume which only an in-tree plug-in can attach, and its type."""
+
+
+class NodeVolumes:
+    """The volumes of one node's pods."""
+
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self._pods: dict[str, _PodVolumes] = {}
+
+    async def wants(self, present: Collection[VolumeAttachment], caches: Caches) -> Wants:
+        found, pacer = Wants(), Pacer()
+        pods = caches[Pod].by_index(PODS_BY_NODE.name, self._node)
+        pods = [pod async for pod in pacer.each(pods) if needs_volumes(pod)]
+        self._pods = {pod.uid: self._pods[pod.uid] for pod in pods if pod.uid in self._pods}
+        has_portworx = migrates_portworx(caches[CSINode].get(self._node))
+        by_volume = {each.spec.source.persistent_volume_name: each.name for each in present}
+        async for pod in pacer.each(pods):
+            if pod.uid not in self._pods:
+                self._pods[pod.uid] = await self._read(pod, pacer)
+            known = self._pods[pod.uid]
+            disks, unsupported = dict(known.inline), set(known.unsupported)
+            if has_portworx:
+                disks |= known.portworx
+            async for name, is_ephemeral in pacer.each(known.claims.items()):
+                claim = caches[PersistentVolumeClaim].get(f"{pod.namespace}/{name}")
+                if claim is None or (is_ephemeral and not was_made_for(claim, pod)):
+                    continue
+                if (volume := _bound_volume(claim, caches)) is None:
+                    # The claim may have lost its volume before kcm started.
+                    if pod.status.phase == "Running" and claim.spec.volume_name in by_volume:
+                        known.used.add(by_volume[claim.spec.volume_name])
+                elif kind := _plugin_we_lack(volume.spec):
+                    unsupported.add(kind)
+                elif (disk := disk_of(volume)) and (
+                    has_portworx or not volume.spec.portworx_volume
+                ):
+                    disks[disk.attachment_name(self._node)] = disk
+            for attachment in known.used.difference(disks):
+                found.kept.setdefault(attachment, []).append(pod)
+            known.used.update(disks)
+            async for attachment, disk in pacer.each(disks.items()):
+                if needs_attaching(caches[CSIDriver].get(disk.driver)):
+                    found.by_attachment.setdefault(attachment, Want(disk)).pods.append(pod)
+            if pod.status.phase == "Pending":
+                found.unsupported += [(pod, kind) for kind in unsupported]
+        return found
+
+    async def _read(self, pod: Pod, pacer: Pacer) -> _PodVolumes:
+        found = _PodVolumes(claims_of(pod))
+        places = [place for place, each in enumerate(outlines(pod)) if each.is_inline_disk]
+        async for place in pacer.each(places):
+            volume = pod.spec.volumes[place]
+            if kind := _plugin_we_lack(volume):
+                found.unsupported.add(kind)
+            elif disk := inline_disk_of(volume, pod.namespace):
+                disks = found.portworx if volume.portworx_volume else found.inline
+                disks[disk.attachment_name(self._node)] = disk
+        return found
+
+
+def _bound_volume(claim: PersistentVolumeClaim, caches: Caches) -> PersistentVolume | None:
     """Both sides must agree, or a claim could name a volume that is someone else's."""
-    claim = caches[PersistentVolumeClaim].get(f"{pod.namespace}/{claim_name(pod, source) or ''}")
-    if claim is None or claim.status.phase != "Bound":
-        return None
-    if source.ephemeral is not None and not was_made_for(claim, pod):
+    if claim.status.phase != "Bound":
         return None
     volume = caches[PersistentVolume].get(claim.spec.volume_name)
     meant = volume.spec.claim_ref if volume else None
     return volume if meant is not None and meant.uid == claim.uid else None
-
-
-def _mounts(node: str, caches: Caches) -> Iterator[tuple[Pod, Volume, PersistentVolume | None]]:
-    for pod in filter(needs_volumes, caches[Pod].by_index(PODS_BY_NODE.name, node)):
-        for source in pod.spec.volumes:
-            yield pod, source, _bound_volume(pod, source, caches)
-
-
-def wanted_on(node: str, caches: Caches) -> dict[str, Want]:
-    """By the name of the VolumeAttachment."""
-    found: dict[str, Want] = {}
-    for pod, _, volume in _mounts(node, caches):
-        if volume is None or volume.spec.csi is None:
-            continue
-        driver = caches[CSIDriver].get(volume.spec.csi.driver)
-        if driver is None or driver.spec.attach_required is not False:
-            name = status_name(volume) or ""
-            found.setdefault(attachment_name(name, node) or "", Want(volume, name)).pods.append(pod)
-    return found
-
-
-def beyond_us(node: str, caches: Caches) -> Iterator[tuple[Pod, str]]:
-    """The pods that wait for a volume which only an in-tree plug-in can attach, and its type."""
-    for pod, source, volume in _mounts(node, caches):
-        if pod.status.phase == "Pending":
-            spec = source if volume is None else volume.spec
-            if kind := in_tree.source_among(spec, _ATTACHED_IN_TREE):
-                yield pod, kind

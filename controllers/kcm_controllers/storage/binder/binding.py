@@ -64,16 +64,24 @@ def bound_status(
     return status
 
 
+async def _set_claim_status(
+    claim: PersistentVolumeClaim, status: PersistentVolumeClaimStatus, ctx: Context
+) -> None:
+    """Most reconciles change nothing, and this spares them comparing the rest of a large claim."""
+    if status != claim.status:
+        await ctx.set_status(claim, status)
+
+
 async def set_unbound(claim: PersistentVolumeClaim, phase: str, ctx: Context) -> None:
     status = claim.status.replace(
         phase=phase, access_modes=None, capacity=None, current_volume_attributes_class_name=None
     )
-    await ctx.set_status(claim, status)
+    await _set_claim_status(claim, status, ctx)
 
 
-async def set_phase(volume: PersistentVolume, phase: str, ctx: Context) -> None:
+async def set_phase(volume: PersistentVolume, phase: str, ctx: Context, message: str = "") -> None:
     if volume.status.phase != phase:
-        await ctx.set_status(volume, volume.status.replace(phase=phase, message=None))
+        await ctx.set_status(volume, volume.status.replace(phase=phase, message=message or None))
 
 
 async def bind(claim: PersistentVolumeClaim, volume: PersistentVolume, ctx: Context) -> None:
@@ -82,4 +90,4 @@ async def bind(claim: PersistentVolumeClaim, volume: PersistentVolume, ctx: Cont
     await set_phase(volume, "Bound", ctx)
     if (completed := _pointing_at_volume(claim, volume)) is not claim:
         claim = await ctx.client.replace(completed)
-    await ctx.set_status(claim, bound_status(claim, volume))
+    await _set_claim_status(claim, bound_status(claim, volume), ctx)

@@ -2,14 +2,17 @@
 
 from contextlib import suppress
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.storage.binder import lookups, matching, waiting
 from kcm_controllers.storage.binder.binding import bind, is_bound, set_unbound
+from kcm_controllers.storage.binder.migration import migrated_claim
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, claim_keys
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim, Pod
 from pyinformer.api.storage.v1 import StorageClass
 from pyinformer.client import NotFound
 from pyinformer.runtime import Caches
+from pyinformer.workqueue import ExponentialRateLimiter
 
 # Events expire after an hour, and a claim that waits should go on saying why.
 _REMIND_SECONDS = 900
@@ -22,6 +25,11 @@ def _waiting_for(storage_class: StorageClass, caches: Caches) -> list[str]:
     return lookups.keys_waiting_in(storage_class.name, caches) + lookups.keys_waiting_in("", caches)
 
 
+def _claims_of(pod: Pod, caches: Caches) -> list[str]:
+    claims = map(caches[PersistentVolumeClaim].get, claim_keys(pod))
+    return [claim.key for claim in claims if claim is not None and not is_bound(claim)]
+
+
 class ClaimBinder(Controller[PersistentVolumeClaim]):
     def __init__(self, *, provisioning: bool = True) -> None:
         super().__init__(
@@ -29,10 +37,13 @@ class ClaimBinder(Controller[PersistentVolumeClaim]):
             name="persistentvolume-controller",
             watches=[
                 Watch(PersistentVolume, lookups.keys_concerned_by),
+                Watch(
+                    PersistentVolume, self._wake, when=lambda _, new: new and matching.is_free(new)
+                ),
                 Watch(StorageClass, _waiting_for),
                 Watch(
                     Pod,
-                    lambda pod, _: claim_keys(pod),
+                    _claims_of,
                     when=lambda old, new: not old and new and not new.spec.node_name,
                 ),
             ],
@@ -43,38 +54,74 @@ class ClaimBinder(Controller[PersistentVolumeClaim]):
                 lookups.WAITING_BY_CLASS,
                 PODS_BY_CLAIM,
             ],
-            workers=1,
+            workers=10,
+            rate_limiter=ExponentialRateLimiter(maximum=_LOOK_AGAIN_SECONDS),
         )
         self._provisioning = provisioning
         # The volumes given away that the cache still shows as free, each at that version.
         self._given: dict[str, str] = {}
+        # By class, the claims that no free volume suited. Each is woken once, however many
+        # volumes become free before it is reconciled again.
+        self._unmatched: dict[str, set[str]] = {}
+        self._classes: dict[str, str] = {}
+
+    def _wake(self, volume: PersistentVolume, caches: Caches) -> list[str]:
+        return sorted(self._unmatched.pop(matching.class_of(volume), ()))
+
+    def _forget(self, key: str) -> None:
+        if (name := self._classes.pop(key, None)) in self._unmatched:
+            self._unmatched[name].discard(key)
+            if not self._unmatched[name]:
+                del self._unmatched[name]
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        self._forget(key)
 
     async def reconcile(self, claim: PersistentVolumeClaim, ctx: Context) -> None:
+        self._forget(claim.key)
+        if (migrated := migrated_claim(claim)) is not claim:
+            claim = await ctx.client.replace(migrated)
         if is_bound(claim):
             await _keep_bound(claim, ctx)
             return
         ctx.requeue_after(_REMIND_SECONDS)
         if claim.spec.volume_name:
             await _bind_as_asked(claim, ctx)
-        elif (volume := self._choose(claim, ctx)) is not None:
-            await bind(claim, volume, ctx)
+        elif (volume := await self._choose(claim, ctx)) is not None:
             self._given[volume.name] = volume.resource_version
+            try:
+                await bind(claim, volume, ctx)
+            except Exception:
+                self._given.pop(volume.name, None)
+                raise
         else:
             _report_wrong_modes(claim, ctx)
             await waiting.attend(claim, ctx, provisioning=self._provisioning)
 
-    def _choose(self, claim: PersistentVolumeClaim, ctx: Context) -> PersistentVolume | None:
+    async def _choose(self, claim: PersistentVolumeClaim, ctx: Context) -> PersistentVolume | None:
         reserved = matching.reserved_match(claim, lookups.volumes_meant_for(claim, ctx.caches))
         if reserved is not None or waiting.waits_for_a_pod(claim, ctx):
             return reserved
+        name = self._classes[claim.key] = matching.class_of(claim)
+        self._unmatched.setdefault(name, set()).add(claim.key)
         volumes = ctx.caches[PersistentVolume]
+        if not (free := volumes.by_index(lookups.FREE_BY_CLASS.name, name)):
+            return None
+        # A claim's selector and access modes may be as long as any object.
+        size = len(free) * (1 + len(claim.spec.to_json()) // 1000)
+        suitable = await decide(size, matching.matches, claim, free)
         self._given = {
-            name: version
-            for name, version in self._given.items()
-            if (cached := volumes.get(name)) and cached.resource_version == version
+            given: version
+            for given, version in self._given.items()
+            if (cached := volumes.get(given)) and cached.resource_version == version
         }
-        free = volumes.by_index(lookups.FREE_BY_CLASS.name, matching.class_of(claim))
-        return matching.best_match(claim, (v for v in free if v.name not in self._given))
+        for volume in suitable:
+            if volume.name not in self._given and volumes.get(volume.name) is volume:
+                return volume
+        if suitable:
+            # Another claim's binding may yet fail and leave its volume as it is.
+            ctx.requeue_after(_LOOK_AGAIN_SECONDS)
+        return None
 
 
 def _report_wrong_modes(claim: PersistentVolumeClaim, ctx: Context) -> None:

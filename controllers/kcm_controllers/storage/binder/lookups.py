@@ -31,5 +31,4 @@ def keys_waiting_in(storage_class: str, caches: Caches) -> list[str]:
 
 def keys_concerned_by(volume: PersistentVolume, caches: Caches) -> list[str]:
     naming = caches[PersistentVolumeClaim].by_index(CLAIMS_BY_VOLUME.name, volume.name)
-    waiting = keys_waiting_in(class_of(volume), caches) if is_free(volume) else []
-    return [*claim_key(volume), *(claim.key for claim in naming), *waiting]
+    return [*claim_key(volume), *(claim.key for claim in naming)]

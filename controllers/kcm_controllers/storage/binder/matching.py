@@ -80,10 +80,10 @@ def reserved_match(
     )
 
 
-def best_match(
+def matches(
     claim: PersistentVolumeClaim, volumes: Iterable[PersistentVolume]
-) -> PersistentVolume | None:
-    """Of the free ones that fit, that with the fewest access modes, and then the smallest."""
+) -> list[PersistentVolume]:
+    """The free ones that fit: first those with the fewest access modes, and then the smallest."""
     selector = Selector(claim.spec.selector or "")
     fit = [
         volume
@@ -92,4 +92,4 @@ def best_match(
         and not mismatch(volume, claim)
         and selector.matches(volume.metadata.labels)
     ]
-    return min(fit, key=lambda v: (len(set(v.spec.access_modes)), _size(v), v.name), default=None)
+    return sorted(fit, key=lambda v: (len(set(v.spec.access_modes)), _size(v), v.name))

@@ -5,12 +5,12 @@ from typing import Literal
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.binder import lookups
 from kcm_controllers.storage.binder.binding import BY_CONTROLLER, set_phase
+from kcm_controllers.storage.binder.migration import migrated_volume
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ObjectReference, PersistentVolume, PersistentVolumeClaim
 from pyinformer.client import NotFound
+from pyinformer.workqueue import ExponentialRateLimiter
 
-_PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
-_MIGRATED_TO = "pv.kubernetes.io/migrated-to"
 _LOOK_AGAIN_SECONDS = 15
 
 
@@ -25,7 +25,7 @@ def fate(
     if claim.spec.volume_name == volume.name:
         return "keep"
     # The claim took another. A volume that was made for it was never used.
-    was_made = _PROVISIONED_BY in volume.metadata.annotations
+    was_made = in_tree.PROVISIONED_BY in volume.metadata.annotations
     disposable = was_made and volume.spec.persistent_volume_reclaim_policy == "Delete"
     return "release" if disposable else "unbind"
 
@@ -41,14 +41,25 @@ def unbound(volume: PersistentVolume) -> PersistentVolume:
 def reclaim_warning(volume: PersistentVolume) -> tuple[str, str] | None:
     """The reason and the message, unless the volume is retained or an external deleter's."""
     policy, annotations = volume.spec.persistent_volume_reclaim_policy, volume.metadata.annotations
-    if policy == "Retain" or annotations.get(_MIGRATED_TO):
+    if policy == "Retain" or annotations.get(in_tree.MIGRATED_TO):
         return None
     if policy == "Recycle":
         return "VolumeFailedRecycle", in_tree.unsupported("recycling")
-    maker = annotations.get(_PROVISIONED_BY)
+    maker = annotations.get(in_tree.PROVISIONED_BY)
     if volume.spec.csi is not None or (maker and not in_tree.is_in_tree(maker)):
         return None
     return "VolumeFailedDelete", in_tree.unsupported("deleting this volume")
+
+
+def _has_no_deleter(volume: PersistentVolume) -> bool:
+    """A CSI provisioner deletes an in-tree volume only if an annotation gives it the volume."""
+    annotations = volume.metadata.annotations
+    return (
+        volume.spec.persistent_volume_reclaim_policy == "Delete"
+        and in_tree.migration_of(volume.spec) not in (None, in_tree.PORTWORX)
+        and not annotations.get(in_tree.PROVISIONED_BY)
+        and in_tree.MIGRATED_TO not in annotations
+    )
 
 
 class VolumeReclaimer(Controller[PersistentVolume]):
@@ -62,10 +73,13 @@ class VolumeReclaimer(Controller[PersistentVolume]):
             name="persistentvolume-reclaimer",
             watches=[claims],
             indexes=[lookups.VOLUMES_BY_CLAIM],
-            workers=1,
+            rate_limiter=ExponentialRateLimiter(maximum=_LOOK_AGAIN_SECONDS),
         )
 
     async def reconcile(self, volume: PersistentVolume, ctx: Context) -> None:
+        if (migrated := migrated_volume(volume)) is not volume:
+            await ctx.client.replace(migrated)
+            return  # That write brings the volume back here.
         meant = volume.spec.claim_ref
         if meant is None or not meant.uid:
             await set_phase(volume, "Available", ctx)
@@ -83,6 +97,12 @@ class VolumeReclaimer(Controller[PersistentVolume]):
                 await ctx.client.replace(unbound(volume))
             case "release" if not is_released:
                 await set_phase(volume, "Released", ctx)
+            case "release" if _has_no_deleter(volume):
+                if volume.status.phase != "Failed":
+                    message = f'error getting deleter volume plugin for volume "{volume.name}": '
+                    message += "no volume plugin matched"
+                    await set_phase(volume, "Failed", ctx, message)
+                    ctx.event(volume, "VolumeFailedDelete", message, warning=True)
             case "release" if warning := reclaim_warning(volume):
                 ctx.event(volume, *warning, warning=True)
 

@@ -1,22 +1,24 @@
 """A pod's side: its claims exist, are named in its status, and are reserved once it has a node."""
 
-from kcm_controllers.storage.resourceclaim.references import is_done, name_of_claim
+from kcm_controllers.storage.resourceclaim import references
 from pyinformer import Context, Controller, Index, PermanentError, Watch
 from pyinformer.api import with_owner
-from pyinformer.api.core.v1 import Pod, PodResourceClaim, PodResourceClaimStatus, PodStatus
+from pyinformer.api.core.v1 import Pod, PodStatus
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.resource.v1 import (
     ResourceClaim,
     ResourceClaimConsumerReference,
     ResourceClaimTemplate,
 )
-from pyinformer.client import ApiError
-from pyinformer.runtime import Caches
+from pyinformer.client import KubernetesError
+from pyinformer.runtime import Caches, Pacer
 
 _ENTRY = "resource.kubernetes.io/pod-claim-name"
 _BY_CLAIM, _BY_TEMPLATE = "resource-claims", "resource-claim-templates"
 _LONGEST_STEM = 57
-_MOST_CONSUMERS = 256
+_MAX_CONSUMERS = 256
+# A reconcile writes only so many claims, or a few pods with thousands would hold every worker.
+_MAX_WRITES = 10
 
 
 def name_stem(pod: str, entry: str) -> str:
@@ -29,6 +31,7 @@ def name_stem(pod: str, entry: str) -> str:
 
 
 def claim_from(template: ResourceClaimTemplate, pod: Pod, entry: str) -> ResourceClaim:
+    """The spec is copied as bytes, since its opaque parameters may be any JSON."""
     given = template.spec.metadata
     metadata = ObjectMeta(
         generate_name=name_stem(pod.name, entry),
@@ -38,14 +41,17 @@ def claim_from(template: ResourceClaimTemplate, pod: Pod, entry: str) -> Resourc
     return with_owner(ResourceClaim(metadata=metadata, spec=template.spec.spec), pod)
 
 
-def _claim_keys(pod: Pod) -> list[str]:
-    names = (name_of_claim(pod, entry) for entry in pod.spec.resource_claims)
-    return [f"{pod.namespace}/{name}" for name in names if name]
+def _matters_to_pods(old: ResourceClaim | None, new: ResourceClaim | None) -> bool:
+    """One more reservation of a shared claim is nothing to its other pods."""
+    if old is None or new is None or (old.uid, old.owner_refs) != (new.uid, new.owner_refs):
+        return True
+    if (old.status.allocation is None) != (new.status.allocation is None):
+        return True
+    return not _consumers(old) <= _consumers(new)
 
 
-def _template_keys(pod: Pod) -> list[str]:
-    names = (entry.resource_claim_template_name for entry in pod.spec.resource_claims)
-    return [f"{pod.namespace}/{name}" for name in names if name]
+def _consumers(claim: ResourceClaim) -> set[str]:
+    return {each.uid for each in claim.status.reserved_for}
 
 
 def _users(claim: ResourceClaim, caches: Caches) -> list[str]:
@@ -61,29 +67,33 @@ class PodClaimsController(Controller[Pod]):
         super().__init__(
             Pod,
             name="resource_claim",
-            when=lambda _, new: new and new.spec.resource_claims,
-            watches=[Watch(ResourceClaim, _users), Watch(ResourceClaimTemplate, _instances)],
-            indexes=[Index(Pod, _BY_CLAIM, _claim_keys), Index(Pod, _BY_TEMPLATE, _template_keys)],
+            when=lambda _, new: new and references.entries_of(new),
+            watches=[
+                Watch(ResourceClaim, _users, when=_matters_to_pods),
+                Watch(
+                    ResourceClaimTemplate,
+                    _instances,
+                    when=lambda old, new: new and (not old or old.uid != new.uid),
+                ),
+            ],
+            indexes=[
+                Index(Pod, _BY_CLAIM, references.claim_keys),
+                Index(Pod, _BY_TEMPLATE, references.template_keys),
+            ],
             workers=50,
         )
 
     async def reconcile(self, pod: Pod, ctx: Context) -> None:
-        if pod.metadata.deletion_timestamp or is_done(pod):
+        if pod.metadata.deletion_timestamp or references.is_done(pod):
             return
-        statuses = {each.name: each for each in pod.status.resource_claim_statuses}
-        for entry in pod.spec.resource_claims:
-            # A status that names no claim says that none is needed.
-            unneeded = entry.name in statuses and not name_of_claim(pod, entry)
-            if entry.resource_claim_template_name and not unneeded:
-                name = (await _generated(pod, entry, ctx)).name
-                if name != name_of_claim(pod, entry):
-                    statuses[entry.name] = PodResourceClaimStatus(
-                        name=entry.name, resource_claim_name=name
-                    )
-        if tuple(statuses.values()) != pod.status.resource_claim_statuses:
+        before = references.generated_names(pod)
+        if (names := await _generate(pod, before, ctx)) is None:
+            ctx.requeue_after(0)
+        elif names != before:
+            statuses = [{"name": entry, "resourceClaimName": name} for entry, name in names.items()]
             applied = Pod(
                 metadata=ObjectMeta(name=pod.name, namespace=pod.namespace, uid=pod.uid),
-                status=PodStatus(resource_claim_statuses=list(statuses.values())),
+                status=PodStatus.from_dict({"resourceClaimStatuses": statuses}),
             )
             await ctx.client.apply(
                 applied, field_manager="ResourceClaimController", force=True, subresource="status"
@@ -92,26 +102,43 @@ class PodClaimsController(Controller[Pod]):
             await _reserve(pod, ctx)
 
 
-async def _generated(pod: Pod, entry: PodResourceClaim, ctx: Context) -> ResourceClaim:
-    """The pod's claim for `entry`, which may have been made without the status being written."""
+async def _generate(
+    pod: Pod, before: dict[str, str | None], ctx: Context
+) -> dict[str, str | None] | None:
+    """Returns the names for the pod's status, or None if more claims remain to be created.
 
+    A claim may have been made without the status being written.
+    """
+    names, created, pacer = dict(before), 0, Pacer()
+    owned = {claim.name: claim for claim in ctx.caches.owned(ResourceClaim, pod)}
+    made = {c.metadata.annotations.get(_ENTRY): c.name async for c in pacer.each(owned.values())}
+    async for entry in pacer.each(references.entries_of(pod)):
+        template = entry.resource_claim_template_name
+        is_unneeded = entry.name in before and not before[entry.name]
+        if not template or is_unneeded or before.get(entry.name) in owned:
+            continue
+        if entry.name in made:
+            names[entry.name] = made[entry.name]
+        elif created == _MAX_WRITES:
+            return None
+        else:
+            names[entry.name] = (await _create(pod, entry.name, template, ctx)).name
+            created += 1
+    return names
+
+
+async def _create(pod: Pod, entry: str, name: str, ctx: Context) -> ResourceClaim:
     def report(problem: str) -> None:
-        message = f"PodResourceClaim {entry.name}: {problem}"
+        message = f"PodResourceClaim {entry}: {problem}"
         ctx.event(pod, "FailedResourceClaimCreation", message, warning=True)
 
-    owned, named = ctx.caches.owned(ResourceClaim, pod), name_of_claim(pod, entry)
-    found = [claim for claim in owned if claim.name == named]
-    found += [claim for claim in owned if claim.metadata.annotations.get(_ENTRY) == entry.name]
-    if found:
-        return found[0]
-    name = entry.resource_claim_template_name
     if (template := ctx.caches[ResourceClaimTemplate].get(f"{pod.namespace}/{name}")) is None:
         missing = f'resourceclaimtemplate.resource.k8s.io "{name}" not found'
         report(problem := f'resource claim template "{name}": {missing}')
         raise PermanentError(problem)
     try:
-        return await ctx.client.create(claim_from(template, pod, entry.name))
-    except ApiError as error:
+        return await ctx.client.create(claim_from(template, pod, entry))
+    except KubernetesError as error:
         report(f"create ResourceClaim: {error}")
         raise
 
@@ -119,10 +146,17 @@ async def _generated(pod: Pod, entry: PodResourceClaim, ctx: Context) -> Resourc
 async def _reserve(pod: Pod, ctx: Context) -> None:
     """The scheduler does this, but not for a pod that was given its node by hand."""
     consumer = ResourceClaimConsumerReference(resource="pods", name=pod.name, uid=pod.uid)
-    for key in dict.fromkeys(_claim_keys(pod)):
+    written = 0
+    async for key in Pacer().each(references.claim_keys(pod)):
         claim = ctx.caches[ResourceClaim].get(key)
         if claim is None or claim.status.allocation is None:
             continue
         consumers = claim.status.reserved_for
-        if len(consumers) < _MOST_CONSUMERS and all(each.uid != pod.uid for each in consumers):
-            await ctx.set_status(claim, claim.status.replace(reserved_for=[*consumers, consumer]))
+        if len(consumers) >= _MAX_CONSUMERS or pod.uid in _consumers(claim):
+            continue
+        if written == _MAX_WRITES:
+            ctx.requeue_after(0)
+            return
+        status = claim.status.replace(reserved_for=[*consumers, consumer])
+        await ctx.client.replace(claim.replace(status=status), subresource="status")
+        written += 1

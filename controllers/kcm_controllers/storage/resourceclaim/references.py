@@ -1,16 +1,52 @@
-"""How pods and ResourceClaims refer to each other."""
+"""How pods and ResourceClaims refer to each other.
+
+A pod may name 30,000 claims, so its entries are read from its JSON in one pass.
+"""
+
+import msgspec
 
 from kcm_controllers.workloads.pods import has_finished, is_terminating
-from pyinformer.api.core.v1 import Pod, PodResourceClaim
+from pyinformer.api.core.v1 import Pod
 from pyinformer.api.resource.v1 import ResourceClaimConsumerReference
 
 
-def name_of_claim(pod: Pod, entry: PodResourceClaim) -> str | None:
-    """None for a template's claim that the pod's status does not name."""
-    made = (
-        s.resource_claim_name for s in pod.status.resource_claim_statuses if s.name == entry.name
-    )
-    return entry.resource_claim_name or next(made, None)
+class Entry(msgspec.Struct, rename="camel", gc=False):
+    """An item of a pod's `resourceClaims` or `resourceClaimStatuses`."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class _Section(msgspec.Struct, rename="camel", gc=False):
+    resource_claims: list[Entry] | None = None
+    resource_claim_statuses: list[Entry] | None = None
+
+
+_decode = msgspec.json.Decoder(_Section).decode
+
+
+def entries_of(pod: Pod) -> list[Entry]:
+    return _decode(pod.spec.to_json()).resource_claims or []
+
+
+def generated_names(pod: Pod) -> dict[str, str | None]:
+    """The claim that the pod's status names for each entry. None says that none is needed."""
+    statuses = _decode(pod.status.to_json()).resource_claim_statuses or []
+    return {each.name: each.resource_claim_name for each in statuses}
+
+
+def claim_keys(pod: Pod) -> list[str]:
+    if not (entries := entries_of(pod)):
+        return []
+    generated = generated_names(pod)
+    names = dict.fromkeys(each.resource_claim_name or generated.get(each.name) for each in entries)
+    return [f"{pod.namespace}/{name}" for name in names if name]
+
+
+def template_keys(pod: Pod) -> list[str]:
+    names = dict.fromkeys(each.resource_claim_template_name for each in entries_of(pod))
+    return [f"{pod.namespace}/{name}" for name in names if name]
 
 
 def is_done(pod: Pod) -> bool:
