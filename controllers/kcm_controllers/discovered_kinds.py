@@ -60,13 +60,11 @@ class DiscoveredKinds:
     def kinds(self) -> list[ResourceType]:
         return [kind for kind in self._followed if kind not in self._gone_since]
 
-    @property
-    def unexplored(self) -> set[str]:
-        """The group versions whose discovery has only ever failed. They could serve any kind."""
-        return set(self._discovery.failed) - {api_version for api_version, _ in self._served}
-
     def served(self, api_version: str, kind: str) -> ResourceType | None:
-        """Any kind in any version that is served, followed or not."""
+        """Any kind in any version that is served, followed or not.
+
+        As in Go's RESTMapper, a kind also goes by its name in lower case.
+        """
         return self._served.get((api_version, kind))
 
     async def run(self) -> NoReturn:
@@ -100,8 +98,11 @@ class DiscoveredKinds:
             discovery = await self._client.discover()
             before, self._discovery = self._discovery, discovery
             kept = {key: kind for key, kind in self._served.items() if key[0] in discovery.failed}
-            served = (each.resource_type for each in discovery.kinds)
-            self._served = kept | {(kind.api_version, kind.kind): kind for kind in served}
+            self._served = kept | {
+                (kind.api_version, name): kind
+                for kind in (each.resource_type for each in discovery.kinds)
+                for name in (kind.kind.lower(), kind.kind)
+            }
             self._follow_only(self._wanted())
             if discovery != before:
                 self._on_change()

@@ -9,13 +9,14 @@ import pytest
 from aiohttp import web
 
 from kcm_controllers.lifecycle.garbagecollector import GarbageCollector
+from kcm_controllers.lifecycle.garbagecollector.controller import Timeouts
 from objects import fresh_group
-from owning import Objects, asks, broken_api, custom_kind, dead_reference, reference, repeated
+from owning import Objects, asks, custom_kind, dead_reference, reference, repeated
 from pyinformer import Manager
 from pyinformer.api.apps.v1 import ControllerRevision
 from pyinformer.api.core.v1 import Namespace, Secret
 from pyinformer.client import NotFound
-from pyinformer.testing import refuse
+from pyinformer.testing import hang, refuse
 from waiting import eventually
 from workloads import HOLD
 
@@ -28,9 +29,9 @@ def here(client, namespace):
 @pytest.fixture
 def collecting(here, proxied, caplog):
     @asynccontextmanager
-    async def collecting(sync_patience=600):
+    async def collecting(sync=600, census=600, orphaning=600):
         manager = Manager("kcm", namespace=here.namespace)
-        manager.add(GarbageCollector(sync_patience=sync_patience))
+        manager.add(GarbageCollector(timeouts=Timeouts(sync, census, orphaning)))
         async with manager.running(proxied):
             await here.collector_passes()
             yield
@@ -148,37 +149,76 @@ async def test_finalizers_wait_for_dependents_that_the_cache_lacks(here, proxy, 
         assert await here.current(orphan)
 
 
-async def test_a_kind_that_cannot_be_listed_holds_up_only_finalizers(here, proxy, collecting):
+async def test_a_kind_that_cannot_be_listed_holds_nothing_up_and_loses_no_orphan(
+    here, proxy, collecting
+):
     mend = proxy.intercept(reads("/secrets"), refuse(500), None)
     hidden_owner = await here.make("hidden-owner", kind=Secret)
     child = await here.make("child", reference(hidden_owner))
     parent, waiting = await here.make("parent"), await here.make("waiting")
     hidden_child = await here.make("hidden-child", reference(parent), kind=Secret)
-    async with collecting(sync_patience=1):
+    async with collecting(sync=1, orphaning=1):
         await here.delete(parent, "Orphan")
         await here.delete(waiting, "Foreground")
+        await here.go(parent, waiting)
         await repeated(proxy, reads("secrets/hidden-owner"))
         await here.are_untouched(child, hidden_child)
-        assert await here.finalizers(parent) == ("orphan",)
-        assert await here.finalizers(waiting) == ("foregroundDeletion",)
         await here.delete(hidden_owner)
         await here.go(child)
 
         mend()
-        await here.go(parent, waiting)
+        await here.until(hidden_child, lambda found: found and not found.owner_refs)
+
+
+async def test_only_an_orphaning_waits_out_a_passing_failure(here, proxy, collecting):
+    parent, waiting = await here.make("parent"), await here.make("waiting")
+    async with collecting():
+        await pause(here, proxy, Secret)
+        hidden_child = await here.make("hidden-child", reference(parent), kind=Secret)
+        mend = proxy.intercept(reads("/secrets"), refuse(500), None)
+        await here.delete(parent, "Orphan")
+        await here.delete(waiting, "Foreground")
+        await here.go(waiting)
+        await repeated(proxy, reads("/secrets"), 3)
+        assert await here.finalizers(parent) == ("orphan",)
+
+        mend()
+        await here.go(parent)
         assert (await here.current(hidden_child)).owner_refs == ()
 
 
-async def test_orphaning_waits_for_an_api_that_was_never_discovered(here, proxy, collecting):
-    parent = await here.make("parent")
-    child = await here.make("child", reference(parent))
-    async with collecting():
-        async with broken_api(here.client):
-            await here.delete(parent, "Orphan")
-            await here.until(child, lambda found: not found.owner_refs)
-            await repeated(proxy, reads("/secrets"))
-            assert await here.finalizers(parent) == ("orphan",)
-        await here.go(parent)
+async def test_a_list_that_hangs_does_not_keep_a_finalizer_on(here, proxy, collecting):
+    owner = await here.make("owner")
+    async with collecting(census=0.5):
+        await here.go(await here.make("probe", dead_reference(), kind=Secret))
+        proxy.intercept(reads("/secrets"), hang, None)
+        proxy.requests.clear()
+        await here.delete(owner, "Foreground")
+        await here.go(owner)
+        assert any(map(reads("/secrets"), proxy.requests))
+
+
+async def test_a_namespace_whose_deletes_hang_leaves_workers_to_the_others(
+    here, proxy, proxied, client
+):
+    def is_stuck(request):
+        return request.method == "DELETE" and f"/{here.namespace}/" in request.path
+
+    other = Objects(client, f"{here.namespace}-other")
+    await Objects(client, "").make(other.namespace, kind=Namespace)
+    mend = proxy.intercept(is_stuck, hang, None)
+    garbage = [await here.make(f"g{number}", dead_reference()) for number in range(15)]
+    manager = Manager("kcm")
+    manager.add(GarbageCollector(workers=2))
+    async with manager.running(proxied):
+        await eventually(lambda: sum(map(is_stuck, proxy.requests)) == 2)
+        await other.collector_passes()
+        stuck = list(filter(is_stuck, proxy.requests))
+        assert len(stuck) == 2
+        mend()
+        for request in stuck:
+            request.cut()
+        await here.go(*garbage)
 
 
 async def test_a_revision_in_another_writers_form_is_never_lost(here, proxy, collecting):
@@ -214,7 +254,7 @@ async def test_many_namespaces_share_one_census(here, proxy, proxied, client):
     # With this list failing, each namespace is asked by itself.
     proxy.intercept(reads("/api/v1/secrets"), refuse(500), None)
     manager = Manager("kcm")
-    manager.add(GarbageCollector())
+    manager.add(GarbageCollector(timeouts=Timeouts(census=600)))
     async with manager.running(proxied):
         for parent, child in pairs:
             await here.go(parent)

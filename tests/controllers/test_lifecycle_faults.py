@@ -14,7 +14,7 @@ from pyinformer import Manager
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Binding, ConfigMap, Namespace, Node, Pod, Secret
 from pyinformer.runtime import CacheFilter
-from pyinformer.testing import refuse
+from pyinformer.testing import hang, refuse
 from replies import rewriting
 from stranded_pods import (
     OUT_OF_SERVICE,
@@ -82,7 +82,6 @@ async def test_kinds_are_followed_until_they_are_known_to_be_gone(client, proxy,
         assert informer.problem.endswith("stopped")
         assert ("apps", "deployments") in followed
         assert made[0].served("apps/v1", "Deployment").plural == "deployments"
-        assert "apps/v1" not in made[0].unexplored
     assert followed == {}
 
 
@@ -125,9 +124,9 @@ async def test_a_namespace_stays_while_anything_is_unknown(here, client, proxy, 
         await is_failing("DiscoveryFailure")
         mend_discovery()
         await is_failing("ContentFailure")
-        await here.are_untouched(config, secret)
-        mend_pods()
         await here.go(config)
+        await here.are_untouched(secret)
+        mend_pods()
         await repeated(proxy, asks("GET", "/secrets"))
         await is_failing("ContentFailure")
         mend_secrets()
@@ -192,3 +191,30 @@ async def test_a_pod_bound_to_an_impossible_name_does_not_stop_podgc(here, runni
         await eventually(lambda: "cannot read the node no/node" in caplog.text)
         await here.go(await pod_on(here, "gone", "lost"))
     await here.client.delete(Pod, "odd", namespace=here.namespace, grace_period_seconds=0)
+
+
+async def test_slow_deletes_run_at_once_and_an_out_of_service_node_does_not_wait_for_them(
+    here, client, proxy, running
+):
+    def is_slow(request):
+        return request.method == "DELETE" and "/pods/done-" in request.path
+
+    proxy.intercept(is_slow, hang, None)
+    for number in range(11):
+        await pod_on(here, None, f"done-{number}", phase="Succeeded")
+    async with running(PodGarbageCollector(1, period=0.05)):
+        await eventually(lambda: sum(map(is_slow, proxy.requests)) == 10)
+        async with silent_node(client, here.namespace, taints=[OUT_OF_SERVICE]) as node:
+            pod = await pod_on(here, node.name, "stranded", held=True, phase="Running")
+            await here.delete(pod)
+            await is_forced_out(here, pod)
+        slow = [request.path for request in proxy.requests if is_slow(request)]
+        assert len(slow) == len(set(slow))
+
+
+async def test_a_refused_status_does_not_keep_a_namespace(here, client, proxy, running):
+    namespace = await client.get(Namespace, here.namespace)
+    proxy.intercept(asks("PUT", "/status"), refuse(403), None)
+    await here.delete(namespace)
+    async with running(NamespaceController(grace=0)):
+        await here.go(namespace)

@@ -6,14 +6,25 @@ import json
 import pytest
 
 from objects import fresh_group
-from owning import PATIENCE, Objects, broken_api, custom_kind, dead_reference, reference
+from owning import (
+    PATIENCE,
+    Objects,
+    broken_api,
+    custom_kind,
+    dead_reference,
+    reference,
+    unconvertible_object,
+)
 from pyinformer.api.apps.v1 import ControllerRevision, ReplicaSet, StatefulSet
+from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Event, Pod, Secret
+from pyinformer.api.core.v1 import PersistentVolumeClaim as Claim
 from pyinformer.api.rbac.v1 import ClusterRole
 from waiting import eventually
-from workloads import HOLD, deployment, workload
+from workloads import HOLD, deployment, template, workload
 
 CONTROLLERS = ["serviceaccount", "replicaset", "deployment", "statefulset", "garbagecollector"]
+CONTROLLERS += ["job", "ttl-after-finished"]
 
 
 @pytest.fixture
@@ -270,3 +281,41 @@ async def test_collection_goes_on_beside_a_broken_aggregated_api(here, client):
         await here.go(child, owner)
         await here.are_untouched(kept)
         await here.delete(kept)
+
+
+async def test_a_reference_to_a_version_that_is_not_served_never_costs_a_claim(ns, here):
+    web = await ns.create(deployment(0))
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = [
+        await here.make(f"data-{n}", reference(web, apiVersion=old), kind=Claim, spec=spec)
+        for n, old in enumerate(["extensions/v1beta1", "apps/v1beta2"])
+    ]
+    witness = await here.make("witness", reference(web))
+    await here.collector_passes()
+    await here.delete(web)
+
+    await here.go(witness)
+    await here.collector_passes()
+    await here.are_untouched(*claims)
+
+
+@pytest.mark.parametrize("oddity", [{"kind": "deployment"}, {"name": "no/such"}], ids=str)
+async def test_an_oddly_spelt_reference_does_not_block_a_foreground_deletion(ns, here, oddity):
+    web = await ns.create(deployment(0))
+    child = await here.make("child", reference(web, True, **oddity))
+    await here.collector_passes()
+    if "kind" in oddity:
+        await here.are_untouched(child)
+    await here.delete(web, "Foreground")
+    await here.go(child, web)
+
+
+async def test_a_dead_conversion_webhook_holds_up_no_other_deletion(ns, here, client):
+    async with unconvertible_object(here):
+        spec = {"ttlSecondsAfterFinished": 0, "template": template(restartPolicy="Never")}
+        ns.behave(exit_after=0)
+        job, parent = await here.make("job", kind=Job, spec=spec), await here.make("parent")
+        child = await here.make("child", reference(parent))
+        await here.delete(parent, "Orphan")
+        await here.go(job, parent)
+        assert (await here.current(child)).owner_refs == ()

@@ -4,6 +4,7 @@ import uuid
 from contextlib import asynccontextmanager, suppress
 
 from objects import fresh_group, install_crd
+from ports import free_port
 from pyinformer.api import Unstructured
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.apiregistration.v1 import APIService
@@ -130,3 +131,30 @@ async def broken_api(client):
     finally:
         await client.delete(APIService, f"v1.{group}")
         await _until_discovery(client, lambda found: f"{group}/v1" not in found.failed)
+
+
+@asynccontextmanager
+async def unconvertible_object(here):
+    """A custom object that cannot be listed, since its CRD's conversion webhook is dead."""
+    client = here.client
+    async with custom_kind(client) as kind:
+        group = kind.resource_type.group
+        await here.make("unconvertible", kind=kind)
+        crd = await client.get(CustomResourceDefinition, f"widgets.{group}")
+        (stored,) = crd.spec.versions
+        nowhere = {"url": f"https://127.0.0.1:{free_port()}/convert"}
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": nowhere}
+        spec = {
+            "versions": [stored, stored.replace(name="v2", storage=False)],
+            "conversion": {"strategy": "Webhook", "webhook": webhook},
+        }
+        await client.patch(CustomResourceDefinition, crd.name, {"spec": spec})
+        try:
+            await _until_discovery(
+                client,
+                lambda found: f"{group}/v2" in {k.resource_type.api_version for k in found.kinds},
+            )
+            yield
+        finally:
+            mended = {"conversion": {"strategy": "None", "webhook": None}}
+            await client.patch(CustomResourceDefinition, crd.name, {"spec": mended})

@@ -2,19 +2,25 @@
 
 import asyncio
 import heapq
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.nodes.readiness import has_out_of_service_taint, is_ready
 from kcm_controllers.workloads.pods import has_finished
+from pyinformer import Client
 from pyinformer.api import set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition
 from pyinformer.client import Conflict, KubernetesError, NotFound
-from pyinformer.runtime import BackgroundTask, TaskContext
+from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
-_PODS_PER_TURN = 500
+# More than this many deletes would only wait for the rate limit.
+_MAX_UNDER_WAY = 2000
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -83,6 +89,55 @@ class Quarantine:
         return [name for name, since in self._since.items() if now - since >= self._seconds]
 
 
+class _Deletes:
+    """Deletes that run at once on one client. No pod is deleted a second time."""
+
+    def __init__(self, ctx: TaskContext, client: Client) -> None:
+        self._ctx = ctx
+        self.client = client
+        self._pods: set[str] = set()
+        self._nodes: set[str] = set()
+        # The keys of deleted pods that the cache still holds, by UID.
+        self._deleted: dict[str, str] = {}
+
+    def _is_cached(self, uid: str, key: str) -> bool:
+        return (cached := self._ctx.caches[Pod].get(key)) is not None and cached.uid == uid
+
+    def forget_gone(self) -> None:
+        self._deleted = {uid: k for uid, k in self._deleted.items() if self._is_cached(uid, k)}
+
+    def _is_due(self, pod: Pod) -> bool:
+        if pod.uid in self._pods or pod.uid in self._deleted:
+            return False
+        return self._is_cached(pod.uid, pod.key) and not (
+            _is_fully_deleted(pod) and has_finished(pod)
+        )
+
+    async def begin(self, group: TaskGroup, pods: list[Pod], node_is_gone: bool = False) -> None:
+        async for pod in Pacer().each(pods):
+            if len(self._pods) < _MAX_UNDER_WAY and self._is_due(pod):
+                self._pods.add(pod.uid)
+                group.start_soon(self._delete, pod, node_is_gone)
+                await asyncio.sleep(0)  # Its request is built now, and not with all the others.
+
+    def begin_if_gone(self, group: TaskGroup, node: str, pods: list[Pod]) -> None:
+        async def confirm() -> None:
+            is_gone = await _confirm_gone(node, self._ctx)
+            self._nodes.remove(node)
+            if is_gone:
+                await self.begin(group, pods, node_is_gone=True)
+
+        if node not in self._nodes and len(self._nodes) < _MAX_UNDER_WAY:
+            self._nodes.add(node)
+            group.start_soon(confirm)
+
+    async def _delete(self, pod: Pod, node_is_gone: bool) -> None:
+        with _until_next_time(self._ctx, f"delete the pod {pod.key}"):
+            await _force_out(pod, node_is_gone, self._ctx, self.client)
+            self._deleted[pod.uid] = pod.key
+        self._pods.remove(pod.uid)
+
+
 class PodGarbageCollector(BackgroundTask):
     """Looks through the pods every `period` seconds, and so costs nothing for each event."""
 
@@ -93,31 +148,37 @@ class PodGarbageCollector(BackgroundTask):
         self._quarantine = Quarantine(quarantine)
 
     async def run(self, ctx: TaskContext) -> None:
-        while True:
-            async with ctx.attempt():
-                async for pod, node_is_gone in self._condemned(ctx):
-                    with _until_next_time(ctx, f"delete the pod {pod.key}"):
-                        await _force_out(pod, node_is_gone, ctx)
-            await asyncio.sleep(self._period)
+        # The pods of a node that is out of service hold volumes that others wait for.
+        urgent, routine = _Deletes(ctx, ctx.client.derive()), _Deletes(ctx, ctx.client)
+        async with anyio.create_task_group() as rounds:
+            while True:
+                await rounds.start(self._round, ctx, urgent, routine)
+                await asyncio.sleep(self._period)
+                urgent.forget_gone()
+                routine.forget_gone()
 
-    async def _condemned(self, ctx: TaskContext) -> AsyncIterator[tuple[Pod, bool]]:
-        """The urgent ones first, each with whether its node is gone."""
-        survey = Survey(set(ctx.caches[Node].keys()))
-        for number, pod in enumerate(ctx.caches[Pod].list(), 1):
-            survey.add(pod)
-            if number % _PODS_PER_TURN == 0:
-                await asyncio.sleep(0)
-        expired = self._quarantine.expired(survey.stranded, asyncio.get_running_loop().time())
-        for name, pods in survey.terminating.items():
-            if not name or await _confirm_out_of_service(name, ctx):
-                for pod in pods:
-                    yield pod, False
-        for name in expired:
-            if await _confirm_gone(name, ctx):
-                for pod in survey.stranded[name]:
-                    yield pod, True
-        for pod in surplus(survey.finished, self._threshold):
-            yield pod, False
+    async def _round(
+        self, ctx: TaskContext, urgent: _Deletes, routine: _Deletes, *, task_status: TaskStatus
+    ) -> None:
+        """The next round waits until this one has begun its deletes, but not for their end."""
+        async with ctx.attempt(), anyio.create_task_group() as group:
+            survey = Survey(set(ctx.caches[Node].keys()))
+            async for pod in Pacer().each(ctx.caches[Pod].list()):
+                survey.add(pod)
+            expired = self._quarantine.expired(survey.stranded, asyncio.get_running_loop().time())
+            for name, pods in survey.terminating.items():
+                if not name:
+                    await routine.begin(group, pods)
+                elif await _confirm_out_of_service(name, ctx, urgent.client):
+                    await urgent.begin(group, pods)
+            # Pods may name a thousand nodes that do not exist, so no round waits for these reads.
+            for name in expired:
+                routine.begin_if_gone(group, name, survey.stranded[name])
+            size = len(survey.finished) if len(survey.finished) > self._threshold > 0 else 0
+            await routine.begin(
+                group, await decide(size, surplus, survey.finished, self._threshold)
+            )
+            task_status.started()
 
 
 @contextmanager
@@ -131,11 +192,11 @@ def _until_next_time(ctx: TaskContext, action: str) -> Iterator[None]:
         ctx.log.warning("cannot %s: %s", action, error)
 
 
-async def _confirm_out_of_service(name: str, ctx: TaskContext) -> bool:
+async def _confirm_out_of_service(name: str, ctx: TaskContext, client: Client) -> bool:
     cached = ctx.caches[Node].get(name)
     if cached is not None and is_out_of_service(cached):
         with _until_next_time(ctx, f"read the node {name}"):
-            return is_out_of_service(await ctx.client.get(Node, name))
+            return is_out_of_service(await client.get(Node, name))
     return False
 
 
@@ -148,19 +209,22 @@ async def _confirm_gone(name: str, ctx: TaskContext) -> bool:
     return False
 
 
-async def _force_out(pod: Pod, node_is_gone: bool, ctx: TaskContext) -> None:
+def _is_fully_deleted(pod: Pod) -> bool:
+    """Whether only its finalizers keep it."""
+    return pod.metadata.deletion_grace_period_seconds == 0 and bool(pod.metadata.finalizers)
+
+
+async def _force_out(pod: Pod, node_is_gone: bool, ctx: TaskContext, client: Client) -> None:
     if not has_finished(pod):
         # With the version, a pod that has succeeded meanwhile is not turned into a failure.
         patch = {
             "metadata": {"resourceVersion": pod.resource_version},
             "status": failed_status(pod, node_is_gone, ctx.now()),
         }
-        pod = await ctx.client.patch(
+        pod = await client.patch(
             Pod, pod.name, patch, namespace=pod.namespace, subresource="status"
         )
-    if pod.metadata.deletion_grace_period_seconds == 0 and pod.metadata.finalizers:
-        return  # It has been deleted as far as it can be.
-    await ctx.client.delete(
-        Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_period_seconds=0
-    )
+    if _is_fully_deleted(pod):
+        return
+    await client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_period_seconds=0)
     ctx.log.info("deleted the pod %s", pod.key)

@@ -1,25 +1,24 @@
 """Asking the server for an owner's dependents, of which the caches may lack some."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import anyio
 
-from kcm_controllers.discovered_kinds import DiscoveredKinds
-from kcm_controllers.lifecycle.garbagecollector.decisions import (
-    ORPHAN,
-    depends_on,
-    pending_finalizer,
-)
+from kcm_controllers.lifecycle.garbagecollector.decisions import may_own
+from kcm_controllers.lifecycle.garbagecollector.graph import Graph
 from pyinformer import Client
 from pyinformer.api import DecodeError, PartialObjectMetadata, Resource, ResourceType
 from pyinformer.client import KubernetesError
+from pyinformer.runtime import Pacer
 
 # For more namespaces than this, one list of the whole cluster takes the place of theirs.
 _MOST_NAMESPACES = 4
 _LISTS_AT_ONCE = 8
+_PAUSE_AFTER_GAPS = 0.2
 
 
 @dataclass
@@ -27,28 +26,37 @@ class Count:
     """The dependents that `owner` had at a moment after its deletion began."""
 
     owner: Resource
+    first_asked: float
+    """When a count was first asked for in this deletion, on the event loop's clock."""
     dependents: list[Resource] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    """What could not be searched, and why."""
+    has_gaps: bool = False
+    """Whether a list that could have shown a dependent has failed or hung."""
 
 
 class Census:
-    """Lists the metadata of every kind, once for all the owners that have asked meanwhile."""
+    """Lists the metadata of every kind, once for all the owners that have asked meanwhile.
+
+    It is a check on the caches, and one broken kind must not hold every deletion up. So it leaves
+    out what fails, and what has not answered within `patience` seconds.
+    """
 
     def __init__(
-        self, client: Client, kinds: DiscoveredKinds, enqueue: Callable[[str], None]
+        self, client: Client, graph: Graph, enqueue: Callable[[str], None], patience: float
     ) -> None:
         self._client = client
-        self._kinds = kinds
+        self._graph = graph
         self._enqueue = enqueue
-        self._asked: dict[str, Resource] = {}
+        self._patience = patience
+        self._asked: dict[str, Count] = {}
         self._counted: dict[str, Count] = {}
         self._wanted = asyncio.Event()
         self._slots = asyncio.Semaphore(_LISTS_AT_ONCE)
 
-    def ask(self, item: str, owner: Resource) -> None:
+    def ask(self, item: str, owner: Resource, earlier: Count | None = None) -> None:
         """`item` is enqueued when its count is ready for `take`."""
-        self._asked[item] = owner
+        earlier = earlier or self._asked.get(item)
+        now = asyncio.get_running_loop().time()
+        self._asked[item] = Count(owner, earlier.first_asked if earlier else now)
         self._wanted.set()
 
     def take(self, item: str) -> Count | None:
@@ -62,59 +70,58 @@ class Census:
             await self._wanted.wait()
             self._wanted.clear()
             asked, self._asked = self._asked, {}
-            counts = {owner.uid: Count(owner) for owner in asked.values()}
+            counts = {count.owner.uid: count for count in asked.values()}
             if counts:
                 await self._count(counts)
-            for item, owner in asked.items():
-                self._counted[item] = counts[owner.uid]
+            for item, count in asked.items():
+                self._counted[item] = counts[count.owner.uid]
                 self._enqueue(item)
+            if any(count.has_gaps for count in counts.values()):
+                await asyncio.sleep(_PAUSE_AFTER_GAPS)
 
     async def _count(self, counts: dict[str, Count]) -> None:
-        try:
-            await self._kinds.refresh()
-        except (KubernetesError, DecodeError) as error:
-            for count in counts.values():
-                count.gaps.append(f"discovery: {error}")
-            return
-        for count in counts.values():
-            # Only orphaning waits for a group that may hold nothing: a dependent that it misses
-            # gets deleted, whereas one that a foreground deletion misses only goes late.
-            if pending_finalizer(count.owner) == ORPHAN:
-                count.gaps += [f"{name}: discovery fails" for name in self._kinds.unexplored]
-        async with anyio.create_task_group() as group:
-            for kind in self._kinds.kinds:
-                group.start_soon(self._search_kind, kind, counts.values())
+        namespaces = {count.owner.namespace for count in counts.values()}
+        with anyio.move_on_after(self._patience):
+            async with anyio.create_task_group() as group:
+                for kind in self._graph.kinds():
+                    places = namespaces if kind.namespaced else namespaces & {""}
+                    group.start_soon(self._search_kind, kind, places, counts)
 
-    async def _search_kind(self, kind: ResourceType, counts: Collection[Count]) -> None:
-        by_namespace: dict[str, list[Count]] = {}
-        for count in counts:
-            if kind.namespaced or not count.owner.namespace:
-                by_namespace.setdefault(count.owner.namespace, []).append(count)
-        if "" in by_namespace or len(by_namespace) > _MOST_NAMESPACES:
-            if (gap := await self._search(kind, "", counts)) is None:
+    async def _search_kind(
+        self, kind: ResourceType, namespaces: set[str], counts: dict[str, Count]
+    ) -> None:
+        if "" in namespaces or len(namespaces) > _MOST_NAMESPACES:
+            if await self._search(kind, "", counts):
                 return
-            # One unreadable object fails such a list, and must not hold up other namespaces.
-            for count in by_namespace.pop("", ()):
-                count.gaps.append(gap)
-        for namespace, here in by_namespace.items():
-            if (gap := await self._search(kind, namespace, here)) is not None:
-                for count in here:
-                    count.gaps.append(gap)
+            # One unreadable object fails such a list, but not those of the other namespaces.
+            _note_gap(counts, "")
+        for namespace in namespaces - {""}:
+            if not await self._search(kind, namespace, counts):
+                _note_gap(counts, namespace)
 
-    async def _search(
-        self, kind: ResourceType, namespace: str, counts: Collection[Count]
-    ) -> str | None:
-        """Add to `counts` from one consistent list, and return why it failed, if it did."""
-        by_uid = {count.owner.uid: count for count in counts}
-        try:
-            async with self._slots:
-                pages = self._client.pages(PartialObjectMetadata.of(kind), namespace=namespace)
+    async def _search(self, kind: ResourceType, namespace: str, counts: dict[str, Count]) -> bool:
+        """Adds to `counts` from one consistent list, and returns whether that list worked."""
+        pages = self._client.pages(PartialObjectMetadata.of(kind), namespace=namespace)
+        clock, pacer = asyncio.get_running_loop().time, Pacer()
+        async with self._slots, aclosing(pages):
+            began = clock()
+            try:
                 async for page in pages:
-                    for obj in page:
-                        for reference in obj.owner_refs:
-                            count = by_uid.get(reference.uid)
-                            if count is not None and depends_on(obj, count.owner):
-                                count.dependents.append(obj)
-        except (KubernetesError, DecodeError) as error:
-            return f"{kind}: {error}"
-        return None
+                    async for obj in pacer.each(page):
+                        for uid in {reference.uid for reference in obj.owner_refs} & counts.keys():
+                            if may_own(counts[uid].owner, obj):
+                                counts[uid].dependents.append(obj)
+            except (KubernetesError, DecodeError):
+                return False
+            except asyncio.CancelledError:
+                # A list that has only just begun is not one that hangs.
+                if clock() - began > self._patience / 2:
+                    _note_gap(counts, namespace or None)
+                raise
+        return True
+
+
+def _note_gap(counts: dict[str, Count], namespace: str | None) -> None:
+    """For the owners in `namespace`; "" means the cluster-scoped ones, and None all."""
+    for count in counts.values():
+        count.has_gaps |= namespace in (None, count.owner.namespace)

@@ -4,8 +4,11 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
+from datetime import datetime
 from functools import partial
 from weakref import WeakValueDictionary
+
+import anyio
 
 from kcm_controllers.deletion import delete_as_read
 from kcm_controllers.discovered_kinds import DiscoveredKinds
@@ -16,10 +19,12 @@ from kcm_controllers.lifecycle.garbagecollector.graph import Graph
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Conflict, NotFound
-from pyinformer.runtime import TaskContext
+from pyinformer.runtime import Pacer, TaskContext
 
 _REMEMBERED_ABSENCES = 500
+_REMEMBERED_ORPHANINGS = 10_000
 _PATCH_ATTEMPTS = 5
+_PATCHES_AT_ONCE = 50
 
 _OwnerId = tuple[ResourceType, str, str, str]
 
@@ -34,8 +39,14 @@ class Blocked(Exception):
 
 class Collector:
     def __init__(
-        self, ctx: TaskContext, kinds: DiscoveredKinds, graph: Graph, census: Census
+        self,
+        ctx: TaskContext,
+        kinds: DiscoveredKinds,
+        graph: Graph,
+        census: Census,
+        orphan_patience: float,
     ) -> None:
+        self._orphan_patience = orphan_patience
         self._ctx = ctx
         self._client = ctx.client
         # A deletion takes a read as well, so reads get a rate limit of their own.
@@ -46,6 +57,8 @@ class Collector:
         # Owners that a GET did not find, and whether each is in another namespace.
         self._absent: OrderedDict[_OwnerId, bool] = OrderedDict()
         self._asking: WeakValueDictionary[_OwnerId, asyncio.Lock] = WeakValueDictionary()
+        # When the deletion of each owner began that has lately orphaned its dependents, by UID.
+        self._orphanings: OrderedDict[str, datetime] = OrderedDict()
 
     async def process(self, item: str) -> bool:
         """False if it is waiting for a census, and so has neither failed nor succeeded."""
@@ -75,12 +88,16 @@ class Collector:
         obj = await self._reread(suspect)
         if obj is None or obj.metadata.deletion_timestamp:
             return
-        for reference in obj.owner_refs:
+        pacer = Pacer()
+        async for reference in pacer.each(obj.owner_refs):
             kind = self._kinds.served(reference.api_version, reference.kind)
             if kind is not None and kind.namespaced and not obj.namespace:
                 self._report_misplaced(obj, reference)
                 return
-        owners = [await self._owner_state(obj, reference) for reference in obj.owner_refs]
+            if self._missed_its_orphaning(obj, reference):
+                await self._edit(obj, partial(decisions.without_owner, uid=reference.uid))
+                return
+        owners = [await self._owner_state(obj, each) async for each in pacer.each(obj.owner_refs)]
         dependents = list(self._graph.dependents(obj)) if Owner.WAITING in owners else []
         plan = decisions.plan(obj, owners, dependents)
         if plan.references is not None:
@@ -91,6 +108,11 @@ class Collector:
         elif self._graph.is_suspect(obj):
             raise NotYet("it has an owner that no cache shows, whose end would go unnoticed")
 
+    def _missed_its_orphaning(self, obj: Resource, reference: OwnerReference) -> bool:
+        """Its kind may have been out of reach when its owner went."""
+        began, created = self._orphanings.get(reference.uid), obj.metadata.creation_timestamp
+        return began is not None and created is not None and created <= began
+
     async def _owner_state(self, obj: Resource, reference: OwnerReference) -> Owner:
         kind = self._kinds.served(reference.api_version, reference.kind)
         try:
@@ -99,7 +121,7 @@ class Collector:
             return await self._ask_about_owner(obj, reference, kind)
         except (NotYet, NotFound):
             # A CRD takes its objects with it, and leaves nothing to ask. Its watch told of them.
-            if self._graph.saw_deletion(reference.uid):
+            if self._graph.saw_deletion(obj, reference):
                 return Owner.ABSENT
             raise
 
@@ -109,12 +131,15 @@ class Collector:
         namespace = obj.namespace if kind.namespaced else ""
         owner = kind, namespace, reference.name, reference.uid
         # The dependents of a deleted owner come all at once, and one answer serves them all.
-        gone = self._graph.saw_deletion(reference.uid)
+        gone = self._graph.saw_deletion(obj, reference)
         async with self._asking.setdefault(owner, asyncio.Lock()) if gone else nullcontext():
             if owner not in self._absent:
                 try:
                     found = await self._get(kind, namespace, reference.name)
                 except ValueError as error:
+                    # No object has such a name, but the one with that UID must not wait for ever.
+                    if self._graph.is_waiting(reference.uid):
+                        return Owner.WAITING
                     raise Blocked(f"cannot look up its owner: {error}") from None
                 if (state := decisions.state_of(reference, found)) is not Owner.ABSENT:
                     return state
@@ -136,9 +161,7 @@ class Collector:
     async def _finalize(
         self, item: str, owner: Resource, finalizer: str, count: Count | None
     ) -> bool:
-        if finalizer == FOREGROUND and any(
-            decisions.blocks(each, owner) for each in self._graph.dependents(owner)
-        ):
+        if finalizer == FOREGROUND and self._graph.is_blocked(owner):
             return True  # The graph enqueues it again as they go.
         # A second deletion may have changed the policy.
         live = await self._reread(owner)
@@ -156,22 +179,42 @@ class Collector:
             left = count.dependents
             await self._orphan(owner, left)
         else:
-            left = [each for each in count.dependents if decisions.blocks(each, owner)]
+            found = Pacer().each(count.dependents)
+            left = [each async for each in found if decisions.blocks(each, owner)]
             for dependent in left:
                 with suppress(NotYet):
                     await self._collect(dependent)
-        if count.gaps:
-            gaps = "; ".join(sorted(count.gaps))
-            raise Blocked(f"it keeps the finalizer {finalizer}, as it may own objects of {gaps}")
+        # A dependent that an orphaning misses gets deleted, so a passing failure is waited out.
+        waited = asyncio.get_running_loop().time() - count.first_asked
+        if finalizer == ORPHAN and count.has_gaps and waited < self._orphan_patience:
+            self._census.ask(item, live, count)
+            return False
         if left:
             raise NotYet("it had dependents that no cache showed")
+        if finalizer == ORPHAN and live.metadata.deletion_timestamp is not None:
+            self._orphanings[live.uid] = live.metadata.deletion_timestamp
+            if len(self._orphanings) > _REMEMBERED_ORPHANINGS:
+                self._orphanings.popitem(last=False)
         await self._edit(live, partial(decisions.without_finalizer, finalizer=finalizer))
         self._census.withdraw(item)
         return True
 
     async def _orphan(self, owner: Resource, dependents: list[Resource]) -> None:
-        for dependent in dependents:
-            await self._edit(dependent, partial(decisions.without_owner, uid=owner.uid))
+        """Tries them all, several at once, and then raises the first error."""
+        remaining, errors = iter(dependents), list[Exception]()
+
+        async def work() -> None:
+            async for dependent in Pacer().each(remaining):
+                try:
+                    await self._edit(dependent, partial(decisions.without_owner, uid=owner.uid))
+                except Exception as error:
+                    errors.append(error)
+
+        async with anyio.create_task_group() as group:
+            for _ in dependents[:_PATCHES_AT_ONCE]:
+                group.start_soon(work)
+        if errors:
+            raise errors[0]
 
     async def _edit(
         self, obj: Resource, change: Callable[[Resource], Mapping[str, object]]

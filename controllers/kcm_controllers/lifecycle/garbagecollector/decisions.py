@@ -41,9 +41,13 @@ def state_of(reference: OwnerReference, found: Resource | None) -> Owner:
     return Owner.WAITING if pending_finalizer(found) == FOREGROUND else Owner.PRESENT
 
 
-def depends_on(dependent: Resource, owner: Resource) -> bool:
+def may_own(owner: Resource, dependent: Resource) -> bool:
     """A reference that was copied out of the owner's namespace does not count."""
-    return owner.namespace in ("", dependent.namespace) and any(
+    return owner.namespace in ("", dependent.namespace)
+
+
+def depends_on(dependent: Resource, owner: Resource) -> bool:
+    return may_own(owner, dependent) and any(
         reference.uid == owner.uid for reference in dependent.owner_refs
     )
 

@@ -1,7 +1,7 @@
 """Who owns what, according to the caches, and which objects therefore need a look."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +9,7 @@ from functools import partial
 from kcm_controllers.lifecycle.garbagecollector.decisions import (
     FOREGROUND,
     Owner,
-    depends_on,
+    may_own,
     pending_finalizer,
     state_of,
 )
@@ -32,6 +32,18 @@ class Cache:
         self.name = f"{self.kind.plural}.{self.kind.version}.{self.kind.group}.{scope}"
 
 
+def _by_kind(caches: Iterable[Cache]) -> dict[tuple[str, str], Cache]:
+    return {
+        (cache.kind.group, name): cache
+        for cache in caches
+        for name in (cache.kind.kind.lower(), cache.kind.kind)
+    }
+
+
+def _owner_key(dependent: Resource, reference: OwnerReference, kind: ResourceType) -> str:
+    return f"{dependent.namespace}/{reference.name}" if kind.namespaced else reference.name
+
+
 class Graph:
     """Holds only the edges: the objects stay in the informers' stores.
 
@@ -43,14 +55,15 @@ class Graph:
         self._enqueue = enqueue
         self._caches: dict[str, Cache] = {}
         self._by_kind: dict[tuple[str, str], Cache] = {}
-        self._dependents: dict[str, dict[Cache, dict[str, None]]] = {}
+        # By the owner's UID: each dependent's key, and whether it blocks the owner's deletion.
+        self._dependents: dict[str, dict[Cache, dict[str, bool]]] = {}
         self._finalizing: dict[str, str] = {}
-        self._deleted: OrderedDict[str, None] = OrderedDict()
+        self._deleted: OrderedDict[str, tuple[ResourceType, str]] = OrderedDict()
 
     @contextmanager
     def following(self, cache: Cache) -> Iterator[None]:
-        kind = cache.kind.group, cache.kind.kind
-        self._caches[cache.name] = self._by_kind[kind] = cache
+        self._caches[cache.name] = cache
+        self._by_kind |= _by_kind([cache])
         handler = cache.informer.add_handler(
             on_add=partial(self._changed, cache, None),
             on_update=partial(self._changed, cache),
@@ -66,7 +79,7 @@ class Graph:
         if self._caches.get(cache.name) is cache:
             del self._caches[cache.name]
         # While a CRD changes its version or its scope, its kind has two caches.
-        self._by_kind = {(each.kind.group, each.kind.kind): each for each in self._caches.values()}
+        self._by_kind = _by_kind(self._caches.values())
         for uid, by_cache in list(self._dependents.items()):
             if by_cache.pop(cache, None):
                 self._lost_a_dependent(uid)
@@ -81,25 +94,48 @@ class Graph:
 
     def dependents(self, owner: Resource) -> Iterator[Resource]:
         """To be used up before the next await."""
-        return (obj for _, obj in self._referring_to(owner.uid) if depends_on(obj, owner))
+        return (obj for _, obj in self._referring_to(owner.uid) if may_own(owner, obj))
+
+    def is_blocked(self, owner: Resource) -> bool:
+        """Whether a dependent holds up its foreground deletion."""
+        prefix = f"{owner.namespace}/" if owner.namespace else ""
+        by_cache = self._dependents.get(owner.uid, {}).values()
+        return any(key.startswith(prefix) for keys in by_cache for key in keys if keys[key])
+
+    def is_waiting(self, uid: str) -> bool:
+        """Whether the object with this UID is being deleted in the foreground."""
+        owner = self.find(self._finalizing.get(uid, ""))
+        return owner is not None and owner.uid == uid and pending_finalizer(owner) == FOREGROUND
+
+    def kinds(self) -> list[ResourceType]:
+        """Those that have objects, and so perhaps dependents, come first."""
+        caches = sorted(self._caches.values(), key=lambda cache: not len(cache.informer.store))
+        return [cache.kind for cache in caches]
 
     def cached_state(self, dependent: Resource, reference: OwnerReference) -> Owner:
         if (cache := self._cache_of(reference)) is None:
             return Owner.ABSENT
-        key = f"{dependent.namespace}/{reference.name}" if cache.kind.namespaced else reference.name
+        key = _owner_key(dependent, reference, cache.kind)
         return state_of(reference, cache.informer.store.get(key))
 
     def is_suspect(self, obj: Resource) -> bool:
         return any(self.cached_state(obj, each) is not Owner.PRESENT for each in obj.owner_refs)
 
-    def saw_deletion(self, uid: str) -> bool:
-        """Whether the server has lately reported the end of this owner."""
-        return uid in self._deleted
+    def saw_deletion(self, dependent: Resource, reference: OwnerReference) -> bool:
+        """Whether the server has lately reported the end of exactly the owner that is named.
+
+        A reference to a version that is not served names no owner, even with a real one's UID.
+        """
+        if (deleted := self._deleted.get(reference.uid)) is None:
+            return False
+        kind, key = deleted
+        names_kind = (reference.api_version, reference.kind) == (kind.api_version, kind.kind)
+        return names_kind and key == _owner_key(dependent, reference, kind)
 
     def is_elsewhere(self, reference: OwnerReference, namespace: str) -> bool:
         """Whether the owner exists in another namespace than this one."""
         cache = self._cache_of(reference)
-        if cache is None or not cache.kind.namespaced or self.saw_deletion(reference.uid):
+        if cache is None or not cache.kind.namespaced or reference.uid in self._deleted:
             return False
         objects = cache.informer.store.list()
         return any(obj.uid == reference.uid and obj.namespace != namespace for obj in objects)
@@ -129,8 +165,8 @@ class Graph:
             if old is not None:
                 self._unlink(cache, old)
             for reference in new.owner_refs:
-                by_cache = self._dependents.setdefault(reference.uid, {})
-                by_cache.setdefault(cache, {})[new.key] = None
+                keys = self._dependents.setdefault(reference.uid, {}).setdefault(cache, {})
+                keys[new.key] = keys.get(new.key) or bool(reference.block_owner_deletion)
             self._examine(cache, new)
         if new.metadata.deletion_timestamp is not None:
             self._note_deletion(cache, old, new)
@@ -152,13 +188,14 @@ class Graph:
                 home.awaited.add(reference.uid)
             elif self.cached_state(obj, reference) is not Owner.PRESENT:
                 self._enqueue(f"{cache.name}/{obj.key}")
+                return
 
     def _removed(self, cache: Cache, obj: Resource) -> None:
         self._unlink(cache, obj)
         self._finalizing.pop(obj.uid, None)
         # A custom owner is remembered in any case: its dependents may be in a cache that lags.
         if obj.uid in self._dependents or "." in cache.kind.group:
-            self._deleted[obj.uid] = None
+            self._deleted[obj.uid] = cache.kind, obj.key
             if len(self._deleted) > _REMEMBERED_DELETIONS:
                 self._deleted.popitem(last=False)
         self._enqueue_dependents(obj.uid)

@@ -10,13 +10,17 @@ from pyinformer import Client
 from pyinformer.api import DecodeError, PartialObjectMetadata, Resource
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import ApiError, KubernetesError, NotFound, ServedKind
+from pyinformer.runtime import Pacer
 
 # How a server says that a kind lacks a verb, or is no longer there.
 _UNSUPPORTED = (404, 405)
 
 
 async def delete_content(client: Client, namespace: str) -> Findings:
-    """Pods go first, so that none runs on without its network policy or its credentials."""
+    """Pods go first, so that none runs on without its network policy or its credentials.
+
+    If the pods cannot be listed or deleted at all, the other kinds do not wait for them.
+    """
     try:
         discovery = await client.discover()
     except (KubernetesError, DecodeError) as error:
@@ -32,7 +36,7 @@ async def delete_content(client: Client, namespace: str) -> Findings:
         async with anyio.create_task_group() as group:
             for served in stage:
                 group.start_soon(_empty, client, namespace, served, found)
-        if found.resources or found.errors:
+        if found.resources:
             break
     return found
 
@@ -50,7 +54,8 @@ async def _empty(client: Client, namespace: str, served: ServedKind, found: Find
                         kind, obj.name, namespace=namespace, uid=obj.uid, propagation="Background"
                     )
         if objects is not None:
-            found.note_remaining(await _list(client, namespace, kind) or ())
+            async for obj in Pacer().each(await _list(client, namespace, kind) or ()):
+                found.note_remaining([obj])
     except (KubernetesError, DecodeError) as error:
         found.errors.append(str(error))
 

@@ -7,7 +7,7 @@ from kcm_controllers.lifecycle.namespace.content import delete_content
 from kcm_controllers.lifecycle.namespace.status import status_after
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Namespace
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.workqueue import ExponentialRateLimiter
 
 _FINALIZER = "kubernetes"
@@ -56,7 +56,13 @@ class NamespaceController(Controller[Namespace]):
         # A pass takes a request for each kind, so each has a rate limit of its own.
         found = await delete_content(ctx.client.derive(), namespace.name)
         status = status_after(namespace.status, found, ctx.now())
-        namespace = await ctx.set_status(namespace, status)
+        try:
+            namespace = await ctx.set_status(namespace, status)
+        except (Conflict, NotFound):
+            raise
+        except KubernetesError as error:
+            # The status only reports, so a webhook that refuses it does not keep the namespace.
+            ctx.log.warning("cannot write the status: %s", error)
         if found.resources:
             ctx.requeue_after(min(max(overdue / 4, _SHORTEST_WAIT), _LONGEST_WAIT))
         if failures := list(filter(None, [found.discovery_failure, *found.errors])):

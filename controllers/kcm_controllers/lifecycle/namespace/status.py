@@ -8,6 +8,9 @@ from datetime import datetime
 from pyinformer.api import Resource, set_condition
 from pyinformer.api.core.v1 import NamespaceCondition, NamespaceStatus
 
+# The conditions name only so many, or the status could grow past what the server stores.
+_MAX_FINALIZERS = 1000
+
 
 @dataclass
 class Findings:
@@ -19,7 +22,9 @@ class Findings:
     def note_remaining(self, objects: Iterable[Resource]) -> None:
         for obj in objects:
             self.resources[f"{obj.resource_type.plural}.{obj.resource_type.group}"] += 1
-            self.finalizers.update(obj.metadata.finalizers)
+            for name in obj.metadata.finalizers[:_MAX_FINALIZERS]:
+                if name in self.finalizers or len(self.finalizers) < _MAX_FINALIZERS:
+                    self.finalizers[name] += 1
 
 
 def describe_failed_groups(failed: Iterable[str]) -> str:
