@@ -16,6 +16,8 @@ from workloads import NEVER_READY
 
 UNREADY = "unready"
 """A pod with this label fails its readiness probe."""
+LINGERS = "lingers"
+"""A pod with this label does not stop when it is deleted."""
 
 
 class Cluster:
@@ -66,6 +68,7 @@ async def cluster(implementation, areas, flags, directory):
         nodes = await enter(SimulatedNodes(client))
         nodes.behave(PodBehaviour(ready_after=None), image=NEVER_READY)
         nodes.behave(PodBehaviour(ready_after=None), selector=UNREADY)
+        nodes.behave(PodBehaviour(stop_after=None), selector=LINGERS)
         factory = await enter(SharedInformerFactory(client))
         kinds = {kind for area in areas for kind in area.kinds}
         stores = {kind: factory.informer(kind).store for kind in kinds}

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import ApiError
@@ -24,7 +24,11 @@ class Sequence:
 
     async def run(self, clusters, steps):
         """A report of the first difference, if there is one."""
-        users = [User(each, await each.sandbox(self.name), self.name) for each in clusters]
+        async with AsyncExitStack() as stack:
+            users = [User(c, await c.sandbox(self.name), self.name, stack) for c in clusters]
+            return await self._run(users, steps)
+
+    async def _run(self, users, steps):
         found = []
         while len(self._done) < steps and not found:
             await _next_second(users)

@@ -12,9 +12,13 @@ class NothingToDo(Exception):
 class User:
     """Two with the same seed choose alike, for as long as their namespaces compare equal."""
 
-    def __init__(self, cluster, ns, seed):
+    def __init__(self, cluster, ns, seed, stack):
         self.cluster = cluster
         self.ns = ns
+        self.stack = stack
+        """What is entered here lasts until the end of the sequence."""
+        self.done = set()
+        """Marks of the actions that may be taken only once."""
         self.random = random.Random(seed)
         self.normaliser = Normaliser(cluster.areas)
         self._objects = []

@@ -1,12 +1,21 @@
 """The faults. Each returns the evidence that it bit, or raises `Missed`."""
 
 import asyncio
+import math
 import signal
 from contextlib import ExitStack, contextmanager
 
 from etcd import compact
-from pyinformer.testing import hang, lose_reply, refuse
+from owning import asks, broken_api
+from policy_objects import quota
+from pyinformer.api.core.v1 import ResourceQuota
+from pyinformer.testing import FaultProxy, PodBehaviour, hang, lose_reply, refuse
+from pyinformer.testing.slow_webhook import slow_webhook
 from tests.faults.copies import is_work
+from tests.faults.invariants import is_going, phase
+from tests.faults.stories import IMAGES
+from tests.faults.user import NAMESPACE
+from workloads import with_metadata
 
 UNCACHED = {"configmaps": "", "jobs": ".batch", "persistentvolumes": ""}
 """The server watches these in etcd itself, so that a compaction reaches its clients."""
@@ -169,6 +178,72 @@ async def server_restart(trial, leader):
     return "the watch of pods was opened anew"
 
 
+async def _under_a_webhook(trial, delay, **options):
+    operations, resources = ["CREATE", "UPDATE", "DELETE"], ["pods", "replicasets/status"]
+    async with slow_webhook(
+        trial.client, operations, resources, delay, namespace=NAMESPACE, **options
+    ) as webhook:
+        await _bites(lambda: webhook.calls >= 3)
+        await trial.linger()
+    return f"{webhook.calls} requests held up, {webhook.most_waiting} at once"
+
+
+async def slow_webhooks(trial, leader):
+    return await _under_a_webhook(trial, trial.random.uniform(1, 8) if trial.is_long else 0.5)
+
+
+async def hanging_webhooks(trial, leader):
+    timeout = trial.random.choice([2, 10, 30]) if trial.is_long else 1
+    policy = trial.random.choice(["Ignore", "Fail"])
+    held = await _under_a_webhook(trial, math.inf, timeout=timeout, failure_policy=policy)
+    return f"{held}; {policy} after {timeout} s"
+
+
+async def broken_aggregated_api(trial, leader):
+    async with broken_api(trial.client) as api_version:
+        with _intercepting(trial.copies, asks("GET", "/apis"), FaultProxy.forward) as met:
+            await _bites(lambda: met)
+            await trial.linger()
+    return f"{len(met)} discoveries without {api_version}"
+
+
+async def exhausted_quota(trial, leader):
+    refused = []
+
+    async def note(proxy, request):
+        response = await proxy.forward(request)
+        refused.extend([request] * (response.status == 403))
+        return response
+
+    await trial.client.create(with_metadata(quota("full", {"pods": "0"}), namespace=NAMESPACE))
+    try:
+        with _intercepting(trial.copies, asks("POST", "/pods"), note):
+            await _bites(lambda: refused)
+            await trial.linger()
+    finally:
+        await trial.client.delete(ResourceQuota, "full", namespace=NAMESPACE)
+    return f"{len(refused)} pods refused"
+
+
+async def lingering_pods(trial, leader):
+    def lingering():
+        pods = trial.observer.by_kind["Pod"].values()
+        return sum(is_going(pod) and phase(pod) == "Running" for pod in pods)
+
+    def behave(behaviour):
+        for image in IMAGES:
+            trial.nodes.behave(behaviour, image=image)
+
+    behave(PodBehaviour(stop_after=None))
+    try:
+        await _bites(lingering)
+        for _ in range(4 if trial.is_long else 1):
+            await trial.linger()
+        return f"{lingering()} pods stayed terminating"
+    finally:
+        behave(PodBehaviour())
+
+
 async def kill(trial, leader):
     """Between a write and its reply, a random number of writes from now."""
     left, process = trial.random.randint(1, 20), leader.process
@@ -215,5 +290,10 @@ SURVIVABLE = (
     lagging_watch,
     compaction,
     server_restart,
+    slow_webhooks,
+    hanging_webhooks,
+    broken_aggregated_api,
+    exhausted_quota,
+    lingering_pods,
 )
 ALL = (*SURVIVABLE, kill, freeze)

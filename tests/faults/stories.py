@@ -10,6 +10,8 @@ from pyinformer.testing import PodBehaviour
 from tests.faults.invariants import Violation, outcome, phase, uid
 from workloads import controlled_by, deployment, replica_set, template, with_metadata, workload
 
+IMAGES = "app:1", "app:2", "app:3", "app:4"
+
 
 def set_behaviour(nodes):
     nodes.behave(PodBehaviour(exit_after=0.2), image="succeeds")
@@ -26,7 +28,7 @@ async def _change_and_settle(user, made, pods):
         if user.random.random() < 0.5:
             replicas = user.random.randint(0, 4)
         else:
-            image = f"app:{step + 2}"
+            image = IMAGES[step + 1]
         await user.patch(made, spec={"replicas": replicas, "template": template(made.name, image)})
 
     def is_settled(found):

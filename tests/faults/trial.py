@@ -92,7 +92,8 @@ class Trial:
         self.observer = Observer(self.plane, directory)
         client = await enter(Client.connect(kubeconfig=self.plane.kubeconfig, qps=None))
         await client.create(Namespace.from_dict({"metadata": {"name": NAMESPACE}}))
-        set_behaviour(await enter(SimulatedNodes(client)))
+        self.client, self.nodes = client, await enter(SimulatedNodes(client))
+        set_behaviour(self.nodes)
         for name in names:
             proxy = await enter(FaultProxy(self.plane, log_size=0))
             self.copies.append(Copy(name, self.plane, proxy, self.observer, self._terms))

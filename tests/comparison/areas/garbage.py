@@ -3,6 +3,7 @@
 from objects import config_map
 from pyinformer.api.core.v1 import ConfigMap
 from tests.comparison.area import Area
+from tests.comparison.cluster import LINGERS
 from waiting import eventually
 
 _PROTECTED = ["kubernetes.io/pv-protection"], ["kubernetes.io/pvc-protection"]
@@ -19,7 +20,9 @@ async def _pulse(ns, number):
 
 
 def _is_going(obj):
-    """Storage that is in use may stay as it is."""
+    """Storage that is in use may stay as it is, and so may a pod that was told to linger."""
+    if LINGERS in obj.metadata.labels:
+        return False
     return obj.metadata.deletion_timestamp and list(obj.metadata.finalizers) not in _PROTECTED
 
 

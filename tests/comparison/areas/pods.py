@@ -4,7 +4,7 @@ from batch_objects import ago, exited
 from kcm_controllers.workloads.pods import has_finished, is_ready
 from pyinformer.api.core.v1 import Pod
 from tests.comparison.area import Area
-from tests.comparison.cluster import UNREADY
+from tests.comparison.cluster import LINGERS, UNREADY
 from workloads import NEVER_READY, image_of
 
 
@@ -33,7 +33,7 @@ async def flip_readiness(user):
 
 
 def _awaits_its_node(obj):
-    if not isinstance(obj, Pod) or has_finished(obj):
+    if not isinstance(obj, Pod) or has_finished(obj) or LINGERS in obj.metadata.labels:
         return False
     healthy = image_of(obj) != NEVER_READY and UNREADY not in obj.metadata.labels
     return not is_running(obj) or is_ready(obj) != healthy
