@@ -1,5 +1,6 @@
 """The quota controller on the real server, with caches that lag or fail."""
 
+import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -67,6 +68,27 @@ async def test_a_deletion_frees_quota_without_a_list(ns, proxy, proxied):
         proxy.intercept(lambda r: r.method == "PUT", refuse(409))
         await ns.delete(first)
         await becomes(partial(used, ns, limit), {"configmaps": "1"})
+
+
+async def test_a_namespace_whose_writes_hang_leaves_workers_for_others(ns, proxy, proxied, plane):
+    async def hang(proxy, request):
+        await released.wait()
+        return await proxy.forward(request)
+
+    def is_ours(request):
+        return request.method == "PUT" and ns.name in request.path.split("/")[:5]
+
+    released, elsewhere = asyncio.Event(), Sandbox(ns.client, "default", plane, None)
+    limits = [await ns.create(quota(f"q{n}", {"services": "9"})) for n in range(12)]
+    proxy.intercept(is_ours, hang, times=None)
+    async with running(proxied):
+        await eventually(lambda: sum(map(is_ours, proxy.requests)) >= 5)
+        other = await elsewhere.create(quota(ns.name, {"services": "9"}))
+        await eventually(partial(used, elsewhere, other))
+        await elsewhere.delete(other)
+        released.set()
+        for limit in limits:
+            await becomes(partial(used, ns, limit), {"services": "0"})
 
 
 async def test_a_quota_on_very_many_kinds_follows_those_that_exist(ns, client):

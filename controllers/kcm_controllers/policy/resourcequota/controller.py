@@ -10,6 +10,7 @@ cache may merely lack an object that admission has charged, so it first catches 
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -61,6 +62,14 @@ class _Trust:
     """Each with the quota's usage before its cache caught up. A later charge may be missing."""
 
 
+@dataclass
+class _Load:
+    """What one namespace has of the workers."""
+
+    workers: int = 0
+    waiting: OrderedDict[str, None] = field(default_factory=OrderedDict)
+
+
 class ResourceQuotaController(BackgroundTask):
     """Recounts each quota every `sync_period` seconds, and `quiet` seconds after it was in use."""
 
@@ -95,6 +104,7 @@ class _Run:
         self._queue = ctx.queue("resource_quota", ExponentialRateLimiter(0.05, 30))
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._trust: dict[str, _Trust] = {}
+        self._loads: dict[str, _Load] = {}
         self._catching_up: set[tuple[str, Kind]] = set()
         self._sources = Sources(ctx, self._is_needed, self._following)
 
@@ -106,8 +116,8 @@ class _Run:
             resync=sync_period or None,
         )
         try:
-            for _ in range(workers):
-                self._group.start_soon(self._work)
+            for _ in range(2 * workers):  # The Go binary has two pools of this size.
+                self._group.start_soon(self._work, workers)
             await self._sources.run()
         finally:
             self._quotas.remove_handler(handler)
@@ -193,27 +203,45 @@ class _Run:
             waiting.cancel()
             informer.remove_handler(handler)
 
-    async def _work(self) -> NoReturn:
+    async def _work(self, share: int) -> NoReturn:
+        """A namespace gets at most `share` workers. Its other keys wait aside."""
         while True:
             key = await self._queue.get()
-            trust = self._trust.pop(key, None) or _Trust()
+            namespace = key.partition("/")[0]
+            load = self._loads.setdefault(namespace, _Load())
+            if load.workers == share:
+                load.waiting[key] = None
+                self._queue.done(key)
+                continue
+            load.workers += 1
+            load.waiting.pop(key, None)
             try:
-                async with self._ctx.attempt(key, partial(self._queue.add, key)):
-                    quota = self._quotas.store.get(key)
-                    if quota is None or await self._recount(quota, trust):
-                        self._queue.forget(key)
-                    else:
-                        self._queue.add_rate_limited(key)
-            except Exception as error:
-                self._trust.setdefault(key, _Trust()).freed |= trust.freed
-                routine = isinstance(error, Conflict | NotFound)
-                # Any other error is a bug, which needs its traceback.
-                known = isinstance(error, KubernetesError | DecodeError | TimeoutError)
-                level = logging.DEBUG if routine else logging.WARNING
-                self._ctx.log.log(level, "retrying %s: %s", key, error, exc_info=not known)
-                self._queue.add_rate_limited(key)
+                await self._process(key)
             finally:
                 self._queue.done(key)
+                load.workers -= 1
+                if load.waiting:
+                    self._queue.add(load.waiting.popitem(last=False)[0])
+                elif not load.workers:
+                    del self._loads[namespace]
+
+    async def _process(self, key: str) -> None:
+        trust = self._trust.pop(key, None) or _Trust()
+        try:
+            async with self._ctx.attempt(key, partial(self._queue.add, key)):
+                quota = self._quotas.store.get(key)
+                if quota is None or await self._recount(quota, trust):
+                    self._queue.forget(key)
+                else:
+                    self._queue.add_rate_limited(key)
+        except Exception as error:
+            self._trust.setdefault(key, _Trust()).freed |= trust.freed
+            routine = isinstance(error, Conflict | NotFound)
+            # Any other error is a bug, which needs its traceback.
+            known = isinstance(error, KubernetesError | DecodeError | TimeoutError)
+            level = logging.DEBUG if routine else logging.WARNING
+            self._ctx.log.log(level, "retrying %s: %s", key, error, exc_info=not known)
+            self._queue.add_rate_limited(key)
 
     async def _recount(self, quota: ResourceQuota, trust: _Trust) -> bool:
         """Writes what can be counted. False if a kind that had synced could not be."""
