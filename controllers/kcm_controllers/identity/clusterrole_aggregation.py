@@ -1,9 +1,8 @@
 """Fills each aggregating ClusterRole with the rules of the roles that it selects."""
 
-import sys
 from collections.abc import Iterable
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import Selector
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -54,6 +53,9 @@ class ClusterRoleAggregationController(Controller[ClusterRole]):
         if role.aggregation_rule is None:
             return
         everyone = ctx.caches[ClusterRole].list()
-        # Any role may have thousands of rules, and to count them would be to decode them.
-        if applied := await decide(sys.maxsize, _new_rules, role, everyone):
+        size = (
+            size_of(everyone)
+            + len(everyone) * len(role.aggregation_rule.cluster_role_selectors) // 10
+        )
+        if applied := await decide(size, _new_rules, role, everyone):
             await ctx.client.apply(applied, field_manager=_NAME, force=True)

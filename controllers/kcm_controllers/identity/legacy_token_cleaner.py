@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
 from kcm_controllers.identity.token_secrets import account_key, belongs_to, is_token, listed_secrets
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.large_inputs import decide, size_of
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, Pod, Secret, ServiceAccount
 from pyinformer.client import Conflict, KubernetesError, NotFound
@@ -108,7 +108,7 @@ async def _mounted_in(namespace: str, ctx: TaskContext) -> set[str]:
 
     found: set[str] = set()
     async for pod in Pacer().each(ctx.caches[Pod].list(namespace=namespace)):
-        found |= await decide(len(pod.spec.to_json()) // 100, names, pod)
+        found |= await decide(size_of([pod]), names, pod)
     return found
 
 

@@ -12,7 +12,7 @@ from kcm_controllers.identity.token_secrets import (
     listed_secrets,
 )
 from kcm_controllers.identity.token_signer import TokenSigner
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Secret, ServiceAccount
 from pyinformer.client import NotFound
@@ -58,7 +58,7 @@ class TokenController(Controller[Secret]):
         self._seen[secret.key] = secret
         account = ctx.caches[ServiceAccount].get(account_key(secret))
         # A Secret may have 100,000 keys.
-        size = len(secret.to_json()) // 100
+        size = size_of([secret])
         is_complete = await decide(size, self._is_complete, secret)
         if account and belongs_to(secret, account) and is_complete:
             return

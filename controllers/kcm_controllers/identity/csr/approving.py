@@ -1,8 +1,10 @@
 """Approves kubelets' client certificates, for requesters whom RBAC allows one."""
 
-from kcm_controllers.identity.csr.request import Refused, Request, has, size_of
+import asyncio
+
+from kcm_controllers.identity.csr.request import Refused, Request, has
 from kcm_controllers.identity.csr.signers import KUBELET_CLIENT, check_kubelet_client
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller
 from pyinformer.api.authorization.v1 import (
     ResourceAttributes,
@@ -17,6 +19,7 @@ from pyinformer.workqueue import ExponentialRateLimiter
 
 _WHAT = {"selfnodeclient": "self kubelet", "nodeclient": "kubelet"}
 _FIRST_WAIT, _LONGEST_WAIT = 0.2, 1000
+_LARGE_BYTES = 20_000
 
 
 def _is_ours_to_decide(csr: CertificateSigningRequest) -> bool:
@@ -43,13 +46,22 @@ class ApprovingController(Controller[CertificateSigningRequest]):
         self._refusals = ExponentialRateLimiter(_FIRST_WAIT, _LONGEST_WAIT)
         # A request's spec never changes, so it is parsed once for each UID.
         self._grounds: dict[str, tuple[str, list[str]]] = {}
+        self._parsing = asyncio.Lock()
 
     async def reconcile(self, csr: CertificateSigningRequest, ctx: Context) -> None:
         if not _is_ours_to_decide(csr):
             return
         uid, subresources = self._grounds.get(csr.key, ("", []))
         if uid != csr.uid:
-            subresources = await decide(size_of(csr), grounds, csr)
+            if len(csr.spec.request) < _LARGE_BYTES:
+                subresources = grounds(csr)
+            elif self._parsing.locked():
+                # Large requests wait in the queue, so that they leave the workers to the others.
+                ctx.requeue_after(1)
+                return
+            else:
+                async with self._parsing:
+                    subresources = await decide(size_of([csr]), grounds, csr)
             self._grounds[csr.key] = csr.uid, subresources
         for subresource in subresources:
             if await _may_create(csr, subresource, ctx):

@@ -45,11 +45,6 @@ class Refused(Exception):
     """The request breaks a rule. The message goes into its `Failed` condition."""
 
 
-def size_of(csr: CertificateSigningRequest) -> int:
-    """For `decide`. A request may have 100,000 names, or as many parts in its subject."""
-    return len(csr.spec.request) // 20
-
-
 def has(csr: CertificateSigningRequest, condition: str) -> bool:
     return find_condition(csr.status.conditions, condition) is not None
 

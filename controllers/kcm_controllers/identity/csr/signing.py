@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from kcm_controllers.identity.csr.authority import Authority
-from kcm_controllers.identity.csr.request import Refused, Request, has, size_of
+from kcm_controllers.identity.csr.request import Refused, Request, has
 from kcm_controllers.identity.csr.signers import RULES
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller
 from pyinformer.api.certificates.v1 import (
     CertificateSigningRequest,
@@ -41,7 +41,7 @@ class SigningController(Controller[CertificateSigningRequest]):
         if not has(csr, "Approved") or has(csr, "Denied") or has(csr, "Failed"):
             return
         try:
-            request = await decide(size_of(csr), Request.of, csr)
+            request = await decide(size_of([csr]), Request.of, csr)
             RULES[csr.spec.signer_name](request)
         except Refused as refusal:
             failed = CertificateSigningRequestCondition(

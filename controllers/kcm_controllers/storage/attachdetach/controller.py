@@ -74,9 +74,14 @@ class AttachDetachController(Controller[Node]):
         memory = self._memory_of(node)
         memory.node = node
         present = await self._observe(memory, ctx)
-        # Attaching comes first, so that a refused status or delete keeps no other volume away.
-        await self._attacher.attach(node.name, memory.wants, present, ctx)
-        await self._detach(memory, present, ctx, exists=True)
+        # A write that is slow or refused on one side must not hold up the other.
+        for outcome in await asyncio.gather(
+            self._attacher.attach(node.name, memory.wants, present, ctx),
+            self._detach(memory, present, ctx, exists=True),
+            return_exceptions=True,
+        ):
+            if outcome is not None:
+                raise outcome
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._attacher.forget(key)
