@@ -52,6 +52,10 @@ def _required(selector: PodSelector) -> dict[str, set[str]]:
     """Some of the labels that a match must have, each with the few values that will do."""
     if not isinstance(selector, LabelSelector):
         return {key: {value} for key, value in islice(selector.items(), _MAX_FILED_LABELS)}
+    return _required_of_large(selector) if _is_large(selector) else _read_required(selector)
+
+
+def _read_required(selector: LabelSelector) -> dict[str, set[str]]:
     wire = selector.to_dict()  # Unlike the model's fields, this is not kept.
     listed = {
         each["key"]: set(values)
@@ -59,6 +63,9 @@ def _required(selector: PodSelector) -> dict[str, set[str]]:
         if each["operator"] == "In" and len(values := each.get("values") or ()) <= _MAX_PATHS
     }
     return listed | _required(wire.get("matchLabels") or {})
+
+
+_required_of_large = per_version(_read_required)
 
 
 def _matcher(selector: PodSelector) -> Callable[[Mapping[str, str]], bool]:

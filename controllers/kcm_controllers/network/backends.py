@@ -7,9 +7,9 @@ from typing import NamedTuple
 from kcm_controllers.network.members import Member, Port, Ports, Target, canonical_ip, family_of
 from kcm_controllers.per_version import per_version
 from kcm_controllers.selector_index import SelectorIndex
-from kcm_controllers.workloads.pods import has_finished, is_ready, is_sidecar
+from kcm_controllers.workloads.pods import has_finished, is_ready
 from pyinformer import Watch
-from pyinformer.api.core.v1 import Pod, Service
+from pyinformer.api.core.v1 import Pod, PodSpec, Service
 from pyinformer.runtime import Caches, Pacer
 
 _HEADLESS = "service.kubernetes.io/headless"
@@ -53,7 +53,7 @@ async def pods_of(service: Service, caches: Caches) -> list[Pod]:
         if is_addressable(pod):
             _backend(pod)
             if by_name:
-                _named_ports(pod)
+                _named_ports(pod.spec)
     return pods
 
 
@@ -78,12 +78,14 @@ def _has_named_target(service: Service) -> bool:
 
 
 @per_version
-def _named_ports(pod: Pod) -> frozenset[tuple[tuple[str, str], int]]:
+def _named_ports(spec: PodSpec) -> frozenset[tuple[tuple[str, str], int]]:
+    wire = spec.to_dict()  # For thousands of ports, this is far quicker than their models.
+    sidecars = (c for c in wire.get("initContainers") or () if c.get("restartPolicy") == "Always")
     numbers: dict[tuple[str, str], int] = {}
-    for container in *pod.spec.containers, *filter(is_sidecar, pod.spec.init_containers):
-        for port in container.ports:
-            if port.name:
-                numbers.setdefault((port.name, port.protocol), port.container_port)
+    for container in *(wire.get("containers") or ()), *sidecars:
+        for port in container.get("ports") or ():
+            if name := port.get("name"):
+                numbers.setdefault((name, port.get("protocol", "")), port["containerPort"])
     return frozenset(numbers.items())
 
 
@@ -107,7 +109,7 @@ def port_finder(service: Service) -> Callable[[Pod], Ports]:
         found = [p._replace(number=number) for name, number in offered for p in named.get(name, ())]
         return tuple(sorted(numbered + found))
 
-    return lambda pod: resolved(_named_ports(pod) if named else frozenset())
+    return lambda pod: resolved(_named_ports(pod.spec) if named else frozenset())
 
 
 class _Backend(NamedTuple):

@@ -42,7 +42,7 @@ def _budgets_of_workload(workload: Workload, caches: Caches) -> list[str]:
 
 def _budget_matters(old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> bool:
     """A failure is retried on a timer, as its own message may be a new one each time."""
-    if old is None or new is None or old.spec != new.spec:
+    if old is None or new is None or old.metadata.generation != new.metadata.generation:
         return True
     return not (has_failed(old) and has_failed(new))
 

@@ -46,6 +46,11 @@ class _TooEarly(Exception):
     """The autoscaler is to be left as it is until its next sync."""
 
 
+def _spec_changed(old: HorizontalPodAutoscaler | None, new: HorizontalPodAutoscaler | None) -> bool:
+    """The server writes equal specs alike, and `!=` would decode two that differ."""
+    return old is None or new is None or old.spec.to_json() != new.spec.to_json()
+
+
 class AutoscalerController(Controller[HorizontalPodAutoscaler]):
     """Syncs each autoscaler when its spec changes, and every `sync_period` whatever happened:
     a quick retry would take a second step on metrics that have not seen the first."""
@@ -56,7 +61,7 @@ class AutoscalerController(Controller[HorizontalPodAutoscaler]):
             name=_NAME,
             reads=[Pod],
             indexes=[PODS_BY_LABEL],
-            when=lambda old, new: old is None or new is None or old.spec != new.spec,
+            when=_spec_changed,
         )
         self._tuning = tuning
         self._memory: _Memory | None = None
