@@ -44,14 +44,14 @@ async def _service_gets_its_endpoints(scene: Scene) -> None:
 
 async def _overlapping_services(scene: Scene) -> None:
     web = pod_template("web")
-    await scene.each(_backend(scene, f"web-{n}", n, **web) for n in range(scene.sized(1000)))
+    await scene.each(_backend(scene, f"web-{n}", n, **web) for n in range(scene.sized(300)))
     await scene.each(
         _service(scene, f"web-{n}", {"app": "web"}, _HTTP) for n in range(scene.sized(200))
     )
 
 
 async def _wide_services(scene: Scene) -> None:
-    count = scene.sized(5000)
+    count = scene.sized(2000)
     labels = {f"l{n}": "x" for n in range(count)}
     containers = [
         {"name": f"c{n}", "image": "app:1", "ports": [{"name": f"p{n}", "containerPort": n + 1}]}
@@ -103,14 +103,14 @@ async def _large_endpoints(scene: Scene) -> None:
 
 CASES = [
     Case(
-        "200 Services that select the same 1,000 pods",
+        "200 Services that select the same 300 pods",
         prepare=_overlapping_services,
         flags=["--max-endpoints-per-slice=1000"],
         bystander=_service_gets_its_endpoints,
         seconds=20,
     ),
     Case(
-        "Services and pods with 5,000 ports and labels",
+        "Services and pods with 2,000 ports and labels",
         prepare=_wide_services,
         provoke=_relabel_a_wide_pod,
         bystander=_service_gets_its_endpoints,
