@@ -119,7 +119,16 @@ async def _disk_is_attached(scene: Scene, node: str | None = None, *others: obje
     disk = {"name": "disk", "awsElasticBlockStore": {"volumeID": name}}
     await _pod(scene, name, nodeName=node, volumes=[disk, *others])
     attachment = _attachment_name(name, "ebs.csi.aws.com", node)
-    await scene.until(lambda: scene.client.get(VolumeAttachment, attachment))
+
+    async def is_attached() -> bool:
+        if await scene.client.list(VolumeAttachment, field_selector={"metadata.name": attachment}):
+            return True
+        # If the Go binary hears of a pod before its node, it waits minutes for another event.
+        patch = {"metadata": {"labels": {"touched": unique_name()}}}
+        await scene.client.patch(Pod, name, patch, namespace=scene.namespace)
+        return False
+
+    await scene.until(is_attached)
 
 
 def _ephemeral(name: str) -> dict[str, Any]:
