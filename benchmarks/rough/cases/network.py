@@ -1,11 +1,13 @@
 """Cases that aim at the controllers of Endpoints and EndpointSlices."""
 
+from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Any
 
 from benchmarks.rough.case import Case, Scene, pod_template, unique_name
-from pyinformer.api.core.v1 import Endpoints, Pod, Service
+from pyinformer.api.core.v1 import Endpoints, Node, Pod, Service
 from pyinformer.api.discovery.v1 import EndpointSlice
+from pyinformer.client import AlreadyExists
 
 _HTTP = [{"name": "http", "port": 80}]
 
@@ -14,12 +16,18 @@ def _ip(number: int) -> str:
     return str(IPv4Address("10.0.0.1") + number)
 
 
-async def _backend(scene: Scene, name: str, number: int, **members: Any) -> None:
-    await scene.create(Pod, name, **members, status={"podIPs": [{"ip": _ip(number)}]})
+async def _backend(
+    scene: Scene, name: str, number: int, metadata: object, spec: dict[str, Any]
+) -> None:
+    """It needs a node, or the server refuses the Endpoints that the Go binary writes."""
+    with suppress(AlreadyExists):
+        await scene.create(Node, scene.namespace)
+    spec, status = {**spec, "nodeName": scene.namespace}, {"podIPs": [{"ip": _ip(number)}]}
+    await scene.create(Pod, name, metadata=metadata, spec=spec, status=status)
 
 
 async def _service(scene: Scene, name: str, selector: dict[str, str], ports: object) -> None:
-    """It lists pods that are not ready, and so also those that have no node."""
+    """It lists pods that are not ready, since no kubelet runs them."""
     spec = {"clusterIP": "None", "publishNotReadyAddresses": True}
     await scene.create(Service, name, spec={**spec, "selector": selector, "ports": ports})
 
