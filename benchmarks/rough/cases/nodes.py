@@ -1,0 +1,94 @@
+"""Outages of many nodes, and nodes and pods with thousands of taints and tolerations."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from benchmarks.rough.case import Case, Scene, pod_template, unique_name
+from pyinformer.api import find_condition
+from pyinformer.api.core.v1 import Node, Pod
+
+_NOT_READY = "node.kubernetes.io/not-ready"
+_NEW_NODE = "until a new node's not-ready taint goes, s"
+
+
+def _ready() -> dict[str, Any]:
+    return {
+        "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": datetime.now(UTC)}]
+    }
+
+
+async def _add_node(scene: Scene, name: str, **spec: Any) -> None:
+    node = {"metadata": {"name": name}, "spec": spec, "status": _ready()}
+    await scene.client.create(Node.from_dict(node))
+
+
+async def _new_node_loses_its_taint(scene: Scene) -> None:
+    name = unique_name()
+    await _add_node(scene, name)
+
+    async def is_schedulable() -> bool:
+        node = await scene.client.get(Node, name)
+        return all(taint.key != _NOT_READY for taint in node.spec.taints)
+
+    await scene.until(is_schedulable)
+    await scene.client.delete(Node, name)
+
+
+async def _nodes_with_pods(scene: Scene) -> None:
+    names = [f"{scene.namespace}-{number}" for number in range(scene.sized(40))]
+    await scene.each(_add_node(scene, name) for name in names)
+    await scene.each(
+        scene.create(Pod, f"{name}-{number}", **pod_template("web", nodeName=name), status=_ready())
+        for name in names
+        for number in range(25)
+    )
+
+
+async def _join_during_the_outage(scene: Scene) -> None:
+    async def outage_is_noticed() -> bool:
+        node = await scene.client.get(Node, f"{scene.namespace}-0")
+        ready = find_condition(node.status.conditions, "Ready")
+        return ready is not None and ready.status == "Unknown"
+
+    await scene.until(outage_is_noticed)
+    async with scene.timed(_NEW_NODE):
+        await _new_node_loses_its_taint(scene)
+
+
+async def _taints_and_tolerations(scene: Scene) -> None:
+    keys = [f"k{number}" for number in range(scene.sized(10_000))]
+    await _add_node(
+        scene, scene.namespace, taints=[{"key": k, "effect": "NoExecute"} for k in keys]
+    )
+    tolerations = [{"key": key, "operator": "Exists"} for key in reversed(keys)]
+    pod = pod_template("web", nodeName=scene.namespace, tolerations=tolerations)
+    for number in range(scene.sized(10)):
+        await scene.create(Pod, f"p{number}", **pod)
+
+
+async def _pod_is_evicted(scene: Scene) -> None:
+    name = unique_name()
+    await _add_node(scene, name, taints=[{"key": "leave", "effect": "NoExecute"}])
+    await scene.create(Pod, name, **pod_template("web", nodeName=name))
+
+    async def is_terminating() -> object:
+        pod = await scene.client.get(Pod, name, namespace=scene.namespace)
+        return pod.metadata.deletion_timestamp
+
+    await scene.until(is_terminating)
+
+
+CASES = [
+    Case(
+        "a node joins while 40 are silent",
+        prepare=_nodes_with_pods,
+        provoke=_join_during_the_outage,
+        bystander=_new_node_loses_its_taint,
+        seconds=20,
+        limits={_NEW_NODE: 10},
+        flags=["--node-monitor-grace-period=5s", "--node-monitor-period=1s"],
+    ),
+    Case(
+        "10,000 taints and tolerations", prepare=_taints_and_tolerations, bystander=_pod_is_evicted
+    ),
+]
