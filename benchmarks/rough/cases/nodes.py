@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from benchmarks.rough.case import Case, Scene, pod_template, unique_name
-from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, Pod
 
 _NOT_READY = "node.kubernetes.io/not-ready"
@@ -37,8 +36,9 @@ async def _new_node_loses_its_taint(scene: Scene) -> None:
 async def _nodes_with_pods(scene: Scene) -> None:
     names = [f"{scene.namespace}-{number}" for number in range(scene.sized(40))]
     await scene.each(_add_node(scene, name) for name in names)
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     await scene.each(
-        scene.create(Pod, f"{name}-{number}", **pod_template("web", nodeName=name), status=_ready())
+        scene.create(Pod, f"{name}-{number}", **pod_template("web", nodeName=name), status=ready)
         for name in names
         for number in range(25)
     )
@@ -46,9 +46,9 @@ async def _nodes_with_pods(scene: Scene) -> None:
 
 async def _join_during_the_outage(scene: Scene) -> None:
     async def outage_is_noticed() -> bool:
-        node = await scene.client.get(Node, f"{scene.namespace}-0")
-        ready = find_condition(node.status.conditions, "Ready")
-        return ready is not None and ready.status == "Unknown"
+        nodes = await scene.client.list(Node)
+        ours = (node for node in nodes if node.name.startswith(f"{scene.namespace}-"))
+        return any(each.status == "Unknown" for node in ours for each in node.status.conditions)
 
     await scene.until(outage_is_noticed)
     async with scene.timed(_NEW_NODE):

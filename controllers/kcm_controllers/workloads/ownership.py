@@ -5,16 +5,18 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+from kcm_controllers.large_inputs import decide
 from kcm_controllers.selector_index import PodSelector, SelectorIndex
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, Selector, owner_reference
 from pyinformer.cache import Lister
 from pyinformer.client import Invalid, NotFound
-from pyinformer.runtime import Caches, Pacer
+from pyinformer.runtime import Pacer
 
 Child = TypeVar("Child", bound=Resource)
 
 _ORPHANS = "orphans"
+_BYTES_PER_TERM = 10
 _MAX_LABELS = 32
 """An orphan with more labels is not filed under them, and is tried by every owner nearby."""
 
@@ -56,11 +58,7 @@ def newly_adoptable(old: Resource | None, new: Resource | None) -> bool:
 
 def orphan_watch(kind: type[Child], owners: SelectorIndex[Any]) -> Watch[Child]:
     """Triggers the owners that could adopt an orphan. Declare `owners.by_path` with it."""
-
-    def adopters(orphan: Child, caches: Caches) -> list[str]:
-        return [owner.key for owner in owners.selecting(orphan, caches)]
-
-    return Watch(kind, adopters, when=newly_adoptable)
+    return Watch(kind, owners.keys, when=newly_adoptable)
 
 
 async def claim(
@@ -79,14 +77,16 @@ async def claim(
     None means that the cached owner is out of date, so nothing should be done in its name; the
     event that updates it is on its way. An adopted object gets `finalizer` in the same write.
     """
-    wanted, pacer = Selector(selector or ""), Pacer()
+    # Both are read before any pause, so that a child that changes hands is in only one.
+    owned = ctx.caches.owned(kind, owner)
+    candidates = candidate_orphans(ctx.caches[kind], owner.namespace, selector or {})
+    if not owned and not candidates:
+        return []
+    wanted, pacer = await _parsed(selector or {}), Pacer()
 
     def matches(child: Child) -> bool:
         return wanted.matches(child.metadata.labels) and belongs(child)
 
-    # Both are read before any pause, so that a child that changes hands is in only one.
-    owned = ctx.caches.owned(kind, owner)
-    candidates = candidate_orphans(ctx.caches[kind], owner.namespace, selector or {})
     kept: list[Child] = []
     strays: list[Child] = []
     for child in owned:
@@ -110,6 +110,12 @@ async def claim(
         with suppress(NotFound):
             kept.append(await _patch_owners(ctx, orphan, owner_reference(owner), finalizer))
     return kept
+
+
+async def _parsed(selector: PodSelector) -> Selector:
+    if isinstance(selector, Mapping):
+        return await decide(len(selector), Selector, selector)
+    return await decide(len(selector.to_json()) // _BYTES_PER_TERM, Selector, selector)
 
 
 async def _is_alive(ctx: Context, owner: Resource) -> bool:

@@ -1,9 +1,9 @@
 """What state a pod is in."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 
-from pyinformer.api import DecodeError, find_condition
+from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Container, Pod
 
 
@@ -30,10 +30,7 @@ def is_ready(pod: Pod) -> bool:
 
 def ready_since(pod: Pod) -> datetime | None:
     ready = find_condition(pod.status.conditions, "Ready")
-    try:
-        return ready.last_transition_time if ready and ready.status == "True" else None
-    except DecodeError:  # The server admits the year 0, which Python lacks.
-        return datetime.min.replace(tzinfo=UTC)
+    return ready.last_transition_time if ready and ready.status == "True" else None
 
 
 def seconds_until_available(pod: Pod, min_ready_seconds: int, now: datetime) -> float | None:

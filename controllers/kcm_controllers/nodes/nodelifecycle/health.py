@@ -1,7 +1,7 @@
 """What is known of the nodes' health. Times are on the local monotonic clock."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -13,20 +13,12 @@ from kcm_controllers.nodes.nodelifecycle.zones import (
     ZoneName,
     zone_of,
 )
-from pyinformer.api import DecodeError, find_condition
+from pyinformer.api import find_condition
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node
 from pyinformer.cache import Lister
 
 LEASE_NAMESPACE = "kube-node-lease"
-
-
-def _moment(read: Callable[[], datetime | None]) -> datetime | None:
-    """The server admits years that Python lacks. Such a time counts as none."""
-    try:
-        return read()
-    except DecodeError:
-        return None
 
 
 class _Reading:
@@ -36,7 +28,7 @@ class _Reading:
         ready = find_condition(node.status.conditions, "Ready")
         self.node = node
         self.status = ready.status if ready else None
-        self.heartbeat = _moment(lambda: ready.last_heartbeat_time) if ready else None
+        self.heartbeat = ready.last_heartbeat_time if ready else None
         self.zone = zone_of(node.metadata.labels)
         self.counts = EXCLUDED not in node.metadata.labels
         self.is_evicting = marks.is_evicting(node)
@@ -104,7 +96,7 @@ class ClusterHealth:
             earlier, record.reading = record.reading, _Reading(node)
             is_news = record.reading.is_news_after(earlier)
         lease = leases.get(f"{LEASE_NAMESPACE}/{name}")
-        if lease is not None and (at := _moment(lambda: lease.spec.renew_time)) != record.renewed:
+        if lease is not None and (at := lease.spec.renew_time) != record.renewed:
             record.renewed, is_news = at, True
         if is_news:
             record.heard_at = now

@@ -76,8 +76,7 @@ class SilentNodeController(Controller[Node]):
             unready = set_condition(pod.status.conditions, ready.replace(status="False"), ctx.now())
             try:
                 with suppress(NotFound):
-                    changed = pod.replace(status=pod.status.replace(conditions=unready))
-                    await ctx.client.replace(changed, subresource="status")
+                    await ctx.set_status(pod, pod.status.replace(conditions=unready))
                     ctx.event(pod, "NodeNotReady", "Node is not ready", warning=True)
             except KubernetesError as error:
                 failure = error
@@ -86,9 +85,8 @@ class SilentNodeController(Controller[Node]):
 
 
 async def _declare_unknown(node: Node, ctx: Context) -> None:
-    # `set_status` would compare the old times with the new, and cannot read the year 0.
-    status = node.status.replace(conditions=marks.conditions_when_silent(node, ctx.now()))
-    await ctx.client.replace(node.replace(status=status), subresource="status")
+    conditions = marks.conditions_when_silent(node, ctx.now())
+    await ctx.set_status(node, node.status.replace(conditions=conditions))
     ctx.log.info("has gone silent")
     if readiness(node) == "True":
         report_status(node, "NodeNotReady", ctx)

@@ -6,7 +6,12 @@ from functools import partial
 from kcm_controllers.large_inputs import decide, size_of
 from kcm_controllers.refusals import namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
-from kcm_controllers.workloads.cronjob.timing import Timetables, Unschedulable, timing_of
+from kcm_controllers.workloads.cronjob.timing import (
+    Timetables,
+    Unschedulable,
+    last_run_of,
+    timing_of,
+)
 from kcm_controllers.workloads.jobs import final_condition
 from kcm_controllers.workloads.reconciling import despite_errors
 from pyinformer import Context
@@ -84,7 +89,9 @@ class Sync:
         if "TZ" in text:
             message = f'CRON_TZ or TZ used in schedule "{text}" is not officially supported'
             self._warn("UnsupportedSchedule", f"{message}, see {_ZONE_HELP} for more details")
-        due, missed_many, wait = timing_of(cronjob, schedule, self._ctx.now())
+        now = self._ctx.now()
+        days_to_search = (now - last_run_of(cronjob, now)).days
+        due, missed_many, wait = await decide(days_to_search, timing_of, cronjob, schedule, now)
         self._ctx.requeue_after(wait)
         if due is None or not may_start:
             return

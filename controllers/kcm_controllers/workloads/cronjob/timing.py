@@ -10,6 +10,8 @@ from pyinformer.api.batch.v1 import CronJob
 _MANY = 100
 # Waking a little late keeps a timer that runs fast from finding nothing due.
 _MARGIN = 0.1
+# The search for the next run must not pass the year 9999, which is Python's last.
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class Unschedulable(Exception):
@@ -65,10 +67,14 @@ class Timetables:
         self._by_key.pop(key, None)
 
 
+def last_run_of(cronjob: CronJob, now: datetime) -> datetime:
+    since = cronjob.status.last_schedule_time or cronjob.metadata.creation_timestamp or now
+    return min(since, _LATEST)
+
+
 def timing_of(cronjob: CronJob, schedule: Schedule, now: datetime) -> Timing:
     """Of the runs that were missed, only the latest is due. Raises `Unschedulable`."""
-    since = cronjob.status.last_schedule_time or cronjob.metadata.creation_timestamp or now
-    last_run, second = int(since.timestamp()), int(now.timestamp())
+    last_run, second = int(last_run_of(cronjob, now).timestamp()), int(now.timestamp())
     upcoming = schedule.next(last_run, second)
     if upcoming is None:
         cause = "time difference between two schedules is less than 1 second"

@@ -22,7 +22,6 @@ from kcm_controllers.workloads.pod_writes import create_each, delete_pods
 from kcm_controllers.workloads.pods import seconds_until_next_available
 from kcm_controllers.workloads.reconciling import despite_errors, report_status
 from pyinformer import Context, Controller
-from pyinformer.api import Selector
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, DaemonSetStatus
 from pyinformer.api.core.v1 import Node, Pod
 
@@ -47,7 +46,8 @@ class DaemonSetController(Controller[DaemonSet]):
         self._backoff = Backoff(longest=timedelta(minutes=15))
 
     async def reconcile(self, daemon_set: DaemonSet, ctx: Context) -> None:
-        if not Selector((selector := daemon_set.spec.selector) or ""):
+        selector = daemon_set.spec.selector
+        if not selector or not (selector.match_labels or selector.match_expressions):
             message = "This daemon set is selecting all pods. A non-empty selector is required."
             ctx.event(daemon_set, "SelectingAll", message, warning=True)
             return

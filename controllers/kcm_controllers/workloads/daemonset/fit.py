@@ -15,6 +15,7 @@ from pyinformer.runtime import Caches, Pacer
 # A DaemonSet whose nodes take longer to judge gives up its worker, and goes on later.
 _MAX_SECONDS = 0.5
 _MAX_SIZE_IN_HANDLER = 25
+_MAX_TAINTS_IN_HANDLER = 100
 
 
 class Fit(Enum):
@@ -96,9 +97,12 @@ class Placements:
     def affected_by(self, old: Node, new: Node) -> list[str]:
         """The DaemonSets whose fit changes, and those that would take too long to ask."""
         changed = {key for key, _ in old.metadata.labels.items() ^ new.metadata.labels.items()}
-        same_taints = old.spec is new.spec or old.spec.taints == new.spec.taints
-        if same_taints and not changed:
+        same_spec = old.spec.to_json() == new.spec.to_json()
+        if same_spec and not changed:
             return []
+        if max(len(old.spec.taints), len(new.spec.taints)) > _MAX_TAINTS_IN_HANDLER:
+            return list(self._by_key)
+        same_taints = same_spec or old.spec.taints == new.spec.taints
         pacer = Pacer()
         return [
             key
