@@ -82,7 +82,7 @@ async def slow_webhook(
             "failurePolicy": failure_policy,
             "timeoutSeconds": timeout,
             "namespaceSelector": {"matchLabels": labels},
-            "rules": [{**rule, "operations": operations}],
+            "rules": [{**rule, "operations": operations, "scope": "Namespaced"}],
         }
         configuration = ValidatingWebhookConfiguration.from_dict(
             {"metadata": {"name": f"slow-{uuid.uuid4().hex[:10]}"}, "webhooks": [hook]}
