@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from contextlib import suppress
+from typing import Any
 from weakref import WeakSet
 
 import aiohttp
@@ -13,6 +14,7 @@ from pyinformer.client.exchange import Answer, Pool
 
 # A handshake costs as much as several requests. Load balancers commonly allow a minute.
 _IDLE_SECONDS = 50
+_CONCURRENT_HANDSHAKES = 10
 _TURNS_TO_CLOSE = 20
 # A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
 _KEEPALIVE = {
@@ -22,6 +24,18 @@ _KEEPALIVE = {
     "TCP_KEEPCNT": 3,
     "TCP_USER_TIMEOUT": 45_000,
 }
+
+
+class _Connector(aiohttp.TCPConnector):
+    """A TLS handshake takes milliseconds of CPU, so only a few are under way at a time."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._handshakes = asyncio.Semaphore(_CONCURRENT_HANDSHAKES)
+
+    async def _create_connection(self, *arguments: Any, **options: Any) -> Any:
+        async with self._handshakes:
+            return await super()._create_connection(*arguments, **options)
 
 
 class Connections:
@@ -36,7 +50,7 @@ class Connections:
 
     def _pool(self) -> Pool:
         """It has no limit of its own, since each client keeps to its `ConnectionShare`."""
-        connector = aiohttp.TCPConnector(
+        connector = _Connector(
             limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
         )
         return Pool(self.endpoint, connector)
