@@ -13,6 +13,7 @@ from benchmarks.rough.stage import START, run_cases
 ALL = "rough"
 STALL, WAIT = "longest stall, ms", "bystander's longest wait, s"
 
+_LONGEST_WAIT = 20
 _CASES = {case.name: case for cases in BY_AREA.values() for case in cases}
 NAMES = [ALL, *_CASES]
 
@@ -24,7 +25,7 @@ async def measure(chosen: Collection[str], scale: float) -> Results:
         if name not in chosen and ALL not in chosen:
             continue
         for peer in KCM, GO_BINARY:
-            run = await run_cases(peer, [case], scale)
+            run = await run_cases(peer, [case], scale, _LONGEST_WAIT)
             figures = {
                 STALL: run.longest_stall * 1e3,
                 RSS: run.peak_rss / 2**20,

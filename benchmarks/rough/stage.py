@@ -1,6 +1,7 @@
 """One run: a new control plane, one controller manager at its default rate limits, some cases."""
 
 import asyncio
+import math
 import socket
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -60,10 +61,17 @@ async def _lease(client: Client) -> Lease:
     return await client.get(Lease, "kube-controller-manager", namespace="kube-system")
 
 
-async def _play(case: Case, tenant: Scene, other: Scene, run: RoughRun) -> None:
+async def _play(
+    case: Case, tenant: Scene, other: Scene, run: RoughRun, longest_wait: float
+) -> None:
     waits = run.waits[case.name] = []
+
+    async def be_served() -> None:
+        with anyio.move_on_after(longest_wait):
+            await case.bystander(other)
+
     async with tenant.timed(START):
-        await case.bystander(other)
+        await be_served()
 
     async def provoke() -> None:
         ends = monotonic() + case.seconds * min(1, max(tenant.scale, 0.5))
@@ -76,14 +84,20 @@ async def _play(case: Case, tenant: Scene, other: Scene, run: RoughRun) -> None:
         is_last = False
         while not is_last:
             is_last, began = provoking.done(), monotonic()
-            await case.bystander(other)
+            await be_served()
             waits.append(monotonic() - began)
+            is_last = is_last or (provoking.done() and waits[-1] >= longest_wait)
             await asyncio.wait([provoking], timeout=1)
     run.timings |= tenant.timings
 
 
-async def run_cases(peer: Peer, cases: Sequence[Case], scale: float) -> RoughRun:
-    """Raises if the manager exits, or leaves a bystander unserved."""
+async def run_cases(
+    peer: Peer, cases: Sequence[Case], scale: float, longest_wait: float = math.inf
+) -> RoughRun:
+    """Raises if the manager exits, or leaves a bystander unserved.
+
+    With `longest_wait`, a bystander gives up after so many seconds, which count as its wait.
+    """
     run, port = RoughRun(), _free_port()
     flags = [f"--secure-port={port}", "--bind-address=127.0.0.1"]
     flags += ["--v=4"] if peer == KCM else []
@@ -107,7 +121,7 @@ async def run_cases(peer: Peer, cases: Sequence[Case], scale: float) -> RoughRun
             first = await eventually(lambda: _lease(client), PATIENCE)
             async with anyio.create_task_group() as group:
                 for case, (tenant, other) in zip(cases, scenes, strict=True):
-                    group.start_soon(_play, case, tenant, other, run)
+                    group.start_soon(_play, case, tenant, other, run, longest_wait)
             run.peak_rss, run.cpu = gauges.peak_rss(pid), gauges.cpu_seconds(pid)
             run.kept_lease = (await _lease(client)).spec.acquire_time == first.spec.acquire_time
             probing.cancel_scope.cancel()

@@ -13,14 +13,18 @@ from pyinformer.testing.slow_webhook import slow_webhook
 from tests.comparison import templates
 from tests.comparison.area import Area
 from tests.comparison.areas import replicas, services, statefulsets
-from tests.comparison.areas.pods import delete_pod, flip_readiness, is_running
+from tests.comparison.areas.pods import flip_readiness, is_running
 from tests.comparison.cluster import LINGERS
 from tests.comparison.user import NothingToDo
 from waiting import eventually
 
 _WORKLOADS = ReplicaSet, ReplicationController, StatefulSet
 _webhooks = defaultdict(list)
-"""Those of both clusters, by namespace."""
+"""Those of both clusters by namespace, each with the requests that it holds up."""
+_exhausted = set()
+"""The namespaces where pods are refused, and so are asked for again without end."""
+_LINGER_SECONDS = 3600
+"""A pod past its grace period leaves a quota at the next recount, whenever that is."""
 
 
 def _only_once(user, what):
@@ -38,7 +42,7 @@ async def add_webhook(user):
     webhook = slow_webhook(
         user.ns.client, [operation], [resource], delay, namespace=name, timeout=1
     )
-    _webhooks[name].append(await user.stack.enter_async_context(webhook))
+    _webhooks[name].append(((operation, resource), await user.stack.enter_async_context(webhook)))
     return f"a webhook takes {delay} s over {operation} of {resource}"
 
 
@@ -50,12 +54,15 @@ async def break_an_api(user):
 
 async def exhaust_quota(user):
     user.pick(*_WORKLOADS)
-    return await user.create(quota(user.free_name(ResourceQuota, "full"), {"pods": "0"}), "no pods")
+    full = quota(user.free_name(ResourceQuota, "full"), {"pods": "0"})
+    _exhausted.add(user.ns.name)
+    return await user.create(full, "no pods")
 
 
 async def lift_quota(user):
     """The workloads are then touched, since the two managers' backoffs end at different times."""
     await user.delete(user.pick(ResourceQuota), ["Background"])
+    _exhausted.discard(user.ns.name)
     probe = pod("probe", user.ns.name)
     await eventually(lambda: user.ns.client.create(probe, dry_run=True), ignoring=(Forbidden,))
     touch = {"annotations": {"touched": str(user.random.random())}}
@@ -67,7 +74,13 @@ async def lift_quota(user):
 async def linger(user):
     chosen = user.pick(Pod, where=lambda p: is_running(p) and not p.metadata.deletion_timestamp)
     await user.ns.patch(chosen, metadata={"labels": {LINGERS: "true"}})
-    return f"{await user.delete(chosen, ['Background'])}, which lingers"
+    await user.ns.delete(chosen, grace_period_seconds=_LINGER_SECONDS)
+    return f"delete {user.title(chosen)}, which lingers"
+
+
+async def delete_pod(user):
+    chosen = user.pick(Pod, where=lambda each: not each.metadata.deletion_timestamp)
+    return await user.delete(chosen, ["Background"])
 
 
 async def stop_lingering(user):
@@ -77,6 +90,11 @@ async def stop_lingering(user):
 
 async def delete_workload(user):
     return await user.delete(user.pick(*_WORKLOADS), ["Background", "Orphan"])
+
+
+def _is_held_up(obj):
+    endless = ("CREATE", "pods") if obj.namespace in _exhausted else None
+    return any(hook.waiting for what, hook in _webhooks.get(obj.namespace, ()) if what != endless)
 
 
 def _refusals(obj):
@@ -102,6 +120,6 @@ AREA = Area(
         delete_pod: 1,
         flip_readiness: 1,
     },
-    is_busy=lambda obj: any(webhook.waiting for webhook in _webhooks.get(obj.namespace, ())),
+    is_busy=_is_held_up,
     generated=_refusals,
 )
