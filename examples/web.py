@@ -34,5 +34,5 @@ manager = Manager("web-operator")
 
 @manager.controller(Web, owns=[Deployment])
 async def reconcile(web: Web, ctx: Context) -> None:
-    deployment = await ctx.apply(desired_deployment(web), owner=web)
+    deployment = await ctx.apply(desired_deployment(web), owner=web, adopt=False)
     await ctx.set_status(web, WebStatus(ready_replicas=deployment.status.ready_replicas))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kcm_controllers.yaml_files import read_yaml
 
+_MAX_VALUES = 10_000
 _ONLY_FLAGS = ("config", "help", "version")
 
 
@@ -24,7 +25,7 @@ def arguments_in(file: Path, flags: Collection[str]) -> dict[str, str]:
     """The value of each flag that the file sets. Raises ValueError."""
     keys = {flag[2:] for flag in flags if flag.startswith("--")}.difference(_ONLY_FLAGS)
     try:
-        if not isinstance(settings := read_yaml(file), dict):
+        if not isinstance(settings := read_yaml(file, _MAX_VALUES), dict):
             raise ValueError("it must be a mapping of flag names to values")
         for key in settings:
             if key not in keys:

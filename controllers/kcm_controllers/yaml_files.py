@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,26 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_yaml(file: Path) -> object:
+def _check_size(content: bytes, max_values: int) -> None:
+    """libyaml counts in a fraction of the time that building the values takes."""
+    with suppress(yaml.YAMLError):  # The loader words the error.
+        events = yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        count = depth = 0
+        for event in events:
+            count += isinstance(event, yaml.NodeEvent)
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if count > max_values:
+                raise ValueError(f"it has more than {max_values:,} values")
+            if depth > _MOST_DEPTH:
+                return  # The loader refuses it at this point.
+
+
+def read_yaml(file: Path, max_values: int = 150_000) -> object:
     """Raises OSError, or a ValueError of one line. An empty file is an empty mapping."""
+    _check_size(content := read_small(file), max_values)
     try:
-        return yaml.load(read_small(file), _Loader) or {}
+        return yaml.load(content, _Loader) or {}
     except yaml.YAMLError as error:
         raise ValueError(
             " ".join(str(error).replace('in "<byte string>", ', "at ").split())

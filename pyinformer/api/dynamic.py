@@ -42,19 +42,24 @@ class Unstructured(Resource):
         def __init__(self, /, **members: Any) -> None: ...
 
     @staticmethod
-    def of(api_version: str, kind: str) -> type["Unstructured"]:
+    def of(
+        api_version: str, kind: str, *, plural: str | None = None, namespaced: bool | None = None
+    ) -> type["Unstructured"]:
+        """A client asks discovery for `plural` and `namespaced`. Generated RBAC has to guess."""
         group, _, version = api_version.rpartition("/")
-        return _class_for(Unstructured, ResourceType(group, version, kind))
+        return _class_for(Unstructured, ResourceType(group, version, kind, plural, namespaced))
 
     @classmethod
     def _from_members(cls, members: dict[str, Raw]) -> Self:
         if cls is not Unstructured:
             return super()._from_members(members)
         try:
-            named = [msgspec.json.decode(members[m], type=str) for m in ("apiVersion", "kind")]
+            version, kind = (
+                msgspec.json.decode(members[m], type=str) for m in ("apiVersion", "kind")
+            )
         except (KeyError, msgspec.ValidationError):
             raise DecodeError("an object needs an apiVersion and a kind") from None
-        return cast(Self, cls.of(*named)._from_members(members))
+        return cast(Self, cls.of(version, kind)._from_members(members))
 
     @classmethod
     def _overlay(cls, members: dict[str, Raw], values: Mapping[str, Any]) -> dict[str, Raw]:

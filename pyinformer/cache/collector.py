@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 _STEPS_PER_FREEZE = 1000
 WORTH_A_FREEZE = 1000
-"""A relist with fewer new objects does not freeze. It follows a failure, and the cycles in the
-broken connections would stay for good."""
+"""A list with fewer new objects does not freeze. It would gain little, and whatever cycles are
+alive at that moment, such as those in connections, would stay for good."""
 
 
 def freeze_survivors() -> None:

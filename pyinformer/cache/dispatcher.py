@@ -54,9 +54,12 @@ class Dispatcher(Generic[T]):
         self._joining.discard(handler)
         self._note_if_settled()
 
-    def remove_all(self) -> None:
+    def close(self) -> None:
+        """Removes the handlers, and breaks the cycles that would keep a frozen store for good."""
         for handler in *self._handlers, *self._joining:
             self.remove(handler)
+        self._fifo._on_push = self._fifo._filled.set
+        self._jobs.clear()
 
     def _note_if_settled(self) -> None:
         if self.listed and not self._joining:

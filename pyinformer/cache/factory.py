@@ -8,10 +8,12 @@ from typing import Any, Self, TypeVar
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache.collector import WORTH_A_FREEZE, freeze_survivors
 from pyinformer.cache.informer import SharedInformer, wait_for_all
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.cache.waiters import InformerStopped
 from pyinformer.client import Client
+from pyinformer.client.paths import one_namespace
 
 T = TypeVar("T", bound=Resource)
 
@@ -27,8 +29,8 @@ class SharedInformerFactory:
     """Starts informers on demand, and stops them all when its `async with` block ends.
 
     It may be opened and closed in different tasks. The options are `Reflector`'s. `gc_freeze`
-    calls `gc.freeze()` while it takes in a list, which spares a large cache long collector pauses;
-    it affects the whole process, so it is off unless asked for.
+    calls `gc.freeze()` when it opens and while it takes in a large list, which spares a large cache
+    long collector pauses. It affects the whole process, so it is off unless asked for.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class SharedInformerFactory:
             streaming=streaming,
             gc_freeze=gc_freeze,
         )
+        self._gc_freeze = gc_freeze
         self._host = TaskHost("the SharedInformerFactory")
         self._shared: dict[object, _Shared] = {}
         self._open = False
@@ -55,6 +58,8 @@ class SharedInformerFactory:
     async def __aenter__(self) -> Self:
         await self._host.__aenter__()
         self._open = True
+        if self._gc_freeze:
+            freeze_survivors()  # These are mostly the program's modules.
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
@@ -77,6 +82,7 @@ class SharedInformerFactory:
 
         `transform` changes each object before it is stored, such as to drop what no one reads.
         """
+        one_namespace(namespace)
         labels, fields = Selector(selector), FieldSelector(field_selector)
         key = kind, namespace or None, labels, fields, transform, managed_fields
         if key not in self._shared:
@@ -88,6 +94,8 @@ class SharedInformerFactory:
                 transform=transform,
                 managed_fields=managed_fields,
             )
+            # The factory has frozen what was there before, so only a large list needs to.
+            informer._reflector._new_until_freeze = WORTH_A_FREEZE
             cancel = self._host.spawn(informer.run, f"the informer for {informer}")
             self._shared[key] = _Shared(informer, cancel)
         self._shared[key].users += 1

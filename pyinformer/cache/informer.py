@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -107,7 +107,7 @@ class SharedInformer(Generic[T]):
         self._started = True
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(self._dispatcher.run)
+                group.start_soon(self._dispatch)
                 await self._reflector.run()
         except ExceptionGroup as errors:
             error, *others = errors.exceptions
@@ -117,9 +117,15 @@ class SharedInformer(Generic[T]):
         finally:
             self._stop()
 
+    async def _dispatch(self) -> None:
+        # A task that ends cancelled is in a cycle with its traceback, and so with the store.
+        with suppress(asyncio.CancelledError):
+            await self._dispatcher.run()
+
     def _stop(self) -> None:
         self._stopped = True
-        self._dispatcher.remove_all()
+        self._reflector.last_error = None
+        self._dispatcher.close()
         self._dispatcher.waiters.fail_all(f"the informer for {self} has stopped")
         self._dispatcher.settled.set()
         for stream in self._streams:

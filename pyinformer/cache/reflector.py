@@ -17,7 +17,7 @@ from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
 from pyinformer.client.pacing import Pacer, jitter
-from pyinformer.client.paths import segment
+from pyinformer.client.paths import one_namespace, segment
 
 log = logging.getLogger("pyinformer.cache")
 
@@ -58,6 +58,7 @@ class Reflector(Generic[T]):
         streaming: bool = True,
         gc_freeze: bool = False,
     ) -> None:
+        one_namespace(namespace)
         if namespace:
             segment(namespace, "namespace")
         if watch_timeout < 1 or page_size < 1:

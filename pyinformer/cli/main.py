@@ -1,18 +1,31 @@
 """The `pyinformer` command."""
 
-import argparse
 import logging
+import os
+import signal
 import sys
 from importlib.metadata import version
 
 from pyinformer.cli import explain, manifests, new, record, run
+from pyinformer.cli.arguments import Parser
 from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
 from pyinformer.runtime.crds import DefinitionError
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
+    try:
+        code = _main()
+        sys.stdout.flush()
+    except* BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    return code
+
+
+def _main() -> int:
+    parser = Parser("pyinformer", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     for command in new, run, manifests, explain, record:

@@ -13,6 +13,7 @@ import yaml
 from pyinformer.api import Resource
 from pyinformer.cli import target
 from pyinformer.runtime.manifests import manifests
+from pyinformer.runtime.manifests.rbac import guessed_plurals
 
 _MOST_BUNDLE_BYTES = 1024 * 1024
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
@@ -78,6 +79,12 @@ def _run(given: argparse.Namespace) -> int:
             image=given.image,
             ca_bundle=given.ca_bundle,
         )
+        for kind in sorted(guessed_plurals(manager._blueprint), key=str):
+            print(
+                f"pyinformer manifests: warning: guessed the plural {kind.plural!r} for {kind}; "
+                "check it with `kubectl api-resources`, and state it with plural=",
+                file=sys.stderr,
+            )
     documents = [{"apiVersion": obj.resource_type.api_version, **obj.to_dict()} for obj in objects]
     yaml.dump_all(documents, sys.stdout, _Dumper, sort_keys=False)
     return 0

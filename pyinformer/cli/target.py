@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
 def namespace_name(text: str) -> str:
     if not _NAMESPACE.fullmatch(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of one namespace")
     return text
 
 

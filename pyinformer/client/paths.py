@@ -6,6 +6,14 @@ from urllib.parse import quote
 from pyinformer.api import ResourceType
 
 
+def one_namespace(namespace: object) -> None:
+    """Refuses several, which would otherwise fail late, or match nothing without a word."""
+    if not isinstance(namespace, str | None):
+        raise TypeError(f"namespace takes one name, not {namespace!r}; leave it out for all")
+    if namespace and any(separator in namespace for separator in ", *"):
+        raise ValueError(f"namespace takes one name, not {namespace!r}; leave it out for all")
+
+
 @lru_cache(maxsize=256)
 def segment(text: str, what: str) -> str:
     # The server decodes a path before it splits it, so escaping would not contain these.

@@ -19,7 +19,7 @@ from pyinformer.api.wire import decoder_for
 from pyinformer.client.base import BaseClient
 from pyinformer.client.errors import Gone
 from pyinformer.client.pacing import Pacer
-from pyinformer.client.paths import resource_path
+from pyinformer.client.paths import one_namespace, resource_path
 from pyinformer.client.transport import JSON, Query
 from pyinformer.client.watch import WatchStream
 
@@ -60,6 +60,8 @@ class ReadingClient(BaseClient):
         """Resolve a kind, and settle which namespace the URL has, if any."""
         if not hasattr(kind, "resource_type"):
             raise TypeError(f"{kind!r} is not a kind; use a class like Pod, or Unstructured.of()")
+        if not isinstance(namespace, str | None):
+            one_namespace(namespace)
         resolved = await self._resolver.resolve(self._transport, kind.resource_type)
         if not resolved.namespaced:
             return resolved, ""

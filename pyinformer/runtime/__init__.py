@@ -13,12 +13,14 @@ from pyinformer.runtime.lifespan import Lifespan
 from pyinformer.runtime.logs import ReconcileFilter
 from pyinformer.runtime.manager import Manager
 from pyinformer.runtime.needs import Permission
+from pyinformer.runtime.ownership import AlreadyOwned
 from pyinformer.runtime.predicates import generation_changed, labels_changed, labels_match
 from pyinformer.runtime.serving import Serving
 from pyinformer.runtime.webhooks.admission import Admission, Denied
 
 __all__ = [
     "Admission",
+    "AlreadyOwned",
     "Attempt",
     "BackgroundTask",
     "CacheFilter",

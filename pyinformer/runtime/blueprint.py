@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from pyinformer.api import CustomResource
+from pyinformer.api import CustomResource, Resource, ResourceType
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
 from pyinformer.runtime.attempts import Around
@@ -14,8 +14,10 @@ from pyinformer.runtime.background import BackgroundTask
 from pyinformer.runtime.caches import CacheFilter
 from pyinformer.runtime.controller import Controller
 from pyinformer.runtime.crds.definitions import definitions
+from pyinformer.runtime.crds.naming import foreign_names, names
 from pyinformer.runtime.lifespan import Lifespan
 from pyinformer.runtime.needs import Needs, Permission
+from pyinformer.runtime.trace import same_kind
 from pyinformer.runtime.webhooks.admission import Webhook
 
 
@@ -54,11 +56,26 @@ class Blueprint:
     def dns_name(self) -> str:
         return dns_label(self.name)
 
-    def definitions(self) -> list[CustomResourceDefinition]:
+    @property
+    def own_kinds(self) -> tuple[type[CustomResource[Any, Any]], ...]:
+        """The kinds whose CRDs are this manager's to install."""
         if self.crds is not None:
-            return definitions(self.crds)
+            return self.crds
         reconciled = (controller.kind for controller, _ in self.controllers.values())
-        return definitions(kind for kind in reconciled if issubclass(kind, CustomResource))
+        return tuple(kind for kind in reconciled if issubclass(kind, CustomResource))
+
+    def definitions(self) -> list[CustomResourceDefinition]:
+        return definitions(self.own_kinds)
+
+    def own_class(self, kind: type[Resource]) -> type[Resource] | None:
+        own = (each for each in self.own_kinds if same_kind(each.resource_type, kind.resource_type))
+        return next(own, None)
+
+    def names(self, kind: type[Resource]) -> ResourceType:
+        """The kind with its plural and scope, as the manifests must name it."""
+        if (own := self.own_class(kind)) is None:
+            return foreign_names(kind)
+        return replace(names(own), version=kind.resource_type.version)
 
     def check_controller(self, name: str) -> None:
         if name not in self.controllers:

@@ -8,6 +8,7 @@ from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache import Lister, SharedInformer
+from pyinformer.client.paths import one_namespace
 
 T = TypeVar("T", bound=Resource)
 
@@ -43,6 +44,7 @@ class CacheFilter:
 
     def __post_init__(self) -> None:
         # A mistake shows where it was written, not when the manager starts.
+        one_namespace(self.namespace)
         Selector(self.selector), FieldSelector(self.field_selector)
 
 

@@ -20,7 +20,8 @@ T = TypeVar("T", bound=Resource)
 class PermanentError(Exception):
     """Raise it in a reconcile for a failure that a retry cannot mend, such as an invalid spec.
 
-    The object is reconciled again when it changes.
+    It cancels any `requeue_after`, also an earlier reconcile's. The object is reconciled again at
+    its next trigger, such as a change.
     """
 
 
@@ -108,11 +109,12 @@ class Controller(ABC, Generic[T]):
         self.kind = kind
         self.name = checked_name(name, "controller")
         self._event_source = event_source or name
+        watches, indexes = tuple(watches), tuple(indexes)
         owned = tuple(each if isinstance(each, Owned) else Owned(each) for each in owns)
         kinds = [kind, *(each.kind for each in owned), *reads, *(each.kind for each in watches)]
         self._needs = Needs.of(kinds, indexes, permissions)
         self._declared = Declaration(
-            owned, tuple(watches), when, workers, rate_limiter, max_retries, timeout, finalizer
+            owned, watches, when, workers, rate_limiter, max_retries, timeout, finalizer
         )
 
     @abstractmethod

@@ -15,7 +15,7 @@ from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import AlreadyExists, Client, Conflict, Invalid, KubernetesError, NotFound
 from pyinformer.client.pacing import jitter
-from pyinformer.client.paths import segment
+from pyinformer.client.paths import one_namespace, segment
 from pyinformer.runtime.events import utc_now
 from pyinformer.runtime.stalls import StallMonitor
 
@@ -48,6 +48,7 @@ class LeaderElection:
             raise ValueError(
                 "leader election needs 0 < retry period < renew deadline < lease duration"
             )
+        one_namespace(self.namespace)
         for what, value in ("Lease name", self.name), ("namespace", self.namespace):
             if value:
                 segment(value, what)

@@ -1,14 +1,17 @@
 """Keeping a key from the workers until the caches show its last reconcile's writes."""
 
 import asyncio
+from collections.abc import Iterable
+from functools import partial
 
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.runtime.context import Context
 from pyinformer.runtime.logs import working_on
 from pyinformer.runtime.metered_queue import Cause, MeteredQueue
-from pyinformer.runtime.own_writes import Wait
+from pyinformer.runtime.own_writes import Informer, Wait, waits_for
 
 _SPARE_TASKS = 8
+_RETRY_SECONDS = 2
 
 
 class Holds:
@@ -24,12 +27,28 @@ class Holds:
         self._new: asyncio.Queue[tuple[Context, list[Wait]]] = asyncio.Queue()
         self._spare = 0
 
-    def add(self, ctx: Context, waits: list[Wait]) -> None:
+    def release_when_seen(self, ctx: Context, informers: Iterable[Informer]) -> None:
+        try:
+            waits = waits_for(ctx._writes, informers) if ctx._writes else []
+        except Exception as error:
+            self.note_bug(ctx, error)
+            waits = [partial(asyncio.sleep, _RETRY_SECONDS)]
+        if not waits:
+            self._queue.done(ctx.key)
+            return
         self._new.put_nowait((ctx, waits))
         if self._spare:
             self._spare -= 1
         else:
             self._host.spawn(self._serve, f"a hold of {self._name}")
+
+    def note_bug(self, ctx: Context, error: Exception) -> None:
+        """An error in the bookkeeping around a reconcile costs that key a retry, and no more.
+
+        The controller's rate limiter is not asked, since it may be what raised.
+        """
+        ctx.log.error("the bookkeeping around its reconcile failed; retrying", exc_info=error)
+        self._queue.trigger_after(ctx.key, Cause("retry"), _RETRY_SECONDS)
 
     async def _serve(self) -> None:
         """A few tasks stay for later holds, since starting one costs more than most holds do."""
@@ -51,4 +70,7 @@ class Holds:
                 self._patience,
             )
             self._queue.trigger(ctx.key, Cause("its writes did not reach the caches"))
+        except Exception as error:
+            self.note_bug(ctx, error)
+            await asyncio.sleep(_RETRY_SECONDS)  # The caches get this long to show its writes.
         self._queue.done(ctx.key)

@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry
 from pyinformer.api import CustomResource, Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
+from pyinformer.client.paths import one_namespace
 from pyinformer.runtime.attempts import Around
 from pyinformer.runtime.background import BackgroundTask, TaskContext, TaskOptions
 from pyinformer.runtime.blueprint import Blueprint
@@ -97,6 +98,8 @@ class Manager:
         for option, seconds in periods.items():
             if seconds is not None and not seconds > 0:
                 raise ValueError(f"{option} must be a positive number of seconds")
+        one_namespace(namespace)
+        caches = tuple(caches)
         filtered = [checked_kind(each.kind).resource_type for each in caches]
         if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
             raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
@@ -109,7 +112,7 @@ class Manager:
             shutdown_timeout=shutdown_timeout,
             gc_freeze=gc_freeze,
             namespace=namespace,
-            filters=tuple(caches),
+            filters=caches,
             permissions=tuple(permissions),
             crds=None if crds is None else tuple(crds),
             around=around,

@@ -70,6 +70,7 @@ class MeteredQueue(RateLimitingQueue[str]):
         self._clock = asyncio.get_running_loop().time
         self._waiting: dict[str, Request] = {}
         self._timers: dict[str, tuple[float, Cause]] = {}
+        self._delayed_changes: set[str] = set()
         self.in_progress: dict[str, Request] = {}
         self._adds = metrics.adds.labels(name, user)
         self._retries = metrics.retries.labels(name, user)
@@ -105,10 +106,19 @@ class MeteredQueue(RateLimitingQueue[str]):
             super().add_after(key, delay, priority)
             timer = self._clock() + delay, cause
             self._timers[key] = min(self._timers.get(key, timer), timer, key=lambda t: t[0])
+            if cause.kind is not None:
+                self._delayed_changes.add(key)
+
+    def cancel_requeue(self, key: str) -> None:
+        """Drops the key's timer, unless a change waits for it too."""
+        if key not in self._delayed_changes:
+            self._timers.pop(key, None)
+            self._delays.cancel(key)
 
     def add(self, key: str, priority: Priority = Priority.NORMAL) -> None:
         """A delay that is over also ends here."""
         _, cause = self._timers.pop(key, (0, Cause("added")))
+        self._delayed_changes.discard(key)
         self.trigger(key, cause, priority)
 
     def add_after(self, key: str, delay: float, priority: Priority = Priority.NORMAL) -> None:

@@ -47,6 +47,8 @@ class Serving:
 
 
 def split_address(address: str) -> tuple[str, int]:
+    if not isinstance(address, str) or "," in address:
+        raise ValueError(f"{address!r} is not one address, such as 127.0.0.1:8081 or :8081")
     host, colon, port = address.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
         raise ValueError(f"{address!r} is not an address such as 127.0.0.1:8081 or :8081")

@@ -17,7 +17,6 @@ from pyinformer.runtime.explanation import describe_write
 from pyinformer.runtime.holds import Holds
 from pyinformer.runtime.logs import shortened, working_on
 from pyinformer.runtime.metered_queue import Cause, MeteredQueue, namespace_of
-from pyinformer.runtime.own_writes import waits_for
 from pyinformer.runtime.runner import Provisions, Runner
 from pyinformer.runtime.trace import LOOP, Trace
 from pyinformer.workqueue import ShutDown
@@ -118,16 +117,15 @@ class ControllerRunner(Runner):
             self._all_busy.set()
         try:
             await self._reconcile_and_note(ctx)
+        except Exception as error:
+            self._holds.note_bug(ctx, error)
         finally:
             self._reconciling.remove(key)
             if len(self._reconciling) < self._declared.workers:
                 self._all_busy.clear()
             if self._stopping and not self._reconciling:
                 self._at_rest.set()
-        if ctx._writes and (waits := waits_for(ctx._writes, self._informers.values())):
-            self._holds.add(ctx, waits)
-        else:
-            self.queue.done(key)
+        self._holds.release_when_seen(ctx, self._informers.values())
 
     async def _reconcile_and_note(self, ctx: Context) -> None:
         key, at, request = ctx.key, ctx.now(), self.queue.in_progress[ctx.key]
@@ -201,6 +199,8 @@ class ControllerRunner(Runner):
             self._permanent_errors.inc()
         if isinstance(error, PermanentError) or (limit is not None and failures >= limit):
             self.queue.forget(ctx.key)
+            self.queue.cancel_requeue(ctx.key)
+            ctx._requeue_in = None
             level, verdict = logging.ERROR, "giving up until it changes"
         else:
             self.queue.add_rate_limited(ctx.key)

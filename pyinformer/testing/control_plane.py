@@ -2,9 +2,11 @@
 
 import asyncio
 import itertools
+import json
 import shutil
 import socket
 import ssl
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -17,10 +19,12 @@ import anyio
 from pyinformer.testing.binaries import find_binaries
 from pyinformer.testing.errors import ControlPlaneError, needs_extra
 from pyinformer.testing.kubeconfigs import write_kubeconfig
+from pyinformer.testing.node_reports import NODE_NETWORK
 from pyinformer.testing.process import Process
 
 _START_SECONDS = 120
 _PORT_ATTEMPTS = 3
+_EGRESS_SOCKET = "egress.sock"
 
 
 class _PortTaken(ControlPlaneError):
@@ -33,6 +37,22 @@ def _free_ports(count: int) -> list[int]:
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
         ]
         return [server.getsockname()[1] for server in servers]
+
+
+def _write_egress_config(directory: Path) -> Path:
+    """It sends every connection that the API server opens, but those to etcd, through egress.py."""
+    transport = {"uds": {"udsName": str(directory / _EGRESS_SOCKET)}}
+    connection = {"proxyProtocol": "HTTPConnect", "transport": transport}
+    config = {
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [
+            {"name": name, "connection": connection} for name in ("cluster", "controlplane")
+        ],
+    }
+    path = directory / "egress.json"
+    path.write_text(json.dumps(config))
+    return path
 
 
 class ControlPlane:
@@ -119,6 +139,7 @@ class ControlPlane:
         commands = await asyncio.to_thread(self._prepare)
         self._progress("starting etcd")
         self._etcd = await self._spawn("etcd", commands["etcd"], self.directory)
+        await self.spawn("egress", commands["egress"])
         self._progress("starting kube-apiserver")
         self._api_server_command = commands["kube-apiserver"]
         await self._start_api_server()
@@ -175,6 +196,7 @@ class ControlPlane:
                 "client-ca-file": self.ca_file,
                 "authorization-mode": "Node,RBAC",
                 "allow-privileged": "true",
+                "egress-selector-config-file": _write_egress_config(here),
                 "service-cluster-ip-range": "10.96.0.0/16",
                 "service-account-issuer": "https://kubernetes.default.svc",
                 "service-account-key-file": here / "service-account.key",
@@ -200,6 +222,8 @@ class ControlPlane:
             for name, given in flags.items()
         }
         commands["kube-apiserver"] += self._api_server_args
+        script, nodes = Path(__file__).with_name("egress.py"), str(NODE_NETWORK)
+        commands["egress"] = [sys.executable, "-I", "-S", script, here / _EGRESS_SOCKET, nodes]
         return commands
 
     async def _start_api_server(self) -> None:

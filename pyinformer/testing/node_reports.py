@@ -1,6 +1,7 @@
 """What a simulated kubelet reports of its node: the status, and the Lease."""
 
 import asyncio
+import ipaddress
 import logging
 import math
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -20,21 +21,20 @@ from pyinformer.runtime import Context, Controller
 log = logging.getLogger("pyinformer.testing")
 
 AGENT = "simulated-kubelet"
+NODE_NETWORK = ipaddress.IPv4Network("127.18.0.0/16")
+"""The nodes' addresses. They are on loopback, since an API server dials them for logs and exec."""
 _CAPACITY = {"cpu": Quantity(64), "memory": Quantity("256Gi"), "pods": Quantity(1000)}
 # One at a time, a round of thousands of nodes would outlast their grace.
 _SENDERS = 16
 
 
-def ready_status(name: str, address: str) -> NodeStatus:
+def ready_status(address: str) -> NodeStatus:
     now = datetime.now(UTC)
     states = {"MemoryPressure": False, "DiskPressure": False, "PIDPressure": False, "Ready": True}
     return NodeStatus(
         capacity=_CAPACITY,
         allocatable=_CAPACITY,
-        addresses=[
-            NodeAddress(type="InternalIP", address=address),
-            NodeAddress(type="Hostname", address=name),
-        ],
+        addresses=[NodeAddress(type="InternalIP", address=address)],
         conditions=[
             NodeCondition(
                 type=kind, status=str(holds), last_heartbeat_time=now, last_transition_time=now
@@ -58,7 +58,7 @@ class Reporter(Controller[Node]):
             return
         ready = find_condition(node.status.conditions, "Ready")
         if ready and ready.reason == "NodeStatusUnknown":
-            own = ready_status(node.name, self._addresses[node.name]).conditions
+            own = ready_status(self._addresses[node.name]).conditions
             others = [it for it in node.status.conditions if not find_condition(own, it.type)]
             with suppress(NotFound):
                 await ctx.set_status(node, node.status.replace(conditions=[*others, *own]))

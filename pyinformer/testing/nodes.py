@@ -17,7 +17,13 @@ from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache.tasks import TaskHost
 from pyinformer.client import Client, Conflict, NotFound, retry_on_conflict
 from pyinformer.runtime import Context, Controller, Manager
-from pyinformer.testing.node_reports import AGENT, Reporter, ready_status, send_heartbeats
+from pyinformer.testing.node_reports import (
+    AGENT,
+    NODE_NETWORK,
+    Reporter,
+    ready_status,
+    send_heartbeats,
+)
 from pyinformer.testing.pod_lifecycle import (
     PodBehaviour,
     seconds_to_next_change,
@@ -27,8 +33,7 @@ from pyinformer.testing.pod_lifecycle import (
 
 _NOT_READY = "node.kubernetes.io/not-ready"
 _REMOVAL_SECONDS = 2
-# These only ever appear in objects; nothing connects to them.
-_NODE_NETWORK = ipaddress.ip_network("198.18.0.0/16")
+# These only ever appear in objects; the local control plane connects to none of them.
 _POD_NETWORK = ipaddress.ip_network("100.64.0.0/10")
 
 
@@ -116,14 +121,14 @@ class SimulatedNodes:
         lift_taint: bool = True,
         heartbeat_interval: float = 10,
     ) -> None:
-        if not 0 <= count < _NODE_NETWORK.num_addresses - 1:
-            raise ValueError(f"the count must be from 0 to {_NODE_NETWORK.num_addresses - 2}")
+        if not 0 <= count < NODE_NETWORK.num_addresses - 1:
+            raise ValueError(f"the count must be from 0 to {NODE_NETWORK.num_addresses - 2}")
         if not 0 < heartbeat_interval <= 3600:
             raise ValueError("heartbeat_interval must be above 0 and at most 3600 seconds")
         self.names = tuple(f"{prefix}-{number}" for number in range(1, count + 1))
         self._client = client
         self._lift_taint = lift_taint
-        self._addresses = dict(zip(self.names, map(str, _NODE_NETWORK.hosts()), strict=False))
+        self._addresses = dict(zip(self.names, map(str, NODE_NETWORK.hosts()), strict=False))
         self._rules: list[tuple[Callable[[Pod], bool], PodBehaviour]] = []
         self._heartbeat_interval = heartbeat_interval
         self._off: set[str] = set()
@@ -203,7 +208,7 @@ class SimulatedNodes:
 
         async def report_ready() -> Node:
             node = await client.get(Node, name)
-            status = ready_status(name, self._addresses[name])
+            status = ready_status(self._addresses[name])
             node = await client.replace(node.replace(status=status), subresource="status")
             if not self._lift_taint:
                 return node

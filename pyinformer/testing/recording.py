@@ -4,7 +4,7 @@ import codecs
 import gzip
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, NamedTuple
@@ -13,11 +13,13 @@ import msgspec
 from msgspec import Raw
 
 from pyinformer.api import ResourceType
+from pyinformer.api.splitting import decode_top_level
 
 FORMAT = "pyinformer-recording"
 VERSION = 1
 MAX_LINE_BYTES = 64 * 1024 * 1024
 MAX_BYTES = 4 * 1024**3
+_MAX_TRAILING_BYTES = 1024 * 1024
 
 EntryType = Literal["LISTED", "ADDED", "MODIFIED", "DELETED"]
 
@@ -83,7 +85,7 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
     """Read the whole file. This blocks."""
     try:
         with gzip.open(path) as file:
-            return _parse(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""))
+            return _parse(file)
     except EOFError:
         cause = "it is truncated"
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -110,7 +112,8 @@ def _kinds(first_line: bytes) -> list[ResourceType]:
     raise RecordingError("it is no pyinformer recording")
 
 
-def _parse(lines: Iterator[bytes]) -> Recording:
+def _parse(file: gzip.GzipFile) -> Recording:
+    lines = iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")
     kinds, decode = (
         _kinds(next(lines, b"").removeprefix(codecs.BOM_UTF8)),
         msgspec.json.Decoder(_Line).decode,
@@ -122,11 +125,12 @@ def _parse(lines: Iterator[bytes]) -> Recording:
         if len(text) > MAX_LINE_BYTES or size > MAX_BYTES:
             raise RecordingError(f"line {number} passes the limit of 64 MiB a line or 4 GiB in all")
         try:
-            line = decode(text)
-        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            line = decode_top_level(decode, text)
+        except (msgspec.DecodeError, RecursionError, ValueError) as error:
             raise RecordingError(f"line {number} is damaged: {error}") from None
         if line.type == "END":
-            if any(map(bytes.strip, lines)):  # Reading on also has gzip verify its checksum.
+            rest = file.read(_MAX_TRAILING_BYTES + 1)  # At the end, gzip verifies its checksum.
+            if rest.strip() or len(rest) > _MAX_TRAILING_BYTES:
                 raise RecordingError(f"it goes on after its end at line {number}")
             return Recording(kinds, entries)
         if not 0 <= line.kind < len(kinds) or not line.object:

@@ -39,6 +39,9 @@ class Delays(Generic[K, P]):
         if sooner:
             self._arm()
 
+    def cancel(self, key: K) -> None:
+        self._pending.pop(key, None)
+
     def clear(self) -> None:
         self._pending.clear()
         self._heap.clear()

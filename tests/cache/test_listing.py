@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import tracemalloc
+import weakref
 
 import pytest
 
@@ -19,6 +20,8 @@ from informing import (
     template,
 )
 from objects import config_map
+from pyinformer import SharedInformerFactory
+from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
 from pyinformer.cache import collector
 from pyinformer.testing import refuse
@@ -156,6 +159,37 @@ async def test_a_relist_freezes_only_for_many_new_objects(
                     made = await client.create(config_map(name, namespace))
             await eventually(lambda key=made.key: informer.store.get(key))
             assert len(freezes) > 1 if expected else not freezes
+
+
+@pytest.mark.parametrize("kind", [ConfigMap, PodTemplate], ids=["pages", "streamed"])
+async def test_an_informer_that_stops_is_freed_even_if_it_was_frozen(client, namespace, kind):
+    await client.create((config_map if kind is ConfigMap else template)("a", namespace))
+    try:
+        async with SharedInformerFactory(client, gc_freeze=True) as factory:
+            frozen = gc.get_freeze_count()
+            informer = factory.informer(kind, namespace=namespace)
+            informer.add_handler(on_update=lambda old, new: None, resync=3600)
+            await informer.wait_for_sync(30)
+            assert gc.get_freeze_count() <= frozen
+            gc.freeze()  # As another kind's large list would.
+            parts = informer, informer._dispatcher, informer._reflector, *informer.store.list()
+            references = list(map(weakref.ref, parts))
+            factory.release(informer)
+            del informer, parts
+            await eventually(lambda: not any(reference() for reference in references))
+    finally:
+        gc.unfreeze()
+
+
+async def test_an_item_that_cannot_be_read_is_left_out_alone(client, proxy, proxied, namespace):
+    for name in "abc":
+        await client.create(config_map(name, namespace))
+    spoil = rewriting(lambda body: body.replace(b'"name":"b"', b'"name":["b"]'))
+    proxy.intercept(lambda request: "/configmaps" in request.path, spoil, times=None)
+    async with synced(proxied, ConfigMap, namespace) as informer:
+        assert [obj.name for obj in informer.store.list()] == ["a", "c"]
+    with pytest.raises(DecodeError, match="cannot read an object of v1 ConfigMap"):
+        await proxied.list(ConfigMap, namespace=namespace)
 
 
 async def test_a_transform_shapes_listed_and_watched_objects_once(

@@ -1,10 +1,12 @@
 import base64
+import os
+import subprocess
 import sys
 
 import pytest
 import yaml
 
-from commands import kubectl
+from commands import EXAMPLES, PYINFORMER, finish, kubectl
 from objects import fresh_group, install_crd
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.cli.main import main
@@ -192,3 +194,49 @@ def test_a_type_with_no_schema_is_named(command, tmp_path):
     )
     code, _, err = command("manifests", "big")
     assert (code, "Proxy.spec.answer" in err) == (1, True)
+
+
+FOREIGN = """
+from pyinformer import CustomResource, Manager
+from pyinformer.api import Unstructured
+
+class Virus(CustomResource[None, None], group="example.com", version="v1"): ...
+
+manager = Manager("foreign")
+reads = [
+    Unstructured.of("monitoring.coreos.com/v1", "Prometheus"),
+    Unstructured.of("example.org/v1", "Octopus", plural="octopodes"),
+    Unstructured.of("example.com/v1", "Virus"),
+    Unstructured.of("v1", "Endpoints"),
+]
+
+@manager.controller(Virus, reads=reads)
+async def reconcile(virus, ctx): ...
+"""
+
+
+async def test_only_a_guessed_plural_of_anothers_kind_is_warned_of(tmp_path):
+    (tmp_path / "foreign.py").write_text(FOREIGN)
+    done = await finish(*PYINFORMER, "manifests", "foreign.py", cwd=tmp_path)
+    (role,) = (each for each in yaml.safe_load_all(done.out) if each["kind"] == "ClusterRole")
+    plurals = {name for rule in role["rules"] for name in rule["resources"]}
+    assert plurals == {"prometheuses", "octopodes", "virus", "endpoints", "events"}
+    (warning,) = done.err.splitlines()
+    assert "guessed the plural 'prometheuses' for monitoring.coreos.com/v1 Prometheus" in warning
+
+
+@pytest.mark.parametrize("flag", ["--watch-namespace", "--namespace", "--image"])
+def test_a_second_value_is_refused(flag, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["pyinformer", "manifests", "big.py", flag, "a", flag, "b"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert f"{flag}: was given twice, but takes only one value" in capsys.readouterr().err
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [*PYINFORMER, "manifests", EXAMPLES / "web.py"]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -74,3 +74,10 @@ def test_durations(text, seconds):
 def test_what_is_no_duration(text):
     with pytest.raises(ValueError, match="duration"):
         parse_duration(text)
+
+
+def test_a_config_file_of_half_a_million_values_is_refused(tmp_path, capsys):
+    (tmp_path / "kcm.yaml").write_text(f"controllers: [{'a,' * 500_000}]")
+    with pytest.raises(SystemExit, match="2"):
+        flags.parse([f"--config={tmp_path / 'kcm.yaml'}"])
+    assert "it has more than 10,000 values" in capsys.readouterr().err

@@ -1,3 +1,5 @@
+from ipaddress import ip_address
+
 import pytest
 
 from objects import pod
@@ -5,7 +7,9 @@ from pyinformer import SharedInformerFactory
 from pyinformer.api import find_condition
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, Pod
-from pyinformer.testing import PodBehaviour, SimulatedNodes
+from pyinformer.client import ApiError
+from pyinformer.testing import PodBehaviour, SimulatedNodes, egress
+from pyinformer.testing.node_reports import NODE_NETWORK
 from waiting import consistently, eventually
 
 
@@ -126,3 +130,18 @@ async def test_a_deleted_pod_with_a_finalizer_ends_as_failed(client, namespace, 
     await eventually(lambda: state() == ("Running", True))
     await client.delete(Pod, "p", namespace=namespace)
     await eventually(lambda: state() == ("Failed", False))
+
+
+async def test_the_api_server_dials_nothing_off_the_machine(client, namespace, nodes, state):
+    node = await client.get(Node, nodes.names[0])
+    assert all(ip_address(each.address).is_loopback for each in node.status.addresses)
+    await client.create(pod("p", namespace, node_name=node.name))
+    await eventually(lambda: state() == ("Running", True))
+    with pytest.raises(ApiError, match="a simulated node runs no containers"):
+        await client.request("GET", f"/api/v1/namespaces/{namespace}/pods/p/log")
+
+
+@pytest.mark.parametrize("host", ["100.64.0.1", "10.96.0.7", "node-1", "2001:db8::1"])
+def test_only_loopback_is_let_through(host):
+    assert "only to loopback" in egress._refusal(host, NODE_NETWORK)
+    assert [egress._refusal(each, NODE_NETWORK) for each in ("localhost", "::1")] == [None, None]

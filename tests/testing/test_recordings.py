@@ -137,3 +137,12 @@ def test_a_file_that_was_edited_on_windows_reads_the_same(tmp_path):
     edited = packed(lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") + b"\r\n")
     (tmp_path / "edited").write_bytes(edited)
     assert read_recording(tmp_path / "edited") == read_recording(tmp_path / "clean")
+
+
+def test_endless_white_space_after_the_end_is_refused(tmp_path):
+    path = tmp_path / "padded.jsonl.gz"
+    path.write_bytes(packed(lambda text: text + b"\n" * 1000))
+    assert read_recording(path).entries
+    path.write_bytes(packed(lambda text: text + b"\n" * 2_000_000))
+    with pytest.raises(RecordingError, match="it goes on after its end"):
+        read_recording(path)

@@ -69,3 +69,18 @@ def names(kind: type[Resource]) -> ResourceType:
         plural=stated.plural or known.plural or _plural(stated.kind.lower()),
         namespaced=namespaced is not False,
     )
+
+
+def is_plural_guessed(kind: type[Resource]) -> bool:
+    return not kind.resource_type.plural and _built_in(kind.resource_type) is None
+
+
+def foreign_names(kind: type[Resource]) -> ResourceType:
+    """Like `names`, for a kind whose CRD someone else has written.
+
+    Other projects make "prometheuses" of Prometheus. Our own CRDs keep the names that they have.
+    """
+    named = names(kind)
+    if is_plural_guessed(kind) and named.plural == named.kind.lower() and named.kind.endswith("us"):
+        return replace(named, plural=f"{named.plural}es")
+    return named

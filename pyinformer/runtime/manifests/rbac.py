@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pyinformer.api import CustomResource, Resource
+from pyinformer.api import CustomResource, Resource, ResourceType
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Event
 from pyinformer.api.custom import LACKING
@@ -19,7 +19,7 @@ from pyinformer.api.rbac.v1 import (
     Subject,
 )
 from pyinformer.runtime.blueprint import Blueprint
-from pyinformer.runtime.crds.naming import names
+from pyinformer.runtime.crds.naming import is_plural_guessed
 from pyinformer.runtime.manifests.installation import Installation
 from pyinformer.runtime.needs import Permission
 from pyinformer.runtime.shared_caches import filter_for
@@ -46,6 +46,14 @@ def _declared(blueprint: Blueprint) -> Iterator[Permission]:
             yield Permission(kind, ["update"], subresource="finalizers")
 
 
+def guessed_plurals(blueprint: Blueprint) -> set[ResourceType]:
+    """The other projects' kinds that the manifests name by a plural which no one has stated."""
+    kinds = {each.kind for each in _declared(blueprint)}
+    kinds |= {webhook.kind for webhook in blueprint.webhooks.values()}
+    foreign = (kind for kind in kinds if blueprint.own_class(kind) is None)
+    return {blueprint.names(kind) for kind in foreign if is_plural_guessed(kind)}
+
+
 def _has_status_of_its_own(kind: type[Resource]) -> bool:
     """A built-in kind's status is another controller's, unless a `Permission` says otherwise."""
     return issubclass(kind, CustomResource) and kind._fields["status"].annotation != LACKING
@@ -53,7 +61,7 @@ def _has_status_of_its_own(kind: type[Resource]) -> bool:
 
 def _scope(blueprint: Blueprint, kind: type[Resource]) -> str:
     limit = filter_for(kind, blueprint.filters, blueprint.namespace).namespace
-    return limit if limit and names(kind).namespaced else _EVERYWHERE
+    return limit if limit and blueprint.names(kind).namespaced else _EVERYWHERE
 
 
 def _permissions(blueprint: Blueprint, where: Installation) -> Iterator[Permission]:
@@ -64,18 +72,20 @@ def _permissions(blueprint: Blueprint, where: Installation) -> Iterator[Permissi
     for needs in blueprint.needs:
         for kind in needs.kinds:
             # An Event goes beside its object, or into `default` if that has no namespace.
-            namespace = _scope(blueprint, kind) if names(kind).namespaced else "default"
+            namespace = _scope(blueprint, kind) if blueprint.names(kind).namespaced else "default"
             yield Permission(Event, ["create", "patch"], namespace=namespace)
     # A create cannot be limited by name.
     yield Permission(Lease, ["create"], namespace=where.namespace)
     yield Permission(Lease, ["get", "update"], names=[where.name], namespace=where.namespace)
 
 
-def _rules_by_namespace(permissions: Iterator[Permission]) -> dict[str, _Rules]:
+def _rules_by_namespace(
+    blueprint: Blueprint, permissions: Iterator[Permission]
+) -> dict[str, _Rules]:
     found: dict[str, _Rules] = defaultdict(lambda: defaultdict(set))
     # Cluster-wide ones come first, so that no Role repeats them.
     for permission in sorted(permissions, key=lambda each: bool(each.namespace)):
-        kind = names(permission.kind)
+        kind = blueprint.names(permission.kind)
         resource = "/".join(filter(None, [kind.plural, permission.subresource]))
         target = kind.group, resource, tuple(permission.names)
         granted = found.get(_EVERYWHERE, {}).get(target, ())
@@ -90,7 +100,7 @@ def roles(blueprint: Blueprint, where: Installation) -> Iterator[Resource]:
     # The suffix keeps a manager named `view` from replacing the cluster's role of that name.
     name = f"{where.name}-manager"
     subjects = [Subject(kind="ServiceAccount", name=where.name, namespace=where.namespace)]
-    by_namespace = _rules_by_namespace(_permissions(blueprint, where))
+    by_namespace = _rules_by_namespace(blueprint, _permissions(blueprint, where))
     for namespace, table in sorted(by_namespace.items()):
         rules = [
             PolicyRule(

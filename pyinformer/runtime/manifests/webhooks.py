@@ -13,7 +13,6 @@ from pyinformer.api.admissionregistration.v1 import (
 from pyinformer.api.core.v1 import Service, ServicePort, ServiceSpec
 from pyinformer.api.meta.v1 import LabelSelectorRequirement, ObjectMeta
 from pyinformer.runtime.blueprint import Blueprint, dns_label
-from pyinformer.runtime.crds.naming import names
 from pyinformer.runtime.manifests.installation import Installation
 from pyinformer.runtime.webhooks.admission import Webhook
 
@@ -40,7 +39,7 @@ def configurations(
 
 
 def _entry(blueprint: Blueprint, webhook: Webhook, spared: Sequence[str]) -> dict[str, Any]:
-    kind = names(webhook.kind)
+    kind = blueprint.names(webhook.kind)
     namespaces = list(Selector(webhook.namespace_selector)._as_expressions())
     if blueprint.namespace:
         namespaces.append(_namespace_is("In", [blueprint.namespace]))
