@@ -199,14 +199,16 @@ class Reflector(Generic[T]):
                 if await self._read_initial_events(stream):
                     await self._follow(stream)
                     return True
-        except (TransportError, DecodeError):  # Pages can leave out what cannot be read.
+        except (TransportError, DecodeError, ApiError) as error:
             if self._version:
                 raise
-            return False
-        except ApiError as error:
-            if not self._version and error.has_cause(_TOO_LARGE):
+            # The stream keeps its error, whose traceback would keep the stream and this reflector.
+            error.__traceback__ = None
+            if not isinstance(error, ApiError):
+                return False  # Pages can leave out what cannot be read.
+            if error.has_cause(_TOO_LARGE):
                 return False  # The server's watch cache lags; pages need not come from it.
-            if self._version or error.code not in _STREAMING_REFUSED:
+            if error.code not in _STREAMING_REFUSED:
                 raise
         log.debug("%s: the server does not stream lists, using pages", self._scope)
         self._streaming = False

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any, TypeVar
 
 from pyinformer.api import (
@@ -65,13 +64,24 @@ class BaseContext:
         self._shared.recorder.record(obj, reason, message, warning=warning)
 
 
-def _note(writes: list[Write], records: tuple[Applied, ...], write: Write) -> None:
-    writes.append(write)
-    # The cache may not show this write yet, so it cannot vouch for an earlier apply.
-    for applied in records:
-        if write.verb == "delete_collection":
-            applied.clear()
-        applied.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
+class _WriteLog:
+    """The writes of one reconcile. A client that is kept after the reconcile adds none."""
+
+    __slots__ = ("_records", "is_open", "writes")
+
+    def __init__(self, *records: Applied) -> None:
+        self._records = records
+        self.writes: list[Write] = []
+        self.is_open = True
+
+    def note(self, write: Write) -> None:
+        if self.is_open:
+            self.writes.append(write)
+        # The cache may not show this write yet, so it cannot vouch for an earlier apply.
+        for applied in self._records:
+            if write.verb == "delete_collection":
+                applied.clear()
+            applied.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
 
 
 class Context(BaseContext):
@@ -79,12 +89,12 @@ class Context(BaseContext):
     is noted, and the key's next reconcile waits until the caches show it."""
 
     def __init__(self, key: str, client: Client, shared: Surroundings, applied: Applied) -> None:
-        self._writes: list[Write] = []
         self._applied_before = applied
         self._applied: Applied = {}
-        # A bound method would make a cycle, which keeps the replies until the collector comes by.
-        note = partial(_note, self._writes, (applied, self._applied))
-        super().__init__(client._observed_by(note), shared)
+        # A method of the context would make a cycle, which keeps the replies until the collector comes by.
+        self._write_log = _WriteLog(applied, self._applied)
+        self._writes = self._write_log.writes
+        super().__init__(client._observed_by(self._write_log.note), shared)
         self.key = key
         self.log: logging.LoggerAdapter[logging.Logger] = KeyedLog(
             shared.logger, {"controller": shared.name, "key": key}

@@ -120,6 +120,7 @@ class ControllerRunner(Runner):
         except Exception as error:
             self._holds.note_bug(ctx, error)
         finally:
+            ctx._write_log.is_open = False
             self._reconciling.remove(key)
             if len(self._reconciling) < self._declared.workers:
                 self._all_busy.clear()
@@ -210,5 +211,7 @@ class ControllerRunner(Runner):
         # whose text could quote anything.
         known = isinstance(error, KubernetesError | DecodeError | PermanentError | _Overdue)
         trace = None if known else error
-        ctx.log.log(level, "reconcile failed, %s: %s", verdict, shortened(error), exc_info=trace)
+        # Log filters look at the error itself, so it is only replaced when it is too long.
+        shown = error if (text := shortened(error)) == str(error) else text
+        ctx.log.log(level, "reconcile failed, %s: %s", verdict, shown, exc_info=trace)
         return f"failed, {verdict}: {error if known else f'{type(error).__name__}; see the log'}"

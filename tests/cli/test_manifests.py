@@ -236,7 +236,7 @@ def test_a_second_value_is_refused(flag, monkeypatch, capsys):
 def test_a_reader_that_leaves_early_causes_no_traceback():
     reading, writing = os.pipe()
     os.close(reading)
-    with open(writing, "wb") as pipe:
+    with os.fdopen(writing, "wb") as pipe:
         command = [*PYINFORMER, "manifests", EXAMPLES / "web.py"]
         done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (141, b"")

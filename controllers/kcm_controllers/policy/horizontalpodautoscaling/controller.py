@@ -37,7 +37,7 @@ class _Memory:
     tuning: Tuning
     kinds: KindFinder
     api: MetricsApi
-    scale_reader: Client
+    scale_client: Client
     claims: Claims = field(default_factory=Claims)
     histories: dict[str, tuple[object, History]] = field(default_factory=dict)
 
@@ -69,7 +69,7 @@ class AutoscalerController(Controller[HorizontalPodAutoscaler]):
     async def reconcile(self, autoscaler: HorizontalPodAutoscaler, ctx: Context) -> None:
         ctx.requeue_after(self._tuning.sync_period)
         if self._memory is None:
-            # Scales and each metrics API are read at a rate of their own, beside the writes.
+            # Scales and each metrics API have a rate limit of their own, apart from the status.
             kinds = KindFinder()
             api = MetricsApi(ctx.client, kinds)
             self._memory = _Memory(self._tuning, kinds, api, ctx.client.derive())
@@ -127,8 +127,8 @@ class _Sync:
         subject = self._autoscaler.namespace, reference.name
         try:
             kind = await self._memory.kinds.find(client, reference.api_version, reference.kind)
-            target = scale_of(client, kind, *subject)
-            scale = await scale_of(self._memory.scale_reader, kind, *subject).get(Scale)
+            target = scale_of(self._memory.scale_client, kind, *subject)
+            scale = await target.get(Scale)
         except (KubernetesError, ValueError) as error:
             # After any other failure the target may well be there still, with its pods.
             if isinstance(error, NotFound | UnknownKind):
