@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from pyinformer.testing.tracks import Track
+from pyinformer.testing.replay.tracks import Track
 
 CONTENT_TYPE = "application/vnd.kubernetes.protobuf"
 

@@ -15,8 +15,8 @@ from benchmarks import protobuf
 from benchmarks.peers.protocol import Outcome, Task
 from benchmarks.workloads import LISTED, RELISTED, WATCHED, Copies, Workload, fill, recorded
 from pyinformer.api import ResourceType
-from pyinformer.testing.track_server import TrackServer, send, status_document
-from pyinformer.testing.tracks import Track
+from pyinformer.testing.replay.track_server import TrackServer, send, status_document
+from pyinformer.testing.replay.tracks import Track
 
 ROOT = Path(__file__).parents[1]
 GO_PEER = ROOT / "benchmarks" / "out" / "clientgo"

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 from benchmarks.peers.protocol import Outcome, Task, checksum
 from pyinformer.api import ResourceType
-from pyinformer.testing.recording import read_recording
+from pyinformer.testing.replay.recording import read_recording
 
 RECORDINGS = Path(__file__).parent / "recordings"
 _FILES = {

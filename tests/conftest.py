@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.runtime import stalls
+from pyinformer.runtime.observe import stalls
 from pyinformer.testing import ControlPlane, FaultProxy
 
 # How quickly examples are drawn depends on what else the machine is doing.
@@ -62,7 +62,7 @@ def _no_blocking_calls():
     with blockbuster_ctx(["pyinformer.client", "pyinformer.cache", "pyinformer.runtime"]) as guard:
         for function in guard.functions.values():
             # It runs on a loop of its own, in a thread.
-            function.can_block_in("pyinformer/client/sources.py", "_configure")
+            function.can_block_in("pyinformer/client/auth/sources.py", "_configure")
         yield
 
 

@@ -7,13 +7,13 @@ from itertools import islice
 from time import perf_counter
 from typing import Generic, NoReturn, TypeVar
 
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import Resource
-from pyinformer.cache import collector
+from pyinformer.cache import gc_freeze as collector
 from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
 from pyinformer.cache.handlers import Handler, announce
 from pyinformer.cache.indexer import Indexer
 from pyinformer.cache.waiters import Waiters
-from pyinformer.client.pacing import Pacer
 
 T = TypeVar("T", bound=Resource)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from pyinformer._async.task_host import TaskHost
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache.collector import WORTH_A_FREEZE, freeze_survivors
+from pyinformer.cache.gc_freeze import WORTH_A_FREEZE, freeze_survivors
 from pyinformer.cache.informer import SharedInformer, wait_for_all
-from pyinformer.cache.tasks import TaskHost
 from pyinformer.cache.waiters import InformerStopped
 from pyinformer.client import Client
 from pyinformer.client.paths import one_namespace

@@ -7,16 +7,16 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
+from pyinformer._async.pacing import Pacer, jitter
 from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache import collector
+from pyinformer.cache import gc_freeze as collector
 from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.indexer import Lister
 from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
-from pyinformer.client.pacing import Pacer, jitter
 from pyinformer.client.paths import one_namespace, segment
 
 log = logging.getLogger("pyinformer.cache")

@@ -2,8 +2,8 @@
 
 import logging
 
+from pyinformer._async.pacing import jitter
 from pyinformer.client import Gone, TooManyRequests, TransportError
-from pyinformer.client.pacing import jitter
 
 log = logging.getLogger("pyinformer.cache")
 

@@ -5,8 +5,8 @@ import itertools
 from collections import OrderedDict
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import Resource
-from pyinformer.client.pacing import Pacer
 
 T = TypeVar("T", bound=Resource)
 

@@ -10,8 +10,8 @@ from yarl import URL
 
 from pyinformer.cli.log_formats import one_line
 from pyinformer.cli.process import run_command
-from pyinformer.runtime.explanation import ROUTE, Explained
 from pyinformer.runtime.manifests.installation import TRACE_PORT
+from pyinformer.runtime.observe.explain import ROUTE, Explained
 from pyinformer.runtime.serving import split_address
 
 

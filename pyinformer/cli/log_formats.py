@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from pyinformer.runtime.logs import key_prefix
+from pyinformer.runtime.observe.logs import key_prefix
 
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}

@@ -48,7 +48,7 @@ def find_kinds(words: list[str], discovery: Discovery) -> list[ResourceType]:
 
 
 def _run(given: argparse.Namespace) -> int:
-    from pyinformer.testing.recorder import record
+    from pyinformer.testing.replay.recorder import record
 
     async def main() -> None:
         async with Client.connect(kubeconfig=given.kubeconfig, context=given.context) as client:

@@ -21,9 +21,9 @@ from pyinformer.client.errors import (
     TransportError,
     Unauthorized,
 )
+from pyinformer.client.http.watch import WatchEvent, WatchStream
 from pyinformer.client.reading import ObjectList
 from pyinformer.client.retry import retry_on_conflict
-from pyinformer.client.watch import WatchEvent, WatchStream
 
 __all__ = [
     "AlreadyExists",

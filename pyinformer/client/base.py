@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
-from pyinformer.client import discovery, sources
-from pyinformer.client.connections import Connections
-from pyinformer.client.credentials import BorrowedCredentials, Credentials, Identity
+from pyinformer._async.round_robin import ConnectionShare
+from pyinformer.client import discovery
+from pyinformer.client.auth import sources
+from pyinformer.client.auth.credentials import BorrowedCredentials, Credentials, Identity
 from pyinformer.client.errors import ConfigError, ReadOnlyError
-from pyinformer.client.fairness import ConnectionShare
-from pyinformer.client.throttle import Throttle
-from pyinformer.client.transport import Meter, Transport
+from pyinformer.client.http.connections import Connections
+from pyinformer.client.http.limits import Throttle
+from pyinformer.client.http.transport import Meter, Transport
 from pyinformer.client.writes import WriteObserver
 
 if TYPE_CHECKING:

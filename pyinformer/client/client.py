@@ -10,9 +10,9 @@ from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.meta.v1 import Status
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.api.wire import decoder_for
+from pyinformer.client.http.transport import JSON, Query
 from pyinformer.client.paths import resource_path
 from pyinformer.client.reading import ReadingClient, accept_header, selection
-from pyinformer.client.transport import JSON, Query
 from pyinformer.client.writes import Verb, Write
 
 T = TypeVar("T", bound=Resource)

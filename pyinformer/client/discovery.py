@@ -10,8 +10,8 @@ import msgspec
 from pyinformer.api import DecodeError, ResourceType
 from pyinformer.api.meta.v1 import APIResourceList, Status
 from pyinformer.client.errors import KindNotServed, KubernetesError, NotFound
+from pyinformer.client.http.transport import JSON, Transport
 from pyinformer.client.paths import group_path
-from pyinformer.client.transport import JSON, Transport
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import (
     DecodeError,
     FieldSelector,
@@ -18,10 +19,9 @@ from pyinformer.api.selectors import SelectorLike
 from pyinformer.api.wire import decoder_for
 from pyinformer.client.base import BaseClient
 from pyinformer.client.errors import Gone
-from pyinformer.client.pacing import Pacer
+from pyinformer.client.http.transport import JSON, Query
+from pyinformer.client.http.watch import WatchStream
 from pyinformer.client.paths import one_namespace, resource_path
-from pyinformer.client.transport import JSON, Query
-from pyinformer.client.watch import WatchStream
 
 T = TypeVar("T", bound=Resource)
 

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from pyinformer._async.pacing import jitter
 from pyinformer.client.errors import Conflict
-from pyinformer.client.pacing import jitter
 
 R = TypeVar("R")
 

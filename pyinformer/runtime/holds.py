@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 
-from pyinformer.cache.tasks import TaskHost
-from pyinformer.runtime.context import Context
-from pyinformer.runtime.logs import working_on
-from pyinformer.runtime.metered_queue import Cause, MeteredQueue
-from pyinformer.runtime.own_writes import Informer, Wait, waits_for
+from pyinformer._async.task_host import TaskHost
+from pyinformer.runtime.controller.context import Context
+from pyinformer.runtime.controller.queue import Cause, MeteredQueue
+from pyinformer.runtime.controller.read_your_writes import Informer, Wait, waits_for
+from pyinformer.runtime.observe.logs import working_on
 
 _SPARE_TASKS = 8
 _RETRY_SECONDS = 2

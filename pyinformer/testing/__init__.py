@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyinformer.testing.control_plane import ControlPlane
-    from pyinformer.testing.errors import ControlPlaneError
-    from pyinformer.testing.fault_proxy import FaultProxy
-    from pyinformer.testing.faults import ProxiedRequest, hang, lose_reply, refuse
-    from pyinformer.testing.installing import install_crds
+    from pyinformer.testing.control_plane.control_plane import ControlPlane
+    from pyinformer.testing.control_plane.errors import ControlPlaneError
+    from pyinformer.testing.control_plane.process import Process
+    from pyinformer.testing.crds import install_crds
+    from pyinformer.testing.faults.faults import ProxiedRequest, hang, lose_reply, refuse
+    from pyinformer.testing.faults.proxy import FaultProxy
+    from pyinformer.testing.kubelet.nodes import SimulatedNodes
+    from pyinformer.testing.kubelet.pod_status import PodBehaviour
     from pyinformer.testing.metrics_server import MetricsServer
-    from pyinformer.testing.nodes import SimulatedNodes
-    from pyinformer.testing.pod_lifecycle import PodBehaviour
     from pyinformer.testing.polling import eventually
-    from pyinformer.testing.process import Process
-    from pyinformer.testing.recording import RecordingError
-    from pyinformer.testing.replay import Replay
+    from pyinformer.testing.replay.recording import RecordingError
+    from pyinformer.testing.replay.replay import Replay
 
 __all__ = [
     "ControlPlane",
@@ -38,21 +38,21 @@ __all__ = [
 if not TYPE_CHECKING:
     # Imported on first use, since every run of pytest passes through here to load the plugin.
     _MODULES = {
-        "ControlPlane": "control_plane",
-        "ControlPlaneError": "errors",
-        "FaultProxy": "fault_proxy",
+        "ControlPlane": "control_plane.control_plane",
+        "ControlPlaneError": "control_plane.errors",
+        "FaultProxy": "faults.proxy",
         "MetricsServer": "metrics_server",
-        "PodBehaviour": "pod_lifecycle",
-        "Process": "process",
-        "ProxiedRequest": "faults",
-        "RecordingError": "recording",
-        "Replay": "replay",
-        "SimulatedNodes": "nodes",
+        "PodBehaviour": "kubelet.pod_status",
+        "Process": "control_plane.process",
+        "ProxiedRequest": "faults.faults",
+        "RecordingError": "replay.recording",
+        "Replay": "replay.replay",
+        "SimulatedNodes": "kubelet.nodes",
         "eventually": "polling",
-        "hang": "faults",
-        "install_crds": "installing",
-        "lose_reply": "faults",
-        "refuse": "faults",
+        "hang": "faults.faults",
+        "install_crds": "crds",
+        "lose_reply": "faults.faults",
+        "refuse": "faults.faults",
     }
 
     def __getattr__(name):

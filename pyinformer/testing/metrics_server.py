@@ -16,7 +16,7 @@ from pyinformer.api import PartialObjectMetadata, Quantity, Resource, Selector
 from pyinformer.api.apiregistration.v1 import APIService
 from pyinformer.api.core.v1 import Pod, Service
 from pyinformer.client import Client, NotFound, ServerError
-from pyinformer.testing.pki import Authority
+from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.polling import eventually
 
 _Amount = str | int | float

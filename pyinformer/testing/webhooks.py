@@ -15,7 +15,7 @@ from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.client import Client, ServerError
 from pyinformer.runtime import Manager, Serving
 from pyinformer.runtime.manifests.webhooks import configurations
-from pyinformer.testing.pki import Authority
+from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.polling import eventually
 
 _CANARY = "canary.pyinformer.test"

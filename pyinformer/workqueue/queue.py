@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from enum import IntEnum
 from typing import Generic, Protocol, TypeVar
 
-from pyinformer.client.pacing import Pacer
+from pyinformer._async.pacing import Pacer
 from pyinformer.workqueue.delays import Delays
 from pyinformer.workqueue.rate_limiters import RateLimiter, default_rate_limiter
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Protocol, TypeVar
 
-from pyinformer.client.throttle import TokenBucket
+from pyinformer.client.http.limits import TokenBucket
 
 K_contra = TypeVar("K_contra", bound=Hashable, contravariant=True)
 

@@ -12,4 +12,4 @@ async def fed():
 @pytest.fixture
 def short_slices(monkeypatch):
     """Every step of paced work uses up its slice, however fast the machine is."""
-    monkeypatch.setattr("pyinformer.client.pacing._SLICE_SECONDS", -1)
+    monkeypatch.setattr("pyinformer._async.pacing._SLICE_SECONDS", -1)

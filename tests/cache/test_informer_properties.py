@@ -137,5 +137,5 @@ class InformerMachine(LoopMachine):
 
 @pytest.mark.parametrize("slice_seconds", [-1, 1e9], ids=["always pausing", "never pausing"])
 def test_store_handlers_and_streams_follow_any_history(monkeypatch, slice_seconds):
-    monkeypatch.setattr("pyinformer.client.pacing._SLICE_SECONDS", slice_seconds)
+    monkeypatch.setattr("pyinformer._async.pacing._SLICE_SECONDS", slice_seconds)
     InformerMachine.check(examples=120, steps=50)

@@ -23,7 +23,7 @@ from objects import config_map
 from pyinformer import SharedInformerFactory
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
-from pyinformer.cache import collector
+from pyinformer.cache import gc_freeze as collector
 from pyinformer.testing import refuse
 from replies import rewriting
 from waiting import eventually

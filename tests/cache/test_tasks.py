@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pyinformer.cache.tasks import TaskHost
+from pyinformer._async.task_host import TaskHost
 
 pytestmark = pytest.mark.looptime
 

@@ -10,7 +10,7 @@ from commands import EXAMPLES, PYINFORMER, finish, kubectl
 from objects import fresh_group, install_crd
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.cli.main import main
-from pyinformer.testing.pki import Authority
+from pyinformer.testing.control_plane.pki import Authority
 
 SOURCE = """
 from typing import Literal

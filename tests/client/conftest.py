@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from identities import account_token, kubeconfig_document
-from pyinformer.client import sources
+from pyinformer.client.auth import sources
 
 _PLUGIN = """\
 import json, os, pathlib, sys, time

@@ -7,7 +7,7 @@ import ssl
 import pytest
 
 from pyinformer.client import ConfigError
-from pyinformer.client.credentials import Credentials, Identity
+from pyinformer.client.auth.credentials import Credentials, Identity
 
 pytestmark = pytest.mark.looptime
 

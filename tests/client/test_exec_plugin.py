@@ -6,7 +6,8 @@ import pytest
 
 from identities import certificate_for, certificate_user, kubectl_whoami, whoami, whoami_with
 from pyinformer import Client
-from pyinformer.client import ConfigError, Unauthorized, exec_plugin
+from pyinformer.client import ConfigError, Unauthorized
+from pyinformer.client.auth import exec_plugin
 from waiting import eventually
 
 

@@ -13,7 +13,7 @@ from aiohttp import web
 from identities import kubectl_whoami, whoami, whoami_with
 from pyinformer import Client
 from pyinformer.client import ConfigError
-from pyinformer.testing.pki import Authority
+from pyinformer.testing.control_plane.pki import Authority
 
 
 def jwt(seconds_left):

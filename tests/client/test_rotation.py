@@ -8,8 +8,9 @@ from yarl import URL
 
 from identities import certificate_for, kubectl_whoami, whoami, whoami_with
 from pyinformer import Client
-from pyinformer.client import ConfigError, Unauthorized, sources
-from pyinformer.testing.pki import Authority
+from pyinformer.client import ConfigError, Unauthorized
+from pyinformer.client.auth import sources
+from pyinformer.testing.control_plane.pki import Authority
 from relay import old_style_certificates, tls_front
 
 

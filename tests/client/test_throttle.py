@@ -7,7 +7,7 @@ from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace, Pod
 from pyinformer.api.meta.v1 import Status
 from pyinformer.client import Conflict, NotFound, retry_on_conflict
-from pyinformer.client.throttle import Throttle
+from pyinformer.client.http.limits import Throttle
 from pyinformer.testing import hang
 from waiting import eventually
 

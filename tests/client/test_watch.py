@@ -14,7 +14,7 @@ from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.wire import decoder_for
 from pyinformer.client import Gone, RequestTimeout, TooManyRequests, TransportError
-from pyinformer.client.watch import LineSplitter
+from pyinformer.client.http.watch import LineSplitter
 from pyinformer.testing import refuse
 from replies import rewriting, status_body
 

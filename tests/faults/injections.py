@@ -10,7 +10,7 @@ from owning import asks, broken_api
 from policy_objects import quota
 from pyinformer.api.core.v1 import ResourceQuota
 from pyinformer.testing import FaultProxy, PodBehaviour, hang, lose_reply, refuse
-from pyinformer.testing.slow_webhook import slow_webhook
+from pyinformer.testing.faults.slow_webhook import slow_webhook
 from tests.faults.copies import is_work
 from tests.faults.invariants import is_going, phase
 from tests.faults.stories import IMAGES

@@ -16,7 +16,7 @@ from pyinformer import Manager
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.client import ConfigError
 from pyinformer.testing import refuse
-from pyinformer.testing.pki import Authority
+from pyinformer.testing.control_plane.pki import Authority
 from waiting import eventually
 
 GUARDED = "/metrics", "/configz", "/debug/trace?kind=ns&name=default"

@@ -2,7 +2,7 @@
 
 import math
 
-from pyinformer.testing.slow_webhook import slow_webhook
+from pyinformer.testing.faults.slow_webhook import slow_webhook
 from waiting import eventually
 from workloads import replica_set
 

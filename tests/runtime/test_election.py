@@ -12,7 +12,8 @@ from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Invalid, KubernetesError
-from pyinformer.runtime import LeaderElection, LeadershipLost, election
+from pyinformer.runtime import LeaderElection, LeadershipLost
+from pyinformer.runtime.manager import election
 from pyinformer.testing import hang, refuse
 from waiting import consistently, eventually
 

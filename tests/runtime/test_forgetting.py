@@ -6,7 +6,8 @@ import weakref
 from objects import config_map
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap, Event
-from pyinformer.runtime import trace, workers
+from pyinformer.runtime.controller import worker_loop as workers
+from pyinformer.runtime.observe import trace
 from waiting import eventually
 
 

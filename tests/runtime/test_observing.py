@@ -16,9 +16,10 @@ from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.cli.log_formats import JsonFormatter, TextFormatter
 from pyinformer.client.writes import Write
-from pyinformer.runtime import ReconcileFilter, Serving, trace
-from pyinformer.runtime.metered_queue import MeteredQueue, Request
-from pyinformer.runtime.metrics import Metrics
+from pyinformer.runtime import ReconcileFilter, Serving
+from pyinformer.runtime.controller.queue import MeteredQueue, Request
+from pyinformer.runtime.observe import trace
+from pyinformer.runtime.observe.metrics import Metrics
 from waiting import eventually
 
 SERVING = Serving(health="127.0.0.1:0", trace="127.0.0.1:0")

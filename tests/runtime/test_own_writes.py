@@ -12,7 +12,7 @@ from pyinformer.api.core.v1 import ConfigMap, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import Eviction
 from pyinformer.client import Conflict, NotFound
-from pyinformer.runtime.own_writes import waits_for
+from pyinformer.runtime.controller.read_your_writes import waits_for
 from pyinformer.testing import lose_reply, refuse
 from waiting import consistently, eventually
 

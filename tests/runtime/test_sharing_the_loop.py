@@ -6,11 +6,11 @@ import pytest
 
 from objects import config_map
 from pyinformer import Controller, Manager
+from pyinformer._async import pacing
 from pyinformer.api.core.v1 import ConfigMap
-from pyinformer.client import pacing
 from pyinformer.runtime import Pacer, Watch
-from pyinformer.runtime.metered_queue import MeteredQueue
-from pyinformer.runtime.metrics import Metrics
+from pyinformer.runtime.controller.queue import MeteredQueue
+from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.testing import lose_reply, refuse
 from waiting import consistently, eventually
 

@@ -14,7 +14,8 @@ from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import RoleBinding
-from pyinformer.runtime import LeaderElection, LeadershipLost, Serving, stalls
+from pyinformer.runtime import LeaderElection, LeadershipLost, Serving
+from pyinformer.runtime.observe import stalls
 from waiting import eventually
 
 

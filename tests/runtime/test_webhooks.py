@@ -10,7 +10,7 @@ from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import BadRequest, Forbidden, ServerError
 from pyinformer.runtime import Denied, Serving
-from pyinformer.testing.pki import Authority
+from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.webhooks import running_with_webhooks
 from waiting import eventually
 

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.x509.oid import NameOID
 from yarl import URL
 
-from pyinformer.testing.pki import write_key
+from pyinformer.testing.control_plane.pki import write_key
 
 
 async def _copy(reader, writer, rewrite=lambda data: data):

@@ -8,8 +8,9 @@ from pyinformer.api import find_condition
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, Pod
 from pyinformer.client import ApiError
-from pyinformer.testing import PodBehaviour, SimulatedNodes, egress
-from pyinformer.testing.node_reports import NODE_NETWORK
+from pyinformer.testing import PodBehaviour, SimulatedNodes
+from pyinformer.testing.control_plane import egress
+from pyinformer.testing.kubelet.node_status import NODE_NETWORK
 from waiting import consistently, eventually
 
 

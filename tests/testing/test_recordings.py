@@ -13,8 +13,9 @@ import pytest
 from objects import config_map
 from pyinformer import Client, SharedInformerFactory
 from pyinformer.api.core.v1 import ConfigMap, Secret
-from pyinformer.testing import RecordingError, Replay, recording
-from pyinformer.testing.recording import read_recording
+from pyinformer.testing import RecordingError, Replay
+from pyinformer.testing.replay import recording
+from pyinformer.testing.replay.recording import read_recording
 from waiting import consistently, eventually
 
 RECORD = [sys.executable, "-m", "pyinformer.cli", "record"]

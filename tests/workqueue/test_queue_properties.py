@@ -108,5 +108,5 @@ class QueueMachine(LoopMachine):
 
 @pytest.mark.parametrize("slice_seconds", [-1, 1e9], ids=["always pausing", "never pausing"])
 def test_no_key_is_lost_or_given_to_two_workers(monkeypatch, slice_seconds):
-    monkeypatch.setattr("pyinformer.client.pacing._SLICE_SECONDS", slice_seconds)
+    monkeypatch.setattr("pyinformer._async.pacing._SLICE_SECONDS", slice_seconds)
     QueueMachine.check(examples=150, steps=40)

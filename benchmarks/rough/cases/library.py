@@ -10,7 +10,7 @@ from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import ConfigMap, Pod, Service
 from pyinformer.api.discovery.v1 import EndpointSlice
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
-from pyinformer.testing.slow_webhook import slow_webhook
+from pyinformer.testing.faults.slow_webhook import slow_webhook
 
 _POD_COMES = "until the pod comes, s"
 

@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.rough.case import Case, Scene, pod_template, unique_name
 from pyinformer.api import PartialObjectMetadata
 from pyinformer.api.core.v1 import ConfigMap, Node, Pod
-from pyinformer.testing.slow_webhook import slow_webhook
+from pyinformer.testing.faults.slow_webhook import slow_webhook
 
 _STRANDED_GOES = "until the out-of-service node's pod goes, s"
 

@@ -18,9 +18,9 @@ from kcm.serving.delegation import Gate
 from kcm.serving.tls import server_context
 from kcm_controllers.identity import pem
 from pyinformer import Client, Manager
+from pyinformer._async.side_loop import SideLoop, ask
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client import ConfigError, KubernetesError, NotFound
-from pyinformer.runtime.side_loop import SideLoop, ask
 
 log = logging.getLogger("pyinformer.kcm")
 

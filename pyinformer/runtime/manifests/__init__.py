@@ -3,7 +3,7 @@
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.runtime.blueprint import Blueprint
+from pyinformer.runtime.manager.spec import Blueprint
 from pyinformer.runtime.manifests import deployment, rbac, webhooks
 from pyinformer.runtime.manifests.installation import Installation
 

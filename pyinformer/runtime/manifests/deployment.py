@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.runtime.blueprint import Blueprint
+from pyinformer.runtime.manager.spec import Blueprint
 from pyinformer.runtime.manifests.installation import HEALTH_PORT, WEBHOOK_PORT, Installation
 
 _CERTIFICATES = "/etc/webhook"

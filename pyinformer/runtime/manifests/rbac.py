@@ -18,11 +18,11 @@ from pyinformer.api.rbac.v1 import (
     RoleRef,
     Subject,
 )
-from pyinformer.runtime.blueprint import Blueprint
+from pyinformer.runtime.cluster.cluster import filter_for
+from pyinformer.runtime.controller.requirements import Permission
 from pyinformer.runtime.crds.naming import is_plural_guessed
+from pyinformer.runtime.manager.spec import Blueprint
 from pyinformer.runtime.manifests.installation import Installation
-from pyinformer.runtime.needs import Permission
-from pyinformer.runtime.shared_caches import filter_for
 
 _EVERYWHERE = ""
 _Rules = dict[tuple[str, str, tuple[str, ...]], set[str]]

@@ -12,7 +12,7 @@ from pyinformer.api.admissionregistration.v1 import (
 )
 from pyinformer.api.core.v1 import Service, ServicePort, ServiceSpec
 from pyinformer.api.meta.v1 import LabelSelectorRequirement, ObjectMeta
-from pyinformer.runtime.blueprint import Blueprint, dns_label
+from pyinformer.runtime.manager.spec import Blueprint, dns_label
 from pyinformer.runtime.manifests.installation import Installation
 from pyinformer.runtime.webhooks.admission import Webhook
 

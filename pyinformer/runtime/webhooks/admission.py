@@ -9,7 +9,7 @@ from pyinformer.api import Resource, Selector
 from pyinformer.api.authentication.v1 import UserInfo
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
-from pyinformer.runtime.needs import checked_kind, checked_name
+from pyinformer.runtime.controller.requirements import checked_kind, checked_name
 
 T = TypeVar("T", bound=Resource)
 

@@ -10,8 +10,8 @@ from pyinformer.api import DecodeError, Resource
 from pyinformer.api.authentication.v1 import UserInfo
 from pyinformer.api.kinds import object_key
 from pyinformer.client import Client
-from pyinformer.runtime.logs import KeyedLog, working_on
-from pyinformer.runtime.metrics import Metrics
+from pyinformer.runtime.observe.logs import KeyedLog, working_on
+from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.webhooks.admission import Admission, Denied, Operation, Webhook
 
 _NULL = msgspec.Raw(b"null")

@@ -6,7 +6,7 @@ import jwt
 
 from accounts import token_secret
 from pyinformer.api.core.v1 import ConfigMap, Secret, ServiceAccount
-from pyinformer.testing import pki
+from pyinformer.testing.control_plane import pki
 from tests.comparison.area import Area
 from tests.comparison.normalising import canonical
 from tests.comparison.templates import some_of

@@ -9,7 +9,7 @@ from policy_objects import quota
 from pyinformer.api.apps.v1 import ReplicaSet, StatefulSet
 from pyinformer.api.core.v1 import Pod, ReplicationController, ResourceQuota
 from pyinformer.client import Forbidden
-from pyinformer.testing.slow_webhook import slow_webhook
+from pyinformer.testing.faults.slow_webhook import slow_webhook
 from tests.comparison import templates
 from tests.comparison.area import Area
 from tests.comparison.areas import replicas, services, statefulsets

@@ -1,0 +1,1 @@
+"""Finding the API server's address and the credentials for it."""

@@ -1,0 +1,91 @@
+"""The pools of connections to the API server."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+import aiohttp
+import anyio
+
+from pyinformer.client.endpoint import Endpoint
+from pyinformer.client.http.pool import Answer, Pool
+
+# A handshake costs as much as several requests. Load balancers commonly allow a minute.
+_IDLE_SECONDS = 50
+_CONCURRENT_HANDSHAKES = 10
+_TURNS_TO_CLOSE = 20
+# A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
+_KEEPALIVE = {
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPALIVE": 15,  # What macOS calls TCP_KEEPIDLE.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 45_000,
+}
+
+
+class _Connector(aiohttp.TCPConnector):
+    """A TLS handshake takes milliseconds of CPU, so only a few are under way at a time."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._handshakes = asyncio.Semaphore(_CONCURRENT_HANDSHAKES)
+
+    async def _create_connection(self, *arguments: Any, **options: Any) -> Any:
+        async with self._handshakes:
+            return await super()._create_connection(*arguments, **options)
+
+
+class Connections:
+    """The pools that a client shares with those derived from it. Watches have their own."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.requests = self._pool()
+        self.watches = self._pool()
+        self.streams: WeakSet[Answer] = WeakSet()
+        self._sockets: WeakSet[socket.socket] = WeakSet()
+
+    def _pool(self) -> Pool:
+        """It has no limit of its own, since each client keeps to its `ConnectionShare`."""
+        connector = _Connector(
+            limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
+        )
+        return Pool(self.endpoint, connector)
+
+    def _probing_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        connection = socket.socket(*address[:3])
+        self._sockets.add(connection)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _KEEPALIVE.items():
+            if hasattr(socket, option):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+        return connection
+
+    async def close(self) -> None:
+        for answer in self.streams:
+            # Closing the pool would leave the watch's reader waiting for ever.
+            answer.content.set_exception(aiohttp.ClientConnectionError())
+        try:
+            await self.watches.connector.close()
+        finally:
+            try:
+                await self.requests.connector.close()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._end_goodbyes()
+
+    async def _end_goodbyes(self) -> None:
+        """A connection that has left its pool may still wait for the peer's TLS goodbye.
+
+        It would outlive the client, and perhaps the loop.
+        """
+        for connection in list(self._sockets):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        for _ in range(_TURNS_TO_CLOSE):
+            if all(connection.fileno() < 0 for connection in self._sockets):
+                return
+            await asyncio.sleep(0)

@@ -1,0 +1,189 @@
+"""HTTP to the API server: authentication, timeouts and safe retries."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from urllib.parse import urlencode
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from pyinformer._async.round_robin import ConnectionShare
+from pyinformer.client.auth.credentials import Credentials
+from pyinformer.client.errors import (
+    ApiError,
+    ReadOnlyError,
+    RequestTimeout,
+    TransportError,
+    error_from_response,
+)
+from pyinformer.client.http.connections import Connections
+from pyinformer.client.http.limits import Throttle
+from pyinformer.client.http.pool import Answer, Pool
+
+log = logging.getLogger("pyinformer.client")
+
+JSON = "application/json"
+NETWORK_ERRORS = aiohttp.ClientError, HttpProcessingError, OSError
+_MAX_ATTEMPTS = 10
+_MAX_ERROR_BYTES = 8 * 1024 * 1024
+_WATCH_OPENING_SECONDS = 30
+
+Query = Mapping[str, str | int | None]
+Meter = Callable[[str, str, int | None, float], None]
+"""Hears of each request: its method, host, status code if one came, and seconds to the answer."""
+
+
+@lru_cache(maxsize=256)
+def _warn_once(warning: str) -> None:
+    log.warning("the API server warns: %s", warning.removeprefix("299 - "))
+
+
+def translated(error: Exception, what: str) -> TransportError:
+    """Ours for one of `NETWORK_ERRORS`. Raise it `from None`: some of those hold the headers."""
+    match error:
+        case TimeoutError():
+            return RequestTimeout(f"{what}: the server did not answer in time")
+        case aiohttp.ClientConnectorError():
+            return TransportError(f"{what}: {error}", outcome_unknown=False)
+        case aiohttp.ClientHttpProxyError():
+            refusal = f"{what}: the proxy answered {error.status} {error.message}"
+            return TransportError(refusal, outcome_unknown=False)
+        case aiohttp.ClientResponseError() | HttpProcessingError():
+            return TransportError(f"{what}: bad answer ({error.message})")
+    return TransportError(f"{what}: connection lost ({type(error).__name__})")
+
+
+def _target(path: str, query: Query) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}"
+
+
+@dataclass(frozen=True)
+class Transport:
+    connections: Connections
+    credentials: Credentials
+    throttle: Throttle | None
+    user_agent: str
+    timeout: float
+    meter: Meter | None = None
+    fence: Callable[[], None] | None = None
+    """Raises when no write may be sent any more."""
+    share: ConnectionShare = field(default_factory=ConnectionShare)
+    read_only: bool = False
+    on_write: Callable[[ReadOnlyError], None] | None = None
+    """Hears of each request that `read_only` keeps back."""
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        body: bytes | None = None,
+        *,
+        accept: str = JSON,
+        content_type: str = JSON,
+        max_bytes: int | None = None,
+    ) -> bytes:
+        """The timeout starts after the waits for a connection and for the rate limit, and covers
+        retries too. A longer reply than `max_bytes` is cut off there."""
+        if self.read_only and method != "GET":
+            refusal = ReadOnlyError(method, path, body, content_type)
+            if self.on_write is not None:
+                self.on_write(refusal)
+            await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
+            raise refusal
+        headers = [f"Accept: {accept}"]
+        if body is not None:
+            headers.append(f"Content-Type: {content_type}")
+        # Told the timeout, the server gives up too, and does not apply a write much later.
+        patience = f"{self.timeout * 1000:.0f}ms"
+        if query:
+            target = _target(path, {"timeout": patience, **query})
+        else:
+            target = f"{path}?timeout={patience}"
+        await self.credentials.current()
+        namespace = path.partition("/namespaces/")[2].partition("/")[0]
+        await self.share.acquire(namespace)
+        clock, attempts = asyncio.get_running_loop().time, 0
+        pool = self.connections.requests
+        try:
+            if self.throttle:
+                await self.throttle.wait(namespace)
+            deadline = clock() + self.timeout
+            async with asyncio.timeout_at(deadline):
+                while True:
+                    try:
+                        answer = await self._ask(pool, method, target, headers, body)
+                        return await answer.read(max_bytes)
+                    except ApiError as error:
+                        attempts += 1
+                        # A 429 was not carried out. After a 5xx only a read is safe to repeat.
+                        safe = error.code == 429 or (error.code >= 500 and method == "GET")
+                        delay = error.retry_after
+                        if not safe or delay is None or attempts == _MAX_ATTEMPTS:
+                            raise
+                        if clock() + delay >= deadline:
+                            raise
+                    await asyncio.sleep(delay)
+        except NETWORK_ERRORS as error:
+            raise translated(error, f"{method} {path}") from None
+        finally:
+            self.share.release(namespace)
+
+    async def stream(self, path: str, query: Query, accept: str, silence: float) -> Answer:
+        """Open a watch. It is not throttled, and times out only after `silence` without data."""
+        await self.credentials.current()
+        pool, target = self.connections.watches, _target(path, query)
+        try:
+            async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
+                answer = await self._ask(pool, "GET", target, [f"Accept: {accept}"], None, silence)
+        except NETWORK_ERRORS as error:
+            raise translated(error, f"watch {path}") from None
+        self.connections.streams.add(answer)
+        return answer
+
+    async def _ask(
+        self,
+        pool: Pool,
+        method: str,
+        target: str,
+        headers: list[str],
+        body: bytes | None,
+        silence: float | None = None,
+    ) -> Answer:
+        """Tries once more after a 401, and for a read whose connection breaks."""
+        may_refresh, may_reconnect = True, method == "GET"
+        fence = None if method == "GET" else self.fence
+        clock = asyncio.get_running_loop().time
+        while True:
+            identity = await self.credentials.current()
+            sent = [*headers, f"User-Agent: {self.user_agent}"]
+            sent += map(": ".join, identity.impersonation)
+            if identity.authorization:
+                sent.append(f"Authorization: {identity.authorization}")
+            started, status = clock(), None
+            try:
+                answer = await pool.send(
+                    identity.tls, method, target, sent, body, silence=silence, last_word=fence
+                )
+                status = answer.status
+            except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+                if not may_reconnect or isinstance(error, aiohttp.ClientConnectorError):
+                    raise
+                may_reconnect = False
+                continue
+            finally:
+                if self.meter is not None:
+                    self.meter(method, pool.host, status, clock() - started)
+            for warning in answer.headers.getall("Warning", ()):
+                _warn_once(warning)
+            if status < 300:
+                return answer
+            failure = await answer.read(_MAX_ERROR_BYTES)
+            if status != 401 or not may_refresh:
+                raise error_from_response(status, failure, answer.headers.get("Retry-After"))
+            may_refresh = False
+            self.credentials.refused(identity)

@@ -1,0 +1,1 @@
+"""Controllers and background tasks: how they are declared, triggered and run."""

@@ -1,0 +1,87 @@
+"""Holding up an object's deletion until a clean-up function has run."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import Generic, TypeVar
+
+from pyinformer.api import Resource
+from pyinformer.client import NotFound
+from pyinformer.runtime.controller.context import Context
+
+T = TypeVar("T", bound=Resource)
+
+_QUALIFIED = re.compile(
+    r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
+)
+
+
+@dataclass(frozen=True)
+class Finalizer(Generic[T]):
+    """The finalizer `name` is on each object before its first reconcile. Once the object is being
+    deleted, `clean_up` runs in place of the reconcile, and then the finalizer comes off.
+
+    It stays on if `clean_up` raises or calls `ctx.requeue_after`. `clean_up` may run more than
+    once. Names in `formerly` count as this finalizer and are exchanged for `name`. With `needed`,
+    only the objects that it accepts get the finalizer, and one that it ceases to accept is
+    cleaned up.
+    """
+
+    name: str
+    clean_up: Callable[[T, Context], Awaitable[None]]
+    _: KW_ONLY
+    formerly: Sequence[str] = ()
+    needed: Callable[[T], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not _QUALIFIED.fullmatch(self.name):
+            raise ValueError(f"{self.name!r} is not a finalizer name such as example.com/clean-up")
+        if isinstance(self.formerly, str):
+            raise TypeError("formerly is a list of names")
+
+
+def _ours(finalizer: Finalizer[T], obj: T) -> list[str]:
+    names = finalizer.name, *finalizer.formerly
+    return [name for name in obj.metadata.finalizers if name in names]
+
+
+def _is_wanted(finalizer: Finalizer[T], obj: T) -> bool:
+    if obj.metadata.deletion_timestamp:
+        return False
+    return finalizer.needed is None or bool(finalizer.needed(obj))
+
+
+def is_owed(finalizer: Finalizer[T], obj: T) -> bool:
+    """Whether `obj` waits for its clean-up, which no predicate may stand in the way of."""
+    return bool(_ours(finalizer, obj)) and not _is_wanted(finalizer, obj)
+
+
+async def settle(finalizer: Finalizer[T], obj: T, ctx: Context) -> T | None:
+    """Put the finalizer on, or clean up and take it off. Returns what to reconcile, if anything."""
+    with suppress(_Vanished):
+        if _is_wanted(finalizer, obj):
+            if _ours(finalizer, obj) != [finalizer.name]:
+                obj = await _exchange(finalizer, obj, [finalizer.name], ctx)
+        elif _ours(finalizer, obj):
+            await finalizer.clean_up(obj, ctx)
+            if ctx._requeue_in is not None:
+                return None
+            obj = await _exchange(finalizer, ctx._latest(obj), [], ctx)
+        return None if obj.metadata.deletion_timestamp else obj
+    return None
+
+
+class _Vanished(Exception):
+    """Unlike a NotFound from the clean-up function, this is no failure."""
+
+
+async def _exchange(finalizer: Finalizer[T], obj: T, names: list[str], ctx: Context) -> T:
+    ours = _ours(finalizer, obj)
+    kept = [name for name in obj.metadata.finalizers if name not in ours]
+    # The list is replaced whole, so the version guards what others have put in it.
+    patch = {"metadata": {"resourceVersion": obj.resource_version, "finalizers": kept + names}}
+    try:
+        return await ctx.client.patch(type(obj), obj.name, patch, namespace=obj.namespace)
+    except NotFound:
+        raise _Vanished from None

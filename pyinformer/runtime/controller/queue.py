@@ -1,0 +1,147 @@
+"""A work queue that keeps metrics, remembers why each key is in it, and is fair to namespaces."""
+
+import asyncio
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pyinformer._async.round_robin import RoundRobin
+from pyinformer.api import ResourceType
+from pyinformer.runtime.observe.metrics import Metrics
+from pyinformer.workqueue import Priority, RateLimiter, RateLimitingQueue
+
+_MOST_CAUSES = 8
+
+
+class Cause(NamedTuple):
+    """Something that asked for a reconcile. One that is a change names the object."""
+
+    what: str
+    kind: ResourceType | None = None
+    key: str = ""
+    version: str = ""
+
+
+@dataclass(slots=True)
+class Request:
+    """All the adds of a key that one `get` answers."""
+
+    since: float
+    causes: list[Cause] = field(default_factory=list)
+    more_causes: int = 0
+    taken: float = 0
+
+
+def namespace_of(key: str) -> str:
+    return key.rpartition("/")[0]
+
+
+class _KeysByNamespace(RoundRobin[str]):
+    def __init__(self) -> None:
+        super().__init__(namespace_of)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.members
+
+    def __setitem__(self, key: str, value: None) -> None:
+        self.add(key)
+
+    def pop(self, key: str, default: None) -> None:
+        self.discard(key)
+
+    def popitem(self, last: bool) -> tuple[str, None]:
+        return self.take(), None
+
+
+class MeteredQueue(RateLimitingQueue[str]):
+    """Within a priority, namespaces take turns, and the keys of each leave in order."""
+
+    _normal: _KeysByNamespace
+    _low: _KeysByNamespace
+
+    def __init__(
+        self, name: str, user: str, metrics: Metrics, rate_limiter: RateLimiter[str] | None
+    ) -> None:
+        super().__init__(rate_limiter)
+        self._normal, self._low = _KeysByNamespace(), _KeysByNamespace()
+        self._clock = asyncio.get_running_loop().time
+        self._waiting: dict[str, Request] = {}
+        self._timers: dict[str, tuple[float, Cause]] = {}
+        self._delayed_changes: set[str] = set()
+        self.in_progress: dict[str, Request] = {}
+        self._adds = metrics.adds.labels(name, user)
+        self._retries = metrics.retries.labels(name, user)
+        self._waited = metrics.waited.labels(name, user)
+        self._worked = metrics.worked.labels(name, user)
+        metrics.depth.labels(name, user).set_function(self.__len__)
+        metrics.unfinished.labels(name, user).set_function(lambda: sum(self._ages()))
+        metrics.longest.labels(name, user).set_function(lambda: max(self._ages(), default=0))
+
+    def _ages(self) -> list[float]:
+        # A scrape runs in a thread, so it works on a copy.
+        return [self._clock() - request.taken for request in self.in_progress.copy().values()]
+
+    def trigger(self, key: str, cause: Cause, priority: Priority = Priority.NORMAL) -> None:
+        if self._shut_down:
+            return
+        if (request := self._waiting.get(key)) is None:
+            request = self._waiting[key] = Request(self._clock())
+            self._adds.inc()
+        if len(request.causes) == _MOST_CAUSES:
+            request.more_causes += 1
+        elif cause not in request.causes:
+            request.causes.append(cause)
+        super().add(key, priority)
+
+    def trigger_after(
+        self, key: str, cause: Cause, delay: float, priority: Priority = Priority.NORMAL
+    ) -> None:
+        self._retries.inc()
+        if delay <= 0:
+            self.trigger(key, cause, priority)
+        elif not self._shut_down:
+            super().add_after(key, delay, priority)
+            timer = self._clock() + delay, cause
+            self._timers[key] = min(self._timers.get(key, timer), timer, key=lambda t: t[0])
+            if cause.kind is not None:
+                self._delayed_changes.add(key)
+
+    def cancel_requeue(self, key: str) -> None:
+        """Drops the key's timer, unless a change waits for it too."""
+        if key not in self._delayed_changes:
+            self._timers.pop(key, None)
+            self._delays.cancel(key)
+
+    def add(self, key: str, priority: Priority = Priority.NORMAL) -> None:
+        """A delay that is over also ends here."""
+        _, cause = self._timers.pop(key, (0, Cause("added")))
+        self._delayed_changes.discard(key)
+        self.trigger(key, cause, priority)
+
+    def add_after(self, key: str, delay: float, priority: Priority = Priority.NORMAL) -> None:
+        self.trigger_after(key, Cause("retry"), delay, priority)
+
+    async def get(self) -> str:
+        return self._hand_out(await super().get())
+
+    def get_outside(self, namespaces: Container[str]) -> str | None:
+        """Like `get`, for a key that is ready now and in none of `namespaces`."""
+        for keys in self._normal, self._low:
+            if (namespace := keys.first_group_except(namespaces)) is not None:
+                key = keys.take_from(namespace)
+                self._held[key] = None
+                return self._hand_out(key)
+        return None
+
+    def _hand_out(self, key: str) -> str:
+        request = self.in_progress[key] = self._waiting.pop(key)
+        request.taken = self._clock()
+        self._waited.observe(request.taken - request.since)
+        return key
+
+    def done(self, key: str) -> None:
+        super().done(key)
+        self._worked.observe(self._clock() - self.in_progress.pop(key).taken)

@@ -1,0 +1,94 @@
+"""From changes in the caches to keys in a controller's queue."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pyinformer.api import Resource
+from pyinformer.cache import SharedInformer
+from pyinformer.runtime.cluster.caches import Caches
+from pyinformer.runtime.controller import finalizers
+from pyinformer.runtime.controller.controller import Controller, Watch
+from pyinformer.runtime.controller.queue import Cause, MeteredQueue
+from pyinformer.workqueue import Priority
+
+_NO_KEYS: tuple[Iterable[str], ...] = (), []
+"""Not just any false value: a function that gives None or "" is mistaken, and is told so."""
+
+
+def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
+    """Everything that triggers a controller, in one form. The first is for its own kind."""
+    declared, kind = controller._declared, controller.kind
+    finalizer, when = declared.finalizer, declared.when
+    own_group, own_kind = kind.resource_type.group, kind.resource_type.kind
+
+    def owner(obj: Resource, caches: Caches) -> Iterable[str]:
+        reference = obj.controller_ref
+        if reference is None or reference.kind != own_kind:
+            return ()
+        if reference.api_version.rpartition("/")[0] != own_group:
+            return ()
+        # An owner is in the same namespace or in none. One that the cache lacks gets its own
+        # event when it arrives.
+        owners, key = caches[kind], f"{obj.namespace}/{reference.name}"
+        if key in owners:
+            return (key,)
+        return (reference.name,) if reference.name in owners else ()
+
+    def wanted(old: Resource | None, new: Resource | None) -> object:
+        owed = finalizer is not None and new is not None and finalizers.is_owed(finalizer, new)
+        return owed or when is None or when(old, new)
+
+    return [
+        Watch(kind, lambda obj, _: (obj.key,), when=when and wanted),
+        *(Watch(owned.kind, owner, when=owned.when) for owned in declared.owns),
+        *declared.watches,
+    ]
+
+
+def connect(
+    watch: Watch[Any],
+    informer: SharedInformer[Any],
+    caches: Caches,
+    queue: MeteredQueue,
+    resync: float | None,
+) -> None:
+    keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
+
+    def enqueue(keys: Iterable[str], what: str, subject: Resource, priority: Priority) -> None:
+        if isinstance(keys, str):
+            raise TypeError("a Watch's function returns a list of keys, not one key")
+        cause = Cause(what, kind, subject.key, subject.resource_version)
+        for key in keys:
+            if watch.delay:
+                queue.trigger_after(key, cause, watch.delay, priority)
+            else:
+                queue.trigger(key, cause, priority)
+
+    # A pod's event passes some twenty watches and concerns few, so those get by with one call.
+    def changed(
+        old: Resource | None,
+        new: Resource | None,
+        what: str = "updated",
+        priority: Priority = Priority.NORMAL,
+    ) -> None:
+        if old is new:
+            old, what, priority = None, "resynced", Priority.LOW
+        wanted: object = True
+        try:
+            wanted = when is None or when(old, new)
+        finally:  # A predicate that raises, as on a malformed object, must not lose the change.
+            if wanted:
+                try:
+                    if old is not None and (keys := keys_of(old, caches)) not in _NO_KEYS:
+                        enqueue(keys, what, old if new is None else new, priority)
+                finally:  # The update that repairs a malformed object must get through.
+                    if new is not None and (keys := keys_of(new, caches)) not in _NO_KEYS:
+                        enqueue(keys, what, new, priority)
+
+    informer.add_handler(
+        on_initial=lambda obj: changed(None, obj, "found at the start", Priority.LOW),
+        on_add=lambda obj: changed(None, obj, "created"),
+        on_update=changed,
+        on_delete=lambda obj: changed(obj, None, "deleted"),
+        resync=resync,
+    )

@@ -1,0 +1,78 @@
+"""Shared state that is opened before a manager's work begins and closed after it has ended."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from pyinformer._async.task_host import TaskHost
+from pyinformer.client import Client
+
+log = logging.getLogger("pyinformer.runtime")
+
+V = TypeVar("V")
+
+
+class Lifespan(Generic[V]):
+    """What `@manager.lifespan` makes of a generator."""
+
+    def __init__(self, function: Callable[[Client], AsyncIterator[V]]) -> None:
+        if not inspect.isasyncgenfunction(function):
+            raise TypeError("a lifespan is an `async def` function with one `yield`")
+        self._function = function
+        self._held: list[V] = []
+
+    def get(self) -> V:
+        """What the generator has yielded."""
+        if not self._held:
+            raise RuntimeError(f"{self._function.__name__} is open only while its manager runs")
+        return self._held[0]
+
+
+@asynccontextmanager
+async def opened(
+    lifespans: Sequence[Lifespan[Any]], client: Client, closing_timeout: float
+) -> AsyncIterator[TaskHost]:
+    """They open and close in a task of their own, so they may hold cancel scopes, and the code
+    after their `yield` runs even when the manager is cancelled."""
+    are_open, may_close, are_closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    opening: anyio.CancelScope | None = None
+
+    async def hold() -> None:
+        nonlocal opening
+        try:
+            async with AsyncExitStack() as stack:
+                for lifespan in lifespans:
+                    if may_close.is_set():
+                        break
+                    # A shutdown cancels only the one that is opening; the others close as usual.
+                    opening = stack.enter_context(anyio.CancelScope())
+                    manager = asynccontextmanager(lifespan._function)(client)
+                    lifespan._held.append(await stack.enter_async_context(manager))
+                    opening = None
+                    stack.callback(lifespan._held.clear)
+                are_open.set()
+                await may_close.wait()
+        finally:
+            are_open.set()
+            are_closed.set()
+
+    async with TaskHost("the manager") as host:
+        host.spawn(hold, "a lifespan")
+        try:
+            await are_open.wait()
+            if are_closed.is_set():
+                await host.wait()
+            yield host
+        finally:
+            may_close.set()
+            if opening is not None:
+                opening.cancel()
+            with anyio.move_on_after(closing_timeout, shield=True) as patience:
+                await are_closed.wait()
+            if patience.cancelled_caught:
+                log.warning("cancelling a lifespan that took over %g s to close", closing_timeout)

@@ -1,0 +1,320 @@
+"""Running controllers together, over shared caches."""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypeVar, Unpack
+
+from prometheus_client import CollectorRegistry
+
+from pyinformer.api import CustomResource, Resource
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.client import Client
+from pyinformer.client.paths import one_namespace
+from pyinformer.runtime.cluster.caches import CacheFilter
+from pyinformer.runtime.cluster.events import utc_now
+from pyinformer.runtime.controller.context import Context
+from pyinformer.runtime.controller.controller import Controller, Options
+from pyinformer.runtime.controller.requirements import Permission, checked_kind, checked_name
+from pyinformer.runtime.controller.services import Around
+from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, TaskOptions
+from pyinformer.runtime.manager.election import LeaderElection
+from pyinformer.runtime.manager.lifespan import Lifespan
+from pyinformer.runtime.manager.running import Run
+from pyinformer.runtime.manager.spec import Blueprint
+from pyinformer.runtime.observe.metrics import Metrics
+from pyinformer.runtime.serving import Serving
+from pyinformer.runtime.webhooks.admission import Admission, Webhook, WebhookOptions
+
+T = TypeVar("T", bound=Resource)
+V = TypeVar("V")
+
+Reconcile = Callable[[T, Context], Awaitable[None]]
+TaskFunction = Callable[[TaskContext], Awaitable[None]]
+Validate = Callable[[T, Admission[T]], Awaitable[None]]
+Mutate = Callable[[T, Admission[T]], Awaitable[T]]
+
+
+class _FunctionController(Controller[T]):
+    function: Reconcile[T]
+
+    async def reconcile(self, obj: T, ctx: Context, /) -> None:
+        await self.function(obj, ctx)
+
+
+class _FunctionTask(BackgroundTask):
+    function: TaskFunction
+
+    async def run(self, ctx: TaskContext, /) -> None:
+        await self.function(ctx)
+
+
+def _check_async(function: object, what: str) -> None:
+    if not inspect.iscoroutinefunction(function):
+        raise TypeError(f"a {what} function is declared with `async def`")
+
+
+def _name_of(function: Callable[..., object]) -> str:
+    return function.__name__.strip("_").replace("_", "-")
+
+
+class Manager:
+    """A set of controllers that share one informer per kind.
+
+    Each controller starts as soon as its own caches have synced, so one that waits for a CRD holds
+    up no other. With `resync`, every object is reconciled again that often, in seconds.
+    `hold_timeout` limits how long a key waits for the caches to show its writes.
+    `shutdown_timeout` is how long reconciles that are under way get to finish. Once the event loop
+    has been blocked for `stall_limit` seconds, the manager is unhealthy and lets its Lease expire.
+    `gc_freeze` is `SharedInformerFactory`'s.
+
+    `namespace` and `caches` limit what the caches hold. `permissions` adds to the generated RBAC.
+    `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
+    each custom kind that it has a controller for.
+
+    Each reconcile runs within the async context manager that `around` gives for its `Attempt`.
+    If that swallows an error, the reconcile counts as done.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        clock: Callable[[], datetime] = utc_now,
+        resync: float | None = None,
+        hold_timeout: float = 300,
+        shutdown_timeout: float = 10,
+        gc_freeze: bool = False,
+        namespace: str | None = None,
+        caches: Sequence[CacheFilter] = (),
+        permissions: Sequence[Permission] = (),
+        crds: Sequence[type[CustomResource[Any, Any]]] | None = None,
+        around: Around | None = None,
+        stall_limit: float = 120,
+    ) -> None:
+        periods = {"resync": resync, "hold_timeout": hold_timeout, "stall_limit": stall_limit}
+        for option, seconds in periods.items():
+            if seconds is not None and not seconds > 0:
+                raise ValueError(f"{option} must be a positive number of seconds")
+        one_namespace(namespace)
+        caches = tuple(caches)
+        filtered = [checked_kind(each.kind).resource_type for each in caches]
+        if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
+            raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
+        self.name = checked_name(name, "manager")
+        self._blueprint = Blueprint(
+            name=name,
+            clock=clock,
+            resync=resync,
+            hold_timeout=hold_timeout,
+            shutdown_timeout=shutdown_timeout,
+            gc_freeze=gc_freeze,
+            namespace=namespace,
+            filters=caches,
+            permissions=tuple(permissions),
+            crds=None if crds is None else tuple(crds),
+            around=around,
+            stall_limit=stall_limit,
+        )
+        self._metrics = Metrics()
+        self._run: Run | None = None
+
+    def _check_idle(self, what: str) -> None:
+        if self._run is not None:
+            raise RuntimeError(f"{what}s must be added before the manager runs")
+
+    def _register(self, table: dict[str, V], what: str, name: str, value: V) -> None:
+        self._check_idle(what)
+        if name in table:
+            raise ValueError(f"there is a {what} {name!r} already; pass name=")
+        table[name] = value
+
+    def add(
+        self,
+        controller: Controller[Any] | BackgroundTask,
+        *,
+        client: Client | None = None,
+        workers: int | None = None,
+        reserve_workers: int = 0,
+    ) -> None:
+        """Add a controller or a background task.
+
+        With `client`, its own requests go through that; the caches' do not. `workers` overrides
+        the number that a controller declares. While slow reconciles occupy all of those, up to
+        `reserve_workers` more serve the namespaces that have none under way. A controller with
+        a single worker gets no reserve, since it may count on reconciling one key at a time.
+        """
+        if reserve_workers < 0:
+            raise ValueError("reserve_workers cannot be negative")
+        if workers is not None:
+            if isinstance(controller, BackgroundTask) or workers < 1:
+                raise ValueError("workers is for a controller, and at least 1")
+            controller._declared = replace(controller._declared, workers=workers)
+        if isinstance(controller, BackgroundTask):
+            self._register(self._blueprint.tasks, "task", controller.name, (controller, client))
+        else:
+            if controller._declared.workers > 1:
+                declared = replace(controller._declared, reserve_workers=reserve_workers)
+                controller._declared = declared
+            table = self._blueprint.controllers
+            self._register(table, "controller", controller.name, (controller, client))
+
+    def controller(
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[Options]
+    ) -> Callable[[Reconcile[T]], Reconcile[T]]:
+        """Make a controller of `async def reconcile(obj, ctx)`. The options are `Controller`'s.
+
+        The name defaults to the kind in lower case. It is part of the field manager that
+        `ctx.apply` uses, so keep it once objects exist.
+        """
+
+        def register(function: Reconcile[T]) -> Reconcile[T]:
+            _check_async(function, "reconcile")
+            chosen = name or checked_kind(kind).resource_type.kind.lower()
+            controller = _FunctionController(kind, name=chosen, **options)
+            controller.function = function
+            self.add(controller)
+            return function
+
+        return register
+
+    def task(
+        self, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Callable[[TaskFunction], TaskFunction]:
+        """Make a `BackgroundTask` of `async def work(ctx)`, by default named as the function."""
+
+        def register(function: TaskFunction) -> TaskFunction:
+            _check_async(function, "task")
+            task = _FunctionTask(name=name or _name_of(function), **options)
+            task.function = function
+            self.add(task)
+            return function
+
+        return register
+
+    def lifespan(self, function: Callable[[Client], AsyncIterator[V]]) -> Lifespan[V]:
+        """Make shared state of an async generator that yields once. `.get()` gives its value.
+
+        It opens before any controller, task or webhook starts, on a standby too, and closes after
+        they have stopped. Several open in the order of their declaration.
+        """
+        self._check_idle("lifespan")
+        self._blueprint.lifespans.append(lifespan := Lifespan(function))
+        return lifespan
+
+    def validating(
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[WebhookOptions]
+    ) -> Callable[[Validate[T]], Validate[T]]:
+        """Make a webhook of `async def check(obj, admission)`, which refuses by raising `Denied`.
+
+        For a DELETE, `obj` is the stored object.
+        """
+        return lambda function: self._webhook(function, kind, name, False, options)
+
+    def mutating(
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[WebhookOptions]
+    ) -> Callable[[Mutate[T]], Mutate[T]]:
+        """Make a webhook of `async def adjust(obj, admission)`, which returns what to store."""
+        return lambda function: self._webhook(function, kind, name, True, options)
+
+    def _webhook(
+        self,
+        function: Callable[[T, Admission[T]], Awaitable[V]],
+        kind: type[T],
+        name: str | None,
+        mutates: bool,
+        options: WebhookOptions,
+    ) -> Callable[[T, Admission[T]], Awaitable[V]]:
+        _check_async(function, "webhook")
+        webhook = Webhook(name or _name_of(function), kind, function, mutates, **options)
+        self._register(self._blueprint.webhooks, "webhook", webhook.name, webhook)
+        return function
+
+    def definitions(self) -> list[CustomResourceDefinition]:
+        """The CRDs that are this manager's to install."""
+        return self._blueprint.definitions()
+
+    @asynccontextmanager
+    async def running(
+        self,
+        client: Client | None = None,
+        *,
+        leader_election: LeaderElection | None = None,
+        serving: Serving | None = None,
+    ) -> AsyncIterator[None]:
+        """Run in the background for the length of the block, which may end in another task.
+
+        Without a client, the manager connects as `Client.connect()` does. If it stops by itself,
+        as on `LeadershipLost`, `problems` says so and the end of the block raises the error.
+        """
+        if self._run is not None:
+            raise RuntimeError(f"the manager {self.name!r} is already running")
+        stack = AsyncExitStack()
+        self._run = Run(self._blueprint, self._metrics, stack)
+        try:
+            async with stack:
+                await self._run.open(client, leader_election, serving or Serving())
+                yield
+        finally:
+            self._run = None
+
+    async def run(
+        self,
+        client: Client | None = None,
+        *,
+        leader_election: LeaderElection | None = None,
+        serving: Serving | None = None,
+    ) -> None:
+        """Run until cancelled. Raises if one of the manager's tasks fails or the Lease is lost."""
+        async with self.running(client, leader_election=leader_election, serving=serving):
+            assert self._run is not None
+            await self._run.host.wait()
+
+    async def wait_for_sync(self, timeout: float | None = None) -> None:
+        """Wait until every controller has started; with leader election, until the caches have
+        synced. `SyncTimeout` says which caches lag, and why."""
+        if self._run is None:
+            raise RuntimeError("use this inside `async with manager.running():`")
+        await self._run.wait_for_sync(timeout)
+
+    def enqueue(self, controller: str, key: str) -> None:
+        """Have the controller of that name reconcile `key`, for a cause outside the cluster.
+
+        Call it on the event loop. While the manager is not running, or not the leader, it does
+        nothing, since every object is reconciled at the start.
+        """
+        self._blueprint.check_controller(controller)
+        if self._run is not None:
+            self._run.enqueue(controller, key, "the program")
+
+    def problems(self) -> list[str]:
+        """What /readyz shows, such as each cache that is not following the server."""
+        return ["not running"] if self._run is None else self._run.problems()
+
+    async def explain(
+        self, kind: str, name: str, *, namespace: str | None = None
+    ) -> list[dict[str, Any]]:
+        """What `pyinformer explain` prints, ready for JSON. `kind` is written as for kubectl."""
+        return [] if self._run is None else await self._run.explain(kind, name, namespace)
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether it holds the Lease, or is running without leader election."""
+        return self._run is not None and self._run.is_leader
+
+    @property
+    def is_healthy(self) -> bool:
+        """What /healthz shows. It may be read from any thread, even while the loop is blocked."""
+        return (run := self._run) is None or not run.health_problems()
+
+    @property
+    def addresses(self) -> Mapping[str, str]:
+        """The `host:port` that each of "health", "trace" and "webhooks" is being served on."""
+        return {} if self._run is None else dict(self._run.addresses)
+
+    @property
+    def metrics(self) -> CollectorRegistry:
+        """The manager's own metrics, for an application that serves them itself."""
+        return self._metrics.registry

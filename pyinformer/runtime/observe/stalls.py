@@ -1,0 +1,122 @@
+"""Noticing from another thread that the event loop is blocked, and naming what blocks it."""
+
+import asyncio
+import contextvars
+import gc
+import inspect
+import logging
+import sys
+import threading
+import traceback
+from collections import Counter
+from itertools import dropwhile
+from time import monotonic
+from types import FrameType
+from typing import NamedTuple, NoReturn
+
+from pyinformer._async.side_loop import ask
+from pyinformer.runtime.observe.logs import working_on
+from pyinformer.runtime.observe.metrics import Metrics
+
+log = logging.getLogger("pyinformer.stalls")
+
+_CHECK_SECONDS = 0.1
+_SAMPLE_SECONDS = 0.05
+_DEBUG_SECONDS, _WARNING_SECONDS, _ONGOING_SECONDS = 0.1, 1, 5
+_MAX_FRAMES = 6
+_PLUMBING = {"pyinformer", "anyio", "uvloop", *sys.stdlib_module_names}
+
+
+class _Culprit(NamedTuple):
+    controller: str
+    key: str
+    lines: tuple[str, ...]
+    """From the async function that made the blocking call, inwards."""
+
+    def __str__(self) -> str:
+        who = f"by {self.controller!r} " if self.controller else ""
+        return f"{who}{f'on {self.key!r} ' if self.key else ''}at {' > '.join(self.lines)}"
+
+
+def _is_async(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
+
+
+def _lines(innermost: FrameType) -> tuple[str, ...]:
+    """The task's own frames, without those of pyinformer and of the standard library."""
+    stack = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+    own = [
+        frame
+        for frame in dropwhile(lambda frame: not _is_async(frame), stack)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING
+    ]
+    first = max((n for n, frame in enumerate(own) if _is_async(frame)), default=0)
+    shown = own[first : first + _MAX_FRAMES] or [innermost]
+    return tuple(f"{f.f_code.co_filename}:{f.f_lineno} in {f.f_code.co_name}" for f in shown)
+
+
+def _work_of(task: asyncio.Task[object] | None) -> tuple[str, str]:
+    # Python 3.11 has no `Task.get_context`.
+    contexts = (each for each in gc.get_referents(task) if isinstance(each, contextvars.Context))
+    work = next(contexts, contextvars.Context()).get(working_on)
+    controller, key = work or ("", "")
+    return controller, key or ""
+
+
+class StallMonitor:
+    """Made on the loop that it watches. `run` belongs on another thread's loop."""
+
+    def __init__(self, metrics: Metrics, limit: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self._metrics = metrics
+        self._limit = limit
+        self._waiting_since: float | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Set while the loop has been blocked for longer than the limit."""
+        since = self._waiting_since
+        if since is None or monotonic() - since < self._limit:
+            return None
+        return f"the event loop has been blocked for over {self._limit:g} s"
+
+    async def run(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            await self._wait_for_a_turn()
+
+    async def _wait_for_a_turn(self) -> None:
+        began = self._waiting_since = monotonic()
+        samples, has_warned = Counter[_Culprit](), False
+        turn = asyncio.create_task(ask(self._loop, monotonic))
+        try:
+            while not (await asyncio.wait([turn], timeout=_SAMPLE_SECONDS))[0]:
+                if frame := sys._current_frames().get(self._thread):
+                    work = _work_of(asyncio.current_task(self._loop))
+                    samples[_Culprit(*work, _lines(frame))] += 1
+                if samples and not has_warned and monotonic() - began > _ONGOING_SECONDS:
+                    has_warned = True
+                    _log(logging.WARNING, "has been", _ONGOING_SECONDS, _commonest(samples))
+        finally:
+            turn.cancel()
+            self._waiting_since = None
+        if samples:
+            self._report(turn.result() - began, _commonest(samples))
+
+    def _report(self, seconds: float, culprit: _Culprit) -> None:
+        if seconds >= _WARNING_SECONDS:
+            self._metrics.note_stall(culprit.controller, culprit.key, culprit.lines[0], seconds)
+            _log(logging.WARNING, "was", seconds, culprit)
+        elif seconds >= _DEBUG_SECONDS:
+            _log(logging.DEBUG, "was", seconds, culprit)
+
+
+def _commonest(samples: Counter[_Culprit]) -> _Culprit:
+    return samples.most_common(1)[0][0]
+
+
+def _log(level: int, tense: str, seconds: float, culprit: _Culprit) -> None:
+    text = "the event loop %s blocked for %.2f s %s"
+    extra = {"controller": culprit.controller or None, "key": culprit.key or None}
+    log.log(level, text, tense, seconds, culprit, extra=extra)

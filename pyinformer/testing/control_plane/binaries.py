@@ -1,0 +1,54 @@
+"""Finding, or fetching, the control plane's programs."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from pyinformer.testing.control_plane.errors import ControlPlaneError, needs_extra
+
+_PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
+_REQUIRED = ("etcd", "kube-apiserver")
+
+
+def _cache() -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(root, "pyinformer", "kubernetes-1.34")
+
+
+async def _install(prefix: Path) -> None:
+    with needs_extra():
+        import rattler
+
+    shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted run left.
+    try:
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], _PACKAGES, virtual_packages=virtual)
+        await rattler.install(records, prefix, show_progress=False)
+    except Exception as error:  # rattler's errors have no common base.
+        raise ControlPlaneError(
+            f"cannot fetch Kubernetes from conda-forge: {error}\n"
+            "To use binaries of your own, set KUBEBUILDER_ASSETS to their directory."
+        ) from None
+
+
+def find_binaries(progress: Callable[[str], object]) -> Path:
+    """The directory that holds them. This blocks, for a download the first time."""
+    if given := os.environ.get("KUBEBUILDER_ASSETS"):
+        for name in _REQUIRED:
+            if not Path(given, name).is_file():
+                raise ControlPlaneError(f"KUBEBUILDER_ASSETS is {given}, which has no {name}")
+        return Path(given).absolute()
+    prefix = _cache()
+    complete = prefix / ".complete"
+    if not complete.exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                progress("fetching Kubernetes 1.34 and etcd from conda-forge (150 MB, once)")
+                asyncio.run(_install(prefix))
+                complete.touch()
+    return prefix / "bin"

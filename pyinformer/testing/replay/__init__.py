@@ -1,0 +1,1 @@
+"""Recording what informers see of a cluster, and playing it back."""

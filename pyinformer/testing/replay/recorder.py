@@ -1,0 +1,144 @@
+"""Saving what informers see of a cluster."""
+
+import asyncio
+import base64
+import gzip
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from pyinformer.api import Resource, ResourceType, Unstructured
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache import SharedInformerFactory
+from pyinformer.client import Client
+from pyinformer.testing.replay.recording import (
+    EntryType,
+    RecordingError,
+    end_line,
+    entry_line,
+    header_line,
+)
+
+_REDACTED = "redacted"
+_LAST_APPLIED = re.compile(
+    rb'("kubectl\.kubernetes\.io/last-applied-configuration"\s*:\s*)"(?:[^"\\]++|\\.)*+"'
+)
+_FLUSH_SECONDS = 0.25
+
+
+def redact(obj: Resource) -> bytes:
+    """The object's JSON without Secret values and last-applied annotations; their keys stay."""
+    kind = obj.resource_type
+    if (kind.group, kind.kind) == ("", "Secret"):
+        hidden = base64.b64encode(_REDACTED.encode()).decode()
+        # Other tools than kubectl also keep copies of the data in annotations of their own.
+        notes = [
+            k
+            for k in obj.metadata.annotations
+            if not k.startswith("kubernetes.io/service-account.")
+        ]
+        patch: dict[str, object] = {}
+        if data := obj.to_dict().get("data"):
+            patch["data"] = dict.fromkeys(data, hidden)
+        if notes:
+            patch["metadata"] = {"annotations": dict.fromkeys(notes, _REDACTED)}
+        obj = obj.merge(patch)
+    return _LAST_APPLIED.sub(rb'\1"%s"' % _REDACTED.encode(), obj.to_json())
+
+
+def _create(path: Path) -> BinaryIO:
+    try:
+        return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+    except OSError as error:
+        raise RecordingError(f"cannot create {path}: {error.strerror}") from None
+
+
+class _Tape:
+    """Collects lines on the event loop, and compresses them in a thread."""
+
+    def __init__(self, file: BinaryIO, kinds: Sequence[ResourceType]) -> None:
+        self._file = file
+        self._gzip = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+        self._lines = [header_line(kinds)]
+        self._clock = asyncio.get_running_loop().time
+        self._started = self._clock()
+        self.entries = 0
+
+    def add(self, type: EntryType, kind: int, *states: Resource) -> None:
+        at = 0 if type == "LISTED" else self._clock() - self._started
+        self._lines.append(entry_line(type, at, kind, redact(states[-1])))
+        self.entries += 1
+
+    async def flush(self, last: bool = False) -> None:
+        lines, self._lines = self._lines, []
+        if last:
+            lines.append(end_line(self._clock() - self._started))
+        try:
+            with anyio.CancelScope(shield=True):  # These lines are nowhere else.
+                await anyio.to_thread.run_sync(self._write, lines, last)
+        except OSError as error:
+            raise RecordingError(f"cannot write the recording: {error.strerror}") from None
+
+    def _write(self, lines: list[bytes], last: bool) -> None:
+        try:
+            self._gzip.writelines(lines)
+        finally:
+            if last:
+                with self._file:
+                    self._gzip.close()
+
+
+async def record(
+    client: Client,
+    kinds: Sequence[ResourceType],
+    path: Path,
+    *,
+    namespace: str | None = None,
+    selector: SelectorLike = "",
+    seconds: float | None = None,
+    progress: Callable[[str], object] = lambda step: None,
+) -> None:
+    """Record into a new file for `seconds`, or until cancelled; the file is whole either way."""
+    if await anyio.Path(path).exists():
+        raise RecordingError(f"{path} exists; a recording never replaces a file")
+    classes = [Unstructured.of(kind.api_version, kind.kind) for kind in kinds]
+    for each in classes:  # An informer would retry a refusal for ever.
+        async with aclosing(client.pages(each, namespace=namespace, page_size=1)) as pages:
+            listed = await anext(pages)
+        async with client.watch(
+            each, namespace=namespace, resource_version=listed.resource_version
+        ):
+            pass
+    async with SharedInformerFactory(client) as factory:
+        informers = [
+            factory.informer(each, namespace=namespace, selector=selector, managed_fields=True)
+            for each in classes
+        ]
+        await factory.wait_for_sync()
+        tape = _Tape(await anyio.to_thread.run_sync(_create, path), kinds)
+        try:
+            for number, informer in enumerate(informers):
+                informer.add_handler(
+                    on_initial=partial(tape.add, "LISTED", number),
+                    on_add=partial(tape.add, "ADDED", number),
+                    on_update=partial(tape.add, "MODIFIED", number),
+                    on_delete=partial(tape.add, "DELETED", number),
+                )
+            with anyio.CancelScope(shield=True):
+                await factory.wait_for_sync()
+            progress(f"listed {tape.entries} objects; recording changes")
+            with anyio.move_on_after(seconds):
+                while True:
+                    await tape.flush()
+                    await asyncio.sleep(_FLUSH_SECONDS)
+        finally:
+            for informer in informers:
+                factory.release(informer)
+            await tape.flush(last=True)
+            progress(f"wrote {tape.entries} entries to {path}")
