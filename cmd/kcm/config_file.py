@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection
 from pathlib import Path
 
-from kcm_controllers.yaml_files import read_yaml
+from kcm_controllers.common.files import read_yaml
 
 _MAX_VALUES = 10_000
 _ONLY_FLAGS = ("config", "help", "version")

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 
-from kcm_controllers.durations import parse_duration
+from kcm_controllers.common.durations import parse_duration
 
 
 def boolean(text: str) -> bool:

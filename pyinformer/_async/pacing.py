@@ -1,8 +1,7 @@
-"""Spreading work over time: turns for the event loop, and jitter for waits."""
+"""Letting long computations share the event loop, in slices of a few milliseconds."""
 
 import asyncio
 import math
-import random
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,9 +12,6 @@ from weakref import WeakKeyDictionary
 V = TypeVar("V")
 
 _SLICE_SECONDS = 0.005
-
-jitter = random.SystemRandom()
-"""Not the global generator, which a program may have seeded and expects to have to itself."""
 
 
 class _Paused:
@@ -71,6 +67,11 @@ class Pacer:
     def each(self, items: Iterable[V]) -> AsyncIterator[V]:
         """For `async for`: the items, with a pause before one whenever that is due."""
         return _Paced(self, iter(items))
+
+
+def slice_end(pacer: Pacer) -> float:
+    """When `pacer` is due, by `perf_counter`. A hot loop saves a call by comparing with this."""
+    return pacer._until
 
 
 @dataclass(slots=True)

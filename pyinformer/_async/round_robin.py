@@ -1,18 +1,14 @@
-"""Taking turns between namespaces, so that a busy one does not keep the others waiting."""
+"""Taking turns between groups, such as namespaces, so that a busy one delays no other."""
 
-import asyncio
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
-_MAX_REQUESTS = 400
-_MAX_REQUESTS_PER_NAMESPACE = 100
-
 
 class RoundRobin(Generic[K]):
-    """A set that gives up its members in order within a group, and a group at a time."""
+    """A set whose groups take turns at `take`. Within a group, members leave in order."""
 
     def __init__(self, group_of: Callable[[K], str]) -> None:
         self._group_of = group_of
@@ -47,39 +43,3 @@ class RoundRobin(Generic[K]):
 
     def first_group_except(self, groups: Container[str]) -> str | None:
         return next((group for group in self._groups if group not in groups), None)
-
-
-class ConnectionShare:
-    """Limits one client's requests in flight: 100 for a namespace, and 400 in all."""
-
-    def __init__(self) -> None:
-        self._total = asyncio.Semaphore(_MAX_REQUESTS)
-        self._by_namespace: dict[str, asyncio.Semaphore] = {}
-        self._users: Counter[str] = Counter()
-
-    async def acquire(self, namespace: str) -> None:
-        if namespace not in self._by_namespace:
-            self._by_namespace[namespace] = asyncio.Semaphore(_MAX_REQUESTS_PER_NAMESPACE)
-        own = self._by_namespace[namespace]
-        self._users[namespace] += 1
-        try:
-            await own.acquire()
-            try:
-                await self._total.acquire()
-            except BaseException:
-                own.release()
-                raise
-        except BaseException:
-            self._leave(namespace)
-            raise
-
-    def release(self, namespace: str) -> None:
-        self._total.release()
-        self._by_namespace[namespace].release()
-        self._leave(namespace)
-
-    def _leave(self, namespace: str) -> None:
-        self._users[namespace] -= 1
-        if not self._users[namespace]:
-            self._users.pop(namespace)
-            del self._by_namespace[namespace]

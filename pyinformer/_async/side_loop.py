@@ -12,19 +12,19 @@ import anyio
 V = TypeVar("V")
 
 
-async def ask(loop: asyncio.AbstractEventLoop, function: Callable[[], V]) -> V:
+async def call_on(loop: asyncio.AbstractEventLoop, function: Callable[[], V]) -> V:
     """Calls `function` on another thread's loop. Cancelling does not wait for that loop."""
-    answer = concurrent.futures.Future[V]()
+    result = concurrent.futures.Future[V]()
 
     def call() -> None:
-        if answer.set_running_or_notify_cancel():
+        if result.set_running_or_notify_cancel():
             try:
-                answer.set_result(function())
+                result.set_result(function())
             except Exception as error:
-                answer.set_exception(error)
+                result.set_exception(error)
 
     loop.call_soon_threadsafe(call)
-    return await asyncio.wrap_future(answer)
+    return await asyncio.wrap_future(result)
 
 
 class SideLoop:
@@ -41,7 +41,7 @@ class SideLoop:
 
         def main() -> None:
             try:
-                # Not the process's own kind of loop: uvloop's clock stands still within a turn.
+                # This is never uvloop, whose clock stands still within one turn of the loop.
                 with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
                     runner.run(idle())
             except BaseException as error:
@@ -80,7 +80,7 @@ class SideLoop:
             with anyio.CancelScope(shield=True):
                 task = await asyncio.shield(end)
             if not task.cancelled():
-                task.exception()  # The cancellation takes its place.
+                task.exception()  # The caller sees the cancellation instead of this error.
             raise
         return end.result().result()
 

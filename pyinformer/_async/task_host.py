@@ -9,20 +9,18 @@ from typing import Self
 import anyio
 from anyio.abc import TaskGroup
 
-from pyinformer.client import KubernetesError
-
 log = logging.getLogger("pyinformer")
 
 
 @contextmanager
 def no_stray_cancellation() -> Iterator[None]:
-    """Awaiting something that someone else cancelled is an error, not a cancellation of ours."""
+    """Turns a `CancelledError` into a `RuntimeError`, unless this task itself was cancelled."""
     try:
         yield
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) is None or task.cancelling():
             raise
-        # Left as it is, this would end the whole group without a word.
+        # A stray cancellation would silently end the whole task group.
         raise RuntimeError("it awaited something that was cancelled") from error
 
 
@@ -30,18 +28,20 @@ class TaskHost:
     """Keeps an anyio task group in a task of its own, since a cancel scope cannot change tasks.
 
     A task that raises is logged at once and ends all the others. `wait` then raises its error,
-    and so does leaving the block.
+    and so does leaving the block. An error of a type in `expected` is logged without a traceback.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, expected: tuple[type[Exception], ...] = ()) -> None:
+        self._expected = expected
         self._name = name
         self._group: TaskGroup | None = None
-        self._failure: Exception | None = None
+        self.failure: Exception | None = None
+        """The error of the first task that failed."""
 
     async def __aenter__(self) -> Self:
         if self._group is not None:
             raise RuntimeError(f"{self._name} is already running")
-        self._failure = None
+        self.failure = None
         opened = asyncio.Event()
         self._task = asyncio.create_task(self._host(opened), name=self._name)
         try:
@@ -64,13 +64,13 @@ class TaskHost:
             self._group.cancel_scope.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.wait([self._task])
-        if self._failure is not None and exc is None:
-            raise self._failure
+        if self.failure is not None and exc is None:
+            raise self.failure
 
     def spawn(self, work: Callable[[], Awaitable[object]], name: str) -> Callable[[], None]:
         """Start `work`, and return a function that cancels it."""
         if self._group is None:
-            raise RuntimeError(f"{self._name} is not running") from self._failure
+            raise RuntimeError(f"{self._name} is not running") from self.failure
         group, scope = self._group, anyio.CancelScope()
 
         async def run() -> None:
@@ -78,9 +78,9 @@ class TaskHost:
                 with scope, no_stray_cancellation():
                     await work()
             except Exception as error:
-                trace = None if isinstance(error, KubernetesError) else error
+                trace = None if isinstance(error, self._expected) else error
                 log.error("%s failed, which stops %s: %s", name, self._name, error, exc_info=trace)
-                self._failure = self._failure or error
+                self.failure = self.failure or error
                 group.cancel_scope.cancel()
 
         group.start_soon(run, name=name)
@@ -89,5 +89,5 @@ class TaskHost:
     async def wait(self) -> None:
         """Returns when the host is closed, or raises the error of the task that failed."""
         await asyncio.wait([self._task])
-        if self._failure is not None:
-            raise self._failure
+        if self.failure is not None:
+            raise self.failure

@@ -40,6 +40,11 @@ class ResourceType:
         return f"{self.api_version} {self.kind}"
 
 
+def same_kind(a: ResourceType | None, b: ResourceType) -> bool:
+    """Whether both are versions of one kind."""
+    return a is not None and (a.group, a.kind) == (b.group, b.kind)
+
+
 def object_key(namespace: str, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name
 

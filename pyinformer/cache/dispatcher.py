@@ -7,9 +7,10 @@ from itertools import islice
 from time import perf_counter
 from typing import Generic, NoReturn, TypeVar
 
-from pyinformer._async.pacing import Pacer
+from pyinformer._async.pacing import Pacer, slice_end
 from pyinformer.api import Resource
-from pyinformer.cache import gc_freeze as collector
+from pyinformer.api.internal import share_sections
+from pyinformer.cache import freezing
 from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
 from pyinformer.cache.handlers import Handler, announce
 from pyinformer.cache.indexer import Indexer
@@ -71,18 +72,18 @@ class Dispatcher(Generic[T]):
         self._wake.set()
 
     def _freezing(self, job: Job) -> Job:
-        return collector.freezing(job) if self._gc_freeze else job
+        return freezing.now_and_then(job) if self._gc_freeze else job
 
     def _queue_snapshot(self, snapshot: Snapshot[T]) -> None:
         job, known = self._replace(snapshot), self._indexer._contents.objects
         new = (obj for key, obj in snapshot.objects.items() if known.get(key) is not obj)
-        if self._gc_freeze and next(islice(new, collector.WORTH_A_FREEZE - 1, None), None):
+        if self._gc_freeze and next(islice(new, freezing.WORTH_A_FREEZE - 1, None), None):
             job = self._freezing(job)
         self._jobs.appendleft(job)
 
     def _on_push(self) -> None:
         if self._idle:
-            self._apply_events(Pacer()._until)
+            self._apply_events(slice_end(Pacer()))
             if not self._fifo._entries:
                 return
         self._idle = False
@@ -102,7 +103,7 @@ class Dispatcher(Generic[T]):
                     self._queue_snapshot(entries.popleft()[1])
                     self._fifo._room.set()
                 else:
-                    self._apply_events(pacer._until)
+                    self._apply_events(slice_end(pacer))
                 if pacer.due():
                     await pacer.pause()
             self._idle = True
@@ -149,7 +150,7 @@ class Dispatcher(Generic[T]):
             if old is None:
                 announce(self._handlers, None, new, initial=not self.listed)
             elif old.resource_version != new.resource_version:
-                new._share_sections(old)
+                share_sections(new, old)
                 announce(self._handlers, old, new)
             yield
         while before:

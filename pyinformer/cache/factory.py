@@ -9,10 +9,10 @@ from pyinformer._async.task_host import TaskHost
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache.gc_freeze import WORTH_A_FREEZE, freeze_survivors
+from pyinformer.cache.freezing import WORTH_A_FREEZE, freeze_survivors
 from pyinformer.cache.informer import SharedInformer, wait_for_all
 from pyinformer.cache.waiters import InformerStopped
-from pyinformer.client import Client
+from pyinformer.client import Client, KubernetesError
 from pyinformer.client.paths import one_namespace
 
 T = TypeVar("T", bound=Resource)
@@ -51,7 +51,7 @@ class SharedInformerFactory:
             gc_freeze=gc_freeze,
         )
         self._gc_freeze = gc_freeze
-        self._host = TaskHost("the SharedInformerFactory")
+        self._host = TaskHost("the SharedInformerFactory", (KubernetesError,))
         self._shared: dict[object, _Shared] = {}
         self._open = False
 
@@ -121,8 +121,8 @@ class SharedInformerFactory:
         """Wait for every informer asked for so far. `SyncTimeout` says which lag, and why."""
         informers = [shared.informer for shared in self._shared.values()]
         await wait_for_all(informers, timeout)
-        if self._host._failure is not None:
-            raise self._host._failure
+        if self._host.failure is not None:
+            raise self._host.failure
         if not self._open:
             raise InformerStopped("the SharedInformerFactory is not running")
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
 from pyinformer.api import DecodeError, Resource, Selector
+from pyinformer.api.internal import share_sections
 from pyinformer.api.selectors import SelectorLike
 
 log = logging.getLogger("pyinformer.cache")
@@ -167,7 +168,7 @@ class Indexer(Lister[T]):
             if old is None:
                 _link(contents.namespaces, obj.namespace, key)
             else:
-                obj._share_sections(old)
+                share_sections(obj, old)
             for index in contents.indexes.values():
                 index.file(key, obj)
             contents.version = obj.resource_version

@@ -260,9 +260,9 @@ async def wait_for_all(informers: Sequence[SharedInformer[Any]], timeout: float 
     try:
         async with asyncio.timeout(timeout):
             while waiting := unsettled():
-                with anyio.move_on_after(_REMINDER_SECONDS) as patience:
+                with anyio.move_on_after(_REMINDER_SECONDS) as reminder:
                     await waiting[0]._dispatcher.settled.wait()
-                if patience.cancelled_caught:
+                if reminder.cancelled_caught:
                     log.warning("still waiting for %s", reasons())
     except TimeoutError:
         raise SyncTimeout(f"not synced after {timeout:g} s: {reasons()}") from None

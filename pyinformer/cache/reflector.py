@@ -7,16 +7,18 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
-from pyinformer._async.pacing import Pacer, jitter
+from pyinformer._async.backoff import jitter
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache import gc_freeze as collector
+from pyinformer.cache import freezing
 from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.indexer import Lister
 from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
+from pyinformer.client.internal import forget_discovery, read_batch, readable_pages
 from pyinformer.client.paths import one_namespace, segment
 
 log = logging.getLogger("pyinformer.cache")
@@ -99,7 +101,7 @@ class Reflector(Generic[T]):
         """Decide how to recover, and return the seconds to wait first."""
         if isinstance(error, ApiError):
             if error.code == 404:
-                self._client._resolver.forget(self._scope.kind.resource_type)
+                forget_discovery(self._client, self._scope.kind.resource_type)
             if error.code in (404, 410) or error.has_cause(_TOO_LARGE):
                 self._version = ""
         elif isinstance(error, DecodeError):
@@ -126,7 +128,7 @@ class Reflector(Generic[T]):
         clock = asyncio.get_running_loop().time
         started, version = clock(), self._version
         try:
-            while events := await stream._read_batch():
+            while events := await read_batch(stream):
                 self._forward(events)
                 if self._retries.failures and self._version != version:
                     self._retries.recovered()
@@ -165,17 +167,18 @@ class Reflector(Generic[T]):
 
     def _after_page(self) -> None:
         if self._gc_freeze and self._new_until_freeze <= 0:
-            collector.freeze_survivors()
+            freezing.freeze_survivors()
 
     def _publish(self, objects: dict[str, T], version: str) -> None:
         self._version, self.last_error = version, None
-        self._new_until_freeze = collector.WORTH_A_FREEZE
+        self._new_until_freeze = freezing.WORTH_A_FREEZE
         self._fifo.replace(Snapshot(objects, version))
 
     async def _list_by_pages(self) -> None:
         objects: dict[str, T] = {}
         version, pacer = "", Pacer()
-        async for page in self._client._pages(
+        async for page in readable_pages(
+            self._client,
             self._scope.kind,
             **self._scope.filters,
             page_size=self._page_size,
@@ -217,12 +220,12 @@ class Reflector(Generic[T]):
     async def _read_initial_events(self, stream: WatchStream[T]) -> bool:
         """False if the stream ends, or stops adding objects, before its closing bookmark."""
         objects: dict[str, T] = {}
-        clock, patience = asyncio.get_running_loop().time, self._watch_timeout / 6
-        deadline = clock() + patience
+        clock, timeout = asyncio.get_running_loop().time, self._watch_timeout / 6
+        deadline = clock() + timeout
         while True:
             try:
                 async with asyncio.timeout_at(deadline):
-                    events = await stream._read_batch()
+                    events = await read_batch(stream)
             except TimeoutError:
                 return False
             if not events:
@@ -241,6 +244,6 @@ class Reflector(Generic[T]):
                         self._forward(rest)
                     return True
             if len(objects) > before:
-                deadline = clock() + patience
+                deadline = clock() + timeout
             if len(objects) // self._page_size > before // self._page_size:
                 self._after_page()

@@ -2,7 +2,7 @@
 
 import logging
 
-from pyinformer._async.pacing import jitter
+from pyinformer._async.backoff import jittered_backoff
 from pyinformer.client import Gone, TooManyRequests, TransportError
 
 log = logging.getLogger("pyinformer.cache")
@@ -38,8 +38,7 @@ class Retries:
         level = logging.DEBUG if cause in self._warned else logging.WARNING
         log.log(level, "cannot watch %s, retrying: %s", self._what, error)
         self._warned.add(cause)
-        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self.failures - 1, 10), _LONGEST_BACKOFF)
-        return max(backoff * jitter.uniform(0.5, 1), asked)
+        return max(jittered_backoff(self.failures, _FIRST_BACKOFF, _LONGEST_BACKOFF), asked)
 
     def recovered(self) -> None:
         if self._warned:

@@ -12,6 +12,7 @@ import yaml
 
 from pyinformer.api import Resource
 from pyinformer.cli import target
+from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.runtime.manifests.rbac import guessed_plurals
 
@@ -73,13 +74,13 @@ def _run(given: argparse.Namespace) -> int:
     objects: Sequence[Resource] = manager.definitions()
     if not given.crds_only:
         objects = manifests(
-            manager._blueprint,
+            manager_spec(manager),
             f"{module}:{attribute}",
             namespace=given.namespace,
             image=given.image,
             ca_bundle=given.ca_bundle,
         )
-        for kind in sorted(guessed_plurals(manager._blueprint), key=str):
+        for kind in sorted(guessed_plurals(manager_spec(manager)), key=str):
             print(
                 f"pyinformer manifests: warning: guessed the plural {kind.plural!r} for {kind}; "
                 "check it with `kubectl api-resources`, and state it with plural=",

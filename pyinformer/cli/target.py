@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyinformer.runtime import Manager
+from pyinformer.runtime.manager.manager import manager_spec
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -70,5 +71,5 @@ def load(given: argparse.Namespace) -> Target:
         hint = f"; did you mean {name}:{others[0]}?" if others else ""
         raise TargetError(f"{where} has no Manager named {attribute!r}{hint}")
     if given.watch_namespace:
-        manager._blueprint.namespace = given.watch_namespace
+        manager_spec(manager).namespace = given.watch_namespace
     return Target(manager, name, attribute)

@@ -1,23 +1,20 @@
-"""A client's life and identity. Its verbs are in `client.py`."""
+"""Opening, closing and deriving clients. The verbs are in `reading.py` and `client.py`."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
-from pyinformer._async.round_robin import ConnectionShare
 from pyinformer.client import discovery
 from pyinformer.client.auth import sources
-from pyinformer.client.auth.credentials import BorrowedCredentials, Credentials, Identity
+from pyinformer.client.auth.credentials import Credentials, Identity
 from pyinformer.client.errors import ConfigError, ReadOnlyError
 from pyinformer.client.http.connections import Connections
-from pyinformer.client.http.limits import Throttle
-from pyinformer.client.http.transport import Meter, Transport
+from pyinformer.client.http.limits import ConnectionShare, Throttle
+from pyinformer.client.http.transport import Transport
 from pyinformer.client.writes import WriteObserver
 
 if TYPE_CHECKING:
@@ -27,22 +24,16 @@ TokenSource = Callable[[], Awaitable[tuple[str, float]]]
 """Gives a bearer token and the seconds for which it is valid."""
 
 
-def _throttle(qps: float | None, burst: int) -> Throttle | None:
-    return None if qps is None else Throttle(qps, burst)
-
-
-def _checked_agent(user_agent: str) -> str:
+def _check_user_agent(user_agent: str) -> None:
     if not user_agent or not user_agent.isprintable():
         raise ValueError(f"{user_agent!r} is not a valid user agent")
-    return user_agent
 
 
 class BaseClient:
-    _find_source: Callable[[], Awaitable[sources.Source]] | None
-    _make_transport: Callable[[Connections, Credentials], Transport]
-    _limits: tuple[float | None, int]
-    _resolver: discovery.Resolver
+    _open: Callable[[], Awaitable[Transport]] | None = None
+    """None for a client that was derived from another."""
     _opened: Transport | None = None
+    _resolver: discovery.Resolver
     _observer: WriteObserver | None = None
 
     def __init__(self) -> None:
@@ -73,34 +64,35 @@ class BaseClient:
         if not 0 < timeout < 1e9:
             raise ValueError("the timeout must be a positive number of seconds")
 
-        async def find_source() -> sources.Source:
+        throttle = None if qps is None else Throttle(qps, burst)
+        _check_user_agent(user_agent)
+
+        async def open_transport() -> Transport:
             if configuration is not None:
                 endpoint, source = sources.from_configuration(configuration)
             else:
                 endpoint, source = await sources.from_environment(kubeconfig, context)
-            return replace(endpoint, server=server) if server else endpoint, source
+            endpoint = replace(endpoint, server=server) if server else endpoint
+            credentials = Credentials(source)
+            await credentials.current()
+            return Transport(Connections(endpoint), credentials, throttle, user_agent, timeout)
 
         client = object.__new__(cls)
-        client._find_source = find_source
-        client._limits = qps, burst
-        client._resolver = discovery.Resolver()
-        client._make_transport = partial(
-            Transport,
-            throttle=_throttle(qps, burst),
-            user_agent=_checked_agent(user_agent),
-            timeout=timeout,
-        )
+        client._open, client._resolver = open_transport, discovery.Resolver()
         return client
 
+    def _view(self, transport: Transport | None, observer: WriteObserver | None) -> Self:
+        """A client that sends through `transport`, and shares what this one has discovered."""
+        view = object.__new__(type(self))
+        view._opened, view._resolver, view._observer = transport, self._resolver, observer
+        return view
+
     async def __aenter__(self) -> Self:
-        if self._find_source is None:
+        if self._open is None:
             raise RuntimeError("a derived client opens and closes with the one it came from")
         if self._opened is not None:
             raise RuntimeError("this client is already open")
-        endpoint, source = await self._find_source()
-        credentials = Credentials(source)
-        await credentials.current()
-        self._opened = self._make_transport(Connections(endpoint), credentials)
+        self._opened = await self._open()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -150,15 +142,16 @@ class BaseClient:
                 return Identity(tls, f"Bearer {bearer}", lifetime=lifetime)
 
             credentials = Credentials(load)
-        derived = self._observed_by(self._observer)
-        derived._opened = replace(
+        user_agent = user_agent or transport.user_agent
+        _check_user_agent(user_agent)
+        derived = replace(
             transport,
             credentials=credentials,
-            throttle=_throttle(*self._limits),
+            throttle=transport.throttle and transport.throttle.with_same_limits(),
             share=ConnectionShare(),
-            user_agent=_checked_agent(user_agent or transport.user_agent),
+            user_agent=user_agent,
         )
-        return derived
+        return self._view(derived, self._observer)
 
     def read_only(self, on_write: Callable[[ReadOnlyError], None] | None = None) -> Self:
         """This client, except that it sends only GETs, as does any client derived from it.
@@ -166,42 +159,9 @@ class BaseClient:
         Any other request, a dry run too, raises `ReadOnlyError`. `on_write` gets that error first,
         in the caller's task. What `lend_configuration` gives is not restricted.
         """
-        view, transport = self._observed_by(self._observer), self._transport
-        view._opened = replace(transport, read_only=True, on_write=on_write or transport.on_write)
-        return view
-
-    def _observed_by(self, observer: WriteObserver | None) -> Self:
-        """This client in every respect, except that it reports its writes."""
-        view = object.__new__(type(self))
-        vars(view).update(vars(self), _find_source=None, _observer=observer)
-        return view
-
-    def _supervised(self, meter: Meter, fence: Callable[[], None] | None = None) -> Self:
-        """This client, with its requests counted and its writes subject to `fence`."""
-        view = self._observed_by(self._observer)
-        view._opened = replace(self._transport, meter=meter, fence=fence)
-        return view
-
-    @asynccontextmanager
-    async def _on_this_loop(self, home: asyncio.AbstractEventLoop) -> AsyncIterator[Self]:
-        """This client, which belongs to `home`, for another thread's loop and with no rate limit.
-
-        It needs `home` only to renew its credentials.
-        """
         transport = self._transport
-        connections = Connections(transport.connections.endpoint)
-        view = self._observed_by(None)
-        view._opened = replace(
-            transport,
-            connections=connections,
-            credentials=BorrowedCredentials(transport.credentials, home),
-            throttle=None,
-            share=ConnectionShare(),
-        )
-        try:
-            yield view
-        finally:
-            await connections.close()
+        guarded = replace(transport, read_only=True, on_write=on_write or transport.on_write)
+        return self._view(guarded, self._observer)
 
     async def lend_configuration(self) -> "Configuration":
         """This client's credentials for kubernetes_asyncio, such as for exec and logs.

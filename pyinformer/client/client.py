@@ -89,6 +89,7 @@ class Client(ReadingClient):
                     body,
                     accept=accept_header(target.kind) if verb == "patch" else JSON,
                     content_type=content_type,
+                    write=write,
                 )
             if verb == "delete" and not uid:
                 write.uid = _deleted_uid(reply)

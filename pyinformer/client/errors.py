@@ -2,6 +2,7 @@
 
 import re
 
+from pyinformer.api import ResourceType
 from pyinformer.api.meta.v1 import Status
 
 _QUOTED_VALUE = re.compile(r'Invalid value: "(?:[^"\\]|\\.)*+"')
@@ -19,7 +20,17 @@ class ConfigError(KubernetesError):
 
 
 class ReadOnlyError(KubernetesError):
-    """A read-only client did not send this request. Its text leaves out `body`."""
+    """A read-only client did not send this request. Its text leaves out `body`.
+
+    `verb` is the name of the client's method, such as "replace". It and the attributes that name
+    the object are empty for a request made with `client.request`.
+    """
+
+    verb: str = ""
+    resource_type: ResourceType | None = None
+    namespace: str = ""
+    name: str = ""
+    subresource: str = ""
 
     def __init__(
         self, method: str, path: str, body: bytes | None = None, content_type: str = ""

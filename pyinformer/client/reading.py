@@ -212,10 +212,10 @@ class ReadingClient(BaseClient):
         }
         if send_initial_events:
             query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
-        silence = timeout_seconds * _SILENCE_FACTOR
+        read_timeout = timeout_seconds * _SILENCE_FACTOR
         with self._resolver.checking(kind.resource_type):
-            answer = await self._transport.stream(path, query, accept_header(kind), silence)
+            response = await self._transport.stream(path, query, accept_header(kind), read_timeout)
         try:
-            yield WatchStream(answer, decoder_for(kind, managed_fields).event, existing, path)
+            yield WatchStream(response, decoder_for(kind, managed_fields).event, existing, path)
         finally:
-            answer.close()
+            response.close()

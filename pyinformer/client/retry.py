@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from pyinformer._async.pacing import jitter
+from pyinformer._async.backoff import jittered_backoff
 from pyinformer.client.errors import Conflict
 
 R = TypeVar("R")
 
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.015, 1.5
+
 
 async def retry_on_conflict(attempt: Callable[[], Awaitable[R]], *, attempts: int = 8) -> R:
     """Call `attempt` until it raises no `Conflict`. It must read the object anew each time."""
-    for failures in range(attempts - 1):
+    for failures in range(1, attempts):
         try:
             return await attempt()
         except Conflict:
-            await asyncio.sleep(0.01 * min(2**failures, 100) * jitter.uniform(0.5, 1.5))
+            await asyncio.sleep(jittered_backoff(failures, _FIRST_BACKOFF, _LONGEST_BACKOFF))
     return await attempt()

@@ -1,11 +1,11 @@
 """Controllers, and the manager that runs them."""
 
 from pyinformer._async.pacing import Pacer
-from pyinformer.runtime.cluster.caches import CacheFilter, Caches, Index
+from pyinformer.runtime.cluster.caches import Caches, Index
 from pyinformer.runtime.cluster.events import EventRecorder
 from pyinformer.runtime.controller.apply import AlreadyOwned
 from pyinformer.runtime.controller.context import Context
-from pyinformer.runtime.controller.controller import Controller, Owned, PermanentError, Watch
+from pyinformer.runtime.controller.controller import Controller, Owned, Watch
 from pyinformer.runtime.controller.finalizers import Finalizer
 from pyinformer.runtime.controller.predicates import (
     generation_changed,
@@ -13,13 +13,14 @@ from pyinformer.runtime.controller.predicates import (
     labels_match,
 )
 from pyinformer.runtime.controller.requirements import Permission
-from pyinformer.runtime.controller.services import Attempt
-from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext
+from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, Workers
+from pyinformer.runtime.controller.worker_loop import Deferred, PermanentError
 from pyinformer.runtime.manager.election import LeaderElection, LeadershipLost
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.manager import Manager
 from pyinformer.runtime.observe.logs import ReconcileFilter
 from pyinformer.runtime.serving import Serving
+from pyinformer.runtime.settings import Attempt, CacheFilter
 from pyinformer.runtime.webhooks.admission import Admission, Denied
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Caches",
     "Context",
     "Controller",
+    "Deferred",
     "Denied",
     "EventRecorder",
     "Finalizer",
@@ -47,6 +49,7 @@ __all__ = [
     "Serving",
     "TaskContext",
     "Watch",
+    "Workers",
     "generation_changed",
     "labels_changed",
     "labels_match",

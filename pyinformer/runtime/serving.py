@@ -1,17 +1,23 @@
-"""Where a manager listens, and the listening itself."""
+"""A manager's HTTP servers: their addresses, their sockets and their certificate."""
 
+import asyncio
 import ipaddress
+import logging
 import os
 import ssl
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import anyio
 from aiohttp import web
 
-MOST_BODY_BYTES = 8 * 1024 * 1024
+log = logging.getLogger("pyinformer.serving")
+
+_POLL_SECONDS = 1
+_MAX_BODY_BYTES = 8 * 1024 * 1024
 """An admission request holds two objects of up to 3 MiB."""
 
 
@@ -67,15 +73,15 @@ async def listening(
     what: str,
     address: str,
     routes: Iterable[web.RouteDef],
-    patience: float,
+    shutdown_timeout: float,
     tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[str]:
-    """Gives the address that was bound. At the end, open requests get `patience` seconds."""
+    """Gives the bound address. At the end, open requests get `shutdown_timeout` seconds."""
     host, port = split_address(address)
-    application = web.Application(client_max_size=MOST_BODY_BYTES)
+    application = web.Application(client_max_size=_MAX_BODY_BYTES)
     application.add_routes(routes)
     runner = web.AppRunner(
-        application, access_log=None, handler_cancellation=True, shutdown_timeout=patience
+        application, access_log=None, handler_cancellation=True, shutdown_timeout=shutdown_timeout
     )
     await runner.setup()
     try:
@@ -90,3 +96,57 @@ async def listening(
     finally:
         with anyio.CancelScope(shield=True):
             await runner.cleanup()
+
+
+class ServingCertificate:
+    """A certificate and its key, which `follow` reads again when their files change.
+
+    `tls` presents the last pair that worked, so a rotation that is half done breaks nothing.
+    `new_context` gives each pair's TLS settings. The constructor reads files; call it in a thread.
+    """
+
+    def __init__(
+        self,
+        certificate: Path,
+        key: Path,
+        new_context: Callable[[], ssl.SSLContext] = lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+    ) -> None:
+        self._files = certificate, key
+        self._new_context = new_context
+        self._contents: list[bytes] = []
+        self._reload()
+        self.tls = self._current
+        self.tls.sni_callback = self._present_current
+
+    def _present_current(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = self._current
+
+    def _reload(self) -> bool:
+        try:
+            contents = [file.read_bytes() for file in self._files]
+            if contents == self._contents:
+                return False
+            context = self._new_context()
+            # With no password at all, OpenSSL would ask the terminal for an encrypted key's.
+            context.load_cert_chain(*self._files, password="")
+        except OSError as error:
+            pair = " and ".join(map(str, self._files))
+            reason = (
+                "not a PEM certificate and its key" if isinstance(error, ssl.SSLError) else None
+            )
+            raise ServingError(f"cannot serve with {pair}: {reason or error.strerror}") from None
+        self._current, self._contents = context, contents
+        return True
+
+    async def follow(self) -> NoReturn:
+        last_error = None
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                if await asyncio.to_thread(self._reload):
+                    log.info("serving with the new %s", self._files[0])
+                last_error = None
+            except ServingError as error:
+                if last_error != str(error):
+                    log.warning("%s; keeping the last good pair", error)
+                last_error = str(error)

@@ -8,8 +8,7 @@ if TYPE_CHECKING:
     from pyinformer.testing.control_plane.errors import ControlPlaneError
     from pyinformer.testing.control_plane.process import Process
     from pyinformer.testing.crds import install_crds
-    from pyinformer.testing.faults.faults import ProxiedRequest, hang, lose_reply, refuse
-    from pyinformer.testing.faults.proxy import FaultProxy
+    from pyinformer.testing.faults.proxy import FaultProxy, ProxiedRequest, hang, lose_reply, refuse
     from pyinformer.testing.kubelet.nodes import SimulatedNodes
     from pyinformer.testing.kubelet.pod_status import PodBehaviour
     from pyinformer.testing.metrics_server import MetricsServer
@@ -44,15 +43,15 @@ if not TYPE_CHECKING:
         "MetricsServer": "metrics_server",
         "PodBehaviour": "kubelet.pod_status",
         "Process": "control_plane.process",
-        "ProxiedRequest": "faults.faults",
+        "ProxiedRequest": "faults.proxy",
         "RecordingError": "replay.recording",
         "Replay": "replay.replay",
         "SimulatedNodes": "kubelet.nodes",
         "eventually": "polling",
-        "hang": "faults.faults",
+        "hang": "faults.proxy",
         "install_crds": "crds",
-        "lose_reply": "faults.faults",
-        "refuse": "faults.faults",
+        "lose_reply": "faults.proxy",
+        "refuse": "faults.proxy",
     }
 
     def __getattr__(name):

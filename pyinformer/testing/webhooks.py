@@ -14,6 +14,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.client import Client, ServerError
 from pyinformer.runtime import Manager, Serving
+from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests.webhooks import configurations
 from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.polling import eventually
@@ -42,7 +43,7 @@ async def running_with_webhooks(
         return WebhookClientConfig(url=url, ca_bundle=ca_bundle)
 
     async with manager.running(client, serving=serving), AsyncExitStack() as stack:
-        for each in configurations(manager._blueprint, ObjectMeta(name=name), reach, ()):
+        for each in configurations(manager_spec(manager), ObjectMeta(name=name), reach, ()):
             await stack.enter_async_context(registered(client, each, reach("/absent")))
         yield
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Protocol, TypeVar
 
-from pyinformer.client.http.limits import TokenBucket
+from pyinformer._async.backoff import backoff
+from pyinformer._async.token_bucket import TokenBucket
 
 K_contra = TypeVar("K_contra", bound=Hashable, contravariant=True)
 
@@ -44,8 +45,7 @@ class ExponentialRateLimiter(_PerKey):
         self._maximum = maximum
 
     def when(self, key: Hashable, /) -> float:
-        doublings = min(self._count(key) - 1, 200)  # More would only overflow.
-        return min(self._base * 2.0**doublings, self._maximum)
+        return backoff(self._count(key), self._base, self._maximum)
 
 
 class FastSlowRateLimiter(_PerKey):

@@ -23,7 +23,7 @@ from objects import config_map
 from pyinformer import SharedInformerFactory
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
-from pyinformer.cache import gc_freeze as collector
+from pyinformer.cache import freezing
 from pyinformer.testing import refuse
 from replies import rewriting
 from waiting import eventually
@@ -149,8 +149,8 @@ async def test_a_relist_freezes_only_for_many_new_objects(
 ):
     freezes = []
     monkeypatch.setattr(gc, "freeze", lambda: freezes.append(1))
-    monkeypatch.setattr(collector, "_STEPS_PER_FREEZE", 1)
-    monkeypatch.setattr(collector, "WORTH_A_FREEZE", 2)
+    monkeypatch.setattr(freezing, "_STEPS_PER_FREEZE", 1)
+    monkeypatch.setattr(freezing, "WORTH_A_FREEZE", 2)
     async with synced(proxied, ConfigMap, namespace, gc_freeze=True) as informer:
         for names, expected in ("ab", True), ("c", False):
             async with missed(proxy):

@@ -5,7 +5,14 @@ import pytest
 from objects import config_map, pod
 from pyinformer.api.core.v1 import ConfigMap, Container, Pod
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, Conflict, Invalid, NotFound, retry_on_conflict
+from pyinformer.client import (
+    AlreadyExists,
+    Conflict,
+    Invalid,
+    NotFound,
+    internal,
+    retry_on_conflict,
+)
 
 
 async def test_create(client, namespace):
@@ -124,7 +131,10 @@ async def test_delete_collection(client, namespace):
 
 async def test_a_dry_run_answers_and_changes_nothing(client, namespace):
     obj, writes = await client.create(config_map("a", namespace, n="1")), []
-    client, where = client._observed_by(writes.append), {"namespace": namespace, "dry_run": True}
+    client, where = (
+        internal.observed(client, writes.append),
+        {"namespace": namespace, "dry_run": True},
+    )
     replies = [
         await client.create(config_map("b", namespace, n="2"), dry_run=True),
         await client.replace(obj.replace(data={"n": "2"}), dry_run=True),
@@ -140,7 +150,7 @@ async def test_a_dry_run_answers_and_changes_nothing(client, namespace):
 
 async def test_writes_are_reported_to_an_observer(client, namespace):
     writes = []
-    observed = client._observed_by(writes.append)
+    observed = internal.observed(client, writes.append)
     obj = await observed.create(config_map("a", namespace))
     await observed.delete(ConfigMap, "a", namespace=namespace)
     with pytest.raises(NotFound) as raised:

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from kcm import catalogue, flags
-from kcm_controllers.durations import parse_duration
+from kcm_controllers.common.durations import parse_duration
 from pyinformer.cli.log_formats import TextFormatter
 
 ALL = [entry.alias for entry in catalogue.CATALOGUE if entry.in_star]

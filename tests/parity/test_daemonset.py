@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from kcm_controllers.workloads.pods import is_active, is_ready
+from kcm_controllers.common.pods import is_active, is_ready
 from pyinformer.api.apps.v1 import DaemonSet
 from pyinformer.api.core.v1 import Node, Pod, ServiceAccount
 from sandbox import becomes, stays

@@ -13,9 +13,9 @@ import pytest
 
 from batch_objects import INDEX, indexed, job
 from job_driver import JobRun
+from kcm_controllers.common.pods import is_ready
 from kcm_controllers.workloads.history.data import serialised
 from kcm_controllers.workloads.history.revisions import patch_of
-from kcm_controllers.workloads.pods import is_ready
 from manager_under_test import Managers
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, ReplicaSet, StatefulSet
 from pyinformer.api.coordination.v1 import Lease

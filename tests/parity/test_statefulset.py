@@ -2,7 +2,7 @@
 
 import asyncio
 
-from kcm_controllers.workloads.pods import is_ready, ready_since
+from kcm_controllers.common.pods import is_ready, ready_since
 from pyinformer.api.core.v1 import Pod, ServiceAccount
 from sandbox import becomes, stays
 from sets import (

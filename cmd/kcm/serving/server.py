@@ -18,7 +18,7 @@ from kcm.serving.delegation import Gate
 from kcm.serving.tls import server_context
 from kcm_controllers.identity import pem
 from pyinformer import Client, Manager
-from pyinformer._async.side_loop import SideLoop, ask
+from pyinformer._async.side_loop import SideLoop, call_on
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client import ConfigError, KubernetesError, NotFound
 
@@ -48,7 +48,7 @@ def _routes(
 
     async def ready(_: web.Request) -> web.Response:
         # Anyone may ask, so the reasons are left to the log.
-        is_ready = not await ask(home, manager.problems)
+        is_ready = not await call_on(home, manager.problems)
         return web.Response(status=200 if is_ready else 503, text="ok" if is_ready else "not ready")
 
     async def metrics(_: web.Request) -> web.Response:

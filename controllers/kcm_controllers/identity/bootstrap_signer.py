@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from jwt.utils import base64url_encode
 
+from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.identity.bootstrap_tokens import (
     NAMESPACE,
     concerns_a_token,
@@ -13,7 +14,6 @@ from kcm_controllers.identity.bootstrap_tokens import (
     is_bootstrap_token,
 )
 from kcm_controllers.identity.expiry import is_ahead
-from kcm_controllers.large_inputs import decide
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.runtime import Pacer

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kcm_controllers.large_inputs import decide, size_of
+from kcm_controllers.common.large_inputs import decide, size_of
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import Selector
 from pyinformer.api.meta.v1 import ObjectMeta

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
+from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.identity.token_secrets import account_key, belongs_to, is_token, listed_secrets
-from kcm_controllers.large_inputs import decide, size_of
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, Pod, Secret, ServiceAccount
 from pyinformer.client import Conflict, KubernetesError, NotFound

@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from kcm_controllers.deletion import delete_as_read
+from kcm_controllers.common.deletion import delete_as_read
+from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.identity.token_secrets import (
     ACCOUNT_NAME,
     ACCOUNT_UID,
@@ -12,7 +13,6 @@ from kcm_controllers.identity.token_secrets import (
     listed_secrets,
 )
 from kcm_controllers.identity.token_signer import TokenSigner
-from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Secret, ServiceAccount
 from pyinformer.client import NotFound

@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from kcm_controllers.large_inputs import decide
-from kcm_controllers.nodes.readiness import has_out_of_service_taint, is_ready
-from kcm_controllers.workloads.pods import has_finished
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
+from kcm_controllers.common.pods import has_finished
 from pyinformer import Client
 from pyinformer.api import set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from kcm_controllers.common.per_version import per_version
+from kcm_controllers.common.pods import has_finished, is_ready
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.network.members import Member, Port, Ports, Target, canonical_ip, family_of
-from kcm_controllers.per_version import per_version
-from kcm_controllers.selector_index import SelectorIndex
-from kcm_controllers.workloads.pods import has_finished, is_ready
 from pyinformer import Watch
 from pyinformer.api.core.v1 import Pod, PodSpec, Service
 from pyinformer.runtime import Caches, Pacer

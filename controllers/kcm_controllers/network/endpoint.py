@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.refusals import namespace_is_terminating
 from kcm_controllers.network import backends, subsets
 from kcm_controllers.network.members import Member, Ports
 from kcm_controllers.network.trigger_times import TriggerTimes, stamped
-from kcm_controllers.refusals import namespace_is_terminating
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.notices import Notice, Notices
 from kcm_controllers.network import slices, subsets
 from kcm_controllers.network.members import Member, canonical_ip, family_of
 from kcm_controllers.network.packing import Group
 from kcm_controllers.network.trigger_times import TRIGGER_TIME
-from kcm_controllers.notices import Notice, Notices
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Service
 from pyinformer.api.discovery.v1 import EndpointSlice

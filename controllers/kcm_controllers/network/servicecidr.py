@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.meta.v1 import Condition, ObjectMeta

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.nodes.residents import PODS_BY_NODE, pods_on
-from kcm_controllers.placement import Tolerations
-from kcm_controllers.workloads.pods import is_terminating
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.placement import Tolerations
+from kcm_controllers.common.pods import is_terminating
+from kcm_controllers.nodes.pods_by_node import PODS_BY_NODE, pods_on
 from pyinformer import Context, Controller
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition, Taint, Toleration

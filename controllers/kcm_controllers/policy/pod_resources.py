@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from kcm_controllers.workloads.pods import is_sidecar
+from kcm_controllers.common.pods import is_sidecar
 from pyinformer.api import Quantity, find_condition
 from pyinformer.api.core.v1 import Container, ContainerStatus, Pod
 

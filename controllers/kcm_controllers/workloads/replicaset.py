@@ -1,6 +1,6 @@
 """The ReplicaSet controller."""
 
-from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.replicas.controller import ReplicasController
 from pyinformer import Context, Index
 from pyinformer.api.apps.v1 import ReplicaSet

@@ -1,6 +1,6 @@
 """The ReplicationController controller."""
 
-from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.replicas.controller import ReplicasController
 from pyinformer.api.core.v1 import ReplicationController
 

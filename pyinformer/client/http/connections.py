@@ -10,7 +10,7 @@ import aiohttp
 import anyio
 
 from pyinformer.client.endpoint import Endpoint
-from pyinformer.client.http.pool import Answer, Pool
+from pyinformer.client.http.pool import Pool, Response
 
 # A handshake costs as much as several requests. Load balancers commonly allow a minute.
 _IDLE_SECONDS = 50
@@ -45,11 +45,11 @@ class Connections:
         self.endpoint = endpoint
         self.requests = self._pool()
         self.watches = self._pool()
-        self.streams: WeakSet[Answer] = WeakSet()
+        self.streams: WeakSet[Response] = WeakSet()
         self._sockets: WeakSet[socket.socket] = WeakSet()
 
     def _pool(self) -> Pool:
-        """It has no limit of its own, since each client keeps to its `ConnectionShare`."""
+        """The pool has no limit of its own, since each client keeps to its `ConnectionShare`."""
         connector = _Connector(
             limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
         )
@@ -65,9 +65,9 @@ class Connections:
         return connection
 
     async def close(self) -> None:
-        for answer in self.streams:
+        for response in self.streams:
             # Closing the pool would leave the watch's reader waiting for ever.
-            answer.content.set_exception(aiohttp.ClientConnectionError())
+            response.content.set_exception(aiohttp.ClientConnectionError())
         try:
             await self.watches.connector.close()
         finally:
@@ -75,10 +75,10 @@ class Connections:
                 await self.requests.connector.close()
             finally:
                 with anyio.CancelScope(shield=True):
-                    await self._end_goodbyes()
+                    await self._abort_closing_sockets()
 
-    async def _end_goodbyes(self) -> None:
-        """A connection that has left its pool may still wait for the peer's TLS goodbye.
+    async def _abort_closing_sockets(self) -> None:
+        """A connection that has left its pool may still wait for the peer's TLS `close_notify`.
 
         It would outlive the client, and perhaps the loop.
         """

@@ -1,37 +1,15 @@
-"""A token bucket on the event loop's clock."""
+"""A client's limits: its rate of requests, and how many it may have in flight."""
 
 import asyncio
-import math
+from collections import Counter
 
 from pyinformer._async.round_robin import RoundRobin
+from pyinformer._async.token_bucket import TokenBucket
+
+_MAX_REQUESTS = 400
+_MAX_REQUESTS_PER_NAMESPACE = 100
 
 _Waiter = tuple[str, asyncio.Future[None]]
-
-
-class TokenBucket:
-    """Allows `burst` events at once and `rate` a second after that."""
-
-    def __init__(self, rate: float, burst: int) -> None:
-        if not rate > 0 or burst < 1:
-            raise ValueError("the rate must be above 0 and the burst at least 1")
-        self._rate = rate
-        self._burst = burst
-        self._tokens = float(burst)
-        self._counted_at = -math.inf
-
-    def reserve(self) -> float:
-        """Take a token, borrowing if need be, and return the seconds until it may be used."""
-        now = asyncio.get_running_loop().time()
-        earned = (now - self._counted_at) * self._rate if now > self._counted_at else 0
-        self._tokens = min(self._burst, self._tokens + earned) - 1
-        self._counted_at = now
-        return max(0.0, -self._tokens / self._rate)
-
-    def take_if_ready(self) -> bool:
-        if self.reserve() == 0:
-            return True
-        self._tokens += 1
-        return False
 
 
 class Throttle(TokenBucket):
@@ -42,8 +20,12 @@ class Throttle(TokenBucket):
         self._waiters = RoundRobin[_Waiter](lambda waiter: waiter[0])
         self._timer: asyncio.TimerHandle | None = None
 
+    def with_same_limits(self) -> "Throttle":
+        """A new throttle, which shares no tokens with this one."""
+        return Throttle(self._rate, self._burst)
+
     async def wait(self, namespace: str = "") -> None:
-        """Those who wait for one namespace go in order, and the namespaces take turns."""
+        """Waits for a token. Namespaces take turns, and the requests of each go in order."""
         loop = asyncio.get_running_loop()
         if self._timer is None:
             if not (delay := self.reserve()):
@@ -58,7 +40,7 @@ class Throttle(TokenBucket):
             if self._timer is not None and not self._waiters.members:
                 self._timer.cancel()
                 self._timer = None
-                self._tokens += 1
+                self.refund()
 
     def _release(self) -> None:
         """Hands out the token that was reserved for this moment, and any others that are ready."""
@@ -70,3 +52,39 @@ class Throttle(TokenBucket):
                 if self._waiters.members and (delay := self.reserve()):
                     self._timer = asyncio.get_running_loop().call_later(delay, self._release)
                     return
+
+
+class ConnectionShare:
+    """Limits one client's requests in flight: 100 for a namespace, and 400 in all."""
+
+    def __init__(self) -> None:
+        self._total = asyncio.Semaphore(_MAX_REQUESTS)
+        self._by_namespace: dict[str, asyncio.Semaphore] = {}
+        self._users: Counter[str] = Counter()
+
+    async def acquire(self, namespace: str) -> None:
+        if namespace not in self._by_namespace:
+            self._by_namespace[namespace] = asyncio.Semaphore(_MAX_REQUESTS_PER_NAMESPACE)
+        own = self._by_namespace[namespace]
+        self._users[namespace] += 1
+        try:
+            await own.acquire()
+            try:
+                await self._total.acquire()
+            except BaseException:
+                own.release()
+                raise
+        except BaseException:
+            self._leave(namespace)
+            raise
+
+    def release(self, namespace: str) -> None:
+        self._total.release()
+        self._by_namespace[namespace].release()
+        self._leave(namespace)
+
+    def _leave(self, namespace: str) -> None:
+        self._users[namespace] -= 1
+        if not self._users[namespace]:
+            self._users.pop(namespace)
+            del self._by_namespace[namespace]

@@ -1,4 +1,4 @@
-"""One request and its answer, over aiohttp's connector and parser.
+"""One request and its response, over aiohttp's connector and parser.
 
 `ClientSession` is left out. It prepares each request for cookies, redirects, uploads and tracing,
 which cost a busy controller manager a fifth of its CPU.
@@ -23,7 +23,7 @@ _ROUTES = 8
 _MAX_HEADERS, _MAX_HEADER_BYTES = 4200, 64 * 1024
 
 
-class Answer:
+class Response:
     """A response whose body is yet to be read. It holds its connection until `close`."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Answer:
         self.content = content
 
     async def read(self, limit: int | None = None) -> bytes:
-        """The body, cut off at `limit`. Closes the answer."""
+        """The body, cut off at `limit`. Closes the response."""
         try:
             if self.content.is_eof():
                 return self.content.read_nowait()[:limit]
@@ -55,7 +55,7 @@ class Answer:
 
 
 def _drop(connection: Connection) -> None:
-    # A polite TLS goodbye would keep the socket until a dead peer times out.
+    # Waiting for TLS `close_notify` would keep the socket until a dead peer times out.
     if connection.transport is not None:
         connection.transport.abort()
     connection.close()
@@ -75,7 +75,7 @@ class Pool:
         self._route = lru_cache(_ROUTES)(self._new_route)
 
     def _new_route(self, tls: ssl.SSLContext) -> aiohttp.ClientRequest:
-        """Never sent. It tells the connector where to go, and holds Host and the like."""
+        """A request that is never sent. It tells the connector where to go, and holds `Host`."""
         endpoint = self._endpoint
         return aiohttp.ClientRequest(
             "GET",
@@ -97,12 +97,12 @@ class Pool:
         headers: Sequence[str],
         body: bytes | None,
         *,
-        silence: float | None,
-        last_word: Callable[[], None] | None,
-    ) -> Answer:
+        read_timeout: float | None,
+        before_send: Callable[[], None] | None,
+    ) -> Response:
         """Sends once. `target` is already escaped, and each header is a whole line.
 
-        `last_word` may raise to keep the request back. Nothing is awaited between it and the write.
+        `before_send` may raise to prevent that. Nothing is awaited between it and the write.
         """
         route = self._route(tls)
         connection = await self.connector.connect(route, [], _NO_TIMEOUT)
@@ -121,19 +121,19 @@ class Pool:
             protocol.set_response_params(
                 skip_payload=method == "HEAD",
                 read_until_eof=True,
-                read_timeout=silence,
+                read_timeout=read_timeout,
                 read_bufsize=_READ_BUFFER,
                 max_field_size=_MAX_HEADER_BYTES,
                 max_headers=_MAX_HEADERS,
             )
-            if last_word is not None:
-                last_word()
+            if before_send is not None:
+                before_send()
             transport.write(request)
             protocol.start_timeout()
             while True:
                 head, content = await protocol.read()
                 if head.code >= 200 or head.code == 101:
-                    return Answer(connection, head, content)
+                    return Response(connection, head, content)
         except BaseException:
             _drop(connection)
             raise

@@ -10,7 +10,6 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from pyinformer._async.round_robin import ConnectionShare
 from pyinformer.client.auth.credentials import Credentials
 from pyinformer.client.errors import (
     ApiError,
@@ -20,8 +19,9 @@ from pyinformer.client.errors import (
     error_from_response,
 )
 from pyinformer.client.http.connections import Connections
-from pyinformer.client.http.limits import Throttle
-from pyinformer.client.http.pool import Answer, Pool
+from pyinformer.client.http.limits import ConnectionShare, Throttle
+from pyinformer.client.http.pool import Pool, Response
+from pyinformer.client.writes import Write
 
 log = logging.getLogger("pyinformer.client")
 
@@ -33,7 +33,7 @@ _WATCH_OPENING_SECONDS = 30
 
 Query = Mapping[str, str | int | None]
 Meter = Callable[[str, str, int | None, float], None]
-"""Hears of each request: its method, host, status code if one came, and seconds to the answer."""
+"""Hears of each request: its method, host, status code if one came, and seconds to the response."""
 
 
 @lru_cache(maxsize=256)
@@ -42,7 +42,7 @@ def _warn_once(warning: str) -> None:
 
 
 def translated(error: Exception, what: str) -> TransportError:
-    """Ours for one of `NETWORK_ERRORS`. Raise it `from None`: some of those hold the headers."""
+    """The `TransportError` for a network error. Raise it `from None`, to leave out headers."""
     match error:
         case TimeoutError():
             return RequestTimeout(f"{what}: the server did not answer in time")
@@ -86,11 +86,17 @@ class Transport:
         accept: str = JSON,
         content_type: str = JSON,
         max_bytes: int | None = None,
+        write: Write | None = None,
     ) -> bytes:
         """The timeout starts after the waits for a connection and for the rate limit, and covers
-        retries too. A longer reply than `max_bytes` is cut off there."""
+        retries too. A longer reply than `max_bytes` is cut off there. `write` says what the
+        request is, in case a read-only client must refuse it."""
         if self.read_only and method != "GET":
             refusal = ReadOnlyError(method, path, body, content_type)
+            if write is not None:
+                refusal.verb, refusal.resource_type = write.verb, write.resource_type
+                refusal.namespace, refusal.name = write.namespace, write.name or ""
+                refusal.subresource = write.subresource or ""
             if self.on_write is not None:
                 self.on_write(refusal)
             await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
@@ -99,11 +105,11 @@ class Transport:
         if body is not None:
             headers.append(f"Content-Type: {content_type}")
         # Told the timeout, the server gives up too, and does not apply a write much later.
-        patience = f"{self.timeout * 1000:.0f}ms"
+        timeout = f"{self.timeout * 1000:.0f}ms"
         if query:
-            target = _target(path, {"timeout": patience, **query})
+            target = _target(path, {"timeout": timeout, **query})
         else:
-            target = f"{path}?timeout={patience}"
+            target = f"{path}?timeout={timeout}"
         await self.credentials.current()
         namespace = path.partition("/namespaces/")[2].partition("/")[0]
         await self.share.acquire(namespace)
@@ -116,8 +122,8 @@ class Transport:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        answer = await self._ask(pool, method, target, headers, body)
-                        return await answer.read(max_bytes)
+                        response = await self._send(pool, method, target, headers, body)
+                        return await response.read(max_bytes)
                     except ApiError as error:
                         attempts += 1
                         # A 429 was not carried out. After a 5xx only a read is safe to repeat.
@@ -133,27 +139,29 @@ class Transport:
         finally:
             self.share.release(namespace)
 
-    async def stream(self, path: str, query: Query, accept: str, silence: float) -> Answer:
-        """Open a watch. It is not throttled, and times out only after `silence` without data."""
+    async def stream(self, path: str, query: Query, accept: str, read_timeout: float) -> Response:
+        """Opens a watch. It is not throttled, and times out after `read_timeout` without data."""
         await self.credentials.current()
         pool, target = self.connections.watches, _target(path, query)
         try:
             async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
-                answer = await self._ask(pool, "GET", target, [f"Accept: {accept}"], None, silence)
+                response = await self._send(
+                    pool, "GET", target, [f"Accept: {accept}"], None, read_timeout
+                )
         except NETWORK_ERRORS as error:
             raise translated(error, f"watch {path}") from None
-        self.connections.streams.add(answer)
-        return answer
+        self.connections.streams.add(response)
+        return response
 
-    async def _ask(
+    async def _send(
         self,
         pool: Pool,
         method: str,
         target: str,
         headers: list[str],
         body: bytes | None,
-        silence: float | None = None,
-    ) -> Answer:
+        read_timeout: float | None = None,
+    ) -> Response:
         """Tries once more after a 401, and for a read whose connection breaks."""
         may_refresh, may_reconnect = True, method == "GET"
         fence = None if method == "GET" else self.fence
@@ -166,10 +174,16 @@ class Transport:
                 sent.append(f"Authorization: {identity.authorization}")
             started, status = clock(), None
             try:
-                answer = await pool.send(
-                    identity.tls, method, target, sent, body, silence=silence, last_word=fence
+                response = await pool.send(
+                    identity.tls,
+                    method,
+                    target,
+                    sent,
+                    body,
+                    read_timeout=read_timeout,
+                    before_send=fence,
                 )
-                status = answer.status
+                status = response.status
             except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
                 if not may_reconnect or isinstance(error, aiohttp.ClientConnectorError):
                     raise
@@ -178,12 +192,12 @@ class Transport:
             finally:
                 if self.meter is not None:
                     self.meter(method, pool.host, status, clock() - started)
-            for warning in answer.headers.getall("Warning", ()):
+            for warning in response.headers.getall("Warning", ()):
                 _warn_once(warning)
             if status < 300:
-                return answer
-            failure = await answer.read(_MAX_ERROR_BYTES)
+                return response
+            failure = await response.read(_MAX_ERROR_BYTES)
             if status != 401 or not may_refresh:
-                raise error_from_response(status, failure, answer.headers.get("Retry-After"))
+                raise error_from_response(status, failure, response.headers.get("Retry-After"))
             may_refresh = False
             self.credentials.refused(identity)

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pyinformer.api import DecodeError, Resource
 from pyinformer.client.errors import TransportError, error_from_status
-from pyinformer.client.http.pool import Answer
+from pyinformer.client.http.pool import Response
 from pyinformer.client.http.transport import NETWORK_ERRORS, translated
 
 T = TypeVar("T", bound=Resource)
@@ -57,7 +57,7 @@ class WatchStream(Generic[T]):
 
     def __init__(
         self,
-        response: Answer,
+        response: Response,
         decode: Callable[[bytes], tuple[str, Any]],
         existing: Iterable[T] = (),
         _path: str = "",

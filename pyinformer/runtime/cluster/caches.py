@@ -1,14 +1,11 @@
-"""The caches that one controller has declared."""
+"""What a controller reads of the cluster's caches, and the indexes that it adds to them."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pyinformer.api import FieldSelector, Resource, Selector
-from pyinformer.api.field_selectors import FieldSelectorLike
-from pyinformer.api.selectors import SelectorLike
+from pyinformer.api import Resource
 from pyinformer.cache import Lister, SharedInformer
-from pyinformer.client.paths import one_namespace
 
 T = TypeVar("T", bound=Resource)
 
@@ -29,35 +26,16 @@ class Index(Generic[T]):
     values: Callable[[T], Iterable[Hashable]]
 
 
-@dataclass(frozen=True)
-class CacheFilter:
-    """Limits a manager's cache of `kind`. To its controllers, other objects do not exist.
-
-    `namespace` takes the place of the manager's own.
-    """
-
-    kind: type[Resource]
-    _: KW_ONLY
-    namespace: str | None = None
-    selector: SelectorLike = ""
-    field_selector: FieldSelectorLike = ""
-
-    def __post_init__(self) -> None:
-        # A mistake shows where it was written, not when the manager starts.
-        one_namespace(self.namespace)
-        Selector(self.selector), FieldSelector(self.field_selector)
-
-
 class Caches:
     """`caches[Pod]` is the read-only store of a kind. All have synced before anyone sees them."""
 
     def __init__(self, user: str, informers: Mapping[type[Any], SharedInformer[Any]]) -> None:
         self._user = user
-        self._informers = informers
+        self._stores = {kind: informer.store for kind, informer in informers.items()}
 
     def __getitem__(self, kind: type[T]) -> Lister[T]:
         try:
-            return self._informers[kind]._indexer.lister
+            return self._stores[kind]
         except KeyError:
             raise LookupError(
                 f"{self._user} has no cache of {kind.__name__}; add "

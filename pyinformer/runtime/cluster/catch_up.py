@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyinformer._async.pacing import jitter
+from pyinformer._async.backoff import jittered_backoff
 from pyinformer.api import DecodeError
 from pyinformer.cache import SharedInformer
 from pyinformer.client import KubernetesError
@@ -23,10 +23,10 @@ _numbers = itertools.count(1)
 
 @dataclass
 class _Callers:
-    """Those who wait for one namespace of one cache."""
+    """The callers that wait for one namespace of one informer."""
 
     names: dict[int, str | None] = field(default_factory=dict)
-    """What each asks about, by the order of their calls. None is the whole namespace."""
+    """The object that each caller asks about, by call number. None is the whole namespace."""
     served_up_to: int = 0
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -51,23 +51,26 @@ async def catch_up(informer: SharedInformer[Any], namespace: str, name: str | No
     callers.names[number] = name
     try:
         async with callers.listing:
-            delay = _FIRST_RETRY
+            failures = 0
             while callers.served_up_to < number:
                 try:
                     async with lists.slots:
-                        last, only = next(reversed(callers.names)), _only(callers.names.values())
+                        last, only = (
+                            next(reversed(callers.names)),
+                            _only_name(callers.names.values()),
+                        )
                         await informer.catch_up(namespace=namespace or None, name=only)
                     callers.served_up_to = last
                 except (KubernetesError, DecodeError) as error:
                     log.debug("cannot yet tell whether %s is fresh: %s", informer, error)
-                    await asyncio.sleep(delay * jitter.uniform(0.5, 1))
-                    delay = min(2 * delay, _LONGEST_RETRY)
+                    failures += 1
+                    await asyncio.sleep(jittered_backoff(failures, _FIRST_RETRY, _LONGEST_RETRY))
     finally:
         del callers.names[number]
         if not callers.names:
             del lists.by_namespace[namespace]
 
 
-def _only(names: Iterable[str | None]) -> str | None:
+def _only_name(names: Iterable[str | None]) -> str | None:
     first, *others = set(names)
     return None if others else first

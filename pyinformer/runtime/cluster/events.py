@@ -5,13 +5,16 @@ import hashlib
 import logging
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NoReturn, TypeVar
 
+from cachetools import LRUCache
+
+from pyinformer._async.backoff import backoff
+from pyinformer._async.token_bucket import TokenBucket
 from pyinformer.api import Resource
 from pyinformer.api.codec import encode, with_wire_times
 from pyinformer.api.core.v1 import Event
@@ -23,8 +26,7 @@ from pyinformer.client import (
     NotFound,
     ReadOnlyError,
 )
-from pyinformer.client.http.limits import TokenBucket
-from pyinformer.client.paths import resource_path
+from pyinformer.client.internal import create_from_json
 from pyinformer.runtime.observe.logs import shortened
 
 log = logging.getLogger("pyinformer.events")
@@ -33,13 +35,13 @@ V = TypeVar("V")
 _Document = dict[str, object]
 """An Event in wire form, since a busy controller records one for nearly every write."""
 _Key = tuple[Hashable, ...]
-"""It begins with the kind and the key of an object."""
+"""A key of the recorder's tables. Its first two items are an object's kind and key."""
 
-_BACKLOG = 1000
-_REMEMBERED = 4096
+_MAX_BACKLOG = 1000
+_CACHE_SIZE = 4096
 _BURST, _REFILL_SECONDS = 25, 300
 _SIMILAR, _SIMILAR_SECONDS = 10, 600
-_RETRY_DELAYS = (1, 2, 5, 10, 10, 10)
+_RETRY_DELAYS = [backoff(failures, 1, 10) for failures in range(1, 7)]
 _PLAIN_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
@@ -60,8 +62,9 @@ class _Series:
 
 @dataclass
 class _Similar:
+    """The hashes of the recent messages that one object has had for one reason."""
+
     messages: set[int] = field(default_factory=set)
-    """Their hashes."""
     last_seen: float = 0
 
 
@@ -86,10 +89,10 @@ class EventRecorder:
         self._client = client
         self._component = component
         self._clock = clock
-        self._backlog: asyncio.Queue[tuple[_Series, _Document]] = asyncio.Queue(_BACKLOG)
-        self._series: OrderedDict[_Key, _Series] = OrderedDict()
-        self._similar: OrderedDict[_Key, _Similar] = OrderedDict()
-        self._allowances: OrderedDict[_Key, TokenBucket] = OrderedDict()
+        self._backlog: asyncio.Queue[tuple[_Series, _Document]] = asyncio.Queue(_MAX_BACKLOG)
+        self._series: LRUCache[_Key, _Series] = LRUCache(_CACHE_SIZE)
+        self._similar: LRUCache[_Key, _Similar] = LRUCache(_CACHE_SIZE)
+        self._allowances: LRUCache[_Key, TokenBucket] = LRUCache(_CACHE_SIZE)
         self._overflowing = False
 
     def record(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
@@ -99,13 +102,13 @@ class EventRecorder:
         subject = obj.resource_type.kind, obj.key, obj.uid, warning
         now = with_wire_times(self._clock())
         combined = self._is_one_of_many((*subject, reason), hash(message))
-        series = _recall(
+        series = _get_or_create(
             self._series,
             (*subject, reason, None if combined else hash(message)),
             lambda: _Series(obj.namespace or "default", _event_name(obj.name), now),
         )
         series.count += 1
-        allowance = _recall(
+        allowance = _get_or_create(
             self._allowances, subject, lambda: TokenBucket(1 / _REFILL_SECONDS, _BURST)
         )
         if not allowance.take_if_ready():
@@ -139,14 +142,11 @@ class EventRecorder:
         }
         self._backlog.put_nowait((series, event))
 
-    def _forget_gone(self, kind: str, exists: Callable[[str], object]) -> None:
-        """What is kept for an object serves only its next Event."""
-        for table in self._series, self._similar, self._allowances:
-            for entry in [it for it in table if it[0] == kind and not exists(str(it[1]))]:
-                del table[entry]
-
     def _is_one_of_many(self, key: _Key, message: int) -> bool:
-        similar, now = _recall(self._similar, key, _Similar), asyncio.get_running_loop().time()
+        similar, now = (
+            _get_or_create(self._similar, key, _Similar),
+            asyncio.get_running_loop().time(),
+        )
         if now - similar.last_seen > _SIMILAR_SECONDS:
             similar.messages.clear()
         similar.last_seen = now
@@ -189,27 +189,30 @@ class EventRecorder:
                 return
             except NotFound:
                 pass  # Events expire.
-        # The name is ours alone, so if it exists an earlier try got through.
+        # No one else uses this name, so if the Event exists, an earlier try created it.
         with suppress(AlreadyExists):
-            path = resource_path(Event.resource_type, series.namespace)
-            await self._client._transport.request("POST", path, body=encode(event))
+            body = encode(event)
+            await create_from_json(self._client, Event.resource_type, series.namespace, body)
         series.exists = True
 
 
 def _report_loss(series: _Series, event: _Document, error: Exception) -> None:
-    namespace_is_going = isinstance(error, NotFound) or (
+    namespace_is_terminating = isinstance(error, NotFound) or (
         isinstance(error, ApiError) and error.has_cause("NamespaceTerminating")
     )
-    level = logging.DEBUG if namespace_is_going else logging.WARNING
+    level = logging.DEBUG if namespace_is_terminating else logging.WARNING
     key = f"{series.namespace}/{series.name}"
     log.log(level, "cannot record the Event %s (%s): %s", key, event["reason"], error)
 
 
-def _recall(table: OrderedDict[_Key, V], key: _Key, create: Callable[[], V]) -> V:
-    """Get or create an entry of a table that forgets the least recently used."""
+def _get_or_create(table: LRUCache[_Key, V], key: _Key, create: Callable[[], V]) -> V:
     if key not in table:
         table[key] = create()
-        if len(table) > _REMEMBERED:
-            table.popitem(last=False)
-    table.move_to_end(key)
     return table[key]
+
+
+def forget_deleted(recorder: EventRecorder, kind: str, exists: Callable[[str], object]) -> None:
+    """Drops what the recorder keeps for objects of `kind` that no longer exist."""
+    for table in recorder._series, recorder._similar, recorder._allowances:
+        for entry in [it for it in table if it[0] == kind and not exists(str(it[1]))]:
+            del table[entry]

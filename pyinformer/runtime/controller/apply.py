@@ -1,25 +1,74 @@
-"""Applying a child without taking it from someone else."""
+"""Server-side apply for `ctx.apply`: skipping needless requests, and respecting other owners."""
 
+import hashlib
 from typing import TypeVar
 
 from pyinformer.api import Resource
+from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Client, Conflict, Forbidden, Invalid, KubernetesError, NotFound
+from pyinformer.client.internal import locate
+from pyinformer.client.writes import Write
+from pyinformer.runtime.controller.read_your_writes import WriteLog, as_class
 
 T = TypeVar("T", bound=Resource)
 
-_TRIES = 4
+Applied = dict[tuple[str, str, str], tuple[bytes, str]]
+"""By kind, group and key: the digest of the body that was applied, and the resulting version."""
+
+_MAX_TRIES = 4
 
 
 class AlreadyOwned(KubernetesError, ValueError):
     """`ctx.apply` found an object of that name which is not the owner's to take."""
 
 
+class Applier:
+    """Applies one reconcile's objects, and remembers them for the key's next reconcile."""
+
+    __slots__ = ("_previous", "applied")
+
+    def __init__(self, previous: Applied) -> None:
+        self._previous = previous
+        self.applied: Applied = {}
+
+    def invalidate(self, write: Write) -> None:
+        """The cache may not show `write` yet, so it cannot prove that an earlier apply holds."""
+        for records in self._previous, self.applied:
+            if write.verb == "delete_collection":
+                records.clear()
+            records.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
+
+    async def apply(
+        self, client: Client, obj: T, writes: WriteLog, field_manager: str, adopt: bool
+    ) -> tuple[T, bool]:
+        """Returns the resulting object, and whether an existing one was adopted."""
+        kind, namespace = await locate(client, obj)
+        key = object_key(namespace, obj.name)
+        identity, digest = (kind.kind, kind.group, key), hashlib.sha256(obj.to_json()).digest()
+        last = self.applied.pop(identity, None) or self._previous.get(identity)
+        known, is_adopted = writes.find(type(obj), key), False
+        is_current = known is not None and last == (digest, known.resource_version)
+        if is_current and (unchanged := as_class(type(obj), known)) is not None:
+            result = unchanged
+        elif obj.controller_ref is None:
+            result = await client.apply(obj, field_manager=field_manager, force=True)
+        else:
+            # An object that was applied before, and that no cache shows, most likely exists.
+            may_exist = last is not None or writes.informer_of(type(obj)) is None
+            must_read = known is None and may_exist
+            result, is_adopted = await _apply_as_owner(
+                client, obj, field_manager, known, must_read=must_read, adopt=adopt
+            )
+        self.applied[identity] = digest, result.resource_version
+        return result, is_adopted
+
+
 def _identity(reference: OwnerReference) -> tuple[str, str, str]:
     return reference.api_version.rpartition("/")[0], reference.kind, reference.name
 
 
-def title(obj: Resource) -> str:
+def kind_and_key(obj: Resource) -> str:
     return f"{obj.resource_type.kind} {obj.key}"
 
 
@@ -33,13 +82,13 @@ def _precondition(
     current, wanted_by = existing.controller_ref, f"{claimant.kind} {claimant.name}"
     if current is None and not adopt:
         raise AlreadyOwned(
-            f"{title(existing)} exists and has no controller, so {wanted_by} does not adopt it; "
-            "delete it or choose another name"
+            f"{kind_and_key(existing)} exists and has no controller, so {wanted_by} does not "
+            "adopt it; delete it or choose another name"
         )
-    # An owner that was made anew may take what its namesake has left.
+    # An owner that was deleted and created again may take the children of its predecessor.
     if current is not None and _identity(current) != _identity(claimant):
         raise AlreadyOwned(
-            f"{title(existing)} is controlled by {current.kind} {current.name}, "
+            f"{kind_and_key(existing)} is controlled by {current.kind} {current.name}, "
             f"so {wanted_by} cannot take it"
         )
     if current is not None and current.uid == claimant.uid:
@@ -47,7 +96,7 @@ def _precondition(
     return {"uid": existing.uid, "resourceVersion": existing.resource_version}
 
 
-async def apply_as_owner(
+async def _apply_as_owner(
     client: Client, obj: T, manager: str, known: Resource | None, *, must_read: bool, adopt: bool
 ) -> tuple[T, bool]:
     """Applies `obj`, which names its controller. Also returns whether that adopted an object.
@@ -68,7 +117,7 @@ async def apply_as_owner(
             except Forbidden:
                 if not adopt:
                     raise
-                # A role that allows only the write allows no check.
+                # Without the permission to read, the owner cannot be checked.
                 return await client.apply(obj, field_manager=manager, force=True), False
         try:
             guard = _precondition(known, obj.controller_ref, adopt) | own_version
@@ -81,6 +130,6 @@ async def apply_as_owner(
         except (Conflict, Invalid) as error:
             # The server takes another object's UID for an attempt to change that field.
             is_stale = isinstance(error, Conflict) or "metadata.uid" in str(error)
-            if not is_stale or own_version or tries == _TRIES:
+            if not is_stale or own_version or tries == _MAX_TRIES:
                 raise
         must_read = True

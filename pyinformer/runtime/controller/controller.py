@@ -4,25 +4,22 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, Generic, TypeVar, Unpack
 
 from pyinformer.api import Resource
-from pyinformer.runtime.cluster.caches import Caches, Index
+from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.finalizers import Finalizer
 from pyinformer.runtime.controller.predicates import Predicate
-from pyinformer.runtime.controller.requirements import Needs, Permission, checked_name
-from pyinformer.workqueue import RateLimiter
+from pyinformer.runtime.controller.requirements import (
+    Requirements,
+    TaskOptions,
+    check_keywords,
+    checked_name,
+)
+from pyinformer.runtime.controller.worker_loop import LoopOptions, check_loop_options
 
 T = TypeVar("T", bound=Resource)
-
-
-class PermanentError(Exception):
-    """Raise it in a reconcile for a failure that a retry cannot mend, such as an invalid spec.
-
-    It cancels any `requeue_after`, also an earlier reconcile's. The object is reconciled again at
-    its next trigger, such as a change.
-    """
 
 
 @dataclass(frozen=True)
@@ -53,25 +50,31 @@ class Watch(Generic[T]):
             raise ValueError("delay must be a number of seconds, and not negative")
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `Controller`, for the decorator that passes them on."""
+class ControllerOptions(TaskOptions, LoopOptions, total=False):
+    """The keywords of `Controller` and of `@manager.controller`."""
 
     owns: Sequence[type[Resource] | Owned[Any]]
+    """A change of an object of these kinds reconciles the object that controls it."""
     watches: Sequence[Watch[Any]]
-    reads: Sequence[type[Resource]]
-    indexes: Sequence[Index[Any]]
     when: Predicate[Any] | None
-    workers: int
-    rate_limiter: RateLimiter[str] | None
-    max_retries: int | None
-    timeout: float | None
+    """Decides which changes of the controller's own kind are worth a reconcile."""
     finalizer: Finalizer[Any] | None
-    permissions: Sequence[Permission]
     event_source: str | None
+    """The component that Events come from. The default is the controller's name."""
+
+
+@dataclass(frozen=True)
+class ControllerSpec:
+    """A controller's options once they are checked, with the lists in one form."""
+
+    options: ControllerOptions
+    owns: tuple[Owned[Any], ...]
+    watches: tuple[Watch[Any], ...]
+    requirements: Requirements
 
 
 class Controller(ABC, Generic[T]):
-    """A controller as a class. Subclasses pass their declaration to this constructor.
+    """A controller as a class. Subclasses pass their options to this constructor.
 
     `reconcile` runs for each object of `kind`: at the start, when it changes (and `when` agrees),
     when an object of a kind in `owns` that it controls changes, and when a `Watch` names its key.
@@ -80,41 +83,18 @@ class Controller(ABC, Generic[T]):
     One key is never reconciled twice at once, nor again before the caches show the writes of its
     last reconcile. If `reconcile` raises, it is retried as `rate_limiter` allows, up to
     `max_retries` times in a row. One that runs for `timeout` seconds is cancelled and retried.
-    `permissions` is what it needs beyond what its declaration implies, for the generated RBAC.
-    Its Events come from `event_source`, which defaults to `name`.
     """
 
-    def __init__(
-        self,
-        kind: type[T],
-        *,
-        name: str,
-        owns: Sequence[type[Resource] | Owned[Any]] = (),
-        watches: Sequence[Watch[Any]] = (),
-        reads: Sequence[type[Resource]] = (),
-        indexes: Sequence[Index[Any]] = (),
-        when: Predicate[T] | None = None,
-        workers: int = 5,
-        rate_limiter: RateLimiter[str] | None = None,
-        max_retries: int | None = None,
-        timeout: float | None = None,
-        finalizer: Finalizer[T] | None = None,
-        permissions: Sequence[Permission] = (),
-        event_source: str | None = None,
-    ) -> None:
-        if workers < 1:
-            raise ValueError("a controller needs at least one worker")
-        if timeout is not None and not timeout > 0:
-            raise ValueError("timeout must be a positive number of seconds")
+    def __init__(self, kind: type[T], *, name: str, **options: Unpack[ControllerOptions]) -> None:
+        check_keywords(options, ControllerOptions.__optional_keys__, "a controller")
+        check_loop_options(options)
         self.kind = kind
         self.name = checked_name(name, "controller")
-        self._event_source = event_source or name
-        watches, indexes = tuple(watches), tuple(indexes)
-        owned = tuple(each if isinstance(each, Owned) else Owned(each) for each in owns)
-        kinds = [kind, *(each.kind for each in owned), *reads, *(each.kind for each in watches)]
-        self._needs = Needs.of(kinds, indexes, permissions)
-        self._declared = Declaration(
-            owned, watches, when, workers, rate_limiter, max_retries, timeout, finalizer
+        watches = tuple(options.get("watches", ()))
+        owns = tuple(o if isinstance(o, Owned) else Owned(o) for o in options.get("owns", ()))
+        triggers = [kind, *(each.kind for each in owns), *(each.kind for each in watches)]
+        self._controller_spec = ControllerSpec(
+            options, owns, watches, Requirements.of(options, triggers)
         )
 
     @abstractmethod
@@ -128,14 +108,5 @@ class Controller(ABC, Generic[T]):
         """
 
 
-@dataclass(frozen=True)
-class Declaration:
-    owns: tuple[Owned[Any], ...]
-    watches: tuple[Watch[Any], ...]
-    when: Predicate[Any] | None
-    workers: int
-    rate_limiter: RateLimiter[str] | None
-    max_retries: int | None
-    timeout: float | None
-    finalizer: Finalizer[Any] | None
-    reserve_workers: int = 0
+def spec_of(controller: Controller[Any]) -> ControllerSpec:
+    return controller._controller_spec

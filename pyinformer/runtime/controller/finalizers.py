@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from pyinformer.api import Resource
 from pyinformer.client import NotFound
-from pyinformer.runtime.controller.context import Context
+from pyinformer.runtime.controller.context import Context, state_of
 
 T = TypeVar("T", bound=Resource)
 
@@ -41,7 +41,7 @@ class Finalizer(Generic[T]):
             raise TypeError("formerly is a list of names")
 
 
-def _ours(finalizer: Finalizer[T], obj: T) -> list[str]:
+def _own_names(finalizer: Finalizer[T], obj: T) -> list[str]:
     names = finalizer.name, *finalizer.formerly
     return [name for name in obj.metadata.finalizers if name in names]
 
@@ -52,36 +52,36 @@ def _is_wanted(finalizer: Finalizer[T], obj: T) -> bool:
     return finalizer.needed is None or bool(finalizer.needed(obj))
 
 
-def is_owed(finalizer: Finalizer[T], obj: T) -> bool:
-    """Whether `obj` waits for its clean-up, which no predicate may stand in the way of."""
-    return bool(_ours(finalizer, obj)) and not _is_wanted(finalizer, obj)
+def needs_clean_up(finalizer: Finalizer[T], obj: T) -> bool:
+    """Whether `obj` is waiting for its clean-up, and so is reconciled whatever `when` says."""
+    return bool(_own_names(finalizer, obj)) and not _is_wanted(finalizer, obj)
 
 
-async def settle(finalizer: Finalizer[T], obj: T, ctx: Context) -> T | None:
+async def add_or_clean_up(finalizer: Finalizer[T], obj: T, ctx: Context) -> T | None:
     """Put the finalizer on, or clean up and take it off. Returns what to reconcile, if anything."""
-    with suppress(_Vanished):
+    with suppress(_ObjectGone):
         if _is_wanted(finalizer, obj):
-            if _ours(finalizer, obj) != [finalizer.name]:
-                obj = await _exchange(finalizer, obj, [finalizer.name], ctx)
-        elif _ours(finalizer, obj):
+            if _own_names(finalizer, obj) != [finalizer.name]:
+                obj = await _replace_names(finalizer, obj, [finalizer.name], ctx)
+        elif _own_names(finalizer, obj):
             await finalizer.clean_up(obj, ctx)
-            if ctx._requeue_in is not None:
+            if state_of(ctx).requeue_in is not None:
                 return None
-            obj = await _exchange(finalizer, ctx._latest(obj), [], ctx)
+            obj = await _replace_names(finalizer, state_of(ctx).writes.latest(obj), [], ctx)
         return None if obj.metadata.deletion_timestamp else obj
     return None
 
 
-class _Vanished(Exception):
-    """Unlike a NotFound from the clean-up function, this is no failure."""
+class _ObjectGone(Exception):
+    """The object was deleted. Unlike a NotFound from the clean-up, that is not a failure."""
 
 
-async def _exchange(finalizer: Finalizer[T], obj: T, names: list[str], ctx: Context) -> T:
-    ours = _ours(finalizer, obj)
-    kept = [name for name in obj.metadata.finalizers if name not in ours]
+async def _replace_names(finalizer: Finalizer[T], obj: T, names: list[str], ctx: Context) -> T:
+    own = _own_names(finalizer, obj)
+    kept = [name for name in obj.metadata.finalizers if name not in own]
     # The list is replaced whole, so the version guards what others have put in it.
     patch = {"metadata": {"resourceVersion": obj.resource_version, "finalizers": kept + names}}
     try:
         return await ctx.client.patch(type(obj), obj.name, patch, namespace=obj.namespace)
     except NotFound:
-        raise _Vanished from None
+        raise _ObjectGone from None

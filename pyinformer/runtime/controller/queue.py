@@ -1,35 +1,14 @@
 """A work queue that keeps metrics, remembers why each key is in it, and is fair to namespaces."""
 
 import asyncio
-from collections.abc import Container
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Container
 
 from pyinformer._async.round_robin import RoundRobin
-from pyinformer.api import ResourceType
 from pyinformer.runtime.observe.metrics import Metrics
+from pyinformer.runtime.observe.trace import Cause, Request
 from pyinformer.workqueue import Priority, RateLimiter, RateLimitingQueue
 
-_MOST_CAUSES = 8
-
-
-class Cause(NamedTuple):
-    """Something that asked for a reconcile. One that is a change names the object."""
-
-    what: str
-    kind: ResourceType | None = None
-    key: str = ""
-    version: str = ""
-
-
-@dataclass(slots=True)
-class Request:
-    """All the adds of a key that one `get` answers."""
-
-    since: float
-    causes: list[Cause] = field(default_factory=list)
-    more_causes: int = 0
-    taken: float = 0
+_MAX_CAUSES = 8
 
 
 def namespace_of(key: str) -> str:
@@ -37,8 +16,7 @@ def namespace_of(key: str) -> str:
 
 
 class _KeysByNamespace(RoundRobin[str]):
-    def __init__(self) -> None:
-        super().__init__(namespace_of)
+    """Gives a `RoundRobin` the few methods of an OrderedDict that the base queue calls."""
 
     def __len__(self) -> int:
         return len(self.members)
@@ -63,34 +41,40 @@ class MeteredQueue(RateLimitingQueue[str]):
     _low: _KeysByNamespace
 
     def __init__(
-        self, name: str, user: str, metrics: Metrics, rate_limiter: RateLimiter[str] | None
+        self,
+        name: str,
+        controller: str,
+        metrics: Metrics,
+        rate_limiter: RateLimiter[str] | None,
+        namespace_of: Callable[[str], str] = namespace_of,
     ) -> None:
         super().__init__(rate_limiter)
-        self._normal, self._low = _KeysByNamespace(), _KeysByNamespace()
+        self._normal, self._low = _KeysByNamespace(namespace_of), _KeysByNamespace(namespace_of)
         self._clock = asyncio.get_running_loop().time
         self._waiting: dict[str, Request] = {}
         self._timers: dict[str, tuple[float, Cause]] = {}
         self._delayed_changes: set[str] = set()
         self.in_progress: dict[str, Request] = {}
-        self._adds = metrics.adds.labels(name, user)
-        self._retries = metrics.retries.labels(name, user)
-        self._waited = metrics.waited.labels(name, user)
-        self._worked = metrics.worked.labels(name, user)
-        metrics.depth.labels(name, user).set_function(self.__len__)
-        metrics.unfinished.labels(name, user).set_function(lambda: sum(self._ages()))
-        metrics.longest.labels(name, user).set_function(lambda: max(self._ages(), default=0))
+        self._adds = metrics.adds.labels(name, controller)
+        self._retries = metrics.retries.labels(name, controller)
+        self._waited = metrics.waited.labels(name, controller)
+        self._worked = metrics.worked.labels(name, controller)
+        metrics.depth.labels(name, controller).set_function(self.__len__)
+        metrics.unfinished.labels(name, controller).set_function(lambda: sum(self._ages()))
+        metrics.longest.labels(name, controller).set_function(lambda: max(self._ages(), default=0))
 
     def _ages(self) -> list[float]:
         # A scrape runs in a thread, so it works on a copy.
-        return [self._clock() - request.taken for request in self.in_progress.copy().values()]
+        return [self._clock() - request.taken_at for request in self.in_progress.copy().values()]
 
     def trigger(self, key: str, cause: Cause, priority: Priority = Priority.NORMAL) -> None:
+        """Like `add`, with the cause that the trace shows."""
         if self._shut_down:
             return
         if (request := self._waiting.get(key)) is None:
             request = self._waiting[key] = Request(self._clock())
             self._adds.inc()
-        if len(request.causes) == _MOST_CAUSES:
+        if len(request.causes) == _MAX_CAUSES:
             request.more_causes += 1
         elif cause not in request.causes:
             request.causes.append(cause)
@@ -110,13 +94,13 @@ class MeteredQueue(RateLimitingQueue[str]):
                 self._delayed_changes.add(key)
 
     def cancel_requeue(self, key: str) -> None:
-        """Drops the key's timer, unless a change waits for it too."""
+        """Drops the key's timer, unless a `Watch` with a delay depends on it too."""
         if key not in self._delayed_changes:
             self._timers.pop(key, None)
             self._delays.cancel(key)
 
     def add(self, key: str, priority: Priority = Priority.NORMAL) -> None:
-        """A delay that is over also ends here."""
+        """The base queue calls this too, when a key's delay is over."""
         _, cause = self._timers.pop(key, (0, Cause("added")))
         self._delayed_changes.discard(key)
         self.trigger(key, cause, priority)
@@ -138,10 +122,10 @@ class MeteredQueue(RateLimitingQueue[str]):
 
     def _hand_out(self, key: str) -> str:
         request = self.in_progress[key] = self._waiting.pop(key)
-        request.taken = self._clock()
-        self._waited.observe(request.taken - request.since)
+        request.taken_at = self._clock()
+        self._waited.observe(request.taken_at - request.added_at)
         return key
 
     def done(self, key: str) -> None:
         super().done(key)
-        self._worked.observe(self._clock() - self.in_progress.pop(key).taken)
+        self._worked.observe(self._clock() - self.in_progress.pop(key).taken_at)

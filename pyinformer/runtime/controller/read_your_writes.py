@@ -1,29 +1,162 @@
-"""Read-your-own-writes: what a cache must show before a key is reconciled again."""
+"""Read-your-writes: a reconcile never acts on a cache that lacks its key's earlier writes.
+
+Within a reconcile, its `WriteLog` gives the objects as it last wrote them. After it, `Holds` keeps
+the key from the workers until the informers show those writes.
+"""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from pyinformer.api import Resource
+from anyio.abc import TaskGroup
+
+from pyinformer.api import PartialObjectMetadata, Resource
+from pyinformer.api.internal import viewed_as
+from pyinformer.api.kinds import same_kind
 from pyinformer.cache import SharedInformer
+from pyinformer.cache.internal import scope_of
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.catch_up import catch_up
+from pyinformer.runtime.controller.queue import MeteredQueue
+from pyinformer.runtime.controller.services import ControllerServices
+from pyinformer.runtime.observe.logs import working_on
+from pyinformer.runtime.observe.trace import Cause
+
+T = TypeVar("T", bound=Resource)
 
 Informer = SharedInformer[Any]
 Wait = Callable[[], Awaitable[object]]
+Log = logging.LoggerAdapter[logging.Logger]
 
-# How long the watch gets to explain a conflict before the server is asked.
-_CONFLICT_PATIENCE = 1.0
+_CONFLICT_TIMEOUT = 1.0
+"""How long the watch gets to deliver the write behind a conflict, before the server is asked."""
+_MAX_IDLE_TASKS = 8
+_RETRY_SECONDS = 2
+
+
+def as_class(kind: type[T], obj: Resource | None) -> T | None:
+    """`obj` as an instance of `kind`, or None if it is of another version or only metadata."""
+    if obj is None or isinstance(obj, kind):
+        return obj
+    theirs, wanted = obj.resource_type, kind.resource_type
+    is_alike = (theirs.api_version, theirs.kind) == (wanted.api_version, wanted.kind)
+    return viewed_as(kind, obj) if is_alike and not isinstance(obj, PartialObjectMetadata) else None
+
+
+class WriteLog(list[Write]):
+    """One reconcile's writes, in order, with the informers of the cluster that they went to."""
+
+    __slots__ = ("informers",)
+
+    def __init__(self, services: ControllerServices) -> None:
+        self.informers = services.informers
+
+    def latest(self, obj: T) -> T:
+        """`obj` as this reconcile's last write of it left it, unless `obj` is newer than that."""
+        for write in reversed(self):
+            if (reply := write.reply) is not None and reply.uid == obj.uid:
+                if version_number(reply.resource_version) <= version_number(obj.resource_version):
+                    break
+                if isinstance(reply, PartialObjectMetadata):
+                    return obj.replace(metadata=reply.metadata)
+                version = {"metadata": {"resourceVersion": reply.resource_version}}
+                return as_class(type(obj), reply) or obj.merge(version)
+        return obj
+
+    def find(self, kind: type[Resource], key: str) -> Resource | None:
+        """The object as this reconcile last wrote it, or else as an informer holds it."""
+        wanted = kind.resource_type
+        for write in reversed(self):
+            if same_kind(write.resource_type, wanted) and write.error is None:
+                if write.verb == "delete_collection":
+                    return None
+                if write.key == key:
+                    reply = write.reply
+                    return reply if reply and same_kind(reply.resource_type, wanted) else None
+        informer = self.informer_of(kind)
+        return None if informer is None else informer.store.get(key)
+
+    def informer_of(self, kind: type[Resource]) -> Informer | None:
+        """The informer for `kind`, or for another class of the same Kubernetes kind."""
+        if kind in self.informers:
+            return self.informers[kind]
+        others = (
+            each for each in self.informers if same_kind(each.resource_type, kind.resource_type)
+        )
+        return next((self.informers[each] for each in others), None)
+
+
+class Holds:
+    """Keeps keys from the workers until the informers show their last reconciles' writes.
+
+    A held key is one that the queue has not been told is `done`. The queue hands it to no one, and
+    remembers whether it was added meanwhile. No hold waits for another, and none takes a worker.
+    """
+
+    def __init__(self, services: ControllerServices, queue: MeteredQueue, group: TaskGroup) -> None:
+        self._name = services.name
+        self._timeout = services.manager.settings.hold_timeout
+        self._queue = queue
+        self._group = group
+        self._new: asyncio.Queue[tuple[str, Log, list[Wait]]] = asyncio.Queue()
+        self._idle_tasks = 0
+
+    def release_when_seen(self, key: str, log: Log, writes: WriteLog) -> None:
+        try:
+            waits = waits_for(writes, writes.informers.values()) if writes else []
+        except Exception as error:
+            self.retry_after_bug(key, log, error)
+            waits = [partial(asyncio.sleep, _RETRY_SECONDS)]
+        if not waits:
+            self._queue.done(key)
+            return
+        self._new.put_nowait((key, log, waits))
+        if self._idle_tasks:
+            self._idle_tasks -= 1
+        else:
+            self._group.start_soon(self._serve, name=f"a hold of {self._name}")
+
+    def retry_after_bug(self, key: str, log: Log, error: Exception) -> None:
+        """An error in the bookkeeping around a reconcile costs that key a retry, and no more.
+
+        The controller's rate limiter is not asked, since it may be what raised.
+        """
+        log.error("the bookkeeping around its reconcile failed; retrying", exc_info=error)
+        self._queue.trigger_after(key, Cause("retry"), _RETRY_SECONDS)
+
+    async def _serve(self) -> None:
+        """A few tasks stay for later holds, since starting one costs more than most holds do."""
+        while True:
+            await self._hold(*await self._new.get())
+            if self._idle_tasks == _MAX_IDLE_TASKS:
+                return
+            self._idle_tasks += 1
+
+    async def _hold(self, key: str, log: Log, waits: list[Wait]) -> None:
+        working_on.set((self._name, key))
+        try:
+            async with asyncio.timeout(self._timeout):
+                for wait in waits:
+                    await wait()
+        except TimeoutError:
+            text = "the caches have not shown its writes in %g s; going on without them"
+            log.warning(text, self._timeout)
+            self._queue.trigger(key, Cause("its writes did not reach the caches"))
+        except Exception as error:
+            self.retry_after_bug(key, log, error)
+            await asyncio.sleep(_RETRY_SECONDS)  # The caches get this long to show the writes.
+        self._queue.done(key)
 
 
 def waits_for(writes: Iterable[Write], informers: Iterable[Informer]) -> list[Wait]:
     """What to await, one after the other, until `informers` have seen `writes`."""
     waits: list[Wait] = []
     for informer in informers:
-        scope = informer._scope
+        scope = scope_of(informer)
         kind = scope.kind.resource_type
         relevant = [
             write
@@ -38,30 +171,30 @@ def waits_for(writes: Iterable[Write], informers: Iterable[Informer]) -> list[Wa
 def _waits_of(informer: Informer, writes: list[Write]) -> Iterator[Wait]:
     newest = 0
     per_object: list[Wait] = []
-    unsure: dict[str, set[str | None]] = {}
+    to_list: dict[str, set[str | None]] = {}
     for write in writes:
         key = write.key
         cached = informer.store.get(key)
         if _needs_consistent_read(write, cached):
-            unsure.setdefault(write.namespace, set()).add(write.name)
+            to_list.setdefault(write.namespace, set()).add(write.name)
         elif isinstance(write.error, Conflict) and write.sent_version:
-            per_object.append(partial(_outgrow_conflict, informer, key, write))
+            per_object.append(partial(_wait_out_conflict, informer, key, write))
         elif (condition := _condition(write, informer, cached)) is not None:
             per_object.append(partial(informer.wait_for, key, condition))
         elif write.reply is not None:
             newest = max(newest, version_number(write.reply.resource_version))
     if newest > version_number(informer.store.resource_version):
         yield partial(informer.wait_for_version, str(newest))
-    # Only now, or an object that the cache has yet to hear of would pass for deleted.
+    # These come after the version. Before it, an object not yet cached would pass for deleted.
     yield from per_object
-    for namespace, names in unsure.items():
+    for namespace, names in to_list.items():
         yield partial(catch_up, informer, namespace, names.pop() if len(names) == 1 else None)
 
 
 def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:
     """Whether the outcome is unknown, or the reply does not tell what to look for."""
     if write.verb == "delete" and isinstance(write.error, NotFound) and not write.uid:
-        return cached is not None  # It is stale, or else it was created since.
+        return cached is not None  # The cached object is stale, or was created since.
     if isinstance(write.error, KubernetesError):
         return write.error.outcome_unknown
     if write.error is not None or write.verb == "delete_collection":
@@ -88,8 +221,8 @@ def _condition(
             or obj.uid != reply.uid
             or (not obj.metadata.finalizers and version_number(obj.resource_version) >= written)
         )
-    if not informer._scope.selects(reply):
-        # The watch says nothing of it, unless this write took it out of the selection.
+    if not scope_of(informer).selects(reply):
+        # The watch reports this write only if it took the object out of the selection.
         return lambda obj: obj is None or version_number(obj.resource_version) >= written
     return None
 
@@ -98,11 +231,11 @@ def _may_be_gone(reply: Resource) -> bool:
     return bool(reply.metadata.deletion_timestamp) and not reply.metadata.finalizers
 
 
-async def _outgrow_conflict(informer: Informer, key: str, write: Write) -> None:
-    """While the cache is behind someone else's write, another try would fail the same way."""
+async def _wait_out_conflict(informer: Informer, key: str, write: Write) -> None:
+    """Waits for the write that caused a conflict, since an earlier retry would conflict again."""
     sent = version_number(write.sent_version)
     try:
-        async with asyncio.timeout(_CONFLICT_PATIENCE):
+        async with asyncio.timeout(_CONFLICT_TIMEOUT):
             await informer.wait_for(
                 key, lambda obj: obj is None or version_number(obj.resource_version) > sent
             )

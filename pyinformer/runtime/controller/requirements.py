@@ -1,9 +1,10 @@
 """What a controller or a background task asks of its manager and of the cluster."""
 
+import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from pyinformer.api import Resource
 from pyinformer.client.paths import one_namespace
@@ -46,19 +47,35 @@ class Permission:
             raise TypeError('a Permission takes lists, as in Permission(Secret, ["get"])')
 
 
+class TaskOptions(TypedDict, total=False):
+    """The keywords that both a background task and a controller take."""
+
+    reads: Sequence[type[Resource]]
+    """The kinds to have caches of. Their changes trigger nothing."""
+    indexes: Sequence[Index[Any]]
+    permissions: Sequence[Permission]
+    """What the generated RBAC must allow beyond what the other options imply."""
+
+
+def check_keywords(given: Iterable[str], known: Collection[str], taker: str) -> None:
+    for keyword in given:
+        if keyword not in known:
+            close = difflib.get_close_matches(keyword, known, n=1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise TypeError(f"{taker} got an unexpected keyword argument {keyword!r}{hint}")
+
+
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     kinds: tuple[type[Resource], ...]
-    """Those that it has caches of."""
+    """The kinds that need an informer."""
     indexes: tuple[Index[Any], ...]
     permissions: tuple[Permission, ...]
 
     @classmethod
-    def of(
-        cls,
-        kinds: Iterable[type[Resource]],
-        indexes: Sequence[Index[Any]],
-        permissions: Iterable[Permission],
-    ) -> Self:
-        cached = map(checked_kind, [*kinds, *(index.kind for index in indexes)])
-        return cls(tuple(dict.fromkeys(cached)), tuple(indexes), tuple(permissions))
+    def of(cls, options: TaskOptions, triggers: Iterable[type[Resource]] = ()) -> Self:
+        """`triggers` are the kinds that a controller follows besides those in `options`."""
+        indexes = tuple(options.get("indexes", ()))
+        kinds = [*triggers, *options.get("reads", ()), *(index.kind for index in indexes)]
+        unique = tuple(dict.fromkeys(map(checked_kind, kinds)))
+        return cls(unique, indexes, tuple(options.get("permissions", ())))

@@ -1,88 +1,162 @@
-"""What running a controller and running a background task have in common."""
+"""Starting and stopping one controller, or one background task."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
+from typing import Any
 
-from pyinformer._async.task_host import TaskHost
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client
-from pyinformer.runtime.cluster.caches import Caches
-from pyinformer.runtime.cluster.cluster import SharedCaches
-from pyinformer.runtime.cluster.events import EventRecorder
-from pyinformer.runtime.controller.context import Surroundings
-from pyinformer.runtime.controller.requirements import Needs
-from pyinformer.runtime.controller.services import Around
-from pyinformer.runtime.observe.metrics import Metrics
+from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.controller import finalizers, triggers
+from pyinformer.runtime.controller.context import Context
+from pyinformer.runtime.controller.controller import Controller, spec_of
+from pyinformer.runtime.controller.services import ControllerServices, Supervisor
+from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, requirements_of
+from pyinformer.runtime.controller.worker_loop import WorkerLoop
+from pyinformer.runtime.observe.logs import working_on
 
 
 @dataclass(frozen=True)
-class Provisions:
-    """What one run of a manager gives each of its runners."""
+class AddedController:
+    """A controller with the arguments of its `manager.add`."""
 
-    manager: str
-    host: TaskHost
-    caches: SharedCaches
-    metrics: Metrics
-    clock: Callable[[], datetime]
-    resync: float | None
-    hold_timeout: float
-    enqueue: Callable[[str, str, str], None]
-    """Takes a controller's name, a key, and who asks."""
-    around: Around | None
+    controller: Controller[Any]
+    client: Client | None
+    workers: int
+    reserve_workers: int
+
+
+@dataclass(frozen=True)
+class AddedTask:
+    task: BackgroundTask
+    client: Client | None
 
 
 class Runner(ABC):
-    def __init__(
-        self,
-        what: str,
-        name: str,
-        needs: Needs,
-        client: Client,
-        provisions: Provisions,
-        event_source: str | None = None,
-    ) -> None:
-        self.title = f"the {what} {name!r}"
-        self._client = client
-        self._provisions = provisions
-        self._informers = provisions.caches.declare(needs)
-        self._shared = Surroundings(
-            name,
-            f"{provisions.manager}/{name}",
-            Caches(self.title, self._informers),
-            EventRecorder(client, event_source or name, clock=provisions.clock),
-            provisions.clock,
-            logging.getLogger(f"pyinformer.{what}.{name}"),
-        )
-        self._stopping = False
-        self.start_is_over = asyncio.Event()
+    def __init__(self, services: ControllerServices) -> None:
+        self.title = services.title
         self.has_started = False
+        self.start_has_ended = asyncio.Event()
+        self._services = services
+        self._spawn = services.manager.host.spawn
 
-    async def start(self, taking_over: bool) -> None:
+    async def start(self, is_taking_over: bool) -> None:
+        """`is_taking_over` means that another leader may have been at work until just now."""
+        services = self._services
         try:
-            await self._caches_synced()
-            if taking_over:
-                await self._provisions.caches.catch_up(self._informers)
-            self._provisions.host.spawn(self._shared.recorder.run, f"the Events of {self.title}")
-            await self._begin()
+            await self._wait_for_informers()
+            if is_taking_over:
+                await services.cluster.catch_up_with_last_leader(services.informers)
+            self._spawn(services.recorder.run, f"the Events of {self.title}")
+            await self._spawn_work()
             self.has_started = True
         finally:
-            self.start_is_over.set()
+            self.start_has_ended.set()
 
-    async def _caches_synced(self) -> None:
-        await wait_for_all(list(self._informers.values()), None)
+    async def _wait_for_informers(self) -> None:
+        await wait_for_all(list(self._services.informers.values()), None)
 
     @abstractmethod
-    async def _begin(self) -> None:
-        """Spawn the work. The caches are synced."""
+    async def _spawn_work(self) -> None:
+        """This is called once the informers have synced."""
 
+    @abstractmethod
     def stop(self) -> None:
-        """Begin nothing further."""
-        self._stopping = True
+        """Lets no further work begin."""
 
     async def finish(self) -> None:
-        """After `stop`: wait for the work that is under way, and for its Events."""
-        await self._shared.recorder.flush()
+        """After `stop`, waits for the work that is under way, and for its Events."""
+        await self._services.recorder.flush()
+
+
+class ControllerRunner(Runner):
+    def __init__(self, added: AddedController, manager: Supervisor, cluster: Cluster) -> None:
+        controller = self._controller = added.controller
+        name, spec = controller.name, spec_of(controller)
+        source = spec.options.get("event_source")
+        services = ControllerServices(
+            manager, cluster, "controller", name, spec.requirements, added.client, source
+        )
+        super().__init__(services)
+        self._workers = added.workers
+        self._finalizer = spec.options.get("finalizer")
+        self._store = services.caches[controller.kind]
+        options = spec.options.copy()
+        options["workers"] = added.workers
+        self.loop = WorkerLoop(
+            services,
+            name,
+            self._reconcile,
+            controller.kind,
+            options,
+            reserve_workers=added.reserve_workers,
+        )
+
+    async def _reconcile(self, key: str, ctx: Context) -> None:
+        if (obj := self._store.get(key)) is None:
+            await self._controller.deleted(key, ctx)
+            return
+        if self._finalizer is not None:
+            obj = await finalizers.add_or_clean_up(self._finalizer, obj, ctx)
+        if obj is not None:
+            await self._controller.reconcile(obj, ctx)
+
+    async def _spawn_work(self) -> None:
+        # The handlers are added only now, so that no `Watch` reads an empty cache, and a standby
+        # piles up no keys.
+        services = self._services
+        resync = services.manager.settings.resync
+        for watch in triggers.watches_of(self._controller):
+            informer = services.informers[watch.kind]
+            triggers.connect(watch, informer, services.caches, self.loop.queue, resync)
+            resync = None  # Only the first watch, which is for the controller's own kind, resyncs.
+        await self._wait_for_informers()
+        self._spawn(self.loop.run, f"the workers of {self.title}")
+        services.logger.info("started with %d workers", self._workers)
+
+    def stop(self) -> None:
+        self.loop.stop()
+
+    async def finish(self) -> None:
+        await self.loop.finish()
+        await super().finish()
+
+
+class TaskRunner(Runner):
+    def __init__(self, added: AddedTask, manager: Supervisor, cluster: Cluster) -> None:
+        task = self._task = added.task
+        requirements = requirements_of(task)
+        super().__init__(
+            ControllerServices(manager, cluster, "task", task.name, requirements, added.client)
+        )
+        self._running: asyncio.Task[Any] | None = None
+        self._is_stopping = False
+
+    async def _spawn_work(self) -> None:
+        if not self._is_stopping:
+            self._spawn(self._run, self.title)
+            self._services.logger.info("started")
+
+    async def _run(self) -> None:
+        if self._is_stopping:
+            return
+        working_on.set((self._task.name, None))
+        self._running, services = asyncio.current_task(), self._services
+        try:
+            await self._task.run(TaskContext(services.client, services, services.manager))
+        except asyncio.CancelledError:
+            # The cancellation from `stop` must not reach the task group, which would end all work.
+            if not self._is_stopping:
+                raise
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        # The task is cancelled once. A cancel scope would also cancel each await of its clean-up.
+        if self._running is not None:
+            self._running.cancel()
+
+    async def finish(self) -> None:
+        if self._running is not None:
+            await asyncio.wait([self._running])
+        await super().finish()

@@ -1,19 +1,49 @@
-"""The unit of work that `Manager(around=...)` sees."""
+"""What one controller or background task has of its cluster and its manager while it runs."""
 
+import logging
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from pyinformer._async.task_host import TaskHost
+from pyinformer.client import Client
+from pyinformer.runtime.cluster.caches import Caches
+from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.controller.requirements import Requirements
+from pyinformer.runtime.observe.metrics import Metrics
+from pyinformer.runtime.settings import ManagerSettings
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """One reconcile, or what a background task does within `ctx.attempt`."""
+class Supervisor(Protocol):
+    """The part of a running manager that its controllers and tasks may use."""
 
-    controller: str
-    """The name of the controller or task."""
-    key: str
-    again: Callable[[], None] | None = None
-    """Has it done once more, soon. None for work that keeps a schedule of its own."""
+    settings: ManagerSettings
+    metrics: Metrics
+    host: TaskHost
+    fence: Callable[[], None] | None
+    """Raises once the Lease has expired. It is None without leader election."""
+
+    def enqueue(self, controller: str, key: str, who: str) -> None:
+        """Adds `key` to the named controller's queue. The trace shows `who` as the cause."""
 
 
-Around = Callable[[Attempt], AbstractAsyncContextManager[object]]
+class ControllerServices:
+    def __init__(
+        self,
+        manager: Supervisor,
+        cluster: Cluster,
+        role: Literal["controller", "task"],
+        name: str,
+        requirements: Requirements,
+        own_client: Client | None,
+        event_source: str | None = None,
+    ) -> None:
+        self.manager = manager
+        self.cluster = cluster
+        self.name = name
+        self.title = f"the {role} {name!r}"
+        self.field_manager = f"{manager.settings.name}/{name}"
+        self.logger = logging.getLogger(f"pyinformer.{role}.{name}")
+        self.client = cluster.client_for(own_client, manager.fence)
+        self.informers = cluster.informers_for(requirements.kinds, requirements.indexes)
+        self.caches = Caches(self.title, self.informers)
+        self.recorder = cluster.recorder_for(self.client, event_source or name)

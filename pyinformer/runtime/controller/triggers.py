@@ -7,18 +7,19 @@ from pyinformer.api import Resource
 from pyinformer.cache import SharedInformer
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.controller import finalizers
-from pyinformer.runtime.controller.controller import Controller, Watch
-from pyinformer.runtime.controller.queue import Cause, MeteredQueue
+from pyinformer.runtime.controller.controller import Controller, Watch, spec_of
+from pyinformer.runtime.controller.queue import MeteredQueue
+from pyinformer.runtime.observe.trace import Cause
 from pyinformer.workqueue import Priority
 
 _NO_KEYS: tuple[Iterable[str], ...] = (), []
-"""Not just any false value: a function that gives None or "" is mistaken, and is told so."""
+"""Only these results mean "no keys". A function that returns None or "" gets an error."""
 
 
 def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
     """Everything that triggers a controller, in one form. The first is for its own kind."""
-    declared, kind = controller._declared, controller.kind
-    finalizer, when = declared.finalizer, declared.when
+    spec, kind = spec_of(controller), controller.kind
+    finalizer, when = spec.options.get("finalizer"), spec.options.get("when")
     own_group, own_kind = kind.resource_type.group, kind.resource_type.kind
 
     def owner(obj: Resource, caches: Caches) -> Iterable[str]:
@@ -35,13 +36,14 @@ def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
         return (reference.name,) if reference.name in owners else ()
 
     def wanted(old: Resource | None, new: Resource | None) -> object:
-        owed = finalizer is not None and new is not None and finalizers.is_owed(finalizer, new)
-        return owed or when is None or when(old, new)
+        if finalizer is not None and new is not None and finalizers.needs_clean_up(finalizer, new):
+            return True
+        return when is None or when(old, new)
 
     return [
         Watch(kind, lambda obj, _: (obj.key,), when=when and wanted),
-        *(Watch(owned.kind, owner, when=owned.when) for owned in declared.owns),
-        *declared.watches,
+        *(Watch(owned.kind, owner, when=owned.when) for owned in spec.owns),
+        *spec.watches,
     ]
 
 
@@ -52,6 +54,7 @@ def connect(
     queue: MeteredQueue,
     resync: float | None,
 ) -> None:
+    """Adds the handler that puts the keys of `watch` into `queue`."""
     keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
     def enqueue(keys: Iterable[str], what: str, subject: Resource, priority: Priority) -> None:
@@ -64,7 +67,7 @@ def connect(
             else:
                 queue.trigger(key, cause, priority)
 
-    # A pod's event passes some twenty watches and concerns few, so those get by with one call.
+    # In kcm a pod's event passes some twenty watches, so this is one function without helpers.
     def changed(
         old: Resource | None,
         new: Resource | None,

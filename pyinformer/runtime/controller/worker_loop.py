@@ -1,217 +1,309 @@
-"""One running controller: its queue and its workers."""
+"""The worker loop: it takes keys from a queue and calls an async function with each.
+
+Retries, metrics, the trace and read-your-writes all live here. A `Controller` is this loop plus a
+cache lookup, and a background task can start one of its own.
+"""
 
 import asyncio
 import logging
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn, TypedDict, cast
 
+import anyio
+from anyio.abc import TaskGroup
+
+from pyinformer._async.pacing import Pacer
 from pyinformer._async.task_host import no_stray_cancellation
-from pyinformer.api import DecodeError, Resource
-from pyinformer.client import Client, Conflict, KubernetesError
-from pyinformer.runtime.controller import finalizers, triggers
-from pyinformer.runtime.controller.context import Applied, Context
-from pyinformer.runtime.controller.controller import Controller, PermanentError
-from pyinformer.runtime.controller.queue import Cause, MeteredQueue, namespace_of
-from pyinformer.runtime.controller.runners import Provisions, Runner
-from pyinformer.runtime.controller.services import Attempt
-from pyinformer.runtime.holds import Holds
-from pyinformer.runtime.observe.explain import describe_write
+from pyinformer.api import DecodeError, Resource, ResourceType
+from pyinformer.client import Conflict, KubernetesError
+from pyinformer.runtime.cluster.events import forget_deleted
+from pyinformer.runtime.controller.apply import Applied
+from pyinformer.runtime.controller.context import Context, state_of
+from pyinformer.runtime.controller.queue import MeteredQueue, namespace_of
+from pyinformer.runtime.controller.read_your_writes import Holds
+from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.observe.logs import shortened, working_on
-from pyinformer.runtime.observe.trace import LOOP, Trace
-from pyinformer.workqueue import ShutDown
+from pyinformer.runtime.observe.metrics import ReconcileMetrics
+from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry
+from pyinformer.runtime.settings import Attempt
+from pyinformer.workqueue import RateLimiter, ShutDown
 
-# So many conflicts in a row are no longer just a lagging cache.
-_QUIET_CONFLICTS = 5
+Process = Callable[[str, Context], Awaitable[None]]
+Subject = type[Resource] | Callable[[str], Resource | None]
+"""What the keys stand for: objects of one cached kind, or whatever object a function finds."""
+
+DEFAULT_WORKERS = 5
+_MAX_QUIET_CONFLICTS = 5
+"""A lagging cache explains a few conflicts in a row, so only later ones are logged as errors."""
 _SWEEP_SECONDS = 30
 _STUCK_SECONDS = 0.25
 
 
-class _Overdue(Exception):
-    pass
+class PermanentError(Exception):
+    """Raise it in a reconcile for a failure that a retry cannot mend, such as an invalid spec.
+
+    It cancels any `requeue_after`, also an earlier reconcile's. The object is reconciled again at
+    its next trigger, such as a change.
+    """
 
 
-class ControllerRunner(Runner):
-    def __init__(self, controller: Controller[Any], client: Client, provisions: Provisions) -> None:
-        name, metrics = controller.name, provisions.metrics
-        super().__init__(
-            "controller", name, controller._needs, client, provisions, controller._event_source
-        )
-        self._controller = controller
-        self._declared = controller._declared
-        self.queue = MeteredQueue(name, name, metrics, self._declared.rate_limiter)
-        self._holds = Holds(name, self.queue, provisions.host, provisions.hold_timeout)
-        self.trace = Trace(name, controller.kind.resource_type)
+class Deferred(Exception):
+    """Raise it when a key has neither succeeded nor failed, and something else will add it again.
+
+    The key is not retried, and it keeps the backoff that its earlier failures have earned.
+    """
+
+
+class _ReconcileTimeout(Exception):
+    """The loop's own `timeout` has expired, as opposed to one inside the reconcile."""
+
+
+class LoopOptions(TypedDict, total=False):
+    """The keywords that both a controller and a task's worker loop take."""
+
+    workers: int
+    """How many keys are processed at once. The default is 5."""
+    rate_limiter: RateLimiter[str] | None
+    max_retries: int | None
+    """After this many retries in a row, a key waits for its next trigger."""
+    timeout: float | None
+    """After this many seconds, a reconcile is cancelled and retried."""
+
+
+def check_loop_options(options: LoopOptions) -> None:
+    if options.get("workers", DEFAULT_WORKERS) < 1:
+        raise ValueError("a controller needs at least one worker")
+    if (timeout := options.get("timeout")) is not None and not timeout > 0:
+        raise ValueError("timeout must be a positive number of seconds")
+
+
+class WorkerLoop:
+    """One key is never processed twice at once, nor before the caches show its last writes.
+
+    Two options keep one namespace from occupying every worker. `workers_per_namespace` is a plain
+    limit. `reserve_workers` are extra ones that start only while all the others are stuck.
+    An error of a type in `routine_errors` is retried with no more than a debug line.
+    """
+
+    def __init__(
+        self,
+        services: ControllerServices,
+        queue_name: str,
+        process: Process,
+        subject: Subject,
+        options: LoopOptions,
+        *,
+        reserve_workers: int = 0,
+        workers_per_namespace: int | None = None,
+        routine_errors: tuple[type[Exception], ...] = (),
+    ) -> None:
+        self._services = services
+        self._process = process
+        self._options = options
+        self._workers = options.get("workers", DEFAULT_WORKERS)
+        self._reserve_workers = reserve_workers
+        self._workers_per_namespace = workers_per_namespace
+        self._routine_errors = routine_errors
+        self._kind: ResourceType | None = None
+        self._find: Callable[[str], Resource | None]
+        if isinstance(subject, type):
+            kind = cast(type[Resource], subject)
+            self._kind, self._find = kind.resource_type, services.caches[kind].get
+            self._namespace_of: Callable[[str], str] = namespace_of
+        else:
+            self._find = subject
+            self._namespace_of = lambda key: obj.namespace if (obj := subject(key)) else ""
+
+        name, metrics = services.name, services.manager.metrics
+        limiter = options.get("rate_limiter")
+        self.queue = MeteredQueue(queue_name, name, metrics, limiter, self._namespace_of)
+        self._trace = services.cluster.traces[name, queue_name] = Trace(name, self._kind)
+        self._running: set[str] = set()
+        self._metrics = ReconcileMetrics(metrics, name, self._workers, self._running)
         self._applied: dict[str, Applied] = {}
-        self._next_sweep = 0.0
-        self._reconciling: set[str] = set()
+        self._running_by_namespace: Counter[str] = Counter()
+        self._set_aside: dict[str, deque[str]] = {}
         self._keys_taken = 0
+        self._next_sweep = 0.0
+        self._is_stopping = False
         self._all_busy = asyncio.Event()
-        self._at_rest = asyncio.Event()
+        self._all_idle = asyncio.Event()
 
-        results = "success", "error", "requeue", "requeue_after"
-        self._results = {result: metrics.reconciles.labels(name, result) for result in results}
-        self._errors = metrics.errors.labels(name)
-        self._permanent_errors = metrics.permanent_errors.labels(name)
-        self._timeouts = metrics.timeouts.labels(name)
-        self._loops = metrics.loops.labels(name)
-        self._reconcile_time = metrics.reconcile_time.labels(name)
-        metrics.workers.labels(name).set(self._declared.workers)
-        metrics.active_workers.labels(name).set_function(self._reconciling.__len__)
-
-    async def _begin(self) -> None:
-        # Handlers come only now, so that no mapping function reads an empty cache, and a standby
-        # piles up no keys.
-        resync = self._provisions.resync
-        for watch in triggers.watches_of(self._controller):
-            informer = self._informers[watch.kind]
-            triggers.connect(watch, informer, self._shared.caches, self.queue, resync)
-            resync = None
-        await self._caches_synced()
-        for _ in range(self._declared.workers):
-            self._provisions.host.spawn(self._work, f"a worker of {self.title}")
-        if self._declared.reserve_workers:
-            self._provisions.host.spawn(self._call_on_reserve, f"the reserve of {self.title}")
-        self._shared.logger.info("started with %d workers", self._declared.workers)
+    async def run(self) -> None:
+        """Runs until it is cancelled, which cancels the keys that are being processed too."""
+        try:
+            async with anyio.create_task_group() as group:
+                self._holds = Holds(self._services, self.queue, group)
+                for _ in range(self._workers):
+                    group.start_soon(self._work, name=f"a worker of {self._services.title}")
+                await self._use_reserve_when_stuck(group)
+        finally:
+            self.queue.shut_down()
 
     def stop(self) -> None:
-        super().stop()
+        """Lets the workers take no further key."""
+        self._is_stopping = True
         self.queue.shut_down()
 
     async def finish(self) -> None:
-        if self._reconciling:
-            await self._at_rest.wait()
-        await super().finish()
+        """After `stop`, waits for the keys that are being processed."""
+        if self._running:
+            await self._all_idle.wait()
 
     async def _work(self) -> None:
+        handle = self._handle if self._workers_per_namespace is None else self._handle_within_limit
         with suppress(ShutDown):
             while True:
                 key = await self.queue.get()
-                if self._stopping:
+                if self._is_stopping:
                     return
                 self._keys_taken += 1
-                await self._process(key)
+                await handle(key)
 
-    async def _call_on_reserve(self) -> NoReturn:
+    async def _handle_within_limit(self, key: str) -> None:
+        """If the key's namespace is at its limit, one of that namespace's workers takes it next."""
+        namespace, pacer = self._namespace_of(key), Pacer()
+        # A key that is set aside is not done, so the queue hands it to no one else.
+        waiting = self._set_aside.setdefault(namespace, deque())
+        waiting.append(key)
+        if self._running_by_namespace[namespace] == self._workers_per_namespace:
+            return
+        self._running_by_namespace[namespace] += 1
+        while waiting and not self._is_stopping:
+            await self._handle(waiting.popleft())
+            if pacer.due():
+                await pacer.pause()
+        self._running_by_namespace[namespace] -= 1
+        if not self._running_by_namespace[namespace]:
+            del self._running_by_namespace[namespace], self._set_aside[namespace]
+
+    async def _use_reserve_when_stuck(self, group: TaskGroup) -> NoReturn:
         """While no worker gets to its next key, serves the namespaces that have no worker."""
-        workers, most = self._declared.workers, self._declared.reserve_workers
         while True:
-            await self._all_busy.wait()
+            await (self._all_busy if self._reserve_workers else asyncio.Event()).wait()
             taken = self._keys_taken
             await asyncio.sleep(_STUCK_SECONDS)
-            busy = set(map(namespace_of, self._reconciling))
-            room = workers + most - len(self._reconciling)
+            busy = set(map(self._namespace_of, self._running))
+            room = self._workers + self._reserve_workers - len(self._running)
             while taken == self._keys_taken and self._all_busy.is_set() and room > 0:
-                if self._stopping or (key := self.queue.get_outside(busy)) is None:
+                if self._is_stopping or (key := self.queue.get_outside(busy)) is None:
                     break
-                busy.add(namespace_of(key))
+                busy.add(self._namespace_of(key))
                 room -= 1
-                work = partial(self._process, key)
-                self._provisions.host.spawn(work, f"a reserve worker of {self.title}")
+                name = f"a reserve worker of {self._services.title}"
+                group.start_soon(self._handle, key, name=name)
 
-    async def _process(self, key: str) -> None:
-        working_on.set((self._shared.name, key))
-        ctx = Context(key, self._client, self._shared, self._applied.pop(key, {}))
-        self._reconciling.add(key)
-        if len(self._reconciling) >= self._declared.workers:
+    async def _handle(self, key: str) -> None:
+        services = self._services
+        working_on.set((services.name, key))
+        ctx = Context(key, services.client, services, self._applied.pop(key, {}))
+        state = state_of(ctx)
+        self._running.add(key)
+        if len(self._running) >= self._workers:
             self._all_busy.set()
         try:
-            await self._reconcile_and_note(ctx)
+            await self._attempt(ctx)
         except Exception as error:
-            self._holds.note_bug(ctx, error)
+            self._holds.retry_after_bug(key, ctx.log, error)
         finally:
-            ctx._write_log.is_open = False
-            self._reconciling.remove(key)
-            if len(self._reconciling) < self._declared.workers:
+            state.has_ended = True
+            self._running.remove(key)
+            if len(self._running) < self._workers:
                 self._all_busy.clear()
-            if self._stopping and not self._reconciling:
-                self._at_rest.set()
-        self._holds.release_when_seen(ctx, self._informers.values())
+            if self._is_stopping and not self._running:
+                self._all_idle.set()
+        self._holds.release_when_seen(key, ctx.log, state.writes)
 
-    async def _reconcile_and_note(self, ctx: Context) -> None:
-        key, at, request = ctx.key, ctx.now(), self.queue.in_progress[ctx.key]
-        obj = self._informers[self._controller.kind].store.get(key)
+    async def _attempt(self, ctx: Context) -> None:
+        """Processes the key once, arranges its next turn, and records the outcome."""
+        key, state, at = ctx.key, state_of(ctx), ctx.now()
+        request, clock = self.queue.in_progress[key], asyncio.get_running_loop().time
+        obj, request.taken_at = self._find(key), clock()
         try:
-            if (around := self._provisions.around) is None:
-                await self._reconcile(obj, ctx)
+            if (around := self._services.manager.settings.around) is None:
+                await self._process_with_timeout(ctx)
             else:
                 again = partial(self.queue.trigger, key, Cause("enqueued by the program"))
-                async with around(Attempt(self._shared.name, key, again)):
-                    await self._reconcile(obj, ctx)
+                async with around(Attempt(self._services.name, key, again)):
+                    await self._process_with_timeout(ctx)
+        except Deferred as reason:
+            self._metrics.results["requeue"].inc()
+            result = f"deferred: {reason}"
         except Exception as error:
-            result = self._failed(ctx, error)
+            result = self._retry_or_give_up(ctx, error)
         else:
             self.queue.forget(key)
-            self._results["success" if ctx._requeue_in is None else "requeue_after"].inc()
+            self._metrics.results["success" if state.requeue_in is None else "requeue_after"].inc()
             result = "done" if obj is not None else "done; the object is gone"
-        if obj is not None and ctx._applied:
-            self._applied[key] = ctx._applied
-        if ctx._requeue_in is not None:
-            self.queue.trigger_after(key, Cause("requeue_after"), ctx._requeue_in)
-            result += f"; again in {max(ctx._requeue_in, 0):g} s"
-        ran = asyncio.get_running_loop().time() - request.taken
-        self._reconcile_time.observe(ran)
-        entry = self.trace.note(key, at, request, ran, ctx._writes, result)
-        if request.taken >= self._next_sweep:
-            self._next_sweep = request.taken + _SWEEP_SECONDS
-            self._forget_gone()
-        if entry.streak == LOOP:
-            self._loops.inc()
-            ctx.log.warning(
-                "keeps triggering itself: %d reconciles in a row were caused only by the writes "
-                "of the one before (%s); write only what has changed, or pass when=",
-                LOOP,
-                ", ".join(map(describe_write, entry.writes)),
-            )
+        if obj is not None and state.applier.applied:
+            self._applied[key] = state.applier.applied
+        if state.requeue_in is not None:
+            self.queue.trigger_after(key, Cause("requeue_after"), state.requeue_in)
+            result += f"; again in {max(state.requeue_in, 0):g} s"
+        kind, object_key = (self._kind, key) if obj is None else (obj.resource_type, obj.key)
+        seconds = clock() - request.taken_at
+        self._record(ctx, TraceEntry(kind, object_key, at, request, seconds, result))
 
-    def _forget_gone(self) -> None:
-        """By the cache, since a predicate may keep deletions from the workers."""
-        store = self._informers[self._controller.kind].store
-
-        def exists(key: str) -> bool:
-            return store.get(key) is not None
-
-        self.trace.forget_gone(exists)
-        self._shared.recorder._forget_gone(self.trace.kind.kind, exists)
-
-    async def _reconcile(self, obj: Resource | None, ctx: Context) -> None:
-        limit, finalizer = self._declared.timeout, self._declared.finalizer
+    async def _process_with_timeout(self, ctx: Context) -> None:
+        limit = self._options.get("timeout")
         try:
-            async with asyncio.timeout(limit) as patience:
+            async with asyncio.timeout(limit) as timeout:
                 with no_stray_cancellation():
-                    if obj is None:
-                        return await self._controller.deleted(ctx.key, ctx)
-                    if finalizer is not None:
-                        obj = await finalizers.settle(finalizer, obj, ctx)
-                    if obj is not None:
-                        await self._controller.reconcile(obj, ctx)
+                    await self._process(ctx.key, ctx)
         except TimeoutError:
-            if not patience.expired():
+            if not timeout.expired():
                 raise
-            self._timeouts.inc()
-            raise _Overdue(f"it took over {limit:g} s") from None
+            self._metrics.timeouts.inc()
+            raise _ReconcileTimeout(f"it took over {limit:g} s") from None
 
-    def _failed(self, ctx: Context, error: Exception) -> str:
-        """Arrange the retry, if any, and return the result for the trace."""
-        self._results["error"].inc()
-        self._errors.inc()
-        failures, limit = self.queue.num_requeues(ctx.key), self._declared.max_retries
+    def _retry_or_give_up(self, ctx: Context, error: Exception) -> str:
+        """Returns the result for the trace."""
+        self._metrics.results["error"].inc()
+        self._metrics.errors.inc()
+        failures, limit = self.queue.num_requeues(ctx.key), self._options.get("max_retries")
+        is_routine = isinstance(error, self._routine_errors)
         if isinstance(error, PermanentError):
-            self._permanent_errors.inc()
+            self._metrics.permanent_errors.inc()
         if isinstance(error, PermanentError) or (limit is not None and failures >= limit):
             self.queue.forget(ctx.key)
             self.queue.cancel_requeue(ctx.key)
-            ctx._requeue_in = None
+            state_of(ctx).requeue_in = None
             level, verdict = logging.ERROR, "giving up until it changes"
         else:
             self.queue.add_rate_limited(ctx.key)
-            routine = isinstance(error, Conflict) and failures < _QUIET_CONFLICTS
-            level, verdict = logging.DEBUG if routine else logging.ERROR, "retrying"
+            is_routine |= isinstance(error, Conflict) and failures < _MAX_QUIET_CONFLICTS
+            level, verdict = logging.DEBUG if is_routine else logging.ERROR, "retrying"
         # These errors explain themselves. Any other is a bug, which needs its traceback, and
-        # whose text could quote anything.
-        known = isinstance(error, KubernetesError | DecodeError | PermanentError | _Overdue)
-        trace = None if known else error
+        # whose text could quote a secret.
+        is_known = is_routine or isinstance(
+            error, KubernetesError | DecodeError | PermanentError | _ReconcileTimeout
+        )
         # Log filters look at the error itself, so it is only replaced when it is too long.
         shown = error if (text := shortened(error)) == str(error) else text
-        ctx.log.log(level, "reconcile failed, %s: %s", verdict, shown, exc_info=trace)
-        return f"failed, {verdict}: {error if known else f'{type(error).__name__}; see the log'}"
+        traceback = None if is_known else error
+        ctx.log.log(level, "reconcile failed, %s: %s", verdict, shown, exc_info=traceback)
+        return f"failed, {verdict}: {text if is_known else f'{type(error).__name__}; see the log'}"
+
+    def _record(self, ctx: Context, entry: TraceEntry) -> None:
+        self._metrics.seconds.observe(entry.seconds)
+        self._trace.add(ctx.key, entry, state_of(ctx).writes)
+        if entry.streak == LOOP_LENGTH:
+            self._metrics.loops.inc()
+            ctx.log.warning(
+                "keeps triggering itself: %d reconciles in a row were caused only by the writes "
+                "of the one before (%s); write only what has changed, or pass when=",
+                LOOP_LENGTH,
+                ", ".join(map(str, entry.writes)),
+            )
+        if entry.request.taken_at >= self._next_sweep:
+            # This asks the cache, since a predicate may keep deletions from the workers.
+            self._next_sweep = entry.request.taken_at + _SWEEP_SECONDS
+            self._trace.forget_deleted(self._exists)
+            if self._kind is not None:
+                forget_deleted(self._services.recorder, self._kind.kind, self._exists)
+
+    def _exists(self, key: str) -> bool:
+        return self._find(key) is not None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pyinformer.api import CustomResource, ResourceType
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.internal import crd_options
 from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
 from pyinformer.runtime.crds.errors import DefinitionError
 from pyinformer.runtime.crds.naming import names
@@ -80,7 +81,7 @@ def _common_names(kinds: Sequence[Kind]) -> ResourceType:
 
 def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
     """An option of the whole CRD, which one version or several may state."""
-    stated = [(kind, values) for kind in kinds if (values := getattr(kind._crd_options, option))]
+    stated = [(kind, values) for kind in kinds if (values := getattr(crd_options(kind), option))]
     for kind, values in stated:
         if isinstance(values, str):
             raise DefinitionError(kind.__name__, f"{option} is a list: write [{values!r}]")
@@ -94,7 +95,7 @@ def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
 
 
 def _stored(kinds: Sequence[Kind]) -> Kind:
-    marked = [kind for kind in kinds if kind._crd_options.storage] or kinds
+    marked = [kind for kind in kinds if crd_options(kind).storage] or kinds
     if len(marked) > 1:
         among = ", ".join(f"{kind.__name__} ({kind.resource_type.version})" for kind in marked)
         raise DefinitionError(

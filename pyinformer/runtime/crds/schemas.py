@@ -14,6 +14,7 @@ import msgspec
 from pyinformer.api import Model, Quantity, Resource, Rule, Schema, Unstructured
 from pyinformer.api.custom import LACKING
 from pyinformer.api.fields import EMPTY, REQUIRED, Field
+from pyinformer.api.internal import fields_of
 from pyinformer.api.meta.v1 import Condition
 from pyinformer.runtime.crds.constraints import (
     INT_OR_STRING,
@@ -169,7 +170,7 @@ def _model(model: type[Model], place: _Place) -> Node:
         )
     node: Node = _head(model, place) if issubclass(model, Resource) else {"type": "object"}
     inside = replace(place, within=(*place.within, model))
-    for attribute, field in model._fields.items():
+    for attribute, field in fields_of(model).items():
         section = attribute if issubclass(model, Resource) else None
         if section == "metadata":
             continue

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from pyinformer.api import Column, CustomResource, ScalePaths
+from pyinformer.api.internal import crd_options
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
 from pyinformer.runtime.crds.errors import DefinitionError
@@ -16,7 +17,7 @@ _STEP = re.compile(r"""\.((?:\\.|[^.\[\\])+)|\[(?:"[^"]*"|'[^']*'|[^\]"'])*\]"""
 
 
 def served_version(kind: Kind, *, storage: bool) -> Node:
-    schema, options, owner = schema_of(kind), kind._crd_options, kind.__name__
+    schema, options, owner = schema_of(kind), crd_options(kind), kind.__name__
     version: Node = {"name": kind.resource_type.version, "served": True, "storage": storage}
     if options.deprecated:
         version["deprecated"] = True

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import NoReturn
 
-from pyinformer._async.pacing import jitter
+from pyinformer._async.backoff import jitter
 from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -54,7 +54,7 @@ class LeaderElection:
                 segment(value, what)
 
 
-class Candidate:
+class LeaderElector:
     """Campaigns once, with only `get`, `create` and `update`, as the stock roles demand.
 
     No timestamp in the Lease is ever compared with a clock: it has expired once it has been seen
@@ -79,14 +79,17 @@ class Candidate:
         self._seen_since = self._deadline = -math.inf
         self._has_claimed = False
         self.problem: str | None = None
-        """Why the last attempt failed, unless just because someone else leads."""
+        """Why the last attempt failed. It is None if someone else merely holds the Lease."""
 
     @property
     def is_leading(self) -> bool:
         return self._clock() < self._deadline
 
     def fence(self) -> None:
-        """Stops a write even when the loop was blocked, and no timer has had its turn."""
+        """Raises once the Lease's deadline has passed. The client calls it before each write.
+
+        This works even when the loop has been blocked, and no timer has had its turn.
+        """
         if not self.is_leading:
             raise LeadershipLost(f"no write is sent without {self._title}")
 
@@ -124,7 +127,7 @@ class Candidate:
                     # The server refuses a duration of 0.
                     spec = lease.spec.replace(holder_identity="", lease_duration_seconds=1)
                     with suppress(Conflict):  # A renewal that was cancelled may land late.
-                        self._see(await self._client.replace(lease.replace(spec=spec)))
+                        self._observe(await self._client.replace(lease.replace(spec=spec)))
                         log.info("released %s", self._title)
                         return
         except (KubernetesError, DecodeError, TimeoutError) as error:
@@ -134,7 +137,7 @@ class Candidate:
     def _holder(self) -> str:
         return (self._seen and self._seen.spec.holder_identity) or ""
 
-    def _see(self, lease: Lease) -> None:
+    def _observe(self, lease: Lease) -> None:
         if self._seen is None or lease.spec != self._seen.spec:
             self._seen_since = self._clock()
         holder, self._seen = self._holder, lease
@@ -146,7 +149,7 @@ class Candidate:
             lease = await self._client.get(Lease, self.name, namespace=self._namespace)
         except NotFound:
             return None
-        self._see(lease)
+        self._observe(lease)
         return lease
 
     async def _attempt(self) -> bool:
@@ -156,14 +159,14 @@ class Candidate:
         # Others may see the write at any time after it is sent, so the term counts from before.
         began, problem, won = self._clock(), None, False
         try:
-            # Half the deadline, so that one request that hangs leaves time for another.
+            # The timeout is half the deadline, so a request that hangs leaves time for another.
             async with asyncio.timeout(self._settings.renew_deadline / 2):
                 won = await self._claim()
         except (Conflict, AlreadyExists):
             pass
         except (KubernetesError, DecodeError, TimeoutError) as error:
             if isinstance(error, Invalid) and not self.is_leading:
-                raise  # Such as a name that no Lease may have.
+                raise  # The Lease's name is invalid, say, which no retry can mend.
             problem = f"{self._title}: {str(error) or 'the server did not answer in time'}"
             if problem != self.problem:
                 log.warning("cannot get %s", problem)
@@ -175,7 +178,7 @@ class Candidate:
     async def _claim(self) -> bool:
         if self._seen is not None and self._holder == self._identity:
             with suppress(Conflict, NotFound):  # A leader need not read first.
-                self._see(await self._client.replace(self._claimed(self._seen)))
+                self._observe(await self._client.replace(self._claimed(self._seen)))
                 return True
         lease = await self._read()
         # If the Lease was deleted, its last holder is still at work until it finds out.
@@ -186,9 +189,9 @@ class Candidate:
         self._has_claimed = True
         if lease is None:
             blank = Lease(metadata=ObjectMeta(name=self.name, namespace=self._namespace))
-            self._see(await self._client.create(self._claimed(blank)))
+            self._observe(await self._client.create(self._claimed(blank)))
         else:
-            self._see(await self._client.replace(self._claimed(lease)))
+            self._observe(await self._client.replace(self._claimed(lease)))
         return True
 
     def _claimed(self, lease: Lease) -> Lease:

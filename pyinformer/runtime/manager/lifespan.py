@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from pyinformer._async.task_host import TaskHost
-from pyinformer.client import Client
+from pyinformer.client import Client, KubernetesError
 
 log = logging.getLogger("pyinformer.runtime")
 
@@ -37,8 +37,11 @@ class Lifespan(Generic[V]):
 async def opened(
     lifespans: Sequence[Lifespan[Any]], client: Client, closing_timeout: float
 ) -> AsyncIterator[TaskHost]:
-    """They open and close in a task of their own, so they may hold cancel scopes, and the code
-    after their `yield` runs even when the manager is cancelled."""
+    """Holds the lifespans open for the length of the block.
+
+    They open and close in a task of their own. So they may hold cancel scopes, and the code after
+    their `yield` runs even when the manager is cancelled.
+    """
     are_open, may_close, are_closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
     opening: anyio.CancelScope | None = None
 
@@ -61,7 +64,7 @@ async def opened(
             are_open.set()
             are_closed.set()
 
-    async with TaskHost("the manager") as host:
+    async with TaskHost("the manager", (KubernetesError,)) as host:
         host.spawn(hold, "a lifespan")
         try:
             await are_open.wait()
@@ -72,7 +75,7 @@ async def opened(
             may_close.set()
             if opening is not None:
                 opening.cancel()
-            with anyio.move_on_after(closing_timeout, shield=True) as patience:
+            with anyio.move_on_after(closing_timeout, shield=True) as timeout:
                 await are_closed.wait()
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 log.warning("cancelling a lifespan that took over %g s to close", closing_timeout)

@@ -1,9 +1,8 @@
-"""Running controllers together, over shared caches."""
+"""The `Manager`, on which a program declares its controllers, tasks and webhooks."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar, Unpack
 
@@ -13,19 +12,25 @@ from pyinformer.api import CustomResource, Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.client import Client
 from pyinformer.client.paths import one_namespace
-from pyinformer.runtime.cluster.caches import CacheFilter
 from pyinformer.runtime.cluster.events import utc_now
 from pyinformer.runtime.controller.context import Context
-from pyinformer.runtime.controller.controller import Controller, Options
-from pyinformer.runtime.controller.requirements import Permission, checked_kind, checked_name
-from pyinformer.runtime.controller.services import Around
-from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, TaskOptions
+from pyinformer.runtime.controller.controller import Controller, ControllerOptions, spec_of
+from pyinformer.runtime.controller.requirements import (
+    Permission,
+    TaskOptions,
+    checked_kind,
+    checked_name,
+)
+from pyinformer.runtime.controller.runners import AddedController, AddedTask
+from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext
+from pyinformer.runtime.controller.worker_loop import DEFAULT_WORKERS
 from pyinformer.runtime.manager.election import LeaderElection
 from pyinformer.runtime.manager.lifespan import Lifespan
-from pyinformer.runtime.manager.running import Run
-from pyinformer.runtime.manager.spec import Blueprint
+from pyinformer.runtime.manager.running import RunningManager
+from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.serving import Serving
+from pyinformer.runtime.settings import Around, CacheFilter
 from pyinformer.runtime.webhooks.admission import Admission, Webhook, WebhookOptions
 
 T = TypeVar("T", bound=Resource)
@@ -104,7 +109,7 @@ class Manager:
         if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
             raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
         self.name = checked_name(name, "manager")
-        self._blueprint = Blueprint(
+        self._spec = ManagerSpec(
             name=name,
             clock=clock,
             resync=resync,
@@ -112,17 +117,17 @@ class Manager:
             shutdown_timeout=shutdown_timeout,
             gc_freeze=gc_freeze,
             namespace=namespace,
-            filters=caches,
+            cache_filters=caches,
             permissions=tuple(permissions),
             crds=None if crds is None else tuple(crds),
             around=around,
             stall_limit=stall_limit,
         )
         self._metrics = Metrics()
-        self._run: Run | None = None
+        self._running: RunningManager | None = None
 
     def _check_idle(self, what: str) -> None:
-        if self._run is not None:
+        if self._running is not None:
             raise RuntimeError(f"{what}s must be added before the manager runs")
 
     def _register(self, table: dict[str, V], what: str, name: str, value: V) -> None:
@@ -141,28 +146,24 @@ class Manager:
     ) -> None:
         """Add a controller or a background task.
 
-        With `client`, its own requests go through that; the caches' do not. `workers` overrides
+        Its requests go through `client` if given, though its caches' do not. `workers` overrides
         the number that a controller declares. While slow reconciles occupy all of those, up to
         `reserve_workers` more serve the namespaces that have none under way. A controller with
         a single worker gets no reserve, since it may count on reconciling one key at a time.
         """
         if reserve_workers < 0:
             raise ValueError("reserve_workers cannot be negative")
-        if workers is not None:
-            if isinstance(controller, BackgroundTask) or workers < 1:
-                raise ValueError("workers is for a controller, and at least 1")
-            controller._declared = replace(controller._declared, workers=workers)
+        if workers is not None and (isinstance(controller, BackgroundTask) or workers < 1):
+            raise ValueError("workers is for a controller, and at least 1")
         if isinstance(controller, BackgroundTask):
-            self._register(self._blueprint.tasks, "task", controller.name, (controller, client))
-        else:
-            if controller._declared.workers > 1:
-                declared = replace(controller._declared, reserve_workers=reserve_workers)
-                controller._declared = declared
-            table = self._blueprint.controllers
-            self._register(table, "controller", controller.name, (controller, client))
+            self._register(self._spec.tasks, "task", controller.name, AddedTask(controller, client))
+            return
+        workers = workers or spec_of(controller).options.get("workers", DEFAULT_WORKERS)
+        added = AddedController(controller, client, workers, reserve_workers if workers > 1 else 0)
+        self._register(self._spec.controllers, "controller", controller.name, added)
 
     def controller(
-        self, kind: type[T], *, name: str | None = None, **options: Unpack[Options]
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[ControllerOptions]
     ) -> Callable[[Reconcile[T]], Reconcile[T]]:
         """Make a controller of `async def reconcile(obj, ctx)`. The options are `Controller`'s.
 
@@ -201,7 +202,7 @@ class Manager:
         they have stopped. Several open in the order of their declaration.
         """
         self._check_idle("lifespan")
-        self._blueprint.lifespans.append(lifespan := Lifespan(function))
+        self._spec.lifespans.append(lifespan := Lifespan(function))
         return lifespan
 
     def validating(
@@ -229,12 +230,12 @@ class Manager:
     ) -> Callable[[T, Admission[T]], Awaitable[V]]:
         _check_async(function, "webhook")
         webhook = Webhook(name or _name_of(function), kind, function, mutates, **options)
-        self._register(self._blueprint.webhooks, "webhook", webhook.name, webhook)
+        self._register(self._spec.webhooks, "webhook", webhook.name, webhook)
         return function
 
     def definitions(self) -> list[CustomResourceDefinition]:
         """The CRDs that are this manager's to install."""
-        return self._blueprint.definitions()
+        return self._spec.definitions()
 
     @asynccontextmanager
     async def running(
@@ -249,16 +250,16 @@ class Manager:
         Without a client, the manager connects as `Client.connect()` does. If it stops by itself,
         as on `LeadershipLost`, `problems` says so and the end of the block raises the error.
         """
-        if self._run is not None:
+        if self._running is not None:
             raise RuntimeError(f"the manager {self.name!r} is already running")
         stack = AsyncExitStack()
-        self._run = Run(self._blueprint, self._metrics, stack)
+        self._running = RunningManager(self._spec, self._metrics, stack)
         try:
             async with stack:
-                await self._run.open(client, leader_election, serving or Serving())
+                await self._running.open(client, leader_election, serving or Serving())
                 yield
         finally:
-            self._run = None
+            self._running = None
 
     async def run(
         self,
@@ -269,15 +270,15 @@ class Manager:
     ) -> None:
         """Run until cancelled. Raises if one of the manager's tasks fails or the Lease is lost."""
         async with self.running(client, leader_election=leader_election, serving=serving):
-            assert self._run is not None
-            await self._run.host.wait()
+            assert self._running is not None
+            await self._running.host.wait()
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
         """Wait until every controller has started; with leader election, until the caches have
         synced. `SyncTimeout` says which caches lag, and why."""
-        if self._run is None:
+        if self._running is None:
             raise RuntimeError("use this inside `async with manager.running():`")
-        await self._run.wait_for_sync(timeout)
+        await self._running.wait_for_sync(timeout)
 
     def enqueue(self, controller: str, key: str) -> None:
         """Have the controller of that name reconcile `key`, for a cause outside the cluster.
@@ -285,36 +286,41 @@ class Manager:
         Call it on the event loop. While the manager is not running, or not the leader, it does
         nothing, since every object is reconciled at the start.
         """
-        self._blueprint.check_controller(controller)
-        if self._run is not None:
-            self._run.enqueue(controller, key, "the program")
+        self._spec.check_controller(controller)
+        if self._running is not None:
+            self._running.enqueue(controller, key, "the program")
 
     def problems(self) -> list[str]:
         """What /readyz shows, such as each cache that is not following the server."""
-        return ["not running"] if self._run is None else self._run.problems()
+        return ["not running"] if self._running is None else self._running.problems()
 
     async def explain(
         self, kind: str, name: str, *, namespace: str | None = None
     ) -> list[dict[str, Any]]:
         """What `pyinformer explain` prints, ready for JSON. `kind` is written as for kubectl."""
-        return [] if self._run is None else await self._run.explain(kind, name, namespace)
+        return [] if self._running is None else await self._running.explain(kind, name, namespace)
 
     @property
     def is_leader(self) -> bool:
         """Whether it holds the Lease, or is running without leader election."""
-        return self._run is not None and self._run.is_leader
+        return self._running is not None and self._running.is_leader
 
     @property
     def is_healthy(self) -> bool:
         """What /healthz shows. It may be read from any thread, even while the loop is blocked."""
-        return (run := self._run) is None or not run.health_problems()
+        return (running := self._running) is None or not running.health_problems()
 
     @property
     def addresses(self) -> Mapping[str, str]:
         """The `host:port` that each of "health", "trace" and "webhooks" is being served on."""
-        return {} if self._run is None else dict(self._run.addresses)
+        return {} if self._running is None else dict(self._running.addresses)
 
     @property
     def metrics(self) -> CollectorRegistry:
         """The manager's own metrics, for an application that serves them itself."""
         return self._metrics.registry
+
+
+def manager_spec(manager: Manager) -> ManagerSpec:
+    """What is declared on `manager`, for the commands and the test fixtures."""
+    return manager._spec

@@ -1,8 +1,9 @@
-"""One run of a manager: what starts in which order, and stops in the reverse."""
+"""A manager while it runs: what starts in which order. Everything stops in the reverse order."""
 
 import asyncio
 import logging
 import ssl
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -13,222 +14,214 @@ from aiohttp import web
 
 from pyinformer._async.side_loop import SideLoop
 from pyinformer._async.task_host import TaskHost
-from pyinformer.cache import InformerStopped, SharedInformerFactory, SyncTimeout
+from pyinformer.cache import InformerStopped, SyncTimeout
 from pyinformer.cache.informer import wait_for_all
-from pyinformer.client import Client
+from pyinformer.client import Client, KubernetesError
 from pyinformer.client.discovery import kind_named
-from pyinformer.runtime.cluster.cluster import SharedCaches
-from pyinformer.runtime.controller.queue import Cause
-from pyinformer.runtime.controller.runners import Provisions, Runner
-from pyinformer.runtime.controller.tasks import TaskRunner
-from pyinformer.runtime.controller.worker_loop import ControllerRunner
+from pyinformer.client.internal import on_this_loop
+from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.controller.runners import ControllerRunner, Runner, TaskRunner
 from pyinformer.runtime.manager import lifespan
-from pyinformer.runtime.manager.election import Candidate, LeaderElection
-from pyinformer.runtime.manager.spec import Blueprint
-from pyinformer.runtime.observe import routes as pages
+from pyinformer.runtime.manager.election import LeaderElection, LeaderElector
+from pyinformer.runtime.manager.spec import ManagerSpec
+from pyinformer.runtime.observe import routes
 from pyinformer.runtime.observe.explain import explain
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.stalls import StallMonitor
-from pyinformer.runtime.serving import Serving, listening
+from pyinformer.runtime.observe.trace import Cause
+from pyinformer.runtime.serving import Serving, ServingCertificate, listening
+from pyinformer.runtime.settings import ManagerSettings
 from pyinformer.runtime.webhooks import review
-from pyinformer.runtime.webhooks.certificate import ServingCertificate
 
 log = logging.getLogger("pyinformer.runtime")
 
 
-class Run:
-    def __init__(self, blueprint: Blueprint, metrics: Metrics, stack: AsyncExitStack) -> None:
-        self._blueprint = blueprint
-        self._metrics = metrics
-        self._stack = stack
-        self.host = TaskHost(f"the manager {blueprint.name!r}")
+class RunningManager:
+    """`open` starts everything, and leaving `stack` stops it. It is the runners' `Supervisor`."""
+
+    def __init__(self, spec: ManagerSpec, metrics: Metrics, stack: AsyncExitStack) -> None:
+        self.settings: ManagerSettings = spec
+        self.metrics = metrics
+        self.host = TaskHost(f"the manager {spec.name!r}", (KubernetesError,))
+        self.fence: Callable[[], None] | None = None
         self.addresses: dict[str, str] = {}
-        self._side = SideLoop()
-        self._stalls = StallMonitor(metrics, blueprint.stall_limit)
-        self._candidate: Candidate | None = None
+        self._spec = spec
+        self._stack = stack
+        self._side_loop = SideLoop()
+        self._stalls = StallMonitor(metrics, spec.stall_limit)
+        self._elector: LeaderElector | None = None
         self._controllers: dict[str, ControllerRunner] = {}
         self._runners: list[Runner] = []
         self._phase: str | None = "starting"
-        self._is_open = asyncio.Event()
+        """What /readyz shows while the manager starts or stops. It is None in between."""
+        self._open_has_ended = asyncio.Event()
         self._elected = asyncio.Event()
 
     async def open(
         self, client: Client | None, election: LeaderElection | None, serving: Serving
     ) -> None:
-        blueprint, enter = self._blueprint, self._stack.enter_async_context
-        self._stack.callback(self._is_open.set)
+        spec, enter = self._spec, self._stack.enter_async_context
+        self._stack.callback(self._open_has_ended.set)
         if client is None:
-            client = await enter(Client.connect(user_agent=blueprint.name))
-        client = self._client = client._supervised(self._metrics.note_request)
-        await enter(self._side)
+            client = await enter(Client.connect(user_agent=spec.name))
+        cluster = self._cluster = Cluster(client, spec, self.metrics)
+        await enter(self._side_loop)
         # Probes are answered from the start, however long a lifespan takes to open.
-        registry = self._metrics.registry
-        health = pages.health_routes(self.health_problems, self.problems, registry)
-        await self._listen("health", serving.health, health)
-        await self._listen("trace", serving.trace, pages.trace_routes(self.explain))
-        factory = await enter(SharedInformerFactory(client, gc_freeze=blueprint.gc_freeze))
-        self._caches = SharedCaches(factory, blueprint.filters, blueprint.namespace)
-        state = await enter(
-            lifespan.opened(blueprint.lifespans, client, blueprint.shutdown_timeout)
-        )
-        certificate = await self._serve_webhooks(serving, client)
+        await self._serve_health_and_trace(serving)
+        await enter(cluster)
+        state = await enter(lifespan.opened(spec.lifespans, cluster.client, spec.shutdown_timeout))
+        certificate = await self._serve_webhooks(serving)
         if election is not None:
-            own = await enter(self._side.entered(client._on_this_loop(asyncio.get_running_loop())))
-            self._candidate = Candidate(own, election, blueprint.dns_name, self._stalls)
-            self._metrics.leading.labels(self._candidate.name).set_function(lambda: self.is_leader)
-            self._stack.push_async_callback(self._release, self._candidate)
+            await self._prepare_election(election)
         await enter(self.host)
-        self.host.spawn(lambda: self._side.run(self._stalls.run()), "the stall monitor")
-        self.host.spawn(factory._host.wait, "the informers")
+        self.host.spawn(lambda: self._side_loop.run(self._stalls.run()), "the stall monitor")
+        self.host.spawn(cluster.wait, "the informers")
         self.host.spawn(state.wait, "the lifespans")
         if certificate is not None:
             self.host.spawn(certificate.follow, "following the certificate")
-        self._add_runners(client)
-        if self._candidate is not None:
-            self.host.spawn(partial(self._lead, self._candidate), "leading")
+        for name, added in spec.controllers.items():
+            self._controllers[name] = ControllerRunner(added, self, cluster)
+        tasks = [TaskRunner(added, self, cluster) for added in spec.tasks.values()]
+        self._runners = [*self._controllers.values(), *tasks]
+        if self._elector is not None:
+            self.host.spawn(partial(self._lead, self._elector), "leading")
         self.host.spawn(self._start_runners, "starting the controllers")
-        self._stack.push_async_callback(self._wind_down)
+        self._stack.push_async_callback(self._stop_runners)
         self._phase = None
-        self._is_open.set()
+        self._open_has_ended.set()
 
     async def _listen(
         self,
         what: str,
         address: str | None,
-        routes: list[web.RouteDef],
+        served: list[web.RouteDef],
         tls: ssl.SSLContext | None = None,
     ) -> None:
         if address is not None:
-            server = listening(what, address, routes, self._blueprint.shutdown_timeout, tls)
+            server = listening(what, address, served, self._spec.shutdown_timeout, tls)
             if what == "health":
-                server = self._side.entered(server)
+                server = self._side_loop.entered(server)
             self.addresses[what] = await self._stack.enter_async_context(server)
             log.info("serving %s on %s", what, self.addresses[what])
 
-    async def _serve_webhooks(self, serving: Serving, client: Client) -> ServingCertificate | None:
-        webhooks = self._blueprint.webhooks.values()
+    async def _serve_health_and_trace(self, serving: Serving) -> None:
+        home = asyncio.get_running_loop()
+        health = routes.health_routes(home, self.health_problems, self.problems)
+        metrics = routes.metrics_route(self.metrics.registry)
+        await self._listen("health", serving.health, [*health, metrics])
+        await self._listen("trace", serving.trace, [routes.trace_route(home, self.explain)])
+
+    async def _serve_webhooks(self, serving: Serving) -> ServingCertificate | None:
+        webhooks = self._spec.webhooks.values()
         if serving.webhooks is None or serving.certificates is None:
             if webhooks:
                 log.warning("webhooks are not served: no address and certificate were given")
             return None
-        certificate = await asyncio.to_thread(ServingCertificate, serving.certificates)
-        own = client.derive()
-        routes = [review.route(webhook, own, self._metrics) for webhook in webhooks]
-        await self._listen("webhooks", serving.webhooks, routes, certificate.tls)
+        files = serving.certificates / "tls.crt", serving.certificates / "tls.key"
+        certificate = await asyncio.to_thread(ServingCertificate, *files)
+        client = self._cluster.client.derive()
+        served = [review.route(webhook, client, self.metrics) for webhook in webhooks]
+        await self._listen("webhooks", serving.webhooks, served, certificate.tls)
         return certificate
 
-    def _add_runners(self, client: Client) -> None:
-        blueprint, metrics = self._blueprint, self._metrics
-        provisions = Provisions(
-            blueprint.name,
-            self.host,
-            self._caches,
-            metrics,
-            blueprint.clock,
-            blueprint.resync,
-            blueprint.hold_timeout,
-            self.enqueue,
-            blueprint.around,
-        )
-        fence = self._candidate.fence if self._candidate else None
+    async def _prepare_election(self, election: LeaderElection) -> None:
+        borrowed = on_this_loop(self._cluster.client, asyncio.get_running_loop())
+        client = await self._stack.enter_async_context(self._side_loop.entered(borrowed))
+        elector = self._elector = LeaderElector(client, election, self._spec.dns_name, self._stalls)
+        self.fence = elector.fence
+        self.metrics.leading.labels(elector.name).set_function(lambda: self.is_leader)
+        self._stack.push_async_callback(self._release, elector)
 
-        def fenced(own: Client | None) -> Client:
-            return (own or client.derive())._supervised(metrics.note_request, fence)
-
-        for name, (controller, own) in blueprint.controllers.items():
-            self._controllers[name] = ControllerRunner(controller, fenced(own), provisions)
-        tasks = [
-            TaskRunner(task, fenced(own), provisions) for task, own in blueprint.tasks.values()
-        ]
-        self._runners = [*self._controllers.values(), *tasks]
-
-    async def _lead(self, candidate: Candidate) -> None:
+    async def _lead(self, elector: LeaderElector) -> None:
         """Losing the Lease raises here, which cancels all the work at once."""
-        await self._side.run(self._campaign(candidate, asyncio.get_running_loop()))
+        home = asyncio.get_running_loop()
 
-    async def _campaign(self, candidate: Candidate, home: asyncio.AbstractEventLoop) -> None:
-        """It runs on the side loop, so renewals begin even if `home` is blocked just then."""
-        await candidate.acquire()
-        home.call_soon_threadsafe(self._elected.set)
-        await candidate.hold()
+        async def campaign() -> None:
+            # Both steps run on the side loop, so renewals begin even if `home` is blocked.
+            await elector.acquire()
+            home.call_soon_threadsafe(self._elected.set)
+            await elector.hold()
+
+        await self._side_loop.run(campaign())
+
+    async def _release(self, elector: LeaderElector) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._side_loop.run(elector.release())
 
     async def _start_runners(self) -> None:
-        if self._candidate is not None:
+        if self._elector is not None:
             await self._elected.wait()
         for runner in self._runners:
-            start = partial(runner.start, taking_over=self._candidate is not None)
+            start = partial(runner.start, is_taking_over=self._elector is not None)
             self.host.spawn(start, f"the start of {runner.title}")
 
-    async def _wind_down(self) -> None:
+    async def _stop_runners(self) -> None:
         self._phase = "shutting down"
         for runner in self._runners:
             runner.stop()
-        seconds = self._blueprint.shutdown_timeout
-        with anyio.move_on_after(seconds, shield=True) as patience:
+        seconds = self._spec.shutdown_timeout
+        with anyio.move_on_after(seconds, shield=True) as timeout:
             for runner in self._runners:
-                if not self._failures():  # After one, there is no one left to wait for.
+                if not self._failures():  # A failure has cancelled all the work already.
                     await runner.finish()
-        if patience.cancelled_caught:
+        if timeout.cancelled_caught:
             log.warning("cancelling work that took over %g s to finish", seconds)
-
-    async def _release(self, candidate: Candidate) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._side.run(candidate.release())
 
     @property
     def is_leader(self) -> bool:
-        if self._candidate is not None:
-            return self._candidate.is_leading and not self._failures()
+        if self._elector is not None:
+            return self._elector.is_leading and not self._failures()
         return self._phase is None and not self._failures()
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
-        self._blueprint.check_controller(controller)
+        self._spec.check_controller(controller)
         if self.is_leader and controller in self._controllers:
-            self._controllers[controller].queue.trigger(key, Cause(f"enqueued by {who}"))
+            self._controllers[controller].loop.queue.trigger(key, Cause(f"enqueued by {who}"))
 
     async def explain(self, word: str, name: str, namespace: str | None) -> list[dict[str, Any]]:
-        if not (traces := [runner.trace for runner in self._controllers.values()]):
+        """`word` is a kind, written as for kubectl."""
+        if not self._runners or not (traces := list(self._cluster.traces.values())):
             return []
-        # A controller's own kind needs no server, which may be the very thing that is wrong.
-        kind = next((t.kind for t in traces if t.kind.kind.lower() == word.lower()), None)
-        kind = kind or kind_named(word.lower(), await self._client.discover())
+        # A controller's own kind needs no discovery, since the server may be what is wrong.
+        own = (t.kind for t in traces if t.kind and t.kind.kind.lower() == word.lower())
+        kind = next(own, None) or kind_named(word.lower(), await self._cluster.client.discover())
         return [msgspec.to_builtins(each) for each in explain(traces, kind, namespace, name)]
 
     def _failures(self) -> list[str]:
-        error = self.host._failure
+        error = self.host.failure
         return [] if error is None else [f"stopped by {type(error).__name__}; see the log"]
 
     def health_problems(self) -> list[str]:
-        """Unlike `problems`, it may be called from any thread."""
+        """What /healthz shows. Unlike `problems`, it may be called from any thread."""
         return [*self._failures(), *filter(None, [self._stalls.problem])]
 
     def problems(self) -> list[str]:
+        """What /readyz shows."""
         if self._phase is not None:
             return [self._phase]
-        found = [informer.problem for informer in self._caches.declared.values()]
-        found.append(self._candidate.problem if self._candidate else None)
-        return [*self._failures(), *filter(None, found)]
+        lease = self._elector.problem if self._elector else None
+        return [*self._failures(), *self._cluster.problems(), *filter(None, [lease])]
 
     async def wait_for_sync(self, timeout: float | None) -> None:
         try:
             async with asyncio.timeout(timeout) as limit:
-                await self._is_open.wait()
+                await self._open_has_ended.wait()
                 if self._phase is None and await self._has_synced() and not self._failures():
                     return
                 if self._failures():
                     await self.host.wait()
-                raise InformerStopped(f"the manager {self._blueprint.name!r} has stopped")
+                raise InformerStopped(f"the manager {self._spec.name!r} has stopped")
         except TimeoutError:
             if not limit.expired():
-                raise  # It is what one of the manager's tasks failed with.
+                raise  # One of the manager's tasks has failed with this error.
             reasons = "; ".join(self.problems()) or "the handlers are catching up"
             raise SyncTimeout(f"not synced after {timeout:g} s: {reasons}") from None
 
     async def _has_synced(self) -> bool:
-        if self._candidate is not None:
-            informers = list(self._caches.declared.values())
+        if self._elector is not None:
+            informers = list(self._cluster.informers.values())
             await wait_for_all(informers, None)
             return all(informer.has_synced for informer in informers)
         for runner in self._runners:
-            await runner.start_is_over.wait()
+            await runner.start_has_ended.wait()
         return all(runner.has_started for runner in self._runners)

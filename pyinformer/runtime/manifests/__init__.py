@@ -3,13 +3,13 @@
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.runtime.manager.spec import Blueprint
+from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests import deployment, rbac, webhooks
 from pyinformer.runtime.manifests.installation import Installation
 
 
 def manifests(
-    blueprint: Blueprint,
+    manager: ManagerSpec,
     target: str,
     *,
     namespace: str | None = None,
@@ -17,15 +17,15 @@ def manifests(
     ca_bundle: bytes | None = None,
 ) -> list[Resource]:
     """In the order in which to apply them. `target` is the argument of `pyinformer run`."""
-    name = blueprint.dns_name
+    name = manager.dns_name
     where = Installation(name, namespace or f"{name}-system")
     # A namespace that was named may hold other things, which `kubectl delete -f` must spare.
     own_namespace = [] if namespace else [Namespace(metadata=ObjectMeta(name=where.namespace))]
     return [
         *own_namespace,
-        *blueprint.definitions(),
+        *manager.definitions(),
         ServiceAccount(metadata=where.metadata()),
-        *rbac.roles(blueprint, where),
-        deployment.deployment(blueprint, where, target, image or f"{name}:latest"),
-        *(webhooks.in_cluster(blueprint, where, ca_bundle) if blueprint.webhooks else ()),
+        *rbac.roles(manager, where),
+        deployment.deployment(manager, where, target, image or f"{name}:latest"),
+        *(webhooks.in_cluster(manager, where, ca_bundle) if manager.webhooks else ()),
     ]

@@ -4,21 +4,21 @@ import math
 from typing import Any
 
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.runtime.manager.spec import Blueprint
+from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests.installation import HEALTH_PORT, WEBHOOK_PORT, Installation
 
 _CERTIFICATES = "/etc/webhook"
 
 
-def deployment(blueprint: Blueprint, where: Installation, target: str, image: str) -> Deployment:
+def deployment(manager: ManagerSpec, where: Installation, target: str, image: str) -> Deployment:
     """It meets the `restricted` Pod Security Standard."""
     flags = ["--leader-elect", "--log-format=json", f"--health-address=:{HEALTH_PORT}"]
     ports = [{"name": "health", "containerPort": HEALTH_PORT}]
     mounts: list[dict[str, Any]] = [{"name": "tmp", "mountPath": "/tmp"}]
     volumes: list[dict[str, Any]] = [{"name": "tmp", "emptyDir": {}}]
-    if blueprint.namespace:
-        flags.append(f"--watch-namespace={blueprint.namespace}")
-    if blueprint.webhooks:
+    if manager.namespace:
+        flags.append(f"--watch-namespace={manager.namespace}")
+    if manager.webhooks:
         flags += [f"--webhook-address=:{WEBHOOK_PORT}", f"--webhook-certificates={_CERTIFICATES}"]
         ports.append({"name": "webhook", "containerPort": WEBHOOK_PORT})
         mounts.append({"name": "certificate", "mountPath": _CERTIFICATES, "readOnly": True})
@@ -45,7 +45,7 @@ def deployment(blueprint: Blueprint, where: Installation, target: str, image: st
     pod = {
         "serviceAccountName": where.name,
         # Reconciles, webhooks and lifespans each get the shutdown timeout, one after the other.
-        "terminationGracePeriodSeconds": math.ceil(min(3 * blueprint.shutdown_timeout, 3600)) + 5,
+        "terminationGracePeriodSeconds": math.ceil(min(3 * manager.shutdown_timeout, 3600)) + 5,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": 65532,
@@ -56,7 +56,7 @@ def deployment(blueprint: Blueprint, where: Installation, target: str, image: st
     }
     spec = {
         # While no copy serves a webhook, the API server refuses the requests that it covers.
-        "replicas": 2 if blueprint.webhooks else 1,
+        "replicas": 2 if manager.webhooks else 1,
         "selector": {"matchLabels": where.labels},
         "template": {"metadata": {"labels": where.labels}, "spec": pod},
     }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pyinformer.api import Resource, Selector, Unstructured
+from pyinformer.api import Resource, Unstructured
 from pyinformer.api.admissionregistration.v1 import (
     MutatingWebhookConfiguration,
     ServiceReference,
@@ -11,8 +11,9 @@ from pyinformer.api.admissionregistration.v1 import (
     WebhookClientConfig,
 )
 from pyinformer.api.core.v1 import Service, ServicePort, ServiceSpec
+from pyinformer.api.internal import is_built_in, match_expressions
 from pyinformer.api.meta.v1 import LabelSelectorRequirement, ObjectMeta
-from pyinformer.runtime.manager.spec import Blueprint, dns_label
+from pyinformer.runtime.manager.spec import ManagerSpec, dns_label
 from pyinformer.runtime.manifests.installation import Installation
 from pyinformer.runtime.webhooks.admission import Webhook
 
@@ -20,7 +21,7 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 def configurations(
-    blueprint: Blueprint,
+    manager: ManagerSpec,
     metadata: ObjectMeta,
     reach: Callable[[str], WebhookClientConfig],
     spared: Sequence[str],
@@ -30,23 +31,23 @@ def configurations(
     kinds = (MutatingWebhookConfiguration, True), (ValidatingWebhookConfiguration, False)
     for kind, mutates in kinds:
         entries = [
-            {**_entry(blueprint, webhook, spared), "clientConfig": reach(webhook.path)}
-            for webhook in blueprint.webhooks.values()
+            {**_entry(manager, webhook, spared), "clientConfig": reach(webhook.path)}
+            for webhook in manager.webhooks.values()
             if webhook.mutates == mutates
         ]
         if entries:
             yield kind(metadata=metadata).merge({"webhooks": entries})
 
 
-def _entry(blueprint: Blueprint, webhook: Webhook, spared: Sequence[str]) -> dict[str, Any]:
-    kind = blueprint.names(webhook.kind)
-    namespaces = list(Selector(webhook.namespace_selector)._as_expressions())
-    if blueprint.namespace:
-        namespaces.append(_namespace_is("In", [blueprint.namespace]))
-    if webhook.kind._built_in and spared:
+def _entry(manager: ManagerSpec, webhook: Webhook, spared: Sequence[str]) -> dict[str, Any]:
+    kind = manager.names(webhook.kind)
+    namespaces = match_expressions(webhook.namespace_selector)
+    if manager.namespace:
+        namespaces.append(_namespace_is("In", [manager.namespace]))
+    if is_built_in(webhook.kind) and spared:
         namespaces.append(_namespace_is("NotIn", spared))
     entry = {
-        "name": f"{dns_label(webhook.name)}.{blueprint.dns_name}.webhook",
+        "name": f"{dns_label(webhook.name)}.{manager.dns_name}.webhook",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": webhook.failure_policy,
@@ -60,7 +61,7 @@ def _entry(blueprint: Blueprint, webhook: Webhook, spared: Sequence[str]) -> dic
             }
         ],
     }
-    objects = Selector(webhook.selector)._as_expressions()
+    objects = match_expressions(webhook.selector)
     selectors = {"namespaceSelector": namespaces, "objectSelector": objects}
     return entry | {name: {"matchExpressions": terms} for name, terms in selectors.items() if terms}
 
@@ -70,7 +71,7 @@ def _namespace_is(operator: str, values: Sequence[str]) -> LabelSelectorRequirem
 
 
 def in_cluster(
-    blueprint: Blueprint, where: Installation, ca_bundle: bytes | None
+    manager: ManagerSpec, where: Installation, ca_bundle: bytes | None
 ) -> Iterator[Resource]:
     """Without a `ca_bundle`, cert-manager is asked for the certificate."""
     name, annotations = where.webhook_name, None
@@ -87,7 +88,7 @@ def in_cluster(
         return WebhookClientConfig(service=service, ca_bundle=ca_bundle)
 
     metadata = ObjectMeta(name=where.name, labels=where.labels, annotations=annotations)
-    yield from configurations(blueprint, metadata, reach, sorted({"kube-system", where.namespace}))
+    yield from configurations(manager, metadata, reach, sorted({"kube-system", where.namespace}))
 
 
 def _certificate(where: Installation) -> Iterator[Resource]:

@@ -6,11 +6,11 @@ from datetime import datetime
 import msgspec
 
 from pyinformer.api import ResourceType
-from pyinformer.runtime.controller.queue import Cause
-from pyinformer.runtime.observe.trace import LOOP, Reconciled, Trace, Written, same_kind
+from pyinformer.api.kinds import same_kind
+from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry
 
 ROUTE = "/debug/trace"
-_MOST = 50
+_MAX_ENTRIES = 50
 
 
 class Explained(msgspec.Struct, rename="camel"):
@@ -31,7 +31,7 @@ def explain(
 ) -> list[Explained]:
     """The latest reconciles of the object, and those that it triggered or that wrote to it."""
 
-    def is_meant(other: ResourceType | None, key: str) -> bool:
+    def is_the_object(other: ResourceType | None, key: str) -> bool:
         where, _, called = key.rpartition("/")
         return called == name and where in ("", namespace or where) and same_kind(other, kind)
 
@@ -39,26 +39,26 @@ def explain(
         _explained(trace, entry)
         for trace in traces
         for entry in trace
-        if is_meant(trace.kind, entry.key)
-        or any(is_meant(cause.kind, cause.key) for cause in entry.request.causes)
-        or any(is_meant(write.kind, write.key) for write in entry.writes)
+        if is_the_object(entry.kind, entry.key)
+        or any(is_the_object(cause.kind, cause.key) for cause in entry.request.causes)
+        or any(is_the_object(write.kind, write.key) for write in entry.writes)
     ]
-    return sorted(found, key=lambda each: each.at)[-_MOST:]
+    return sorted(found, key=lambda each: each.at)[-_MAX_ENTRIES:]
 
 
-def _explained(trace: Trace, entry: Reconciled) -> Explained:
+def _explained(trace: Trace, entry: TraceEntry) -> Explained:
     request = entry.request
     return Explained(
         trace.controller,
-        trace.kind.kind,
+        entry.kind.kind if entry.kind else "",
         entry.key,
         entry.at,
         [*map(_cause, request.causes), *_others(request.more_causes, "later")],
-        request.taken - request.since,
-        entry.ran,
-        [*_others(entry.more_writes, "earlier"), *map(describe_write, entry.writes)],
+        request.taken_at - request.added_at,
+        entry.seconds,
+        [*_others(entry.more_writes, "earlier"), *map(str, entry.writes)],
         entry.result,
-        entry.streak >= LOOP,
+        entry.streak >= LOOP_LENGTH,
     )
 
 
@@ -68,10 +68,3 @@ def _others(count: int, which: str) -> list[str]:
 
 def _cause(cause: Cause) -> str:
     return f"{cause.kind.kind} {cause.key} {cause.what}" if cause.kind else cause.what
-
-
-def describe_write(write: Written) -> str:
-    text = f"{write.verb} {write.kind.kind} {write.key}"
-    if write.subresource:
-        text += f" ({write.subresource})"
-    return f"{text}: {write.failure}" if write.failure else text

@@ -1,5 +1,6 @@
 """A manager's metrics, under the names and labels of client-go and controller-runtime."""
 
+from collections.abc import Sized
 from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -39,7 +40,9 @@ class Metrics:
             f"{prefix}_terminal_reconcile_errors_total", "Reconciles that failed for good.", by
         )
         self.timeouts = counter(f"{prefix}_reconcile_timeouts_total", "Reconciles cut short.", by)
-        self.reconcile_time = histogram(f"{prefix}_reconcile_time_seconds", "Their length.", by)
+        self.reconcile_time = histogram(
+            f"{prefix}_reconcile_time_seconds", "The duration of reconciles.", by
+        )
         self.workers = gauge(f"{prefix}_max_concurrent_reconciles", "Workers.", by)
         self.active_workers = gauge(f"{prefix}_active_workers", "Busy workers.", by)
         self.loops = counter(
@@ -48,13 +51,15 @@ class Metrics:
 
         by, prefix = ["controller", "line"], "pyinformer_event_loop"
         self._stalls = counter(f"{prefix}_stalls_total", "Blocks of a second or more.", by)
-        self._stalled = counter(f"{prefix}_stall_seconds_total", "Their length.", by)
-        self._last_stall = gauge(f"{prefix}_last_stall_seconds", "The latest one.", [*by, "key"])
+        self._stalled = counter(f"{prefix}_stall_seconds_total", "Time spent blocked.", by)
+        self._last_stall = gauge(f"{prefix}_last_stall_seconds", "The latest block.", [*by, "key"])
 
         by, prefix = ["webhook"], "controller_runtime_webhook"
         self.reviews = counter(f"{prefix}_requests_total", "Admission requests.", [*by, "code"])
-        self.review_time = histogram(f"{prefix}_latency_seconds", "Their length.", by)
-        self.open_reviews = gauge(f"{prefix}_requests_in_flight", "Those being served.", by)
+        self.review_time = histogram(f"{prefix}_latency_seconds", "Time to answer one.", by)
+        self.open_reviews = gauge(
+            f"{prefix}_requests_in_flight", "Admission requests under way.", by
+        )
 
         self.leading = gauge("leader_election_master_status", "1 for the leader.", ["name"])
         requests = counter(
@@ -72,5 +77,20 @@ class Metrics:
     def note_stall(self, controller: str, key: str, line: str, seconds: float) -> None:
         self._stalls.labels(controller, line).inc()
         self._stalled.labels(controller, line).inc(seconds)
-        self._last_stall.clear()  # Keys are without number, so only the latest is a label.
+        self._last_stall.clear()  # Each key would be one more series, so only the latest stays.
         self._last_stall.labels(controller, line, key).set(seconds)
+
+
+class ReconcileMetrics:
+    """One controller's series, looked up once since every reconcile updates them."""
+
+    def __init__(self, metrics: Metrics, controller: str, workers: int, running: Sized) -> None:
+        results = "success", "error", "requeue", "requeue_after"
+        self.results = {each: metrics.reconciles.labels(controller, each) for each in results}
+        self.errors = metrics.errors.labels(controller)
+        self.permanent_errors = metrics.permanent_errors.labels(controller)
+        self.timeouts = metrics.timeouts.labels(controller)
+        self.loops = metrics.loops.labels(controller)
+        self.seconds = metrics.reconcile_time.labels(controller)
+        metrics.workers.labels(controller).set(workers)
+        metrics.active_workers.labels(controller).set_function(running.__len__)

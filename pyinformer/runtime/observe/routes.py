@@ -1,63 +1,85 @@
-"""The HTTP routes that show a manager's health, metrics and trace."""
+"""The HTTP routes that show a manager's health, metrics and trace. kcm mounts the same ones.
+
+They may be served on another thread's event loop. `home` is the loop of the controllers, and only
+/readyz and the trace wait for it.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
-from pyinformer._async.side_loop import ask
+from pyinformer._async.side_loop import call_on
 from pyinformer.client import KubernetesError
 from pyinformer.runtime.observe.explain import ROUTE
 from pyinformer.runtime.serving import is_loopback
 
-
-def _verdict(problems: list[str]) -> web.Response:
-    return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
+Problems = Callable[[], Sequence[str]]
+Explain = Callable[[str, str, str | None], Coroutine[Any, Any, object]]
+"""Takes an object's kind, name and namespace."""
 
 
 def health_routes(
-    failures: Callable[[], list[str]],
-    problems: Callable[[], list[str]],
-    registry: CollectorRegistry,
+    home: asyncio.AbstractEventLoop,
+    health_problems: Problems,
+    problems: Problems,
+    *,
+    show_reasons: bool = True,
 ) -> list[web.RouteDef]:
-    """These are served on the side loop. Only /readyz waits for the loop that calls this."""
-    home = asyncio.get_running_loop()
+    """/healthz, /livez and /readyz. Without `show_reasons`, they answer with one word or two."""
+
+    def respond(found: Sequence[str], summary: str) -> web.Response:
+        if not show_reasons:
+            return web.Response(status=503 if found else 200, text=summary if found else "ok")
+        text = "\n".join(found or ["ok"]) + "\n"
+        return web.Response(status=503 if found else 200, text=text)
 
     async def healthy(_: web.Request) -> web.Response:
-        return _verdict(failures())
+        return respond(health_problems(), "unhealthy")
 
     async def ready(_: web.Request) -> web.Response:
-        return _verdict(await ask(home, problems))
+        return respond(await call_on(home, problems), "not ready")
 
+    return [web.get("/healthz", healthy), web.get("/livez", healthy), web.get("/readyz", ready)]
+
+
+def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
     async def metrics(_: web.Request) -> web.Response:
         # The default registry has the process's metrics, and those that the program defines.
         parts = [await asyncio.to_thread(generate_latest, each) for each in (registry, REGISTRY)]
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=b"".join(parts), headers={"Content-Type": kind})
 
-    return [
-        web.get("/healthz", healthy),
-        web.get("/readyz", ready),
-        web.get("/metrics", metrics),
-    ]
+    return web.get("/metrics", metrics)
 
 
-def trace_routes(
-    explain: Callable[[str, str, str | None], Awaitable[object]],
-) -> list[web.RouteDef]:
+def trace_route(
+    home: asyncio.AbstractEventLoop,
+    explain: Explain,
+    *,
+    loopback_only: bool = True,
+    lookup_failure_status: int | None = None,
+) -> web.RouteDef:
+    """An unknown kind gets 404 and a failed discovery 502, or both `lookup_failure_status`."""
+
     async def trace(request: web.Request) -> web.Response:
-        # A web page can point a name of its own at 127.0.0.1.
-        if not is_loopback(request.url.host):
+        # A web page can point a host name of its own at 127.0.0.1.
+        if loopback_only and not is_loopback(request.url.host):
             raise web.HTTPForbidden(text="the trace answers only to localhost")
         kind, name = request.query.get("kind"), request.query.get("name")
         if not kind or not name:
             raise web.HTTPBadRequest(text="give kind= and name=, and optionally namespace=")
+        work = explain(kind, name, request.query.get("namespace"))
         try:
-            return web.json_response(await explain(kind, name, request.query.get("namespace")))
+            found = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
         except ValueError as error:
-            raise web.HTTPNotFound(text=str(error)) from None
+            status, text = 404, str(error)
         except KubernetesError as error:
-            raise web.HTTPBadGateway(text=f"cannot look up the kind {kind!r}: {error}") from None
+            status, text = 502, f"cannot look up the kind {kind!r}: {error}"
+        else:
+            return web.json_response(found)
+        return web.Response(status=lookup_failure_status or status, text=text)
 
-    return [web.get(ROUTE, trace)]
+    return web.get(ROUTE, trace)

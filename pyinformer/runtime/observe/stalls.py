@@ -14,7 +14,7 @@ from time import monotonic
 from types import FrameType
 from typing import NamedTuple, NoReturn
 
-from pyinformer._async.side_loop import ask
+from pyinformer._async.side_loop import call_on
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.metrics import Metrics
 
@@ -24,14 +24,14 @@ _CHECK_SECONDS = 0.1
 _SAMPLE_SECONDS = 0.05
 _DEBUG_SECONDS, _WARNING_SECONDS, _ONGOING_SECONDS = 0.1, 1, 5
 _MAX_FRAMES = 6
-_PLUMBING = {"pyinformer", "anyio", "uvloop", *sys.stdlib_module_names}
+_FRAMEWORK_PACKAGES = {"pyinformer", "anyio", "uvloop", *sys.stdlib_module_names}
 
 
 class _Culprit(NamedTuple):
     controller: str
     key: str
     lines: tuple[str, ...]
-    """From the async function that made the blocking call, inwards."""
+    """The stack, from the async function that made the blocking call down to that call."""
 
     def __str__(self) -> str:
         who = f"by {self.controller!r} " if self.controller else ""
@@ -48,7 +48,7 @@ def _lines(innermost: FrameType) -> tuple[str, ...]:
     own = [
         frame
         for frame in dropwhile(lambda frame: not _is_async(frame), stack)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _FRAMEWORK_PACKAGES
     ]
     first = max((n for n, frame in enumerate(own) if _is_async(frame)), default=0)
     shown = own[first : first + _MAX_FRAMES] or [innermost]
@@ -64,7 +64,7 @@ def _work_of(task: asyncio.Task[object] | None) -> tuple[str, str]:
 
 
 class StallMonitor:
-    """Made on the loop that it watches. `run` belongs on another thread's loop."""
+    """Create it on the loop that it is to watch, and await `run` on another thread's loop."""
 
     def __init__(self, metrics: Metrics, limit: float) -> None:
         self._loop = asyncio.get_running_loop()
@@ -75,7 +75,7 @@ class StallMonitor:
 
     @property
     def problem(self) -> str | None:
-        """Set while the loop has been blocked for longer than the limit."""
+        """A message while the loop has been blocked for longer than the limit, or else None."""
         since = self._waiting_since
         if since is None or monotonic() - since < self._limit:
             return None
@@ -89,7 +89,7 @@ class StallMonitor:
     async def _wait_for_a_turn(self) -> None:
         began = self._waiting_since = monotonic()
         samples, has_warned = Counter[_Culprit](), False
-        turn = asyncio.create_task(ask(self._loop, monotonic))
+        turn = asyncio.create_task(call_on(self._loop, monotonic))
         try:
             while not (await asyncio.wait([turn], timeout=_SAMPLE_SECONDS))[0]:
                 if frame := sys._current_frames().get(self._thread):

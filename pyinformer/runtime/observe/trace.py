@@ -1,25 +1,46 @@
 """A bounded record of recent reconciles. It names objects and never holds their contents."""
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from cachetools import FIFOCache
+
 from pyinformer.api import ResourceType
+from pyinformer.api.kinds import same_kind
 from pyinformer.client import ApiError
 from pyinformer.client.writes import Write
-from pyinformer.runtime.controller.queue import Cause, Request
 
-KEYS, RECONCILES_PER_KEY, WRITES_PER_RECONCILE = 1000, 10, 20
-GONE_KEYS = 50
-LOOP = 20
-"""So many reconciles in a row that only answer their own write with another are a loop."""
+MAX_KEYS, MAX_RECONCILES_PER_KEY, MAX_WRITES_PER_RECONCILE = 1000, 10, 20
+MAX_DELETED_KEYS = 50
+LOOP_LENGTH = 20
+"""A key is looping after this many reconciles in a row that its own writes alone have caused."""
 
-_LONGEST_RESULT = 300
+_MAX_RESULT_LENGTH = 300
 
 
-class Written(NamedTuple):
+class Cause(NamedTuple):
+    """Why a key was added to the queue. If an object's change did it, that object is named."""
+
+    what: str
+    kind: ResourceType | None = None
+    key: str = ""
+    version: str = ""
+
+
+@dataclass(slots=True)
+class Request:
+    """All the adds of a key that one reconcile serves. Times are on the event loop's clock."""
+
+    added_at: float
+    causes: list[Cause] = field(default_factory=list)
+    more_causes: int = 0
+    taken_at: float = 0
+
+
+class TracedWrite(NamedTuple):
     verb: str
     kind: ResourceType
     key: str
@@ -27,83 +48,85 @@ class Written(NamedTuple):
     version: str
     failure: str
 
+    @classmethod
+    def of(cls, write: Write) -> "TracedWrite":
+        reply, error = write.reply, write.error
+        failure = "" if error is None else type(error).__name__
+        # Only the reply has a generated name.
+        named = reply if reply is not None and not write.name else write
+        return cls(
+            write.verb,
+            write.resource_type,
+            named.key,
+            write.subresource,
+            reply.resource_version if reply is not None else "",
+            error.reason or failure if isinstance(error, ApiError) else failure,
+        )
+
+    def __str__(self) -> str:
+        text = f"{self.verb} {self.kind.kind} {self.key}"
+        if self.subresource:
+            text += f" ({self.subresource})"
+        return f"{text}: {self.failure}" if self.failure else text
+
 
 @dataclass(slots=True)
-class Reconciled:
+class TraceEntry:
+    """One reconcile. `kind` and `key` name the object that it was about, if that is known."""
+
+    kind: ResourceType | None
     key: str
     at: datetime
     request: Request
-    ran: float
-    writes: list[Written]
-    more_writes: int
+    seconds: float
     result: str
+    writes: Sequence[TracedWrite] = ()
+    more_writes: int = 0
     streak: int = 0
-    """How many reconciles in a row, up to this one, have fed on their own writes."""
+    """How many reconciles in a row, up to this one, were caused only by the key's own writes."""
 
 
-@dataclass(slots=True)
 class Trace:
-    """One controller's. The keys that were reconciled longest ago are forgotten first."""
+    """One worker loop's reconciles. The keys that were reconciled longest ago are dropped first."""
 
-    controller: str
-    kind: ResourceType
-    _history: OrderedDict[str, deque[Reconciled]] = field(default_factory=OrderedDict)
+    def __init__(self, controller: str, kind: ResourceType | None) -> None:
+        self.controller = controller
+        self.kind = kind
+        self._history: FIFOCache[str, deque[TraceEntry]] = FIFOCache(MAX_KEYS)
 
-    def note(
-        self, key: str, at: datetime, request: Request, ran: float, writes: list[Write], result: str
-    ) -> Reconciled:
-        kept = [_written(write) for write in writes[-WRITES_PER_RECONCILE:]]
-        entry = Reconciled(
-            key, at, request, ran, kept, len(writes) - len(kept), result[:_LONGEST_RESULT]
-        )
-        history = self._history.pop(key, None) or deque(maxlen=RECONCILES_PER_KEY)
-        if history and _feeds_on(entry, history[-1]):
+    def add(self, queue_key: str, entry: TraceEntry, writes: Sequence[Write]) -> None:
+        """Completes `entry` with its writes and its streak, and keeps it."""
+        entry.result = entry.result[:_MAX_RESULT_LENGTH]
+        entry.writes = [TracedWrite.of(write) for write in writes[-MAX_WRITES_PER_RECONCILE:]]
+        entry.more_writes = len(writes) - len(entry.writes)
+        history = self._history.get(queue_key) or deque(maxlen=MAX_RECONCILES_PER_KEY)
+        if history and _is_self_triggered(entry, history[-1]):
             entry.streak = history[-1].streak + 1
         history.append(entry)
-        self._history[key] = history
-        if len(self._history) > KEYS:
-            self._history.popitem(last=False)
-        return entry
+        self._history[queue_key] = history
 
-    def forget_gone(self, exists: Callable[[str], object]) -> None:
-        """All but the latest few, so that names which come and go leave little behind."""
-        for key in [key for key in self._history if not exists(key)][:-GONE_KEYS]:
+    def forget_deleted(self, exists: Callable[[str], object]) -> None:
+        """Drops all but the latest few of the keys whose objects are gone."""
+        deleted = [key for key in self._history if not exists(key)]
+        deleted.sort(key=lambda key: self._history[key][-1].request.taken_at)
+        for key in deleted[:-MAX_DELETED_KEYS]:
             del self._history[key]
 
-    def __iter__(self) -> Iterator[Reconciled]:
+    def __iter__(self) -> Iterator[TraceEntry]:
         for history in self._history.values():
             yield from history
 
 
-def _written(write: Write) -> Written:
-    reply, error = write.reply, write.error
-    failure = "" if error is None else type(error).__name__
-    # Only the reply has a generated name.
-    named = reply if reply is not None and not write.name else write
-    return Written(
-        write.verb,
-        write.resource_type,
-        named.key,
-        write.subresource,
-        reply.resource_version if reply is not None else "",
-        error.reason or failure if isinstance(error, ApiError) else failure,
-    )
+def _is_self_triggered(entry: TraceEntry, previous: TraceEntry) -> bool:
+    """Whether only the writes of `previous` caused `entry`, which wrote the same object again."""
 
-
-def same_kind(a: ResourceType | None, b: ResourceType) -> bool:
-    return a is not None and (a.group, a.kind) == (b.group, b.kind)
-
-
-def _feeds_on(entry: Reconciled, previous: Reconciled) -> bool:
-    """Whether nothing but the writes of `previous` caused `entry`, which wrote there again."""
-
-    def writes_to(cause: Cause, reconciled: Reconciled) -> list[Written]:
-        done = (write for write in reconciled.writes if not write.failure)
+    def writes_to(cause: Cause, reconcile: TraceEntry) -> list[TracedWrite]:
+        done = (write for write in reconcile.writes if not write.failure)
         return [w for w in done if w.key == cause.key and same_kind(cause.kind, w.kind)]
 
-    def is_echo(cause: Cause) -> bool:
+    def is_own_write(cause: Cause) -> bool:
         earlier = writes_to(cause, previous)
         return any(write.version == cause.version or write.verb == "delete" for write in earlier)
 
     causes = entry.request.causes
-    return all(map(is_echo, causes)) and any(writes_to(cause, entry) for cause in causes)
+    return all(map(is_own_write, causes)) and any(writes_to(cause, entry) for cause in causes)

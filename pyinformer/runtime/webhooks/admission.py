@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 
-from pyinformer.api import Resource, Selector
+from pyinformer.api import Resource
 from pyinformer.api.authentication.v1 import UserInfo
+from pyinformer.api.internal import match_expressions
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
 from pyinformer.runtime.controller.requirements import checked_kind, checked_name
@@ -64,7 +65,7 @@ class Webhook:
     def __post_init__(self) -> None:
         checked_name(self.name, "webhook"), checked_kind(self.kind)
         for selector in self.selector, self.namespace_selector:
-            Selector(selector)._as_expressions()  # A mistake shows where it was written.
+            match_expressions(selector)  # A mistake shows where it was written.
         allowed = [each for each in get_args(Operation) if not self.mutates or each != "DELETE"]
         if not self.operations or not set(self.operations) <= set(allowed):
             raise ValueError(f"the operations of {self.name!r} must be some of {allowed}")

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from pyinformer.api import DecodeError, Resource
 from pyinformer.api.authentication.v1 import UserInfo
+from pyinformer.api.internal import raw_members
 from pyinformer.api.kinds import object_key
 from pyinformer.client import Client
 from pyinformer.runtime.observe.logs import KeyedLog, working_on
@@ -99,7 +100,7 @@ def _patch(webhook: Webhook, old: Resource, new: object) -> dict[str, Any]:
         return {}
     if not isinstance(new, type(old)):
         raise TypeError(f"a mutating webhook returns the {type(old).__name__}, changed or not")
-    before, after = old._members, new._members
+    before, after = raw_members(old), raw_members(new)
     steps = [{"op": "remove", "path": _pointer(name)} for name in before if name not in after]
     changed = {name: raw for name, raw in after.items() if before.get(name) != raw}
     adds = [{"op": "add", "path": _pointer(name), "value": raw} for name, raw in changed.items()]

@@ -3,10 +3,10 @@
 import asyncio
 import json
 import ssl
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self
 
 import aiohttp
 import anyio
@@ -15,7 +15,6 @@ from yarl import URL
 
 from pyinformer.client import TransportError
 from pyinformer.testing.control_plane.control_plane import ControlPlane
-from pyinformer.testing.faults.faults import Fault, ProxiedRequest
 from pyinformer.testing.faults.sockets import Sockets
 
 # These describe one connection, or would let a caller say who it is.
@@ -23,6 +22,33 @@ _NOT_PASSED_ON = (
     *("accept-encoding", "connection", "content-encoding", "content-length", "expect", "host"),
     *("keep-alive", "transfer-encoding", "upgrade", "x-remote-"),
 )
+
+
+@dataclass(eq=False)
+class ProxiedRequest:
+    """A request that reached a `FaultProxy`."""
+
+    method: str
+    path: str
+    query: Mapping[str, str]
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    at: float
+    """When it came, on the event loop's clock."""
+    _http: web.BaseRequest = field(repr=False)
+    _certified: list[tuple[str, str]] = field(repr=False)
+
+    @property
+    def is_watch(self) -> bool:
+        return self.query.get("watch") in ("true", "1")
+
+    def cut(self) -> None:
+        """Break its connection."""
+        if self._http.transport is not None:
+            self._http.transport.abort()
+
+
+Fault = Callable[["FaultProxy", ProxiedRequest], Awaitable[web.StreamResponse]]
 
 
 @dataclass(eq=False)
@@ -234,3 +260,30 @@ def _certified_user(http: web.BaseRequest) -> list[tuple[str, str]]:
     headers = {"commonName": "X-Remote-User", "organizationName": "X-Remote-Group"}
     subject = (http.get_extra_info("peercert") or {}).get("subject", ())
     return [(headers[name], value) for part in subject for name, value in part if name in headers]
+
+
+def refuse(code: int, reason: str = "", retry_after: int | None = None, **members: object) -> Fault:
+    """A fault: answer with a failure `Status`, which has `members` too, and forward nothing."""
+    if not 400 <= code <= 599:
+        raise ValueError(f"a refusal needs a code from 400 to 599, not {code}")
+    status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "metadata": {}}
+    body = {**status, "code": code, "reason": reason, "message": f"injected {code}", **members}
+    headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
+
+    async def answer(proxy: FaultProxy, request: ProxiedRequest) -> web.StreamResponse:
+        return web.json_response(body, status=code, headers=headers)
+
+    return answer
+
+
+async def lose_reply(proxy: FaultProxy, request: ProxiedRequest) -> web.StreamResponse:
+    """A fault: the server carries the request out, and the connection breaks."""
+    response = web.Response() if request.is_watch else await proxy.forward(request)
+    request.cut()
+    return response
+
+
+async def hang(proxy: FaultProxy, request: ProxiedRequest) -> NoReturn:
+    """A fault: forward nothing, and never answer."""
+    while True:
+        await asyncio.Event().wait()

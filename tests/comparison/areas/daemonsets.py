@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from kcm_controllers.workloads.pods import has_finished
+from kcm_controllers.common.pods import has_finished
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet
 from pyinformer.api.core.v1 import Pod
 from sets import REVISION, daemon_set

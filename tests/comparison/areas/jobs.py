@@ -1,7 +1,7 @@
 """Jobs, whose pods run until an action ends them."""
 
 from batch_objects import TRACKING, job, on_exit
-from kcm_controllers.workloads.pods import has_finished
+from kcm_controllers.common.pods import has_finished
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod
 from tests.comparison import templates

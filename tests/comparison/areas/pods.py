@@ -1,7 +1,7 @@
 """Pods, which every area has, and what befalls them."""
 
 from batch_objects import ago, exited
-from kcm_controllers.workloads.pods import has_finished, is_ready
+from kcm_controllers.common.pods import has_finished, is_ready
 from pyinformer.api.core.v1 import Pod
 from tests.comparison.area import Area
 from tests.comparison.cluster import LINGERS, UNREADY

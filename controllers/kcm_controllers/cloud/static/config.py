@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, field
 
 from kcm_controllers.cloud.provider import CloudError
-from kcm_controllers.yaml_files import read_yaml, refuse_repeats
+from kcm_controllers.common.files import read_yaml, refuse_repeats
 from pyinformer.api import Selector
 
 Address = IPv4Address | IPv6Address

@@ -2,9 +2,9 @@
 
 import asyncio
 
+from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.identity.csr.request import Refused, Request, has
 from kcm_controllers.identity.csr.signers import KUBELET_CLIENT, check_kubelet_client
-from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller
 from pyinformer.api.authorization.v1 import (
     ResourceAttributes,

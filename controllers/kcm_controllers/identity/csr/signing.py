@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from datetime import timedelta
 
+from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.identity.csr.authority import Authority
 from kcm_controllers.identity.csr.request import Refused, Request, has
 from kcm_controllers.identity.csr.signers import RULES
-from kcm_controllers.large_inputs import decide, size_of
 from pyinformer import Context, Controller
 from pyinformer.api.certificates.v1 import (
     CertificateSigningRequest,

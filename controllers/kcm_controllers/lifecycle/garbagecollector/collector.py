@@ -1,7 +1,6 @@
-"""The garbage collector's requests. Nothing is deleted or let go on the word of a cache."""
+"""The garbage collector's requests. It checks with the server before it deletes or orphans."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from datetime import datetime
@@ -9,20 +8,21 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 import anyio
+from cachetools import FIFOCache
 
-from kcm_controllers.deletion import delete_as_read
-from kcm_controllers.discovered_kinds import DiscoveredKinds
+from kcm_controllers.common.deletion import delete_as_read
+from kcm_controllers.common.discovery import DiscoveredKinds
 from kcm_controllers.lifecycle.garbagecollector import decisions
-from kcm_controllers.lifecycle.garbagecollector.census import Census, Count
 from kcm_controllers.lifecycle.garbagecollector.decisions import FOREGROUND, ORPHAN, Owner
+from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsList, DependentsLister
 from kcm_controllers.lifecycle.garbagecollector.graph import Graph
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.api.meta.v1 import OwnerReference
-from pyinformer.client import Conflict, NotFound
-from pyinformer.runtime import Pacer, TaskContext
+from pyinformer.client import Client, Conflict, KubernetesError, NotFound
+from pyinformer.runtime import Deferred, Pacer, TaskContext
 
-_REMEMBERED_ABSENCES = 500
-_REMEMBERED_ORPHANINGS = 10_000
+_MAX_ABSENT_OWNERS = 500
+_MAX_ORPHANINGS = 10_000
 _PATCH_ATTEMPTS = 5
 _PATCHES_AT_ONCE = 50
 
@@ -33,8 +33,8 @@ class NotYet(Exception):
     """No event is sure to come for this item, so it is tried again. That is routine."""
 
 
-class Blocked(Exception):
-    """Like `NotYet`, for a cause that someone may have to mend."""
+class Blocked(KubernetesError):
+    """Like `NotYet`, but logged as an error, since someone may have to mend the cause."""
 
 
 class Collector:
@@ -43,33 +43,31 @@ class Collector:
         ctx: TaskContext,
         kinds: DiscoveredKinds,
         graph: Graph,
-        census: Census,
-        orphan_patience: float,
+        lister: DependentsLister,
+        orphan_timeout: float,
     ) -> None:
-        self._orphan_patience = orphan_patience
+        self._orphan_timeout = orphan_timeout
         self._ctx = ctx
-        self._client = ctx.client
         # A deletion takes a read as well, so reads get a rate limit of their own.
         self._reader = ctx.client.derive()
         self._kinds = kinds
         self._graph = graph
-        self._census = census
+        self._lister = lister
         # Owners that a GET did not find, and whether each is in another namespace.
-        self._absent: OrderedDict[_OwnerId, bool] = OrderedDict()
+        self._absent: FIFOCache[_OwnerId, bool] = FIFOCache(_MAX_ABSENT_OWNERS)
         self._asking: WeakValueDictionary[_OwnerId, asyncio.Lock] = WeakValueDictionary()
-        # When the deletion of each owner began that has lately orphaned its dependents, by UID.
-        self._orphanings: OrderedDict[str, datetime] = OrderedDict()
+        # For each owner that has lately orphaned its dependents, by UID: when its deletion began.
+        self._orphanings: FIFOCache[str, datetime] = FIFOCache(_MAX_ORPHANINGS)
 
-    async def process(self, item: str) -> bool:
-        """False if it is waiting for a census, and so has neither failed nor succeeded."""
-        count, obj = self._census.take(item), self._graph.find(item)
+    async def process(self, item: str, client: Client) -> None:
+        """Writes go through `client`. Raises `Deferred` while the item's dependents are listed."""
+        listed, obj = self._lister.take(item), self._graph.find(item)
         if obj is None:
-            return True
+            return
         if (finalizer := decisions.pending_finalizer(obj)) is not None:
-            return await self._finalize(item, obj, finalizer, count)
-        if obj.metadata.deletion_timestamp is None and self._graph.is_suspect(obj):
-            await self._collect(obj)
-        return True
+            await self._finalize(client, item, obj, finalizer, listed)
+        elif obj.metadata.deletion_timestamp is None and self._graph.is_suspect(obj):
+            await self._collect(client, obj)
 
     async def _get(self, kind: ResourceType, namespace: str, name: str) -> Resource | None:
         try:
@@ -84,7 +82,7 @@ class Collector:
         live = await self._get(obj.resource_type, obj.namespace, obj.name)
         return live if live is not None and live.uid == obj.uid else None
 
-    async def _collect(self, suspect: Resource) -> None:
+    async def _collect(self, client: Client, suspect: Resource) -> None:
         obj = await self._reread(suspect)
         if obj is None or obj.metadata.deletion_timestamp:
             return
@@ -95,21 +93,21 @@ class Collector:
                 self._report_misplaced(obj, reference)
                 return
             if self._missed_its_orphaning(obj, reference):
-                await self._edit(obj, partial(decisions.without_owner, uid=reference.uid))
+                await self._edit(client, obj, partial(decisions.without_owner, uid=reference.uid))
                 return
         owners = [await self._owner_state(obj, each) async for each in pacer.each(obj.owner_refs)]
         dependents = list(self._graph.dependents(obj)) if Owner.WAITING in owners else []
         plan = decisions.plan(obj, owners, dependents)
         if plan.references is not None:
-            obj = await self._patch(obj, {"ownerReferences": plan.references})
+            obj = await self._patch(client, obj, {"ownerReferences": plan.references})
         if plan.delete is not None:
             # The version shows that no one has adopted or orphaned it since it was read.
-            await delete_as_read(self._client, obj, plan.delete)
+            await delete_as_read(client, obj, plan.delete)
         elif self._graph.is_suspect(obj):
             raise NotYet("it has an owner that no cache shows, whose end would go unnoticed")
 
     def _missed_its_orphaning(self, obj: Resource, reference: OwnerReference) -> bool:
-        """Its kind may have been out of reach when its owner went."""
+        """Whether `obj` should have been orphaned, but could not be listed when its owner went."""
         began, created = self._orphanings.get(reference.uid), obj.metadata.creation_timestamp
         return began is not None and created is not None and created <= began
 
@@ -144,8 +142,6 @@ class Collector:
                 if (state := decisions.state_of(reference, found)) is not Owner.ABSENT:
                     return state
                 self._absent[owner] = self._graph.is_elsewhere(reference, namespace)
-                if len(self._absent) > _REMEMBERED_ABSENCES:
-                    self._absent.popitem(last=False)
         if self._absent[owner]:
             self._report_misplaced(obj, reference)
         return Owner.ABSENT
@@ -159,54 +155,58 @@ class Collector:
         self._ctx.event(obj, "OwnerRefInvalidNamespace", message, warning=True)
 
     async def _finalize(
-        self, item: str, owner: Resource, finalizer: str, count: Count | None
-    ) -> bool:
+        self,
+        client: Client,
+        item: str,
+        owner: Resource,
+        finalizer: str,
+        listed: DependentsList | None,
+    ) -> None:
         if finalizer == FOREGROUND and self._graph.is_blocked(owner):
-            return True  # The graph enqueues it again as they go.
+            return  # The graph enqueues it again as its dependents are deleted.
         # A second deletion may have changed the policy.
         live = await self._reread(owner)
         if live is None or decisions.pending_finalizer(live) != finalizer:
-            return True
-        if count is None or (count.owner.uid, decisions.pending_finalizer(count.owner)) != (
+            return
+        if listed is None or (listed.owner.uid, decisions.pending_finalizer(listed.owner)) != (
             owner.uid,
             finalizer,
         ):
             if finalizer == ORPHAN:
-                await self._orphan(owner, list(self._graph.dependents(owner)))
-            self._census.ask(item, live)
-            return False
+                await self._orphan(client, owner, list(self._graph.dependents(owner)))
+            self._lister.ask(item, live)
+            raise Deferred("its dependents are being listed")
         if finalizer == ORPHAN:
-            left = count.dependents
-            await self._orphan(owner, left)
+            left = listed.dependents
+            await self._orphan(client, owner, left)
         else:
-            found = Pacer().each(count.dependents)
+            found = Pacer().each(listed.dependents)
             left = [each async for each in found if decisions.blocks(each, owner)]
             for dependent in left:
                 with suppress(NotYet):
-                    await self._collect(dependent)
+                    await self._collect(client, dependent)
         # A dependent that an orphaning misses gets deleted, so a passing failure is waited out.
-        waited = asyncio.get_running_loop().time() - count.first_asked
-        if finalizer == ORPHAN and count.has_gaps and waited < self._orphan_patience:
-            self._census.ask(item, live, count)
-            return False
+        waited = asyncio.get_running_loop().time() - listed.first_asked
+        if finalizer == ORPHAN and listed.has_gaps and waited < self._orphan_timeout:
+            self._lister.ask(item, live, listed)
+            raise Deferred("its dependents are being listed")
         if left:
             raise NotYet("it had dependents that no cache showed")
         if finalizer == ORPHAN and live.metadata.deletion_timestamp is not None:
             self._orphanings[live.uid] = live.metadata.deletion_timestamp
-            if len(self._orphanings) > _REMEMBERED_ORPHANINGS:
-                self._orphanings.popitem(last=False)
-        await self._edit(live, partial(decisions.without_finalizer, finalizer=finalizer))
-        self._census.withdraw(item)
-        return True
+        await self._edit(client, live, partial(decisions.without_finalizer, finalizer=finalizer))
+        self._lister.withdraw(item)
 
-    async def _orphan(self, owner: Resource, dependents: list[Resource]) -> None:
-        """Tries them all, several at once, and then raises the first error."""
+    async def _orphan(self, client: Client, owner: Resource, dependents: list[Resource]) -> None:
+        """Orphans the dependents, several at once, and raises the first error at the end."""
         remaining, errors = iter(dependents), list[Exception]()
 
         async def work() -> None:
             async for dependent in Pacer().each(remaining):
                 try:
-                    await self._edit(dependent, partial(decisions.without_owner, uid=owner.uid))
+                    await self._edit(
+                        client, dependent, partial(decisions.without_owner, uid=owner.uid)
+                    )
                 except Exception as error:
                     errors.append(error)
 
@@ -217,23 +217,25 @@ class Collector:
             raise errors[0]
 
     async def _edit(
-        self, obj: Resource, change: Callable[[Resource], Mapping[str, object]]
+        self, client: Client, obj: Resource, change: Callable[[Resource], Mapping[str, object]]
     ) -> None:
         """Change the metadata of `obj`, which may be stale or gone."""
         for _ in range(_PATCH_ATTEMPTS):
             if not (metadata := change(obj)):
                 return
             with suppress(Conflict, NotFound):
-                await self._patch(obj, metadata)
+                await self._patch(client, obj, metadata)
                 return
             if (live := await self._reread(obj)) is None:
                 return
             obj = live
         raise NotYet(f"{obj!r} keeps changing")
 
-    async def _patch(self, obj: Resource, metadata: Mapping[str, object]) -> Resource:
+    async def _patch(
+        self, client: Client, obj: Resource, metadata: Mapping[str, object]
+    ) -> Resource:
         # Every kind takes a merge patch, and it keeps the order of a ControllerRevision's `data`.
-        return await self._client.patch(
+        return await client.patch(
             PartialObjectMetadata.of(obj.resource_type),
             obj.name,
             {"metadata": {**metadata, "resourceVersion": obj.resource_version}},

@@ -1,10 +1,11 @@
 """Who owns what, according to the caches, and which objects therefore need a look."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+
+from cachetools import FIFOCache
 
 from kcm_controllers.lifecycle.garbagecollector.decisions import (
     FOREGROUND,
@@ -17,11 +18,11 @@ from pyinformer import SharedInformer
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.meta.v1 import OwnerReference
 
-_REMEMBERED_DELETIONS = 10_000
+_MAX_DELETIONS = 10_000
 
 
 @dataclass(eq=False)
-class Cache:
+class CachedKind:
     kind: ResourceType
     informer: SharedInformer[Resource]
     awaited: set[str] | None = field(default_factory=set)
@@ -32,7 +33,7 @@ class Cache:
         self.name = f"{self.kind.plural}.{self.kind.version}.{self.kind.group}.{scope}"
 
 
-def _by_kind(caches: Iterable[Cache]) -> dict[tuple[str, str], Cache]:
+def _by_kind(caches: Iterable[CachedKind]) -> dict[tuple[str, str], CachedKind]:
     return {
         (cache.kind.group, name): cache
         for cache in caches
@@ -53,15 +54,15 @@ class Graph:
 
     def __init__(self, enqueue: Callable[[str], None]) -> None:
         self._enqueue = enqueue
-        self._caches: dict[str, Cache] = {}
-        self._by_kind: dict[tuple[str, str], Cache] = {}
+        self._caches: dict[str, CachedKind] = {}
+        self._by_kind: dict[tuple[str, str], CachedKind] = {}
         # By the owner's UID: each dependent's key, and whether it blocks the owner's deletion.
-        self._dependents: dict[str, dict[Cache, dict[str, bool]]] = {}
+        self._dependents: dict[str, dict[CachedKind, dict[str, bool]]] = {}
         self._finalizing: dict[str, str] = {}
-        self._deleted: OrderedDict[str, tuple[ResourceType, str]] = OrderedDict()
+        self._deleted: FIFOCache[str, tuple[ResourceType, str]] = FIFOCache(_MAX_DELETIONS)
 
     @contextmanager
-    def following(self, cache: Cache) -> Iterator[None]:
+    def following(self, cache: CachedKind) -> Iterator[None]:
         self._caches[cache.name] = cache
         self._by_kind |= _by_kind([cache])
         handler = cache.informer.add_handler(
@@ -75,7 +76,7 @@ class Graph:
             cache.informer.remove_handler(handler)
         self._forget(cache)  # Not at shutdown, which it would only slow down.
 
-    def _forget(self, cache: Cache) -> None:
+    def _forget(self, cache: CachedKind) -> None:
         if self._caches.get(cache.name) is cache:
             del self._caches[cache.name]
         # While a CRD changes its version or its scope, its kind has two caches.
@@ -140,7 +141,7 @@ class Graph:
         objects = cache.informer.store.list()
         return any(obj.uid == reference.uid and obj.namespace != namespace for obj in objects)
 
-    def stop_awaiting(self, cache: Cache) -> Iterator[None]:
+    def stop_awaiting(self, cache: CachedKind) -> Iterator[None]:
         """Look at the dependents that waited for the first list of `cache`, an owner a step."""
         awaited, cache.awaited = cache.awaited, None
         for uid in awaited or ():
@@ -148,16 +149,16 @@ class Graph:
                 self._examine(home, obj)
             yield
 
-    def _cache_of(self, reference: OwnerReference) -> Cache | None:
+    def _cache_of(self, reference: OwnerReference) -> CachedKind | None:
         return self._by_kind.get((reference.api_version.rpartition("/")[0], reference.kind))
 
-    def _referring_to(self, uid: str) -> Iterator[tuple[Cache, Resource]]:
+    def _referring_to(self, uid: str) -> Iterator[tuple[CachedKind, Resource]]:
         for cache, keys in self._dependents.get(uid, {}).items():
             for key in keys:
                 if (obj := cache.informer.store.get(key)) is not None:
                     yield cache, obj
 
-    def _changed(self, cache: Cache, old: Resource | None, new: Resource) -> None:
+    def _changed(self, cache: CachedKind, old: Resource | None, new: Resource) -> None:
         # Most updates pass both tests at once, since equal references are one shared tuple.
         if old is None or (
             old.owner_refs is not new.owner_refs and old.owner_refs != new.owner_refs
@@ -171,7 +172,7 @@ class Graph:
         if new.metadata.deletion_timestamp is not None:
             self._note_deletion(cache, old, new)
 
-    def _note_deletion(self, cache: Cache, old: Resource | None, new: Resource) -> None:
+    def _note_deletion(self, cache: CachedKind, old: Resource | None, new: Resource) -> None:
         finalizer = pending_finalizer(new)
         if finalizer is None:
             self._finalizing.pop(new.uid, None)
@@ -181,7 +182,7 @@ class Graph:
             item = self._finalizing[new.uid] = f"{cache.name}/{new.key}"
             self._enqueue(item)
 
-    def _examine(self, cache: Cache, obj: Resource) -> None:
+    def _examine(self, cache: CachedKind, obj: Resource) -> None:
         for reference in obj.owner_refs:
             home = self._cache_of(reference)
             if home is not None and home.awaited is not None:
@@ -190,17 +191,15 @@ class Graph:
                 self._enqueue(f"{cache.name}/{obj.key}")
                 return
 
-    def _removed(self, cache: Cache, obj: Resource) -> None:
+    def _removed(self, cache: CachedKind, obj: Resource) -> None:
         self._unlink(cache, obj)
         self._finalizing.pop(obj.uid, None)
         # A custom owner is remembered in any case: its dependents may be in a cache that lags.
         if obj.uid in self._dependents or "." in cache.kind.group:
             self._deleted[obj.uid] = cache.kind, obj.key
-            if len(self._deleted) > _REMEMBERED_DELETIONS:
-                self._deleted.popitem(last=False)
         self._enqueue_dependents(obj.uid)
 
-    def _unlink(self, cache: Cache, obj: Resource) -> None:
+    def _unlink(self, cache: CachedKind, obj: Resource) -> None:
         for reference in obj.owner_refs:
             by_cache = self._dependents.get(reference.uid, {})
             if (keys := by_cache.get(cache)) is not None:

@@ -1,11 +1,11 @@
 """What the EndpointSlice controller watches, remembers and writes."""
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.notices import Notices
 from kcm_controllers.network import backends, slices
 from kcm_controllers.network.endpointslice import hints, zones
 from kcm_controllers.network.endpointslice.plan import MANAGED, Cluster, plan
 from kcm_controllers.network.trigger_times import TriggerTimes
-from kcm_controllers.notices import Notices
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Node, Pod, Service
 from pyinformer.client import Conflict, KubernetesError

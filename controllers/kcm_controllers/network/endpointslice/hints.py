@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from kcm_controllers.common.notices import Notice
 from kcm_controllers.network.endpointslice import zones
 from kcm_controllers.network.members import Member
 from kcm_controllers.network.packing import Draft
-from kcm_controllers.notices import Notice
 from pyinformer.api.core.v1 import Service
 
 # The first that is present decides.

@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+from kcm_controllers.common.notices import Notice
+from kcm_controllers.common.pods import is_ready
 from kcm_controllers.network import backends, slices
 from kcm_controllers.network.endpointslice import hints, zones
 from kcm_controllers.network.members import Member
 from kcm_controllers.network.packing import Group
 from kcm_controllers.network.trigger_times import stamped
-from kcm_controllers.notices import Notice
-from kcm_controllers.workloads.pods import is_ready
 from pyinformer.api.core.v1 import Node, Pod, Service
 from pyinformer.api.discovery.v1 import EndpointSlice
 

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from kcm_controllers.common.nodes import is_ready
 from kcm_controllers.network.members import Member
 from kcm_controllers.network.packing import Draft
-from kcm_controllers.nodes.readiness import is_ready
 from pyinformer.api.core.v1 import Node
 
 ZONE = "topology.kubernetes.io/zone"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from kcm_controllers.nodes.readiness import readiness
+from kcm_controllers.common.nodes import readiness
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.core.v1 import Node, NodeCondition, Taint
 

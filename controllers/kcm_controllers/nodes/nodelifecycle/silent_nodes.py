@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
+from kcm_controllers.common.nodes import readiness
 from kcm_controllers.nodes.nodelifecycle import marks
 from kcm_controllers.nodes.nodelifecycle.controller import MAX_RETRY_SECONDS, NAME
 from kcm_controllers.nodes.nodelifecycle.health import ClusterHealth
-from kcm_controllers.nodes.readiness import readiness
-from kcm_controllers.nodes.residents import PODS_BY_NODE, pods_on
+from kcm_controllers.nodes.pods_by_node import PODS_BY_NODE, pods_on
 from kcm_controllers.nodes.status_events import report_status
 from pyinformer import Context, Controller
 from pyinformer.api import find_condition, set_condition

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from kcm_controllers.workloads.pods import is_ready, is_terminating
+from kcm_controllers.common.pods import is_ready, is_terminating
 from pyinformer.api import find_condition, resolve_percent, set_condition
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.meta.v1 import Condition

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from kcm_controllers.large_inputs import decide
-from kcm_controllers.notices import Notice, Notices
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.notices import Notice, Notices
+from kcm_controllers.common.pods import is_ready, is_terminating
+from kcm_controllers.common.reconciling import report_status
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.policy.disruption.budget import (
     EVICTION_TIMEOUT,
     evictions,
@@ -16,9 +19,6 @@ from kcm_controllers.policy.disruption.budget import (
 from kcm_controllers.policy.disruption.owners import WORKLOADS, Workload, total_scale
 from kcm_controllers.policy.kind_finder import KindFinder
 from kcm_controllers.policy.selector_text import selector_text
-from kcm_controllers.selector_index import SelectorIndex
-from kcm_controllers.workloads.pods import is_ready, is_terminating
-from kcm_controllers.workloads.reconciling import report_status
 from pyinformer import Context, Controller, Watch
 from pyinformer.api import equivalent
 from pyinformer.api.core.v1 import Pod

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
+from kcm_controllers.common.pods import is_active
+from kcm_controllers.common.reconciling import report_status
 from kcm_controllers.policy.disruption.budget import EVICTION_TIMEOUT
-from kcm_controllers.workloads.pods import is_active
-from kcm_controllers.workloads.reconciling import report_status
 from pyinformer import Context, Controller
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.core.v1 import Pod, PodCondition

@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.selectors import PODS_BY_LABEL
 from kcm_controllers.policy.horizontalpodautoscaling.behaviour import (
     History,
     min_replicas,
@@ -17,7 +18,6 @@ from kcm_controllers.policy.horizontalpodautoscaling.report import Report
 from kcm_controllers.policy.horizontalpodautoscaling.targets import Claims, pods_of
 from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
 from kcm_controllers.policy.kind_finder import KindFinder, UnknownKind, scale_of
-from kcm_controllers.selector_index import PODS_BY_LABEL
 from pyinformer import Client, Context, Controller
 from pyinformer.api import Selector, equivalent
 from pyinformer.api.autoscaling.v1 import Scale

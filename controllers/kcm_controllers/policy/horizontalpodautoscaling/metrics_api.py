@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from kcm_controllers.durations import parse_duration
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.durations import parse_duration
+from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError, Sample
 from kcm_controllers.policy.kind_finder import KindFinder, qualified
 from pyinformer import Client, Model

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
     Estimate,

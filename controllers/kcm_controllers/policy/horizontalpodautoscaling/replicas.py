@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from kcm_controllers.common.pods import is_ready, is_sidecar, is_terminating
 from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
 from kcm_controllers.policy.pod_resources import pod_requests
-from kcm_controllers.workloads.pods import is_ready, is_sidecar, is_terminating
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Pod
 

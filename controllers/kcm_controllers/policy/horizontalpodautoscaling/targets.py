@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from kcm_controllers.selector_index import pods_with
+from kcm_controllers.common.selectors import pods_with
 from pyinformer.api import Selector
 from pyinformer.api.core.v1 import Pod
 from pyinformer.runtime import Caches, Pacer

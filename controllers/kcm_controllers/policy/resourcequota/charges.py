@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
-from kcm_controllers.per_version import per_version
+from kcm_controllers.common.per_version import per_version
+from kcm_controllers.common.pods import has_finished
 from kcm_controllers.policy.pod_resources import Amounts, pod_limits, pod_requests
-from kcm_controllers.workloads.pods import has_finished
 from pyinformer.api import DecodeError, Quantity, Resource, ResourceType
 from pyinformer.api.core.v1 import (
     PersistentVolumeClaim,

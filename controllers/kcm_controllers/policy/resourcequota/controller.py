@@ -20,13 +20,13 @@ from kcm_controllers.policy.resourcequota.charges import (
 )
 from kcm_controllers.policy.resourcequota.recount import charge_of, size_of
 from kcm_controllers.policy.resourcequota.sources import Sources
-from kcm_controllers.policy.resourcequota.workers import Workers
+from kcm_controllers.policy.resourcequota.sync import QuotaSync
 from pyinformer import Index, SharedInformer
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ResourceQuota
 from pyinformer.cache import InformerStopped
 from pyinformer.runtime import BackgroundTask, TaskContext
-from pyinformer.workqueue import ExponentialRateLimiter, Priority
+from pyinformer.workqueue import Priority
 
 _MAX_FILED_KINDS = 64
 _MANY_KINDS = "many kinds"
@@ -58,27 +58,31 @@ class ResourceQuotaController(BackgroundTask):
     async def run(self, ctx: TaskContext) -> None:
         with ctx.informer(ResourceQuota) as quotas:
             async with anyio.create_task_group() as group:
-                await _Run(ctx, group, quotas, self._quiet).run(self._sync_period, self._workers)
+                triggers = _Triggers(ctx, group, quotas, self._quiet, self._workers)
+                await triggers.run(self._sync_period)
 
 
-class _Run:
+class _Triggers:
+    """The handlers that put quotas into the queue."""
+
     def __init__(
         self,
         ctx: TaskContext,
         group: TaskGroup,
         quotas: SharedInformer[ResourceQuota],
         quiet: float,
+        workers: int,
     ) -> None:
         self._ctx = ctx
         self._group = group
         self._quotas = quotas
         self._quiet = quiet
-        self._queue = ctx.queue("resource_quota", ExponentialRateLimiter(0.05, 30))
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._sources = Sources(ctx, self._is_needed, self._following)
-        self._workers = Workers(ctx, group, quotas, self._sources, self._queue)
+        self._sync = QuotaSync(ctx, group, self._sources, workers)
+        self._queue = self._sync.workers.queue
 
-    async def run(self, sync_period: float, workers: int) -> None:
+    async def run(self, sync_period: float) -> None:
         handler = self._quotas.add_handler(
             on_add=self._quota_added,
             on_update=self._quota_updated,
@@ -86,7 +90,7 @@ class _Run:
             resync=sync_period or None,
         )
         try:
-            self._workers.start(workers)
+            self._group.start_soon(self._sync.workers.run)
             await self._sources.run()
         finally:
             self._quotas.remove_handler(handler)
@@ -149,7 +153,7 @@ class _Run:
 
         def freed(obj: Resource) -> None:
             for quota in self._quotas_on(kind, obj.namespace):
-                self._workers.freed(quota.key, kind)
+                self._sync.freed(quota.key, kind)
 
         async def recount_when_synced() -> None:
             with waiting, suppress(InformerStopped):

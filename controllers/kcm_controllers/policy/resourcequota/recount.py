@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from kcm_controllers.large_inputs import decide
-from kcm_controllers.per_version import per_version
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.per_version import per_version
 from kcm_controllers.policy.pod_resources import Amounts
 from kcm_controllers.policy.resourcequota.charges import METERED, charges, kind_of, written_off_at
 from kcm_controllers.policy.resourcequota.scopes import Traits, in_scope, traits_of

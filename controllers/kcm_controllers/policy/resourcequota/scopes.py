@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from kcm_controllers.per_version import per_version
+from kcm_controllers.common.per_version import per_version
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import (
     PersistentVolumeClaim,

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import anyio
 
-from kcm_controllers.discovered_kinds import DiscoveredKinds
+from kcm_controllers.common.discovery import DiscoveredKinds
 from kcm_controllers.policy.resourcequota.charges import METERED, Kind, kind_of
 from pyinformer import SharedInformer
 from pyinformer.api import DecodeError, ResourceType

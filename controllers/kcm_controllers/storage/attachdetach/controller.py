@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.storage.attachdetach import decisions, triggers
 from kcm_controllers.storage.attachdetach.attaching import BY_NODE, LOOK_AGAIN_SECONDS, Attacher
 from kcm_controllers.storage.attachdetach.disks import attachment_name

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from kcm_controllers.nodes.readiness import has_out_of_service_taint, is_ready
+from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
 from kcm_controllers.storage.attachdetach.disks import attachment_name
 from pyinformer.api.core.v1 import Node, Pod
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from kcm_controllers.nodes.readiness import has_out_of_service_taint, is_ready
+from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
+from kcm_controllers.common.pods import is_active
 from kcm_controllers.storage.attachdetach import decisions, wants
 from kcm_controllers.storage.attachdetach.translation import disk_of
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM
-from kcm_controllers.workloads.pods import is_active
 from pyinformer import Watch
 from pyinformer.api.core.v1 import Node, PersistentVolume, PersistentVolumeClaim, Pod
 from pyinformer.api.storage.v1 import CSIDriver, CSINode

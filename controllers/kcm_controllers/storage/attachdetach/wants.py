@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from kcm_controllers.common.pods import has_finished, is_terminating
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.attachdetach.disks import Disk
 from kcm_controllers.storage.attachdetach.translation import disk_of, inline_disk_of
 from kcm_controllers.storage.pod_claims import claims_of, outlines, was_made_for
-from kcm_controllers.workloads.pods import has_finished, is_terminating
 from pyinformer import Index
 from pyinformer.api.core.v1 import (
     PersistentVolume,

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from kcm_controllers.large_inputs import decide
+from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.storage.binder import lookups, matching, waiting
 from kcm_controllers.storage.binder.binding import bind, is_bound, set_unbound
 from kcm_controllers.storage.binder.migration import migrated_claim

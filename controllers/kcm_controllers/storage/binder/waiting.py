@@ -1,11 +1,11 @@
 """A claim that no volume suits: it gets the default class, a provisioner, or word of why not."""
 
+from kcm_controllers.common.pods import has_finished
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.binder.binding import set_unbound
 from kcm_controllers.storage.binder.matching import class_of, default_class, names_a_class
 from kcm_controllers.storage.binder.migration import PROVISIONER
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM
-from kcm_controllers.workloads.pods import has_finished
 from pyinformer import Context
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 from pyinformer.api.storage.v1 import StorageClass

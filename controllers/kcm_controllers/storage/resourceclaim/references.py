@@ -5,7 +5,7 @@ A pod may name 30,000 claims, so its entries are read from its JSON in one pass.
 
 import msgspec
 
-from kcm_controllers.workloads.pods import has_finished, is_terminating
+from kcm_controllers.common.pods import has_finished, is_terminating
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.resource.v1 import ResourceClaimConsumerReference
 

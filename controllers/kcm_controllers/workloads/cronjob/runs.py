@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
 
-from kcm_controllers.workloads.jobs import final_condition, true_condition
+from kcm_controllers.common.jobs import final_condition, true_condition
 from pyinformer.api import with_owner
 from pyinformer.api.batch.v1 import CronJob, Job
 from pyinformer.api.core.v1 import ObjectReference

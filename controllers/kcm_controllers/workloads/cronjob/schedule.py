@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from kcm_controllers.durations import parse_duration
+from kcm_controllers.common.durations import parse_duration
 from kcm_controllers.workloads.cronjob.grammar import plain_expression
 
 _ZONE_PREFIX = re.compile(r"(?:CRON_)?TZ=([^ ]*) (.*)", re.DOTALL)

@@ -3,8 +3,10 @@
 from datetime import datetime
 from functools import partial
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.refusals import namespace_is_terminating
+from kcm_controllers.common.jobs import final_condition
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.reconciling import despite_errors
+from kcm_controllers.common.refusals import namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
 from kcm_controllers.workloads.cronjob.timing import (
     Timetables,
@@ -12,8 +14,6 @@ from kcm_controllers.workloads.cronjob.timing import (
     last_run_of,
     timing_of,
 )
-from kcm_controllers.workloads.jobs import final_condition
-from kcm_controllers.workloads.reconciling import despite_errors
 from pyinformer import Context
 from pyinformer.api.batch.v1 import CronJob, Job
 from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound

@@ -2,8 +2,11 @@
 
 from datetime import timedelta
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
+from kcm_controllers.common.pods import seconds_until_next_available
+from kcm_controllers.common.reconciling import despite_errors, report_status
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.daemonset.backoff import Backoff
 from kcm_controllers.workloads.daemonset.daemon_pods import common_pod, pinned
 from kcm_controllers.workloads.daemonset.fit import Placements
@@ -17,10 +20,7 @@ from kcm_controllers.workloads.history.revisions import (
     delete_revisions,
     record,
 )
-from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.workloads.pod_writes import create_each, delete_pods
-from kcm_controllers.workloads.pods import seconds_until_next_available
-from kcm_controllers.workloads.reconciling import despite_errors, report_status
 from pyinformer import Context, Controller
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, DaemonSetStatus
 from pyinformer.api.core.v1 import Node, Pod

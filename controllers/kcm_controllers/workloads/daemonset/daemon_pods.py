@@ -1,6 +1,6 @@
 """What a daemon pod has beyond its template: tolerations, labels, and the pin to its node."""
 
-from kcm_controllers.placement import NODE_NAME_FIELD, required_affinity
+from kcm_controllers.common.placement import NODE_NAME_FIELD, required_affinity
 from kcm_controllers.workloads.history.revisions import REVISION_LABEL
 from kcm_controllers.workloads.pod_writes import pod_from_template
 from pyinformer.api.apps.v1 import DaemonSet

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from time import monotonic
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.placement import NodeMatcher, Tolerations
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.placement import NodeMatcher, Tolerations
 from kcm_controllers.workloads.daemonset.daemon_pods import tolerations_of
 from pyinformer import Watch
 from pyinformer.api.apps.v1 import DaemonSet

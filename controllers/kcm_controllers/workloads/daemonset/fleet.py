@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from kcm_controllers.common.pods import has_finished, is_available, is_ready, is_terminating
 from kcm_controllers.workloads.daemonset.daemon_pods import node_of, revision_labels
 from kcm_controllers.workloads.daemonset.fit import Fit
-from kcm_controllers.workloads.pods import has_finished, is_available, is_ready, is_terminating
 from pyinformer.api.apps.v1 import DaemonSet, DaemonSetStatus
 from pyinformer.api.core.v1 import Pod
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from kcm_controllers.common.pods import has_finished, is_active, is_ready, is_terminating
 from kcm_controllers.workloads.daemonset.fit import Fit
 from kcm_controllers.workloads.daemonset.fleet import Fleet, Site
-from kcm_controllers.workloads.pods import has_finished, is_active, is_ready, is_terminating
 from pyinformer.api import resolve_percent
 from pyinformer.api.apps.v1 import DaemonSet
 from pyinformer.api.core.v1 import Pod

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
+from kcm_controllers.common.pods import has_finished
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.deployment import revisions
 from kcm_controllers.workloads.deployment.rollout import Rollout
 from kcm_controllers.workloads.deployment.sync import Sync
-from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
-from kcm_controllers.workloads.pods import has_finished
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec

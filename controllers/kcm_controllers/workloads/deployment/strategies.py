@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from kcm_controllers.common.pods import has_finished
 from kcm_controllers.workloads.deployment.rollout import Rollout, Sizes, size
-from kcm_controllers.workloads.pods import has_finished
 from pyinformer.api.core.v1 import Pod
 
 

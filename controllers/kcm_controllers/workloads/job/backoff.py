@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from kcm_controllers.common.pods import is_sidecar
 from kcm_controllers.workloads.job.job_pods import earlier_failures
-from kcm_controllers.workloads.pods import is_sidecar
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Pod
 

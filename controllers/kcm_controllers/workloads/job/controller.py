@@ -3,16 +3,16 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.selector_index import SelectorIndex
+from kcm_controllers.common.jobs import final_condition
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.ownership import claim, newly_adoptable, orphan_index
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.job import finalizers
 from kcm_controllers.workloads.job.backoff import Streak
 from kcm_controllers.workloads.job.job_pods import FINALIZER
 from kcm_controllers.workloads.job.plan import plan
 from kcm_controllers.workloads.job.verdict import Unstored
 from kcm_controllers.workloads.job.writes import Writer
-from kcm_controllers.workloads.jobs import final_condition
-from kcm_controllers.workloads.ownership import claim, newly_adoptable, orphan_index
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod

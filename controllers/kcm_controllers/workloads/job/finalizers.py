@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.workloads.job.job_pods import FINALIZER, is_tracked
 from kcm_controllers.workloads.job.sizing import MOST_PER_SYNC
-from kcm_controllers.workloads.jobs import final_condition
 from kcm_controllers.workloads.pod_writes import all_at_once
 from pyinformer import Context, Index, Watch
 from pyinformer.api.batch.v1 import Job

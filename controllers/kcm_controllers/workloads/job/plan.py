@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from kcm_controllers.notices import Notice
+from kcm_controllers.common.jobs import true_condition
+from kcm_controllers.common.notices import Notice
+from kcm_controllers.common.pods import is_ready
 from kcm_controllers.workloads.job.backoff import Streak
 from kcm_controllers.workloads.job.counting import count
 from kcm_controllers.workloads.job.job_pods import NewPods
@@ -18,8 +20,6 @@ from kcm_controllers.workloads.job.verdict import (
     start_time,
     verdict_on,
 )
-from kcm_controllers.workloads.jobs import true_condition
-from kcm_controllers.workloads.pods import is_ready
 from pyinformer.api import set_condition
 from pyinformer.api.batch.v1 import Job, JobCondition, JobStatus
 from pyinformer.api.core.v1 import Pod

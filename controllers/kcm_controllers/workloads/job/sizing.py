@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
+from kcm_controllers.common.pods import is_ready, ready_since
 from kcm_controllers.workloads.job import job_pods
 from kcm_controllers.workloads.job.backoff import Streak, streak_of_index
 from kcm_controllers.workloads.job.job_pods import (
@@ -15,7 +16,6 @@ from kcm_controllers.workloads.job.job_pods import (
     is_tracked,
 )
 from kcm_controllers.workloads.job.tally import Tally, waits_for_termination
-from kcm_controllers.workloads.pods import is_ready, ready_since
 from pyinformer.api.core.v1 import Pod
 
 MOST_PER_SYNC = 500

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kcm_controllers.common.pods import has_finished, is_active
 from kcm_controllers.workloads.job.backoff import streak_of_index
 from kcm_controllers.workloads.job.failure_policy import ruling_on
 from kcm_controllers.workloads.job.indexes import Indexes
@@ -11,7 +12,6 @@ from kcm_controllers.workloads.job.job_pods import (
     is_indexed,
     is_tracked,
 )
-from kcm_controllers.workloads.pods import has_finished, is_active
 from pyinformer.api.batch.v1 import Job, UncountedTerminatedPods
 from pyinformer.api.core.v1 import Pod
 

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from kcm_controllers.common.jobs import true_condition
 from kcm_controllers.workloads.job.failure_policy import ruling_on
 from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.tally import Tally
-from kcm_controllers.workloads.jobs import true_condition
 from pyinformer.api.batch.v1 import Job
 
 SUCCESS = "SuccessCriteriaMet"

@@ -2,11 +2,11 @@
 
 from typing import TypeVar
 
-from kcm_controllers.large_inputs import decide, size_of
-from kcm_controllers.selector_index import SelectorIndex
-from kcm_controllers.workloads.ownership import claim, orphan_index, orphan_watch
+from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
+from kcm_controllers.common.pods import is_active
+from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.pod_writes import create_pods, delete_pods, pod_from_template
-from kcm_controllers.workloads.pods import is_active
 from kcm_controllers.workloads.replicas.ranking import least_valuable
 from kcm_controllers.workloads.replicas.status import (
     Failure,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from kcm_controllers.workloads.pods import is_active, is_ready, is_sidecar, ready_since
+from kcm_controllers.common.pods import is_active, is_ready, is_sidecar, ready_since
 from pyinformer.api.core.v1 import Pod
 
 _COST = "controller.kubernetes.io/pod-deletion-cost"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from kcm_controllers.workloads.pods import (
+from kcm_controllers.common.pods import (
     is_ready,
     seconds_until_available,
     seconds_until_next_available,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from kcm_controllers.common.pods import has_finished, is_terminating
 from kcm_controllers.workloads.pod_writes import slow_start
-from kcm_controllers.workloads.pods import has_finished, is_terminating
 from kcm_controllers.workloads.statefulset.roster import Roster, revision_of
 from kcm_controllers.workloads.statefulset.steps import ClaimLookup, Step, Steps
 from pyinformer.api.core.v1 import Pod

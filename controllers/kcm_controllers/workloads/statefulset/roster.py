@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
+from kcm_controllers.common.pods import is_available, is_ready, is_terminating
 from kcm_controllers.workloads.history.data import template_in
 from kcm_controllers.workloads.history.revisions import REVISION_LABEL, History
-from kcm_controllers.workloads.pods import is_available, is_ready, is_terminating
 from kcm_controllers.workloads.statefulset import identity
 from pyinformer.api.apps.v1 import ControllerRevision, StatefulSet, StatefulSetStatus
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec

@@ -1,0 +1,1 @@
+"""What the controllers of several areas use. Nothing here imports a controller."""

@@ -1,0 +1,137 @@
+"""Adopting the orphans that an owner's selector matches, and releasing what it no longer does."""
+
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any, TypeVar
+
+from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.selectors import PodSelector, SelectorIndex
+from pyinformer import Context, Index, Watch
+from pyinformer.api import Resource, Selector, owner_reference
+from pyinformer.cache import Lister
+from pyinformer.client import Invalid, NotFound
+from pyinformer.runtime import Pacer
+
+Child = TypeVar("Child", bound=Resource)
+
+_ORPHANS = "orphans"
+_BYTES_PER_TERM = 10
+_MAX_LABELS = 32
+"""An orphan with more labels is not filed under them, and is tried by every owner nearby."""
+
+
+def _orphan_entries(obj: Resource) -> list[Hashable]:
+    if obj.controller_ref:
+        return []
+    namespace, labels = obj.namespace, obj.metadata.labels
+    if len(labels) > _MAX_LABELS:
+        return [namespace, (namespace,)]
+    # A hash takes less memory than a tuple, and the selector is tried on whatever is found.
+    return [namespace, *(hash((namespace, *label)) for label in labels.items())]
+
+
+def orphan_index(kind: type[Child]) -> Index[Child]:
+    """`claim` needs this index."""
+    return Index(kind, _ORPHANS, _orphan_entries)
+
+
+def candidate_orphans(store: Lister[Child], namespace: str, selector: PodSelector) -> list[Child]:
+    """The orphans that have the rarest of the labels that `selector` requires."""
+    if not store.count_by_index(_ORPHANS, namespace):
+        return []
+    required = selector if isinstance(selector, Mapping) else selector.match_labels
+    if not required:
+        return store.by_index(_ORPHANS, namespace)
+    hashes = (hash((namespace, *label)) for label in islice(required.items(), _MAX_LABELS))
+    rarest = min(hashes, key=lambda each: store.count_by_index(_ORPHANS, each))
+    found = store.by_index(_ORPHANS, rarest) + store.by_index(_ORPHANS, (namespace,))
+    return [orphan for orphan in found if orphan.namespace == namespace]
+
+
+def newly_adoptable(old: Resource | None, new: Resource | None) -> bool:
+    """Whether it is an orphan that is new, newly one, or relabelled."""
+    if new is None or new.controller_ref:
+        return False
+    return not old or bool(old.controller_ref) or old.metadata.labels != new.metadata.labels
+
+
+def orphan_watch(kind: type[Child], owners: SelectorIndex[Any]) -> Watch[Child]:
+    """Triggers the owners that could adopt an orphan. Declare `owners.by_path` with it."""
+    return Watch(kind, owners.keys, when=newly_adoptable)
+
+
+async def claim(
+    ctx: Context,
+    owner: Resource,
+    kind: type[Child],
+    selector: PodSelector | None,
+    eligible: Callable[[Child], bool] = lambda _: True,
+    *,
+    belongs: Callable[[Child], bool] = lambda _: True,
+    finalizer: str | None = None,
+) -> list[Child] | None:
+    """The eligible objects that `owner` controls, after any adoptions and releases.
+
+    What is not `eligible` is left alone; `belongs` is a condition like the selector.
+    None means that the cached owner is out of date, so nothing should be done in its name; the
+    event that updates it is on its way. An adopted object gets `finalizer` in the same write.
+    """
+    # Both are read before any pause, so that a child that changes hands is in only one.
+    owned = ctx.caches.owned(kind, owner)
+    candidates = candidate_orphans(ctx.caches[kind], owner.namespace, selector or {})
+    if not owned and not candidates:
+        return []
+    wanted, pacer = await _parsed(selector or {}), Pacer()
+
+    def matches(child: Child) -> bool:
+        return wanted.matches(child.metadata.labels) and belongs(child)
+
+    kept: list[Child] = []
+    strays: list[Child] = []
+    for child in owned:
+        if pacer.due():
+            await pacer.pause()
+        if eligible(child):
+            (kept if matches(child) else strays).append(child)
+    if owner.metadata.deletion_timestamp:
+        return kept
+    for stray in strays:
+        with suppress(NotFound, Invalid):  # It is gone, or its name has another UID now.
+            await _patch_owners(ctx, stray, {"$patch": "delete", "uid": owner.uid})
+    orphans = [
+        orphan
+        async for orphan in pacer.each(candidates)
+        if matches(orphan) and eligible(orphan) and not orphan.metadata.deletion_timestamp
+    ]
+    if orphans and not await _is_alive(ctx, owner):
+        return None
+    for orphan in orphans:
+        with suppress(NotFound):
+            kept.append(await _patch_owners(ctx, orphan, owner_reference(owner), finalizer))
+    return kept
+
+
+async def _parsed(selector: PodSelector) -> Selector:
+    if isinstance(selector, Mapping):
+        return await decide(len(selector), Selector, selector)
+    return await decide(len(selector.to_json()) // _BYTES_PER_TERM, Selector, selector)
+
+
+async def _is_alive(ctx: Context, owner: Resource) -> bool:
+    """What a deleted owner adopted would be collected as garbage, so the cache is not enough."""
+    try:
+        live = await ctx.client.get(type(owner), owner.name, namespace=owner.namespace)
+    except NotFound:
+        return False
+    return live.uid == owner.uid and not live.metadata.deletion_timestamp
+
+
+async def _patch_owners(
+    ctx: Context, child: Child, entry: Any, finalizer: str | None = None
+) -> Child:
+    added = {"finalizers": [finalizer]} if finalizer else {}
+    patch = {"metadata": {"uid": child.uid, "ownerReferences": [entry], **added}}
+    return await ctx.client.patch(
+        type(child), child.name, patch, namespace=child.namespace, type="strategic"
+    )

@@ -1,0 +1,48 @@
+"""What the layers above need of objects beyond the public API. None of this is public."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from pyinformer.api.custom import CrdOptions, CustomResource
+from pyinformer.api.fields import Field
+from pyinformer.api.kinds import Resource
+from pyinformer.api.meta.v1 import LabelSelectorRequirement
+from pyinformer.api.model import Model
+from pyinformer.api.selectors import Selector, SelectorLike
+
+M = TypeVar("M", bound=Model)
+
+share_sections = Resource._share_sections
+"""`share_sections(new, old)` lets `new` reuse what `old` has decoded of an unchanged section.
+It is an alias because it runs for every event."""
+
+
+def raw_members(model: Model) -> Mapping[str, Raw]:
+    """The members of the model's JSON object, by their names on the wire and still undecoded."""
+    return model._members
+
+
+def viewed_as(cls: type[M], model: Model) -> M:
+    """The same JSON under another class."""
+    return cls._from_members(dict(model._members))
+
+
+def fields_of(cls: type[Model]) -> Mapping[str, Field]:
+    """The class's fields by attribute name, inherited ones included."""
+    return cls._fields
+
+
+def is_built_in(kind: type[Resource]) -> bool:
+    """Whether the class was generated from Kubernetes' own API."""
+    return kind._built_in
+
+
+def crd_options(kind: type[CustomResource[Any, Any]]) -> CrdOptions:
+    return kind._crd_options
+
+
+def match_expressions(selector: SelectorLike) -> list[LabelSelectorRequirement]:
+    """The selector as an object holds it. Raises `ValueError` if it compares numbers."""
+    return Selector(selector)._as_expressions()

@@ -1,0 +1,88 @@
+"""What the layers above need of a client beyond the public API. None of this is public."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from pyinformer.api import DecodeError, FieldSelector, Resource, ResourceType, Selector
+from pyinformer.client.auth.credentials import BorrowedCredentials
+from pyinformer.client.client import Client
+from pyinformer.client.http.connections import Connections
+from pyinformer.client.http.limits import ConnectionShare
+from pyinformer.client.http.transport import Meter
+from pyinformer.client.http.watch import WatchStream
+from pyinformer.client.paths import resource_path
+from pyinformer.client.reading import ObjectList
+from pyinformer.client.writes import WriteObserver
+
+T = TypeVar("T", bound=Resource)
+
+
+def observed(client: Client, observer: WriteObserver) -> Client:
+    """`client` in every respect, except that it reports each of its writes to `observer`."""
+    return client._view(client._opened, observer)
+
+
+def metered(client: Client, meter: Meter, fence: Callable[[], None] | None = None) -> Client:
+    """`client`, with its requests counted. `fence` may raise to keep a write from being sent."""
+    return client._view(replace(client._transport, meter=meter, fence=fence), client._observer)
+
+
+@asynccontextmanager
+async def on_this_loop(client: Client, home: asyncio.AbstractEventLoop) -> AsyncIterator[Client]:
+    """`client`, which belongs to the loop `home`, for use on another thread's loop.
+
+    The result has no rate limit, and needs `home` only to renew its credentials.
+    """
+    transport = client._transport
+    connections = Connections(transport.connections.endpoint)
+    borrowed = replace(
+        transport,
+        connections=connections,
+        credentials=BorrowedCredentials(transport.credentials, home),
+        throttle=None,
+        share=ConnectionShare(),
+    )
+    try:
+        yield client._view(borrowed, None)
+    finally:
+        await connections.close()
+
+
+async def locate(client: Client, obj: Resource) -> tuple[ResourceType, str]:
+    """The kind of `obj` with its plural and scope, and the namespace that a write would go to."""
+    return await client._locate(type(obj), obj.namespace)
+
+
+def forget_discovery(client: Client, kind: ResourceType) -> None:
+    """Makes the client ask for the kind's plural and scope again."""
+    client._resolver.forget(kind)
+
+
+async def create_from_json(client: Client, kind: ResourceType, namespace: str, body: bytes) -> None:
+    """Creates an object without building a typed one or decoding the response."""
+    await client._transport.request("POST", resource_path(kind, namespace), body=body)
+
+
+def readable_pages(
+    client: Client,
+    kind: type[T],
+    *,
+    namespace: str | None,
+    selector: Selector,
+    field_selector: FieldSelector,
+    page_size: int,
+    managed_fields: bool,
+    on_unreadable: Callable[[DecodeError], None],
+) -> AsyncGenerator[ObjectList[T], None]:
+    """Like `client.pages`, but an item that cannot be read is reported and left out."""
+    return client._pages(
+        kind, namespace, selector, field_selector, page_size, managed_fields, on_unreadable
+    )
+
+
+async def read_batch(stream: WatchStream[T]) -> list[tuple[str, T]]:
+    """The events of the next network chunk. The list is empty once the server ends the watch."""
+    return await stream._read_batch()

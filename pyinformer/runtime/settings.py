@@ -1,0 +1,68 @@
+"""A manager's settings. There is one copy, which its cluster and its controllers refer to."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY, dataclass, replace
+from datetime import datetime
+
+from pyinformer.api import FieldSelector, Resource, Selector
+from pyinformer.api.field_selectors import FieldSelectorLike
+from pyinformer.api.kinds import same_kind
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.client.paths import one_namespace
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One reconcile, or what a background task does within `ctx.attempt`."""
+
+    controller: str
+    """The name of the controller or task."""
+    key: str
+    again: Callable[[], None] | None = None
+    """Requeues this key. It is None for work that keeps a schedule of its own."""
+
+
+Around = Callable[[Attempt], AbstractAsyncContextManager[object]]
+
+
+@dataclass(frozen=True)
+class CacheFilter:
+    """Limits a manager's cache of `kind`. To its controllers, other objects do not exist.
+
+    `namespace` takes the place of the manager's own.
+    """
+
+    kind: type[Resource]
+    _: KW_ONLY
+    namespace: str | None = None
+    selector: SelectorLike = ""
+    field_selector: FieldSelectorLike = ""
+
+    def __post_init__(self) -> None:
+        # Parsing here reports a mistake at the line that made it, not when the manager starts.
+        one_namespace(self.namespace)
+        Selector(self.selector), FieldSelector(self.field_selector)
+
+
+@dataclass(kw_only=True)
+class ManagerSettings:
+    """`Manager` describes each of these."""
+
+    name: str
+    clock: Callable[[], datetime]
+    resync: float | None
+    hold_timeout: float
+    shutdown_timeout: float
+    stall_limit: float
+    gc_freeze: bool
+    namespace: str | None
+    cache_filters: tuple[CacheFilter, ...]
+    around: Around | None
+
+    def filter_for(self, kind: type[Resource]) -> CacheFilter:
+        """Which objects of `kind` the manager sees. A filter covers every version of its kind."""
+        wanted = kind.resource_type
+        found = (each for each in self.cache_filters if same_kind(each.kind.resource_type, wanted))
+        own = next(found, CacheFilter(kind))
+        return replace(own, kind=kind, namespace=own.namespace or self.namespace)
