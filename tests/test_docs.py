@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from objects import pod
+from objects import config_map, pod
+from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden
 from pyinformer.runtime.serving import listening
 from pyinformer.testing import install_crds
@@ -28,24 +30,43 @@ def run_examples(page):
     return names
 
 
+def prose_of(page):
+    return re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()), re.M)
+    return [re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.name
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda page: f"{page.parent.name}/{page.name}",
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(
-        r"\]\((?!https?:)([^)#\s]+)", re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
-    )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{file}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = (ROOT / "README.md").read_text() + (ROOT / "docs/kcm/controllers.md").read_text()
+    pages = [f"{page.parent.name}/{page.name}" for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"{page})" not in linked] == []
 
 
 def test_objects():
-    assert run_examples("docs/objects.md")["pinned"].spec.node_name == "n1"
+    assert run_examples("docs/reference/objects.md")["pinned"].spec.node_name == "n1"
 
 
-async def test_readme(plane, client, namespace, monkeypatch, capsys):
+async def test_informers(plane, client, namespace, monkeypatch, capsys):
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
     await client.create(pod("p", namespace))
-    running = asyncio.create_task(run_examples("README.md")["main"]())
+    running = asyncio.create_task(run_examples("docs/guides/informers.md")["main"]())
     try:
         await eventually(lambda: f"<Pod {namespace}/p" in capsys.readouterr().out)
     finally:
@@ -53,15 +74,15 @@ async def test_readme(plane, client, namespace, monkeypatch, capsys):
         await asyncio.wait([running])
 
 
-async def test_runtime(client, namespace):
+async def test_children(client, namespace):
     await client.create(deployment(1, 1).merge({"metadata": {"namespace": namespace, "uid": None}}))
-    async with run_examples("docs/runtime.md")["manager"].running(client):
+    async with run_examples("docs/guides/children.md")["manager"].running(client):
         (note,) = await eventually(lambda: client.list(ConfigMap, namespace=namespace))
     assert (note.name, note.data) == ("web-images", {"app": "new"})
 
 
 async def test_recordings():
-    deleted_pods = run_examples("docs/recordings.md")["deleted_pods"]
+    deleted_pods = run_examples("docs/guides/recordings.md")["deleted_pods"]
     deleted = await deleted_pods(ROOT / "benchmarks" / "recordings" / "rollouts.jsonl.gz")
     assert len(deleted) == len(set(deleted)) == 120  # Two rollouts of sixty pods.
 
@@ -70,7 +91,7 @@ async def test_recordings():
     "package", ["api", "client", "cache", "workqueue", "runtime", "runtime.crds", "testing", "cli"]
 )
 def test_the_reference_has_every_public_name(package):
-    sections = (ROOT / "docs/reference.md").read_text().split("\n## ")
+    sections = (ROOT / "docs/reference/api.md").read_text().split("\n## ")
     (section,) = (text for text in sections if text.startswith(f"`pyinformer.{package}`"))
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))
     public = importlib.import_module(f"pyinformer.{package}").__all__
@@ -78,7 +99,7 @@ def test_the_reference_has_every_public_name(package):
 
 
 async def test_tutorial(client, namespace):
-    tutorial = run_examples("docs/tutorial.md")
+    tutorial = run_examples("docs/getting-started/tutorial.md")
     async with AsyncExitStack() as stack:
 
         async def run(manager):
@@ -88,7 +109,7 @@ async def test_tutorial(client, namespace):
         await tutorial["test_a_web_gets_its_deployment"](client, namespace, run)
 
 
-async def test_manager(client, monkeypatch):
+async def test_background_work(client, monkeypatch):
     received = []
 
     async def receive(request):
@@ -99,13 +120,79 @@ async def test_manager(client, monkeypatch):
         "inventory", "127.0.0.1:0", [web.put("/{path:.*}", receive)], 1
     ) as address:
         monkeypatch.setenv("INVENTORY_URL", f"http://{address}")
-        async with run_examples("docs/manager.md")["manager"].running(client):
+        async with run_examples("docs/guides/background-work.md")["manager"].running(client):
             await eventually(lambda: {"name": "default"} in dict(received).values())
             assert await eventually(lambda: dict(received).get("/count")) >= 4
+            await eventually(lambda: "/audits/default" in dict(received))
 
 
 async def test_webhooks(client, namespace, tmp_path):
-    async with running_with_webhooks(run_examples("docs/webhooks.md")["manager"], client, tmp_path):
+    async with running_with_webhooks(
+        run_examples("docs/guides/webhooks.md")["manager"], client, tmp_path
+    ):
         assert "created-by" in (await client.create(pod("p", namespace))).metadata.annotations
         with pytest.raises(Forbidden, match="the host's network"):
             await client.create(pod("q", namespace, host_network=True))
+
+
+async def test_status(client, namespace):
+    guide = run_examples("docs/guides/status.md")
+    kind, manager = guide["Backup"], guide["manager"]
+    failures = run_examples("docs/guides/debugging.md")["failures"]
+    await install_crds(client, kind)
+    for name, claim in {"waiting": "data", "wrong": "other/data"}.items():
+        metadata = ObjectMeta(name=name, namespace=namespace)
+        await client.create(kind(metadata=metadata, spec=guide["BackupSpec"](claim=claim)))
+
+    async def conditions():
+        return (await client.get(kind, "waiting", namespace=namespace)).status.conditions
+
+    async with manager.running(client):
+        (ready,) = await eventually(conditions)
+        (failure,) = await eventually(lambda: failures(manager, "Backup", "wrong", namespace))
+    assert (ready.status, ready.reason, ready.observed_generation) == ("False", "ClaimMissing", 1)
+    assert failure == "failed, giving up until it changes: spec.claim names another namespace"
+
+
+async def test_triggers(client, namespace):
+    metadata = {"namespace": namespace, "uid": None, "annotations": {"example.com/config": "c"}}
+    await client.create(deployment(1, 1).merge({"metadata": metadata}))
+
+    async def has_restarted_for(config):
+        template = (await client.get(Deployment, "web", namespace=namespace)).spec.template
+        return config.resource_version in template.metadata.annotations.values()
+
+    async with run_examples("docs/guides/triggers.md")["manager"].running(client):
+        first = await client.create(config_map("c", namespace))
+        await eventually(lambda: has_restarted_for(first))
+        second = await client.replace(first.replace(data={"changed": "yes"}))
+        await eventually(lambda: has_restarted_for(second))
+
+
+async def test_finalizers(client, namespace, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATA_DIRECTORY", str(tmp_path))
+    labelled = {"metadata": {"labels": {"example.com/directory": ""}}}
+    async with run_examples("docs/guides/finalizers.md")["manager"].running(client):
+        config = await client.create(config_map("c", namespace).merge(labelled))
+        await eventually((tmp_path / config.uid).exists)
+        await client.delete(ConfigMap, "c", namespace=namespace)
+
+        async def is_gone():
+            return not await client.list(ConfigMap, namespace=namespace)
+
+        await eventually(is_gone)
+    assert not (tmp_path / config.uid).exists()
+
+
+async def test_production(plane, monkeypatch, caplog):
+    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+    caplog.set_level("INFO")
+    guide = run_examples("docs/guides/production.md")
+    running = asyncio.create_task(guide["main"]("127.0.0.1:0"))
+    try:
+        await eventually(lambda: "default: hello" in caplog.text)
+        assert "acquired the Lease default/greeter" in caplog.text
+        assert list(guide["manager"].addresses) == ["health"]
+    finally:
+        running.cancel()
+        await asyncio.wait([running])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Tolerance(NamedTuple):
-    """A difference that is let pass. docs/controllers/parity.md gives the reason under `name`."""
+    """A difference that is let pass. docs/kcm/parity.md gives the reason under `name`."""
 
     name: str
     kind: type

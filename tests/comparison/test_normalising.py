@@ -63,5 +63,5 @@ def test_a_replaced_pod_is_a_difference():
 
 
 def test_each_tolerance_is_documented():
-    page = (Path(__file__).parents[2] / "docs/controllers/parity.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/kcm/parity.md").read_text()
     assert [t.name for area in AREAS for t in area.tolerances if f"| {t.name} |" not in page] == []

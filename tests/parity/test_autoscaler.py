@@ -246,7 +246,7 @@ async def test_an_external_metric_is_asked_for_in_lower_case(ns, metrics):
 
 
 async def test_extreme_numbers(ns, metrics, pytestconfig):
-    """The managers differ here on purpose, as docs/controllers/policy.md lists."""
+    """The managers differ here on purpose, as docs/kcm/controllers/policy.md lists."""
 
     async def outcome(name, value, goal, *, kcm, go, status_replicas=2):
         """Each manager's answer is a size, and what the status shows of the metric."""

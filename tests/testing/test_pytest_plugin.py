@@ -113,7 +113,9 @@ def run_pytest(directory, *arguments, prelude=""):
 
 
 def test_the_manuals_test_and_others_in_strict_mode(tmp_path):
-    example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/testing.md").read_text())[1]
+    example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/testing.md").read_text())[
+        1
+    ]
     (tmp_path / "web.py").write_text(OPERATOR)
     (tmp_path / "test_web.py").write_text(example + MORE_TESTS)
     scope = "-oasyncio_default_fixture_loop_scope=function"  # pytest-asyncio warns without it.

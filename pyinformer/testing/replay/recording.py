@@ -1,4 +1,4 @@
-"""The recording file: gzip around lines of JSON. docs/recordings.md defines the format."""
+"""The recording file: gzip around lines of JSON, as docs/reference/recordings.md defines it."""
 
 import codecs
 import gzip

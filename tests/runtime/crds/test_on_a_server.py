@@ -312,7 +312,7 @@ async def test_a_name_that_is_taken_is_reported(client):
 
 
 async def test_the_server_accepts_the_manuals_examples(client):
-    page = (Path(__file__).parents[3] / "docs/custom-resources.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/custom-resources.md").read_text()
     made = {"__name__": __name__}
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), made)
     for crd in made["crd"], made["sites"]:

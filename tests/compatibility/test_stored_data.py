@@ -1,0 +1,90 @@
+"""What users stored with the release still opens whole. The files in `release/` never change."""
+
+import gzip
+import json
+from ipaddress import ip_network
+from pathlib import Path
+
+from kcm import flags
+from kcm_controllers.cloud.static import config
+from objects import config_map
+from pyinformer import Client, Manager, SharedInformerFactory
+from pyinformer.api import Unstructured
+from pyinformer.api.core.v1 import ConfigMap, Secret
+from pyinformer.testing import Replay
+from waiting import eventually
+
+RELEASE = Path(__file__).with_name("release")
+
+
+async def test_a_recording_replays_to_its_last_state():
+    recording = RELEASE / "recording.jsonl.gz"
+    header, *lines = map(json.loads, gzip.decompress(recording.read_bytes()).splitlines())
+    (kind,), expected = header["kinds"], {}
+    for line in lines[:-1]:
+        name = line["object"]["metadata"]["name"]
+        expected[name] = None if line["type"] == "DELETED" else line["object"]["spec"]
+    expected = {name: spec for name, spec in expected.items() if spec is not None}
+    async with (
+        Replay(recording) as replay,
+        Client.connect(kubeconfig=replay.kubeconfig) as client,
+        SharedInformerFactory(client) as factory,
+    ):
+        informer = factory.informer(
+            Unstructured.of(f"{kind['group']}/{kind['version']}", kind["kind"])
+        )
+        await informer.wait_for_sync(30)
+        replay.play()
+        store = informer.store
+        await eventually(lambda: {o.name: o.to_dict()["spec"] for o in store.list()} == expected)
+    assert expected
+
+
+def test_a_kcm_config_file():
+    settings = flags.parse([f"--config={RELEASE / 'kcm-config.yaml'}"])
+    aliases = {entry.alias for entry in settings.controllers}
+    assert {"deployment", "bootstrapsigner"} <= aliases
+    assert "podgc" not in aliases
+    assert (settings.qps, settings.burst, settings.use_service_account_credentials) == (
+        50,
+        75,
+        True,
+    )
+    assert settings.leader_election.lease_duration == 90
+    assert settings.given.concurrent_deployment_syncs == 7
+    assert settings.given.cluster_cidr == (ip_network("10.244.0.0/16"), ip_network("fd00::/48"))
+    assert settings.given.cluster_name == "012"
+    assert "no controller reads the feature gate Unheard" in settings.warnings
+
+
+def test_a_static_cloud_config():
+    cloud = config.read(RELEASE / "static-cloud.yaml")
+    (machine,) = cloud.machines
+    hosts = [str(host.address) for host in (*machine.internal_ips, *machine.external_ips)]
+    assert (machine.name, hosts) == ("node-1", ["10.0.0.11", "203.0.113.11"])
+    assert (machine.instance_type, machine.zone, machine.region) == ("r640", "rack-1", "basement")
+    assert (machine.labels, machine.shut_down) == ({"example.com/gpu": "yes"}, False)
+    assert [f"{span.first}-{span.last}" for span in cloud.load_balancers.pool] == [
+        "192.0.2.16-192.0.2.31",
+        "192.0.2.100-192.0.2.110",
+    ]
+    assert (cloud.routes.table, cloud.routes.protocol) == (254, 77)
+
+
+async def test_an_operator_still_owns_the_fields_that_it_applied(client, namespace):
+    """The release applied as `<manager>/<controller>`, so a field that is dropped now must go."""
+    child = config_map("child", namespace)
+    earlier = child.replace(data={"kept": "1", "dropped": "2"})
+    await client.apply(earlier, field_manager="shop/secret")
+    await client.create(Secret(metadata=child.metadata))
+    manager = Manager("shop", namespace=namespace)
+
+    @manager.controller(Secret)
+    async def reconcile(secret, ctx):
+        await ctx.apply(child.replace(data={"kept": "1"}))
+
+    async def has_dropped_the_field():
+        return (await client.get(ConfigMap, "child", namespace=namespace)).data == {"kept": "1"}
+
+    async with manager.running(client):
+        await eventually(has_dropped_the_field)
