@@ -8,16 +8,17 @@ import anyio
 from rich.console import Console
 
 from kcm import wiring
-from kcm.flags import Settings
+from kcm.command_line import Settings
 from pyinformer import Client
 from pyinformer.testing import ControlPlane, SimulatedNodes
 
 
 async def run(settings: Settings) -> None:
-    # It is about kcm's own requests, so the user can do nothing about it.
+    # This warning is about kcm's own requests, so the user can do nothing about it.
     logging.getLogger("pyinformer.client").addFilter(
         lambda record: "Endpoints is deprecated" not in record.getMessage()
     )
+    options = settings.options
     console = Console(markup=False, highlight=False, soft_wrap=True)
 
     def step(text: str) -> None:
@@ -28,13 +29,12 @@ async def run(settings: Settings) -> None:
         Client.connect(kubeconfig=plane.kubeconfig, qps=None) as admin,
     ):
         step("registering the simulated nodes")
-        interval = min(10, settings.given.node_monitor_grace_period / 5)
-        async with SimulatedNodes(admin, settings.dev_nodes or 0, heartbeat_interval=interval):
+        interval = min(10, options.node_monitor_grace_period / 5)
+        async with SimulatedNodes(admin, options.nodes, heartbeat_interval=interval):
             step("starting kcm")
             kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
-            settings = replace(
-                settings, kubeconfig=kubeconfig, use_service_account_credentials=True
-            )
+            options = replace(options, kubeconfig=kubeconfig, use_service_account_credentials=True)
+            settings = replace(settings, options=options)
             async with wiring.assembled(settings) as (manager, client), manager.running(client):
                 await manager.wait_for_sync()
                 console.print("\nThe cluster is up. In another terminal:\n", style="bold")

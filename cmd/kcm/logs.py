@@ -4,7 +4,7 @@ import json
 import logging
 import time
 
-from kcm.shadow.ledger import is_worth_logging
+from kcm.shadow.pending_writes import is_worth_logging
 from pyinformer.cli import configure_logging
 from pyinformer.client import Forbidden
 

@@ -16,19 +16,20 @@ def main() -> int:
 
 def _run() -> int:
     # The imports take long enough for a Ctrl-C to land in them.
-    from kcm import flags, logs, wiring
+    from kcm import command_line, logs, wiring
     from pyinformer.cli import run_command
 
-    settings = flags.parse(sys.argv[1:], Path(sys.argv[0]).name)
-    usual = logging.INFO if settings.dev_nodes is None else logging.WARNING
+    settings = command_line.parse(sys.argv[1:], Path(sys.argv[0]).name)
+    options = settings.options
+    usual = logging.WARNING if settings.is_dev else logging.INFO
+    needs_no_hint = settings.is_dev or options.use_service_account_credentials or options.shadow
     logs.configure(
-        logging.DEBUG if settings.verbosity >= 4 else usual,
-        as_json=settings.given.logging_format == "json",
-        hint_at_accounts=settings.dev_nodes is None
-        and not (settings.use_service_account_credentials or settings.shadow),
-        shadow=settings.shadow,
+        logging.DEBUG if options.v >= 4 else usual,
+        as_json=options.logging_format == "json",
+        hint_at_accounts=not needs_no_hint,
+        shadow=options.shadow,
     )
-    if settings.dev_nodes is None:
+    if not settings.is_dev:
         return run_command("kcm", partial(wiring.run, settings))
     from kcm import dev
     from pyinformer.testing import ControlPlaneError

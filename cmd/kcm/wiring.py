@@ -6,16 +6,17 @@ import random
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from importlib.metadata import version
 
 import anyio
 
-from kcm import go_flags, service_accounts
+from kcm import service_accounts
 from kcm.catalogue.entry import OWN_IDENTITY, Entry, Skipped
-from kcm.flags import Settings
+from kcm.command_line import Settings
+from kcm.options import Options
 from kcm.serving.server import serving
-from kcm.shadow import flags as shadow_flags
-from kcm.shadow.report import Shadow
+from kcm.shadow.shadow import Shadow, check_can_run
 from pyinformer import Client, Controller, Manager
 from pyinformer.client import ConfigError, Forbidden, ServerError, TooManyRequests, TransportError
 
@@ -24,54 +25,55 @@ log = logging.getLogger("pyinformer.kcm")
 # The server takes a write's field manager from what comes before the first slash. With the Go
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
-_SERVER_PATIENCE = 10
+_SERVER_TIMEOUT = 10
 _RESERVE_WORKERS = 10
-_SUITED_TO = "1.34", "1.35"
+_SUPPORTED_RELEASES = "1.34", "1.35"
 
 
 @asynccontextmanager
 async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]:
     """A manager with the chosen controllers, and the client for its caches."""
+    options = settings.options
     async with Client.connect(
-        kubeconfig=settings.kubeconfig,
-        server=settings.master,
-        qps=settings.qps,
-        burst=settings.burst,
+        kubeconfig=options.kubeconfig,
+        server=options.master or None,
+        qps=options.kube_api_qps,
+        burst=options.kube_api_burst,
         user_agent=_USER_AGENT,
     ) as connected:
-        shadow = Shadow(connected, settings.given.shadow_patience) if settings.shadow else None
+        shadow = Shadow(connected, options.shadow_patience) if options.shadow else None
         client = shadow.client if shadow else connected
         if settings.leader_election is None:
             _check_version(await _server_version(client))
-        settings.given.server_ca_file = client.ca_file
-        resync = random.uniform(1, 2) * settings.given.min_resync_period
-        around = shadow.ledger.around if shadow else None
+        options = replace(options, root_ca_file=options.root_ca_file or client.ca_file)
+        resync = random.uniform(1, 2) * options.min_resync_period
+        around = shadow.pending.around if shadow else None
         manager = Manager("kcm", resync=resync, gc_freeze=True, around=around)
         if shadow:
-            shadow.accompany(manager)
+            shadow.add_to(manager)
         for entry in settings.controllers:
             try:
-                names = _add(manager, entry, settings, client)
+                names = _add(manager, entry, options, client)
             except Skipped as reason:
                 log.info("skipping %s: %s", entry.name, reason)
             else:
                 if shadow:
-                    shadow.ledger.aliases |= dict.fromkeys(names, entry.alias)
+                    shadow.pending.aliases |= dict.fromkeys(names, entry.alias)
         yield manager, client
 
 
-def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> list[str]:
-    """Returns the names of the entry's parts."""
-    if settings.shadow:
-        shadow_flags.check(entry)
-    created = entry.create(settings.given)
+def _add(manager: Manager, entry: Entry, options: Options, client: Client) -> list[str]:
+    """Adds the entry's parts to the manager, and returns their names."""
+    if options.shadow:
+        check_can_run(entry)
+    created = entry.create(options)
     parts = created if isinstance(created, Sequence) else [created]
     agent = f"{_USER_AGENT} {parts[0].name}"
-    if settings.use_service_account_credentials and entry.account != OWN_IDENTITY:
+    if options.use_service_account_credentials and entry.account != OWN_IDENTITY:
         own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
     else:
         own = client.derive(user_agent=agent)
-    workers = go_flags.workers(settings.given).get(entry.alias)
+    workers = options.workers_of(entry.alias)
     for part in parts:
         if entry.separate_rate_limits:
             own = own.derive()
@@ -84,9 +86,9 @@ def _add(manager: Manager, entry: Entry, settings: Settings, client: Client) -> 
 
 
 async def _server_version(client: Client) -> bytes:
-    """A server that is starting beside kcm gets a moment; a wrong address ends in an error."""
-    reason = f"no answer in {_SERVER_PATIENCE} s"
-    with anyio.move_on_after(_SERVER_PATIENCE):
+    """Retries for a few seconds, since the server may be starting at the same time as kcm."""
+    reason = f"no answer in {_SERVER_TIMEOUT} s"
+    with anyio.move_on_after(_SERVER_TIMEOUT):
         while True:
             try:
                 return await client.request("GET", "/version")
@@ -98,7 +100,7 @@ async def _server_version(client: Client) -> bytes:
 
 
 async def _await_server(client: Client) -> None:
-    """A candidate outwaits an outage: exiting would earn it minutes of the kubelet's back-off."""
+    """Waits without limit, since exiting would cost minutes of the kubelet's restart backoff."""
     while True:
         try:
             return _check_version(await _server_version(client))
@@ -109,7 +111,7 @@ async def _await_server(client: Client) -> None:
 def _check_version(reply: bytes) -> None:
     """As for the Go binary, the server may be one release ahead."""
     found = re.search(rb'"gitVersion":\s*"v(\d+\.\d+)', reply)
-    if (release := found[1].decode() if found else "unknown") not in _SUITED_TO:
+    if (release := found[1].decode() if found else "unknown") not in _SUPPORTED_RELEASES:
         log.warning("kcm behaves as Kubernetes 1.34, but the server's release is %s", release)
 
 
@@ -117,8 +119,8 @@ async def run(settings: Settings) -> None:
     async with assembled(settings) as (manager, client), AsyncExitStack() as stack:
         for warning in settings.warnings:
             log.warning("%s", warning)
-        if settings.given.secure_port:
-            await stack.enter_async_context(serving(manager, settings.given, _USER_AGENT))
+        if settings.options.secure_port:
+            await stack.enter_async_context(serving(manager, settings.options, _USER_AGENT))
         if settings.leader_election is not None:
             await _await_server(client)
         await manager.run(client, leader_election=settings.leader_election)

@@ -6,17 +6,22 @@ import logging
 import os
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 import anyio
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Middleware
+
+from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.serving")
 
 _POLL_SECONDS = 1
+_MAX_PEM_BYTES = 1024 * 1024
 _MAX_BODY_BYTES = 8 * 1024 * 1024
 """An admission request holds two objects of up to 3 MiB."""
 
@@ -68,6 +73,15 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Anyone can send a malformed request, and the error quotes its headers, a token included."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_requests_log = logging.getLogger("aiohttp.server.pyinformer")
+_requests_log.addFilter(_is_our_fault)
+
+
 @asynccontextmanager
 async def listening(
     what: str,
@@ -75,18 +89,27 @@ async def listening(
     routes: Iterable[web.RouteDef],
     shutdown_timeout: float,
     tls: ssl.SSLContext | None = None,
+    *,
+    middlewares: Iterable[Middleware] = (),
+    reuse_port: bool = False,
 ) -> AsyncIterator[str]:
     """Gives the bound address. At the end, open requests get `shutdown_timeout` seconds."""
     host, port = split_address(address)
-    application = web.Application(client_max_size=_MAX_BODY_BYTES)
+    application = web.Application(middlewares=middlewares, client_max_size=_MAX_BODY_BYTES)
     application.add_routes(routes)
     runner = web.AppRunner(
-        application, access_log=None, handler_cancellation=True, shutdown_timeout=shutdown_timeout
+        application,
+        logger=_requests_log,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=shutdown_timeout,
     )
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
+            await web.TCPSite(
+                runner, host or None, port, ssl_context=tls, reuse_port=reuse_port
+            ).start()
         except (OSError, UnicodeError) as error:
             code = getattr(error, "errno", None) or 0
             reason = os.strerror(code) if code > 0 else error
@@ -98,22 +121,41 @@ async def listening(
             await runner.cleanup()
 
 
+def _load_pair(certificate: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With no password at all, OpenSSL would ask the terminal for an encrypted key's.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        is_malformed = isinstance(error, ssl.SSLError)
+        reason = "not a PEM certificate and its key" if is_malformed else error.strerror
+        raise ServingError(f"cannot serve with {certificate} and {key}: {reason}") from None
+    return context
+
+
+def _contents(file: Path) -> bytes:
+    """Only changes matter here. Loading the file reports why it cannot be read."""
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(_MAX_PEM_BYTES)
+    return b""
+
+
 class ServingCertificate:
-    """A certificate and its key, which `follow` reads again when their files change.
+    """A certificate and its key, which `follow` loads again when their files change.
 
     `tls` presents the last pair that worked, so a rotation that is half done breaks nothing.
-    `new_context` gives each pair's TLS settings. The constructor reads files; call it in a thread.
+    `load` raises `ServingError` or `ConfigError`. The constructor reads files; call it in a thread.
     """
 
     def __init__(
         self,
         certificate: Path,
         key: Path,
-        new_context: Callable[[], ssl.SSLContext] = lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        load: Callable[[Path, Path], ssl.SSLContext] = _load_pair,
     ) -> None:
         self._files = certificate, key
-        self._new_context = new_context
-        self._contents: list[bytes] = []
+        self._load = load
+        self._loaded: list[bytes] = []
         self._reload()
         self.tls = self._current
         self.tls.sni_callback = self._present_current
@@ -122,20 +164,9 @@ class ServingCertificate:
         connection.context = self._current
 
     def _reload(self) -> bool:
-        try:
-            contents = [file.read_bytes() for file in self._files]
-            if contents == self._contents:
-                return False
-            context = self._new_context()
-            # With no password at all, OpenSSL would ask the terminal for an encrypted key's.
-            context.load_cert_chain(*self._files, password="")
-        except OSError as error:
-            pair = " and ".join(map(str, self._files))
-            reason = (
-                "not a PEM certificate and its key" if isinstance(error, ssl.SSLError) else None
-            )
-            raise ServingError(f"cannot serve with {pair}: {reason or error.strerror}") from None
-        self._current, self._contents = context, contents
+        if (contents := list(map(_contents, self._files))) == self._loaded:
+            return False
+        self._current, self._loaded = self._load(*self._files), contents
         return True
 
     async def follow(self) -> NoReturn:
@@ -146,7 +177,7 @@ class ServingCertificate:
                 if await asyncio.to_thread(self._reload):
                     log.info("serving with the new %s", self._files[0])
                 last_error = None
-            except ServingError as error:
+            except (ServingError, ConfigError) as error:
                 if last_error != str(error):
                     log.warning("%s; keeping the last good pair", error)
                 last_error = str(error)

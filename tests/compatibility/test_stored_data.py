@@ -5,7 +5,7 @@ import json
 from ipaddress import ip_network
 from pathlib import Path
 
-from kcm import flags
+from kcm import command_line
 from kcm_controllers.cloud.static import config
 from objects import config_map
 from pyinformer import Client, Manager, SharedInformerFactory
@@ -41,19 +41,23 @@ async def test_a_recording_replays_to_its_last_state():
 
 
 def test_a_kcm_config_file():
-    settings = flags.parse([f"--config={RELEASE / 'kcm-config.yaml'}"])
+    settings = command_line.parse([f"--config={RELEASE / 'kcm-config.yaml'}"])
     aliases = {entry.alias for entry in settings.controllers}
     assert {"deployment", "bootstrapsigner"} <= aliases
     assert "podgc" not in aliases
-    assert (settings.qps, settings.burst, settings.use_service_account_credentials) == (
+    assert (
+        settings.options.kube_api_qps,
+        settings.options.kube_api_burst,
+        settings.options.use_service_account_credentials,
+    ) == (
         50,
         75,
         True,
     )
     assert settings.leader_election.lease_duration == 90
-    assert settings.given.concurrent_deployment_syncs == 7
-    assert settings.given.cluster_cidr == (ip_network("10.244.0.0/16"), ip_network("fd00::/48"))
-    assert settings.given.cluster_name == "012"
+    assert settings.options.workers_of("deployment") == 7
+    assert settings.options.cluster_cidr == (ip_network("10.244.0.0/16"), ip_network("fd00::/48"))
+    assert settings.options.cluster_name == "012"
     assert "no controller reads the feature gate Unheard" in settings.warnings
 
 

@@ -7,7 +7,7 @@ import aiohttp
 import anyio
 
 from commands import kubectl
-from kcm import flags, wiring
+from kcm import command_line, wiring
 from kubeadm import KCM, kubeadms_command
 from ports import free_port
 from pyinformer import Manager
@@ -50,12 +50,12 @@ async def test_kubeadms_flags_run_a_cluster(tmp_path):
 async def test_a_candidate_outwaits_an_outage_and_answers_its_probes(
     proxy, namespace, monkeypatch, caplog
 ):
-    monkeypatch.setattr(wiring, "_SERVER_PATIENCE", 0.1)
+    monkeypatch.setattr(wiring, "_SERVER_TIMEOUT", 0.1)
     monkeypatch.setattr(wiring, "Manager", lambda name, **_: Manager(name))  # No gc.freeze() here.
     proxy.intercept(lambda request: True, refuse(429))
     proxy.intercept(lambda request: True, refuse(403))
     recover, port = proxy.intercept(lambda request: True, refuse(503), times=None), free_port()
-    settings = flags.parse(
+    settings = command_line.parse(
         [
             *(f"--kubeconfig={proxy.kubeconfig}", "--controllers=ttl", "--leader-elect"),
             *(f"--leader-elect-resource-namespace={namespace}", f"--secure-port={port}"),

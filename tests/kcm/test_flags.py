@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from kcm import catalogue, flags
+from kcm import catalogue, command_line
 from kcm_controllers.common.durations import parse_duration
 from pyinformer.cli.log_formats import TextFormatter
 
@@ -27,13 +27,13 @@ REST = [alias for alias in ALL if alias != "deployment"]
     ],
 )
 def test_controllers(arguments, aliases):
-    assert [entry.alias for entry in flags.parse(arguments).controllers] == aliases
+    assert [entry.alias for entry in command_line.parse(arguments).controllers] == aliases
 
 
 @pytest.mark.parametrize(("suffix", "value"), [("", True), ("=true", True), ("=false", False)])
 def test_a_boolean_is_written_as_for_the_go_binary(suffix, value):
-    settings = flags.parse([f"--use-service-account-credentials{suffix}", "-v=4"])
-    assert (settings.use_service_account_credentials, settings.verbosity) == (value, 4)
+    settings = command_line.parse([f"--use-service-account-credentials{suffix}", "-v=4"])
+    assert (settings.options.use_service_account_credentials, settings.options.v) == (value, 4)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_boolean_is_written_as_for_the_go_binary(suffix, value):
 )
 def test_mistakes_are_named(arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
-        flags.parse(arguments)
+        command_line.parse(arguments)
     assert message in capsys.readouterr().err
 
 
@@ -79,5 +79,5 @@ def test_what_is_no_duration(text):
 def test_a_config_file_of_half_a_million_values_is_refused(tmp_path, capsys):
     (tmp_path / "kcm.yaml").write_text(f"controllers: [{'a,' * 500_000}]")
     with pytest.raises(SystemExit, match="2"):
-        flags.parse([f"--config={tmp_path / 'kcm.yaml'}"])
+        command_line.parse([f"--config={tmp_path / 'kcm.yaml'}"])
     assert "it has more than 10,000 values" in capsys.readouterr().err

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from commands import kubectl
-from kcm import catalogue, feature_gates, flags, go_flags
+from kcm import catalogue, command_line
+from kcm.options import feature_gates, go_flags
 
 STATIC_POD = Path(__file__).parents[2] / "deploy" / "kube-controller-manager.yaml"
 SAMPLES = {
@@ -56,60 +57,63 @@ def test_every_flag_is_honoured_warned_of_or_refused(go_types, capsys):
         for form in [[f"--{flag}={value}"], [f"--{flag}", value]] if value else [[f"--{flag}"]]:
             if flag in go_flags.REFUSED:
                 with pytest.raises(SystemExit, match="2"):
-                    flags.parse([*pair, *form])
+                    command_line.parse([*pair, *form])
                 assert f"--{flag}: not supported, since" in capsys.readouterr().err
             else:
-                warned = any(f"--{flag} has no" in w for w in flags.parse([*pair, *form]).warnings)
+                warned = any(
+                    f"--{flag} has no" in w for w in command_line.parse([*pair, *form]).warnings
+                )
                 assert warned == (flag in ignored), flag
 
 
 def test_the_defaults_are_the_go_binarys(go_help):
     stated = re.findall(r'^ +--([-\w]+) .*\(default "?([^"\n]*)"?\)$', go_help, re.M)
-    plain = flags.parse([], flags.GO_NAME)
-    differing = {}
+    plain = command_line.parse([], command_line.GO_NAME)
+    defaults, differing = plain.options.by_flag(), {}
     for flag, default in stated:
-        name = flag.replace("-", "_")
-        if not default.startswith("[") and getattr(plain.given, name) is not None:
-            explicit = flags.parse([f"--{flag}={default}"], flags.GO_NAME).given
-            if getattr(explicit, name) != getattr(plain.given, name):
+        if not default.startswith("[") and flag in defaults:
+            explicit = command_line.parse([f"--{flag}={default}"], command_line.GO_NAME).options
+            if explicit.by_flag()[flag] != defaults[flag]:
                 differing[flag] = default
     assert (len(stated) > 60, differing) == (True, {})
     assert plain.leader_election.name == "kube-controller-manager"
 
 
 def test_as_kcm_it_takes_no_lease_and_no_port_unasked():
-    plain = flags.parse([])
-    assert (plain.leader_election, plain.given.secure_port) == (None, 0)
-    assert flags.parse(["--bind_address", "127.0.0.1"]).given.secure_port == 10257
+    plain = command_line.parse([])
+    assert (plain.leader_election, plain.options.secure_port) == (None, 0)
+    assert command_line.parse(["--bind_address", "127.0.0.1"]).options.secure_port == 10257
 
 
 def test_an_empty_value_is_the_default():
-    empty = flags.parse(["--bind-address=", "--leader-elect-resource-namespace="], flags.GO_NAME)
-    assert (empty.given.bind_address, empty.leader_election.namespace) == (None, "kube-system")
+    empty = command_line.parse(
+        ["--bind-address=", "--leader-elect-resource-namespace="], command_line.GO_NAME
+    )
+    assert (empty.options.bind_address, empty.leader_election.namespace) == (None, "kube-system")
 
 
 def test_the_cipher_suites_are_the_go_binarys(go_help, capsys):
     theirs = re.findall(r"\bTLS_\w+", go_help)
     assert len(theirs) > 20
-    assert (
-        flags.parse([f"--tls-cipher-suites={','.join(theirs)}"]).given.tls_cipher_suites == theirs
-    )
+    assert command_line.parse(
+        [f"--tls-cipher-suites={','.join(theirs)}"]
+    ).options.tls_cipher_suites == tuple(theirs)
     with pytest.raises(SystemExit, match="2"):
-        flags.parse([f"--tls-cipher-suites={theirs[0]},TLS_RSA_WITH_AES_128_GMC_SHA256"])
+        command_line.parse([f"--tls-cipher-suites={theirs[0]},TLS_RSA_WITH_AES_128_GMC_SHA256"])
     assert "'TLS_RSA_WITH_AES_128_GMC_SHA256' is not the name" in capsys.readouterr().err
 
 
 def test_every_controller_is_had_or_named_as_lacking(go_help):
     listed = re.search(r"All controllers: (.*)", go_help)[1].split(", ")
     had = {entry.name for entry in catalogue.CATALOGUE}
-    (warning,) = flags.parse([f"--controllers={','.join(listed)}"]).warnings
+    (warning,) = command_line.parse([f"--controllers={','.join(listed)}"]).warnings
     assert set(warning.partition(": ")[2].split(", ")) == set(listed) - had
     assert had - set(listed) == {"cloud-node-controller"}
     off = re.search(r"Disabled-by-default controllers: (.*?)(?: \(|$)", go_help, re.M)[1].split(
         ", "
     )
     assert {entry.name for entry in catalogue.CATALOGUE if not entry.in_star} == had & set(off)
-    assert "validatingadmissionpolicy-status" in flags.parse([]).warnings[0]
+    assert "validatingadmissionpolicy-status" in command_line.parse([]).warnings[0]
 
 
 def test_gates_have_the_go_binarys_defaults(go_help):
@@ -118,13 +122,13 @@ def test_gates_have_the_go_binarys_defaults(go_help):
     assert len(shared) > 20
     same = ",".join(f"{name}={theirs[name]}" for name in shared)
     given = [f"--feature-gates={same}", "--feature-gates=MemoryQoS=true", "--controllers=job"]
-    assert flags.parse(given).warnings == ["no controller reads the feature gate MemoryQoS"]
+    assert command_line.parse(given).warnings == ["no controller reads the feature gate MemoryQoS"]
 
 
 @pytest.mark.parametrize("gates", ["HPAScaleToZero=true", "JobManagedBy=0", "AllBeta=true", "A"])
 def test_a_gate_that_would_change_a_controller_is_refused(gates, capsys):
     with pytest.raises(SystemExit, match="2"):
-        flags.parse(["--feature-gates", gates])
+        command_line.parse(["--feature-gates", gates])
     assert gates in capsys.readouterr().err
 
 
@@ -135,23 +139,23 @@ def test_each_worker_flag_is_for_a_controller():
 async def test_the_static_pod_is_valid_and_sets_only_what_is_honoured(plane):
     await kubectl(plane, "create", "--dry-run=server", "-f", STATIC_POD)
     program, *arguments = yaml.safe_load(STATIC_POD.read_text())["spec"]["containers"][0]["command"]
-    assert [w for w in flags.parse(arguments, program).warnings if "lacks" not in w] == []
+    assert [w for w in command_line.parse(arguments, program).warnings if "lacks" not in w] == []
 
 
 @pytest.fixture
 def with_config(tmp_path):
     def with_config(text, *arguments):
         (tmp_path / "kcm.yaml").write_bytes(text.encode())
-        return flags.parse([*arguments, "--config", str(tmp_path / "kcm.yaml")])
+        return command_line.parse([*arguments, "--config", str(tmp_path / "kcm.yaml")])
 
     return with_config
 
 
 @pytest.mark.parametrize("flag", ["concurrent-gc-syncs", "concurrent-resource-quota-syncs"])
 def test_tasks_with_workers_of_their_own_get_their_flag(flag):
-    settings = flags.parse([f"--{flag}=7", f"--controllers={go_flags.WORKERS[flag]}"])
+    settings = command_line.parse([f"--{flag}=7", f"--controllers={go_flags.WORKERS[flag]}"])
     (entry,) = settings.controllers
-    assert entry.create(settings.given)._workers == 7
+    assert entry.create(settings.options)._workers == 7
 
 
 def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
@@ -161,12 +165,12 @@ def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
     )
     read = with_config(text)
     assert "job" not in [entry.alias for entry in read.controllers]
-    assert (read.qps, read.verbosity, read.given.cluster_name) == (50, 2, "no")
+    assert (read.options.kube_api_qps, read.options.v, read.options.cluster_name) == (50, 2, "no")
     assert read.leader_election
     assert "MemoryQoS" in read.warnings[-1]
     won = with_config(text, "--controllers", "job", "--leader-elect=false", "-v=4")
     assert [entry.alias for entry in won.controllers] == ["job"]
-    assert (won.qps, won.verbosity, won.leader_election) == (50, 4, None)
+    assert (won.options.kube_api_qps, won.options.v, won.leader_election) == (50, 4, None)
 
 
 @pytest.mark.parametrize(

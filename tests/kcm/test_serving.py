@@ -8,9 +8,9 @@ import aiohttp
 import pytest
 
 from commands import kubectl
-from kcm import flags
+from kcm import command_line
+from kcm.options.cipher_suites import openssl_name
 from kcm.serving.server import serving
-from kcm.serving.tls import openssl_name
 from ports import free_port
 from pyinformer import Manager
 from pyinformer.api.core.v1 import Namespace
@@ -35,7 +35,9 @@ def serve(client):
     @asynccontextmanager
     async def serve(*arguments):
         port, manager = free_port(), Manager("test")
-        given = flags.parse([f"--secure-port={port}", "--bind-address=127.0.0.1", *arguments]).given
+        given = command_line.parse(
+            [f"--secure-port={port}", "--bind-address=127.0.0.1", *arguments]
+        ).options
 
         @manager.controller(Namespace)
         async def reconcile(namespace, ctx): ...
@@ -113,6 +115,7 @@ async def test_health_is_open_and_the_rest_is_for_those_whom_rbac_allows(
         async def traced():
             return await get(GUARDED[2], admin) == 200 and json.loads(get.text)
 
+        assert await get("/debug/trace?kind=absent&name=a", admin) == 400
         assert (await eventually(traced))[0]["triggers"] == ["Namespace default found at the start"]
 
 
@@ -163,6 +166,25 @@ async def test_its_certificate_is_given_or_made_and_kept(serve, tmp_path):
     ]:
         with pytest.raises(ConfigError, match=message):
             await serve(options[0], f"--tls-private-key-file={wrong}").__aenter__()
+
+
+async def test_a_rotated_certificate_is_served_with_the_same_client_ca(
+    plane, serve, certified, tmp_path
+):
+    old, new = Authority(tmp_path, "old"), Authority(tmp_path, "new")
+    certificate, key = old.issue("own", "kcm")
+    options = f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"
+    trusting_new = ssl.create_default_context(cafile=new.certificate)
+    async with serve(*options, f"--client-ca-file={plane.ca_file}") as get:
+        assert await get("/healthz", trusting_new) == "no TLS"
+        new.issue("own", "kcm")
+
+        async def has_rotated():
+            return await get("/healthz", trusting_new) == 200
+
+        await eventually(has_rotated)
+        assert await get("/metrics", certified("admin", "system:masters")) == 200
+        assert await get("/metrics", trusting_anyone(certificate, key)) == "no TLS"
 
 
 async def test_a_client_ca_may_share_a_file_with_its_key(plane, serve, certified, tmp_path):

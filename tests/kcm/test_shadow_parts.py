@@ -1,4 +1,4 @@
-"""The shadow's ledger in virtual time, its words for a write, its flags, and periodic tasks."""
+"""Shadow mode: pending writes in virtual time, their descriptions, flags and periodic tasks."""
 
 import asyncio
 import json
@@ -9,24 +9,36 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client import CollectorRegistry
 
-from kcm import catalogue, flags, wiring
-from kcm.shadow.ledger import Ledger, is_worth_logging
-from kcm.shadow.report import Shadow
-from kcm.shadow.writes import changed_fields, write_of
+from kcm import catalogue, command_line, wiring
+from kcm.shadow.descriptions import changed_fields, describe
+from kcm.shadow.pending_writes import PendingWrites, is_worth_logging
+from kcm.shadow.shadow import Shadow
 from kcm_controllers.lifecycle.podgc import PodGarbageCollector
 from kcm_controllers.nodes.nodelifecycle import ClusterHealth, EvictionLimits, NodeMonitor
 from node_driver import Fleet
 from pyinformer import Manager
-from pyinformer.api.core.v1 import Node, Pod
+from pyinformer.api.apps.v1 import Deployment
+from pyinformer.api.autoscaling.v1 import Scale
+from pyinformer.api.core.v1 import Event, Namespace, Node, Pod
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.api.policy.v1 import Eviction
+from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.client import ReadOnlyError, TransportError
 from pyinformer.runtime import Attempt, CacheFilter
 from waiting import eventually
 
-PODS = "/api/v1/namespaces/shop/pods"
 
-
-def refusal(method, path, body=None):
-    return ReadOnlyError(method, path, json.dumps(body or {}).encode())
+def refusal(verb, name="", body=None, kind=Pod):
+    error = ReadOnlyError(
+        {"replace": "PUT"}.get(verb, verb.upper()), "/", json.dumps(body or {}).encode()
+    )
+    error.verb, error.resource_type, error.namespace, error.name = (
+        verb,
+        kind.resource_type,
+        "shop",
+        name,
+    )
+    return error
 
 
 @pytest.fixture
@@ -43,64 +55,64 @@ def said(caplog):
 
 
 @pytest.fixture
-def ledger():
+def pending():
     async def fields(_):
         return ""
 
-    return Ledger(60, fields)
+    return PendingWrites(60, fields)
 
 
-async def deletes(ledger, *names, after=0, again=lambda: None):
+async def deletes(pending, *names, after=0, again=lambda: None):
     """An attempt that tries to delete these pods."""
     await asyncio.sleep(after)
-    async with ledger.around(Attempt("reaper", "shop/web", again)):
-        errors = [refusal("DELETE", f"{PODS}/{name}") for name in names]
+    async with pending.around(Attempt("reaper", "shop/web", again)):
+        errors = [refusal("delete", name) for name in names]
         for error in errors:
-            ledger.note(error)
+            pending.note(error)
         if errors:
             raise errors[0]
 
 
 @pytest.mark.looptime
-async def test_a_write_is_reported_once_and_resolved_once_and_only_by_attempts(ledger, said):
-    await deletes(ledger, "a")
-    await deletes(ledger, "a", after=59)
+async def test_a_write_is_reported_once_and_resolved_once_and_only_by_attempts(pending, said):
+    await deletes(pending, "a")
+    await deletes(pending, "a", after=59)
     await asyncio.sleep(1000)  # However long the backoff, neither verdict comes by itself.
     assert said() == []
-    await deletes(ledger, "b", "a")
-    await deletes(ledger, "a", after=1000)
+    await deletes(pending, "b", "a")
+    await deletes(pending, "a", after=1000)
     assert said() == ["outstanding: reaper would delete pods shop/a"]
     with pytest.raises(TransportError):
-        async with ledger.around(Attempt("reaper", "shop/web")):
+        async with pending.around(Attempt("reaper", "shop/web")):
             raise TransportError("a read failed")
     assert said() == []
-    await deletes(ledger, after=1)
-    await deletes(ledger)
+    await deletes(pending, after=1)
+    await deletes(pending)
     assert said() == ["resolved after 2060 s: reaper would delete pods shop/a"]
-    assert ledger.wishes == []
+    assert pending.writes == []
 
 
 @pytest.mark.looptime
-async def test_writes_that_the_live_manager_keeps_up_with_leave_no_trace(ledger, said):
+async def test_writes_that_the_live_manager_keeps_up_with_leave_no_trace(pending, said):
     for number in range(100):
-        await deletes(ledger, f"p{number}", "after-the-failure", after=50)
-        assert len(ledger.wishes) == 1
-    await deletes(ledger, after=1000)
-    ledger.note(refusal("POST", "/api/v1/namespaces/shop/events"))
-    assert (said(), ledger.wishes) == ([], [])
+        await deletes(pending, f"p{number}", "after-the-failure", after=50)
+        assert len(pending.writes) == 1
+    await deletes(pending, after=1000)
+    pending.note(refusal("create", kind=Event))
+    assert (said(), pending.writes) == ([], [])
 
 
-async def test_work_with_its_own_schedule_sees_its_error_but_the_log_does_not(ledger):
+async def test_work_with_its_own_schedule_sees_its_error_but_the_log_does_not(pending):
     def record(*arguments):
         return logging.makeLogRecord({"levelno": logging.ERROR, "args": arguments})
 
     with pytest.raises(ReadOnlyError) as raised:
-        await deletes(ledger, "a", again=None)
-    ledger.ask_again()
+        await deletes(pending, "a", again=None)
+    pending.requeue_all()
     assert not is_worth_logging(record(raised.value))
-    async with ledger.around(Attempt("reaper", "other")):
+    async with pending.around(Attempt("reaper", "other")):
         assert is_worth_logging(record())
-        ledger.note(raised.value)
+        pending.note(raised.value)
         assert not is_worth_logging(record())
     assert is_worth_logging(record(TransportError("down")))
 
@@ -108,7 +120,7 @@ async def test_work_with_its_own_schedule_sees_its_error_but_the_log_does_not(le
 @pytest.mark.looptime
 async def test_a_summary_says_none_only_when_it_knows(client, said):
     shadow, problems, tasks, asked = Shadow(client, 60), [], [], []
-    shadow.accompany(
+    shadow.add_to(
         SimpleNamespace(
             metrics=CollectorRegistry(), problems=problems.copy, task=lambda name: tasks.append
         )
@@ -122,12 +134,12 @@ async def test_a_summary_says_none_only_when_it_knows(client, said):
     await asyncio.sleep(1)
     assert await next_summary() == "unknown (too early to tell)"
     assert await next_summary() == "none"
-    await deletes(shadow.ledger, "a", again=lambda: asked.append(True))
+    await deletes(shadow.pending, "a", again=lambda: asked.append(True))
     assert await next_summary() == "none; undecided: 1 (reaper)"
     assert len(asked) == 4
-    await deletes(shadow.ledger, "a")
+    await deletes(shadow.pending, "a")
     assert await next_summary() == "1 (reaper would delete pods shop/a)"
-    await deletes(shadow.ledger)
+    await deletes(shadow.pending)
     problems.append("pods: no watch")
     assert await next_summary() == "unknown (pods: no watch)"
     watch.cancel()
@@ -136,23 +148,37 @@ async def test_a_summary_says_none_only_when_it_knows(client, said):
     assert said() == ["final summary: outstanding writes: unknown (pods: no watch)"]
 
 
-@pytest.mark.parametrize(
-    ("method", "path", "metadata", "words"),
-    [
-        ("POST", PODS, {"generateName": "web-"}, "create pods shop/web-*"),
-        ("POST", PODS, {"name": "db-0"}, "create pods shop/db-0"),
-        ("POST", f"{PODS}/a/eviction", {}, "create pods/eviction shop/a"),
-        ("DELETE", PODS, {}, "deletecollection pods shop/*"),
-        ("PUT", "/api/v1/namespaces/shop/finalize", {}, "update namespaces/finalize shop"),
-        ("DELETE", "/api/v1/namespaces/shop", {}, "delete namespaces shop"),
-        ("PATCH", "/api/v1/nodes/a/status", {}, "patch nodes/status a"),
-        ("PUT", "/apis/apps/v1/namespaces/n/sets/a/scale", {}, "update sets.apps/scale n/a"),
-        ("PATCH", "/apis/x.io/v1/roles/system%3Aa", {}, "patch roles.x.io system:a"),
-        ("POST", "/elsewhere", {}, "create /elsewhere"),
-    ],
-)
-def test_words_for_a_write(method, path, metadata, words):
-    assert str(write_of(refusal(method, path, {"metadata": metadata}))) == words
+def in_shop(kind, **metadata):
+    return kind(metadata=ObjectMeta(namespace="shop", **metadata))
+
+
+WRITES = {
+    "create pods shop/web-*": lambda c: c.create(in_shop(Pod, generate_name="web-")),
+    "create pods shop/db-0": lambda c: c.create(in_shop(Pod, name="db-0")),
+    "create pods/eviction shop/a": lambda c: c.subresource(
+        Pod, "a", "eviction", namespace="shop"
+    ).create(Eviction()),
+    "deletecollection pods shop/*": lambda c: c.delete_collection(Pod, namespace="shop"),
+    "update namespaces/finalize shop": lambda c: c.replace(
+        Namespace(metadata=ObjectMeta(name="shop")), subresource="finalize"
+    ),
+    "delete namespaces shop": lambda c: c.delete(Namespace, "shop"),
+    "patch nodes/status a": lambda c: c.patch(Node, "a", {}, subresource="status"),
+    "update deployments.apps/scale n/a": lambda c: c.subresource(
+        Deployment, "a", "scale", namespace="n"
+    ).replace(Scale()),
+    "patch clusterroles.rbac.authorization.k8s.io system:a": lambda c: c.patch(
+        ClusterRole, "system:a", {}
+    ),
+    "post /elsewhere": lambda c: c.request("POST", "/elsewhere"),
+}
+
+
+@pytest.mark.parametrize("words", WRITES)
+async def test_words_for_a_write(client, words):
+    with pytest.raises(ReadOnlyError) as raised:
+        await WRITES[words](client.read_only())
+    assert str(describe(raised.value)) == words
 
 
 STORED = {
@@ -163,47 +189,54 @@ STORED = {
 
 
 @pytest.mark.parametrize(
-    ("method", "body", "fields"),
+    ("verb", "body", "fields"),
     [
-        ("PUT", {**STORED, "metadata": {"labels": {"a": "b"}}, "status": {"ready": 0}}, ""),
-        ("PUT", {**STORED, "data": {"key": "new"}}, "data.key, data.token"),
-        ("PUT", {**STORED, "items": [{"n": 1}, {"n": 3}]}, "items[1].n"),
-        ("PATCH", {"metadata": {"resourceVersion": "1"}, "data": {"key": "new"}}, "data.key"),
-        ("PATCH", {"metadata": {"labels": None}, "items": []}, "items, metadata.labels"),
-        ("PATCH", [{"op": "test", "path": "/a"}, {"op": "add", "path": "/b", "value": 1}], "/b"),
-        ("PATCH", dict.fromkeys("ABCDEFGHIJK", 1), "A, B, C, D, E, F, G, H, I, J and more"),
+        ("replace", {**STORED, "metadata": {"labels": {"a": "b"}}, "status": {"ready": 0}}, ""),
+        ("replace", {**STORED, "data": {"key": "new"}}, "data.key, data.token"),
+        ("replace", {**STORED, "items": [{"n": 1}, {"n": 3}]}, "items[1].n"),
+        ("patch", {"metadata": {"resourceVersion": "1"}, "data": {"key": "new"}}, "data.key"),
+        ("patch", {"metadata": {"labels": None}, "items": []}, "items, metadata.labels"),
+        ("patch", [{"op": "test", "path": "/a"}, {"op": "add", "path": "/b", "value": 1}], "/b"),
+        ("patch", dict.fromkeys("ABCDEFGHIJK", 1), "A, B, C, D, E, F, G, H, I, J and more"),
     ],
 )
-def test_fields_are_named_without_their_values(method, body, fields):
-    assert changed_fields(refusal(method, PODS, body), json.dumps(STORED).encode()) == fields
+def test_fields_are_named_without_their_values(verb, body, fields):
+    assert changed_fields(refusal(verb, "a", body), json.dumps(STORED).encode()) == fields
 
 
 @pytest.mark.parametrize(("more", "port"), [([], 0), (["--secure-port=10258"], 10258)])
 def test_a_shadow_takes_neither_the_lease_nor_the_port(more, port):
     arguments = ["--shadow", "--bind-address=::1", "--use-service-account-credentials", *more]
-    settings = flags.parse([*arguments, f"--authorization-kubeconfig={__file__}"], flags.GO_NAME)
-    assert (settings.leader_election, settings.use_service_account_credentials) == (None, False)
-    assert (settings.given.secure_port, settings.given.authorization_kubeconfig) == (port, None)
-    assert "no effect: --leader-elect, --use-service-account-credentials" in settings.warnings[-1]
+    settings = command_line.parse(
+        [*arguments, f"--authorization-kubeconfig={__file__}"], command_line.GO_NAME
+    )
+    assert (settings.leader_election, settings.options.use_service_account_credentials) == (
+        None,
+        False,
+    )
+    assert (settings.options.secure_port, settings.options.authorization_kubeconfig) == (port, None)
+    assert settings.warnings[-1].endswith(
+        "--authorization-kubeconfig, --leader-elect, --use-service-account-credentials"
+    )
 
 
 async def test_a_shadow_loads_no_provider_and_no_plug_in(plane, caplog, monkeypatch):
-    plug_in = catalogue.Entry("backups", "backups", lambda _: pytest.fail("it was loaded"))
+    plug_in = catalogue.Entry("backups", "backups", lambda *_: pytest.fail("it was loaded"))
+    monkeypatch.setattr("kcm_controllers.cloud.static.provider", plug_in.create)
     monkeypatch.setattr(catalogue.plugins, "ENTRIES", (plug_in,))
     monkeypatch.setattr(catalogue, "CATALOGUE", [*catalogue.CATALOGUE, plug_in])
     caplog.set_level(logging.INFO, "pyinformer.kcm")
     chosen = "--controllers=service,route,cloud-node,cloud-node-lifecycle,backups,csrapproving"
     arguments = ["--shadow", chosen, "--cloud-provider=static", f"--kubeconfig={plane.kubeconfig}"]
-    settings = await asyncio.to_thread(flags.parse, arguments)
+    settings = await asyncio.to_thread(command_line.parse, arguments)
     async with wiring.assembled(settings):
-        assert settings.given.cloud is None
-    assert caplog.text.count(": a shadow ") == 6
+        assert caplog.text.count(": a shadow ") == 6
 
 
 async def test_periodic_tasks_report_and_resolve(client, namespace, said):
     fleet, shadow, lines = Fleet(client, namespace), Shadow(client, 0.2), []
     caches = [CacheFilter(Node, selector=fleet.selector), CacheFilter(Pod, namespace=namespace)]
-    manager = Manager("kcm", caches=caches, around=shadow.ledger.around)
+    manager = Manager("kcm", caches=caches, around=shadow.pending.around)
     manager.add(PodGarbageCollector(0, period=0.05, quarantine=0))
     manager.add(NodeMonitor(ClusterHealth(600, 600, EvictionLimits(10)), 0.05))
 
@@ -229,4 +262,4 @@ async def test_periodic_tasks_report_and_resolve(client, namespace, said):
         f"outstanding: {failure} (status.conditions, status.observedGeneration, status.phase)",
     ]
     assert sorted(line.partition(" s: ")[2] for line in lines[2:]) == [taint, failure]
-    assert shadow.ledger.wishes == []
+    assert shadow.pending.writes == []

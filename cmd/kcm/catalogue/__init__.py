@@ -1,12 +1,11 @@
 """The controllers that kcm has, and choosing among them with `--controllers`.
 
-Each module here but `entry` lists one area's controllers in `ENTRIES`, and may declare their flags
-in `add_flags(parser)`.
+Each module here but `entry` lists one area's controllers in `ENTRIES`.
 """
 
-import argparse
 import difflib
 import pkgutil
+from collections.abc import Sequence
 from importlib import import_module
 
 from kcm.catalogue.entry import Entry
@@ -35,7 +34,7 @@ _LACKING = {
 }
 
 
-def warnings(words: list[str]) -> list[str]:
+def warnings(words: Sequence[str]) -> list[str]:
     """Names those of the Go binary's controllers that `words` asks for and kcm lacks."""
     lacking = [
         name
@@ -45,13 +44,7 @@ def warnings(words: list[str]) -> list[str]:
     return [f"kcm lacks these controllers of 1.34: {', '.join(lacking)}"] if lacking else []
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    for area in _AREAS:
-        if hasattr(area, "add_flags"):
-            area.add_flags(parser)
-
-
-def select(words: list[str]) -> list[Entry]:
+def select(words: Sequence[str]) -> list[Entry]:
     """`*` is all, `name` turns one on and `-name` off. The first mention of a controller holds."""
     entries = {name: entry for entry in CATALOGUE for name in (entry.name, entry.alias)}
     wanted: dict[Entry, bool] = {}

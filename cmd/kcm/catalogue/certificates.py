@@ -1,10 +1,9 @@
 """The controllers of CertificateSigningRequests."""
 
-import argparse
 from pathlib import Path
 
 from kcm.catalogue.entry import Entry, Part, Skipped
-from kcm.flag_types import optional_file, period
+from kcm.options import Options
 from kcm_controllers.identity.csr import signers
 from kcm_controllers.identity.csr.approving import ApprovingController
 from kcm_controllers.identity.csr.authority import Authority
@@ -12,48 +11,50 @@ from kcm_controllers.identity.csr.cleaning import CleaningController
 from kcm_controllers.identity.csr.signing import SigningController
 from pyinformer.client import ConfigError
 
-_GENERAL = "cluster-signing"
-_SIGNERS = {
-    f"{_GENERAL}-kubelet-serving": signers.KUBELET_SERVING,
-    f"{_GENERAL}-kubelet-client": signers.KUBELET_CLIENT,
-    f"{_GENERAL}-kube-apiserver-client": signers.CLIENT,
-    f"{_GENERAL}-legacy-unknown": signers.LEGACY,
-}
+
+def _authority(stem: str, certificate: Path | None, key: Path | None) -> Authority | None:
+    if certificate and key:
+        return Authority(certificate, key)
+    if certificate or key:
+        flag = f"--cluster-signing{stem}"
+        raise ConfigError(f"{flag}-cert-file and {flag}-key-file must be given together")
+    return None
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("signing certificates").add_argument
-    for stem, signer in {_GENERAL: "all four signers", **_SIGNERS}.items():
-        add(f"--{stem}-cert-file", type=optional_file, metavar="FILE", help=f"the CA of {signer}")
-        add(f"--{stem}-key-file", type=optional_file, metavar="FILE", help="its key")
-    add(
-        f"--{_GENERAL}-duration",
-        type=period,
-        default="8760h",
-        metavar="DURATION",
-        help="the longest that a certificate lives (default: 8760h)",
-    )
-
-
-def _authority(given: argparse.Namespace, stem: str) -> Authority | None:
-    files: list[Path] = [
-        getattr(given, f"{stem.replace('-', '_')}_{w}_file") for w in ("cert", "key")
-    ]
-    if any(files) and not all(files):
-        raise ConfigError(f"--{stem}-cert-file and --{stem}-key-file must be given together")
-    return Authority(*files) if all(files) else None
-
-
-def _signing(given: argparse.Namespace) -> Part:
-    found = {signer: _authority(given, stem) for stem, signer in _SIGNERS.items()}
+def _signing(options: Options) -> Part:
+    found = {
+        signers.KUBELET_SERVING: _authority(
+            "-kubelet-serving",
+            options.cluster_signing_kubelet_serving_cert_file,
+            options.cluster_signing_kubelet_serving_key_file,
+        ),
+        signers.KUBELET_CLIENT: _authority(
+            "-kubelet-client",
+            options.cluster_signing_kubelet_client_cert_file,
+            options.cluster_signing_kubelet_client_key_file,
+        ),
+        signers.CLIENT: _authority(
+            "-kube-apiserver-client",
+            options.cluster_signing_kube_apiserver_client_cert_file,
+            options.cluster_signing_kube_apiserver_client_key_file,
+        ),
+        signers.LEGACY: _authority(
+            "-legacy-unknown",
+            options.cluster_signing_legacy_unknown_cert_file,
+            options.cluster_signing_legacy_unknown_key_file,
+        ),
+    }
     authorities = {signer: authority for signer, authority in found.items() if authority}
-    if general := _authority(given, _GENERAL):
+    general = _authority("", options.cluster_signing_cert_file, options.cluster_signing_key_file)
+    if general:
         if authorities:
-            raise ConfigError(f"--{_GENERAL}-cert-file cannot be given with one signer's own files")
+            raise ConfigError(
+                "--cluster-signing-cert-file cannot be given with one signer's own files"
+            )
         authorities = dict.fromkeys(signers.RULES, general)
     if not authorities:
-        raise Skipped(f"there is no --{_GENERAL}-cert-file")
-    return SigningController(authorities, given.cluster_signing_duration)
+        raise Skipped("there is no --cluster-signing-cert-file")
+    return SigningController(authorities, options.cluster_signing_duration)
 
 
 ENTRIES = tuple(

@@ -1,9 +1,9 @@
 """What kcm knows of one controller."""
 
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from kcm.options import Options
 from pyinformer import Controller
 from pyinformer.runtime import BackgroundTask
 
@@ -18,16 +18,17 @@ class Skipped(Exception):
 
 
 class Entry(NamedTuple):
-    """`create` gets the parsed flags. It may give several parts, which then share one client.
+    """One of the Go binary's controllers, which `--controllers` knows by `name` or `alias`.
 
-    A part's own `name` is its Events' source.
+    `create` may give several parts, which then share one client. Each part's own `name` is the
+    source of its Events.
     """
 
     name: str
     alias: str
-    create: Callable[[Namespace], Part | Sequence[Part]]
+    create: Callable[[Options], Part | Sequence[Part]]
     account: str | None = None
-    """Its service account in kube-system, unless that has its first part's `name`."""
+    """Its service account in kube-system. The default is the `name` of its first part."""
     in_star: bool = True
     """Whether `--controllers=*` includes it."""
     separate_rate_limits: bool = False

@@ -1,34 +1,18 @@
 """The controllers that remove what is finished with."""
 
-from argparse import ArgumentParser, Namespace
-
 from kcm.catalogue.entry import Entry, Skipped
-from kcm.flag_types import BOOLEAN
+from kcm.options import Options
 from kcm_controllers.lifecycle.garbagecollector import GarbageCollector
 from kcm_controllers.lifecycle.namespace import NamespaceController
 from kcm_controllers.lifecycle.podgc import PodGarbageCollector
 
 
-def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--enable-garbage-collector",
-        **BOOLEAN,
-        default=True,
-        help="run the garbage collector; must match the API server's flag (default: true)",
-    )
-    parser.add_argument(
-        "--terminated-pod-gc-threshold",
-        type=int,
-        default=12500,
-        metavar="N",
-        help="how many finished pods to keep; 0 or less keeps all (default: 12500)",
-    )
-
-
-def _garbage_collector(flags: Namespace) -> GarbageCollector:
-    if not flags.enable_garbage_collector:
+def _garbage_collector(options: Options) -> GarbageCollector:
+    if not options.enable_garbage_collector:
         raise Skipped("--enable-garbage-collector is false")
-    return GarbageCollector(workers=flags.concurrent_gc_syncs or GarbageCollector.WORKERS)
+    return GarbageCollector(
+        workers=options.workers_of("garbagecollector") or GarbageCollector.WORKERS
+    )
 
 
 ENTRIES = (
@@ -42,6 +26,6 @@ ENTRIES = (
     Entry(
         "pod-garbage-collector-controller",
         "podgc",
-        lambda flags: PodGarbageCollector(flags.terminated_pod_gc_threshold),
+        lambda options: PodGarbageCollector(options.terminated_pod_gc_threshold),
     ),
 )

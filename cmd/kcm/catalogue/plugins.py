@@ -10,7 +10,7 @@ GROUP = "kcm.controllers"
 
 
 def _create(point: EntryPoint, _: object) -> Any:
-    """Only now is it imported, so one that is broken can be turned off by name."""
+    """A plug-in is imported only when it is chosen, so a broken one can be turned off by name."""
     return point.load()()
 
 

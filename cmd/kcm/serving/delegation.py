@@ -1,6 +1,5 @@
-"""Asking the API server who a caller is and what it may do. Without an answer, it may not."""
+"""Asking the API server who a caller is and what it may do. Without an answer, it is refused."""
 
-import argparse
 import asyncio
 import hashlib
 import logging
@@ -9,7 +8,9 @@ from typing import Generic, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from cachetools import TLRUCache
 
+from kcm.options import Options
 from pyinformer import Client
 from pyinformer.api import DecodeError
 from pyinformer.api.authentication.v1 import TokenReview, TokenReviewSpec, UserInfo
@@ -24,29 +25,27 @@ log = logging.getLogger("pyinformer.kcm")
 
 V = TypeVar("V")
 
-_MOST_ANSWERS = 1024
+_CACHE_SIZE = 1024
 _ANONYMOUS = UserInfo(username="system:anonymous", groups=["system:unauthenticated"])
 
 
-class _Answers(Generic[V]):
-    """Kept for a while, so that each scrape does not cost two requests."""
+class _ReviewCache(Generic[V]):
+    """Keeps the results of reviews for a while, so that each scrape does not cost two requests."""
 
     def __init__(self, lifetime: Callable[[V], float]) -> None:
-        self._lifetime = lifetime
-        self._kept: dict[Hashable, tuple[float, V]] = {}
+        clock = asyncio.get_running_loop().time
+        # Each result is wrapped in a tuple, since None is a result too.
+        self._results: TLRUCache[Hashable, tuple[V]] = TLRUCache(
+            _CACHE_SIZE, lambda _, result, now: now + lifetime(*result), clock
+        )
 
-    async def get(self, question: Hashable, ask: Callable[[], Awaitable[V]]) -> V:
-        now = asyncio.get_running_loop().time()
-        if (kept := self._kept.get(question)) and now < kept[0]:
-            return kept[1]
-        answer = await ask()
-        if len(self._kept) >= _MOST_ANSWERS:
-            self._kept.clear()
-        self._kept[question] = now + self._lifetime(answer), answer
-        return answer
+    async def get(self, key: Hashable, review: Callable[[], Awaitable[V]]) -> V:
+        if (result := self._results.get(key)) is None:
+            result = self._results[key] = (await review(),)
+        return result[0]
 
 
-def _certified(request: web.Request) -> UserInfo | None:
+def _user_from_certificate(request: web.Request) -> UserInfo | None:
     """TLS has checked the certificate against the client CA by now."""
     subject = (request.get_extra_info("peercert") or {}).get("subject", ())
     parts = [part for group in subject for part in group]
@@ -56,19 +55,19 @@ def _certified(request: web.Request) -> UserInfo | None:
     return UserInfo(username=names[-1], groups=[*groups, "system:authenticated"])
 
 
-class Gate:
+class DelegatedAuth:
     def __init__(
-        self, given: argparse.Namespace, authenticator: Client | None, authoriser: Client | None
+        self, options: Options, authenticator: Client | None, authorizer: Client | None
     ) -> None:
-        self._open_paths: list[str] = given.authorization_always_allow_paths
+        self._open_paths = options.authorization_always_allow_paths
         self._authenticator = authenticator
-        self._authoriser = authoriser
-        self._users = _Answers[UserInfo | None](
-            lambda _: given.authentication_token_webhook_cache_ttl
+        self._authorizer = authorizer
+        self._users = _ReviewCache[UserInfo | None](
+            lambda _: options.authentication_token_webhook_cache_ttl
         )
-        yes = given.authorization_webhook_cache_authorized_ttl
-        no = given.authorization_webhook_cache_unauthorized_ttl
-        self._verdicts = _Answers[bool](lambda allowed: yes if allowed else no)
+        yes = options.authorization_webhook_cache_authorized_ttl
+        no = options.authorization_webhook_cache_unauthorized_ttl
+        self._verdicts = _ReviewCache[bool](lambda allowed: yes if allowed else no)
 
     def _is_open(self, path: str) -> bool:
         return any(
@@ -90,7 +89,7 @@ class Gate:
         return await handler(request)
 
     async def _identify(self, request: web.Request) -> UserInfo:
-        if user := _certified(request):
+        if user := _user_from_certificate(request):
             return user
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
@@ -108,10 +107,10 @@ class Gate:
         return review.status.user if review.status.authenticated else None
 
     async def _may_get(self, user: UserInfo, path: str) -> bool:
-        # The API server asks no authoriser about this group either, so it works in an outage.
+        # The API server asks no authorizer about this group either, so it works in an outage.
         if "system:masters" in user.groups:
             return True
-        if self._authoriser is None:
+        if self._authorizer is None:
             return False
         spec = SubjectAccessReviewSpec(
             user=user.username,
@@ -120,4 +119,4 @@ class Gate:
             extra=user.extra,
             non_resource_attributes=NonResourceAttributes(path=path, verb="get"),
         )
-        return (await self._authoriser.create(SubjectAccessReview(spec=spec))).status.allowed
+        return (await self._authorizer.create(SubjectAccessReview(spec=spec))).status.allowed

@@ -1,10 +1,9 @@
 """The TLS of kcm's port. This reads and writes files, so call it in a thread."""
 
-import argparse
-import re
 import ssl
 import tempfile
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -12,19 +11,17 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from kcm.options import Options
+from kcm.options.cipher_suites import is_of_tls_1_3, openssl_name
 from kcm_controllers.identity import pem
 from pyinformer.client import ConfigError
+from pyinformer.runtime.serving import ServingCertificate
 
 _STEM = "kube-controller-manager"
-_SUITE = re.compile(
-    r"TLS_(?:(ECDHE_(?:ECDSA|RSA))|RSA)_WITH_(AES_128_(?:CBC_SHA|CBC_SHA256|GCM_SHA256)"
-    r"|AES_256_(?:CBC_SHA|GCM_SHA384)|CHACHA20_POLY1305(?:_SHA256)?|RC4_128_SHA|3DES_EDE_CBC_SHA)"
-)
-_SUITE_OF_1_3 = re.compile(r"TLS_(AES_128_GCM_SHA256|AES_256_GCM_SHA384|CHACHA20_POLY1305_SHA256)")
 
 
 def _self_signed(directory: Path) -> tuple[Path, Path]:
-    """Made unless the directory has one."""
+    """The certificate and key in `directory`, which are made if there are none."""
     files = directory / f"{_STEM}.crt", directory / f"{_STEM}.key"
     if any(file.exists() for file in files):
         return files
@@ -46,32 +43,22 @@ def _self_signed(directory: Path) -> tuple[Path, Path]:
     return files
 
 
-def is_suite(name: str) -> bool:
-    return bool(_SUITE.fullmatch(name) or _SUITE_OF_1_3.fullmatch(name))
-
-
-def openssl_name(suite: str) -> str:
-    """Of a TLS 1.2 suite that is named as in Go."""
-    parts = _SUITE.fullmatch(suite)
-    assert parts, "the flag takes no other"
-    cipher = parts[2].replace("AES_", "AES").replace("_CBC", "").replace("1305_SHA256", "1305")
-    return "_".join(filter(None, [parts[1], cipher])).replace("_", "-")
-
-
-def _limit(context: ssl.SSLContext, given: argparse.Namespace) -> None:
-    if given.tls_min_version == "VersionTLS13":
+def _restrict(context: ssl.SSLContext, options: Options) -> None:
+    if options.tls_min_version == "VersionTLS13":
         context.minimum_version = ssl.TLSVersion.TLSv1_3
     # As in Go, the suites of TLS 1.3 cannot be chosen.
-    if suites := [s for s in given.tls_cipher_suites or () if not _SUITE_OF_1_3.fullmatch(s)]:
+    if suites := [s for s in options.tls_cipher_suites or () if not is_of_tls_1_3(s)]:
         try:
             context.set_ciphers(":".join(map(openssl_name, suites)))
         except ssl.SSLError:
             raise ConfigError("none of --tls-cipher-suites is available") from None
-    elif given.tls_cipher_suites:
+    elif options.tls_cipher_suites:
         context.minimum_version = ssl.TLSVersion.TLSv1_3
 
 
-def _load(context: ssl.SSLContext, certificate: Path, key: Path) -> None:
+def _load(options: Options, client_ca: str | None, certificate: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    _restrict(context, options)
     # OpenSSL's own errors do not say which of the two is at fault.
     pem.certificates(pem.read(certificate), certificate)
     pem.private_key(pem.read(key), key)
@@ -80,22 +67,6 @@ def _load(context: ssl.SSLContext, certificate: Path, key: Path) -> None:
     except ssl.SSLError as error:
         reason = (error.reason or "unusable").lower().replace("_", " ")
         raise ConfigError(f"cannot serve with {certificate} and {key}: {reason}") from None
-
-
-def server_context(given: argparse.Namespace, client_ca: str | None) -> ssl.SSLContext:
-    """`client_ca` is in PEM. It alone vouches for callers, never the system's authorities."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _limit(context, given)
-    try:
-        if given.tls_cert_file:
-            _load(context, given.tls_cert_file, given.tls_private_key_file)
-        elif given.cert_dir:
-            _load(context, *_self_signed(given.cert_dir))
-        else:
-            with tempfile.TemporaryDirectory() as directory:
-                _load(context, *_self_signed(Path(directory)))
-    except OSError as error:
-        raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
     if client_ca:
         try:
             context.load_verify_locations(cadata=client_ca.encode("ascii", "ignore").decode())
@@ -104,3 +75,25 @@ def server_context(given: argparse.Namespace, client_ca: str | None) -> ssl.SSLC
         context.verify_mode = ssl.CERT_OPTIONAL
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
+
+
+def server_tls(
+    options: Options, client_ca: str | None
+) -> tuple[ssl.SSLContext, ServingCertificate | None]:
+    """The port's TLS, and the certificate to follow if that is kept in files.
+
+    `client_ca` is in PEM. It alone vouches for callers, never the system's authorities.
+    """
+    load = partial(_load, options, client_ca)
+    try:
+        if options.tls_cert_file and options.tls_private_key_file:
+            files = options.tls_cert_file, options.tls_private_key_file
+        elif options.cert_dir:
+            files = _self_signed(options.cert_dir)
+        else:
+            with tempfile.TemporaryDirectory() as directory:
+                return load(*_self_signed(Path(directory))), None
+    except OSError as error:
+        raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
+    certificate = ServingCertificate(*files, load)
+    return certificate.tls, certificate

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from commands import kubectl
-from kcm import flags, wiring
+from kcm import command_line, wiring
+from kcm_controllers.cloud import static
 from pyinformer.api.core.v1 import Event, Node, Service
 from pyinformer.client import NotFound
 
+STATIC_PROVIDER = static.provider
 RBAC = Path(__file__).parents[3] / "deploy" / "cloud-controller-manager-rbac.yaml"
 ACCOUNT = "system:serviceaccount:kube-system:cloud-controller-manager"
 
@@ -27,13 +29,13 @@ def identity(plane):
 
 
 @pytest.fixture
-def cloud(identity, tmp_path, caplog):
+def cloud(identity, tmp_path, caplog, monkeypatch):
     """Runs kcm's cloud controllers, under their stock roles, with a config file or a `Provider`."""
 
     @asynccontextmanager
     async def cloud(config, *arguments):
         file = tmp_path / "cloud.yaml"
-        settings = flags.parse(
+        settings = command_line.parse(
             [
                 *identity,
                 "--controllers=service,route,cloud-node,cloud-node-lifecycle",
@@ -43,8 +45,9 @@ def cloud(identity, tmp_path, caplog):
         )
         if isinstance(config, str):
             file.write_text(config)
+            monkeypatch.setattr(static, "provider", STATIC_PROVIDER)
         else:
-            settings.given.cloud = config
+            monkeypatch.setattr(static, "provider", lambda *_: config)
         async with wiring.assembled(settings) as (manager, client), manager.running(client):
             await manager.wait_for_sync(60)
             yield

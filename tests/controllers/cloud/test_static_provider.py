@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kcm import flags
+from kcm import command_line
 from kcm_controllers.cloud import CloudError, static
 from pyinformer.api.core.v1 import Node
 
@@ -71,7 +71,7 @@ def test_what_is_missing_is_named(tmp_path, capsys):
     with pytest.raises(CloudError, match="absent: No such file"):
         static.provider(tmp_path / "absent", "kubernetes")
     with pytest.raises(SystemExit):
-        flags.parse(["--cloud-provider=aws"])
+        command_line.parse(["--cloud-provider=aws"])
     assert "no provider 'aws' is installed; there is static" in capsys.readouterr().err
 
 

@@ -21,7 +21,7 @@ from certificates import (
     write_authority,
     write_key,
 )
-from kcm import flags
+from kcm import command_line
 from kcm.catalogue.entry import Skipped
 from kcm_controllers.identity.csr import approving, cleaning
 from kcm_controllers.identity.csr.authority import Authority
@@ -200,9 +200,9 @@ def test_mistakes_in_the_files_are_named(tmp_path, monkeypatch, arguments, error
     pairs = [write_authority(tmp_path, name) for name in "ab"]
     (tmp_path / "two.crt").write_bytes(b"".join(pair[0].read_bytes() for pair in pairs))
     given = [f"--cluster-signing-{argument}" for argument in arguments.split()]
-    settings = flags.parse(["--controllers=csrsigning", *given])
+    settings = command_line.parse(["--controllers=csrsigning", *given])
     with pytest.raises(error, match=message):
-        settings.controllers[0].create(settings.given)
+        settings.controllers[0].create(settings.options)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kcm import flags
+from kcm import command_line
 from kcm.catalogue.entry import Skipped
 from kcm_controllers.nodes.nodeipam import Pool
 from kcm_controllers.nodes.nodeipam.ledger import Exhausted, Ledger
@@ -113,8 +113,8 @@ def test_no_block_is_held_twice_and_none_is_lost(steps):
 
 
 def create(arguments):
-    parsed = flags.parse(["--controllers=nodeipam", *arguments.split()])
-    return parsed.controllers[0].create(parsed.given)
+    parsed = command_line.parse(["--controllers=nodeipam", *arguments.split()])
+    return parsed.controllers[0].create(parsed.options)
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,21 @@
-"""Describing a write that was kept back. Objects and fields are named; values never appear."""
+"""Describing a write that a shadow refused. Objects and fields are named; values never appear."""
 
 import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from pyinformer.client import ReadOnlyError
 
-_PATH = re.compile(
-    r"/(?:api|apis/(?P<group>[^/]+))/[^/]+"
-    r"(?:/namespaces/(?P<namespace>[^/]+)(?!/(?:status|finalize)$))?"
-    r"/(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?(?:/(?P<part>[^/]+))?"
-)
-_VERBS = {"POST": "create", "PUT": "update"}
-_MOST_FIELDS, _DEEPEST = 10, 8
-# They identify the object, or are the server's to keep.
+_RBAC_VERBS = {"replace": "update", "delete_collection": "deletecollection"}
+_MAX_FIELDS, _MAX_DEPTH = 10, 8
+# These fields identify the object or are set by the server, so they are no change of ours.
 _BOOKKEEPING = re.compile(r"apiVersion|kind|metadata\.(uid|resourceVersion|managedFields)")
 
 
-class Write(NamedTuple):
-    """What stays the same from one try to the next. The words are RBAC's."""
+class WriteDescription(NamedTuple):
+    """What identifies a write from one attempt to the next, in the words of RBAC."""
 
     verb: str
     resource: str
@@ -31,18 +25,15 @@ class Write(NamedTuple):
         return " ".join(filter(None, self))
 
 
-def write_of(refusal: ReadOnlyError) -> Write:
-    verb = _VERBS.get(refusal.method, refusal.method.lower())
-    if (found := _PATH.fullmatch(refusal.path)) is None:
-        return Write(verb, refusal.path, "")
-    name = unquote(found["name"] or "")
-    if not name and verb == "create":
-        metadata = json.loads(refusal.body or "{}").get("metadata", {})
-        name = metadata.get("name") or f"{metadata.get('generateName', '')}*"
-    elif not name:
-        verb, name = "deletecollection", "*"
-    resource = _joined("/", _joined(".", found["resource"], found["group"]), found["part"])
-    return Write(verb, resource, _joined("/", found["namespace"], name))
+def describe(refusal: ReadOnlyError) -> WriteDescription:
+    if (kind := refusal.resource_type) is None:
+        return WriteDescription(refusal.method.lower(), refusal.path, "")
+    name = refusal.name
+    if not name and refusal.verb == "create":
+        name = json.loads(refusal.body or "{}").get("metadata", {}).get("generateName", "") + "*"
+    resource = _joined("/", _joined(".", kind.plural, kind.group), refusal.subresource)
+    verb = _RBAC_VERBS.get(refusal.verb, refusal.verb)
+    return WriteDescription(verb, resource, _joined("/", refusal.namespace, name or "*"))
 
 
 def _joined(separator: str, *parts: str | None) -> str:
@@ -55,10 +46,12 @@ def changed_fields(refusal: ReadOnlyError, stored: bytes) -> str:
     if isinstance(wanted, list):
         paths = (step["path"] for step in wanted if step["op"] != "test")
     else:
-        differing = _differences(json.loads(stored), wanted, "", refusal.method == "PUT", _DEEPEST)
+        differing = _differences(
+            json.loads(stored), wanted, "", refusal.method == "PUT", _MAX_DEPTH
+        )
         paths = (path for path in differing if not _BOOKKEEPING.match(path))
-    first = list(islice(paths, _MOST_FIELDS + 1))
-    return ", ".join(first[:_MOST_FIELDS]) + (" and more" if len(first) > _MOST_FIELDS else "")
+    first = list(islice(paths, _MAX_FIELDS + 1))
+    return ", ".join(first[:_MAX_FIELDS]) + (" and more" if len(first) > _MAX_FIELDS else "")
 
 
 def _differences(old: Any, new: Any, path: str, whole: bool, depth: int) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from kcm.flag_types import boolean, words
+from kcm.options.flag_types import boolean, words
 
 # The gates that the Go binary's controllers or its election read, by their defaults.
 _ON = """
@@ -23,20 +23,23 @@ _OFF = """
     StorageVersionAPI StorageVersionMigrator
 """
 _FIXED = {**dict.fromkeys(_ON.split(), True), **dict.fromkeys(_OFF.split(), False)}
-# It switches many gates at once, so either value changes something.
-_WHOLESALE = "AllBeta"
+# This gate switches many gates at once, so either value changes something.
+_ALL_BETA = "AllBeta"
 _SETTING = re.compile(r"(?:kube:)?([A-Za-z0-9]+)\s*=\s*(\w+)")
 
 
-def idle_gates(text: str) -> list[str]:
-    """The gates in `text` that no controller reads. One that would change any is refused."""
-    idle = []
+def unread_gates(text: str) -> tuple[str, ...]:
+    """The gates in `text` that no controller reads.
+
+    A setting that would change a controller is refused.
+    """
+    unread = []
     for word in words(text):
         if not (setting := _SETTING.fullmatch(word)):
             raise argparse.ArgumentTypeError(f"{word!r} is not of the form Name=true")
         name, value = setting[1], boolean(setting[2])
-        if name == _WHOLESALE or value != _FIXED.get(name, value):
+        if name == _ALL_BETA or value != _FIXED.get(name, value):
             raise argparse.ArgumentTypeError(f"kcm has only 1.34's defaults, so not {word}")
         if name not in _FIXED:
-            idle.append(name)
-    return idle
+            unread.append(name)
+    return tuple(unread)

@@ -1,4 +1,7 @@
-"""Which writes are still wanted. Only a later attempt settles that; time alone never does."""
+"""The writes that kcm would make and the live manager has not.
+
+Only a later attempt at the same key confirms or drops a pending write. Time alone never does.
+"""
 
 import asyncio
 import logging
@@ -7,7 +10,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from kcm.shadow.writes import Write, write_of
+from kcm.shadow.descriptions import WriteDescription, describe
 from pyinformer.client import ReadOnlyError
 from pyinformer.runtime import Attempt
 
@@ -15,12 +18,12 @@ log = logging.getLogger("pyinformer.kcm.shadow")
 
 
 @dataclass(slots=True)
-class Wish:
+class PendingWrite:
     """A write that every attempt at one key has asked for since `since`."""
 
     controller: str
     again: Callable[[], None] | None
-    write: Write
+    write: WriteDescription
     since: float
     is_outstanding: bool = False
 
@@ -30,58 +33,60 @@ class Wish:
 
 @dataclass(slots=True)
 class _Refusals:
-    """Of one attempt. Those after the first may only tell of its failure, so start no wish."""
+    """One attempt's refused writes. Only the first becomes pending: later ones may report it."""
 
-    earlier: Wish | None
+    earlier: PendingWrite | None
     first: ReadOnlyError | None = None
     repeated: ReadOnlyError | None = None
 
 
-_under_way: ContextVar[_Refusals | None] = ContextVar("refusals", default=None)
+_refusals: ContextVar[_Refusals | None] = ContextVar("refusals", default=None)
 
 
 def is_worth_logging(record: logging.LogRecord) -> bool:
-    """A log filter. What a controller says of a refused write is no news."""
+    """A log filter. It drops controllers' complaints about the writes that a shadow refuses."""
     if record.name == log.name or record.levelno <= logging.DEBUG:
         return True
-    refusals, arguments = _under_way.get(), record.args or ()
+    refusals, arguments = _refusals.get(), record.args or ()
     was_refused = refusals is not None and refusals.first is not None
     return not was_refused and not any(isinstance(each, ReadOnlyError) for each in arguments)
 
 
-class Ledger:
-    """Holds at most one wish for each controller and key, and nothing of an object's contents."""
+class PendingWrites:
+    """Holds at most one write for each controller and key, and nothing of an object's contents."""
 
-    def __init__(self, patience: float, fields: Callable[[ReadOnlyError], Awaitable[str]]) -> None:
-        self._patience = patience
+    def __init__(
+        self, outstanding_after: float, fields: Callable[[ReadOnlyError], Awaitable[str]]
+    ) -> None:
+        self._outstanding_after = outstanding_after
         self._fields = fields
-        self._wishes: dict[tuple[str, str], Wish] = {}
+        self._writes: dict[tuple[str, str], PendingWrite] = {}
         self.aliases: dict[str, str] = {}
         """For the name of each controller and task, the one that `--controllers` knows it by."""
 
     @property
-    def wishes(self) -> list[Wish]:
-        return list(self._wishes.values())
+    def writes(self) -> list[PendingWrite]:
+        return list(self._writes.values())
 
     def note(self, refusal: ReadOnlyError) -> None:
         """The client's `on_write`. Events are sent outside any attempt, and so do not count."""
-        if (refusals := _under_way.get()) is not None:
+        if (refusals := _refusals.get()) is not None:
             refusals.first = refusals.first or refusal
-            if refusals.earlier and refusals.earlier.write == write_of(refusal):
+            if refusals.earlier and refusals.earlier.write == describe(refusal):
                 refusals.repeated = refusals.repeated or refusal
 
-    def ask_again(self) -> None:
-        """No event may tell a controller that someone else has made its write."""
-        for wish in self.wishes:
-            if wish.again is not None:
-                wish.again()
+    def requeue_all(self) -> None:
+        """Requeues each pending write's key, since the live manager's write may not trigger it."""
+        for pending in self.writes:
+            if pending.again is not None:
+                pending.again()
 
     @asynccontextmanager
     async def around(self, attempt: Attempt) -> AsyncIterator[None]:
         """The manager's `around`. An attempt that fails before any write proves nothing."""
         began = asyncio.get_running_loop().time()
-        refusals = _Refusals(self._wishes.get((attempt.controller, attempt.key)))
-        token = _under_way.set(refusals)
+        refusals = _Refusals(self._writes.get((attempt.controller, attempt.key)))
+        token = _refusals.set(refusals)
         try:
             yield
         except Exception as error:
@@ -90,25 +95,25 @@ class Ledger:
             await self._settle(attempt, refusals, began)
             if attempt.again is None:
                 raise
-            log.debug("left for the next round: %s", error)  # `ask_again` replaces the backoff.
+            log.debug("left for the next round: %s", error)  # `requeue_all` replaces the backoff.
         else:
             await self._settle(attempt, refusals, began)
         finally:
-            _under_way.reset(token)
+            _refusals.reset(token)
 
     async def _settle(self, attempt: Attempt, refusals: _Refusals, began: float) -> None:
-        wish, slot = refusals.earlier, (attempt.controller, attempt.key)
-        if wish is not None and refusals.repeated is not None:
-            if not wish.is_outstanding and began - wish.since >= self._patience:
+        pending, slot = refusals.earlier, (attempt.controller, attempt.key)
+        if pending is not None and refusals.repeated is not None:
+            if not pending.is_outstanding and began - pending.since >= self._outstanding_after:
                 fields = await self._fields(refusals.repeated)
-                wish.is_outstanding = True
-                log.warning("outstanding: %s%s", wish, fields and f" ({fields})")
+                pending.is_outstanding = True
+                log.warning("outstanding: %s%s", pending, fields and f" ({fields})")
             return
         now = asyncio.get_running_loop().time()
-        if wish is not None:
-            del self._wishes[slot]
-            if wish.is_outstanding:
-                log.info("resolved after %.0f s: %s", now - wish.since, wish)
+        if pending is not None:
+            del self._writes[slot]
+            if pending.is_outstanding:
+                log.info("resolved after %.0f s: %s", now - pending.since, pending)
         if refusals.first is not None:
             alias = self.aliases.get(attempt.controller, attempt.controller)
-            self._wishes[slot] = Wish(alias, attempt.again, write_of(refusals.first), now)
+            self._writes[slot] = PendingWrite(alias, attempt.again, describe(refusals.first), now)

@@ -1,11 +1,14 @@
-"""The Go binary's flags that no part of kcm declares itself: worker counts, those that cannot
-matter here, and those that kcm would have to ignore at the cost of behaving differently."""
+"""The Go binary's flags that have no field in `Options`.
+
+They are the worker counts, the flags that cannot matter to kcm, and those that it must refuse
+because ignoring them would change what happens.
+"""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from kcm.flag_types import BOOLEAN, boolean, duration, number
+from kcm.options.flag_types import BOOLEAN, boolean, duration, number
 
 _WORKERS = {
     "cron-job": "cronjob",
@@ -28,7 +31,7 @@ _WORKERS = {
 WORKERS = {f"concurrent-{word}-syncs": alias for word, alias in _WORKERS.items()} | {
     "mirroring-concurrent-service-endpoint-syncs": "endpointslicemirroring"
 }
-_MOST_WORKERS = 1000
+_MAX_WORKERS = 1000
 
 Parse = Callable[[str], object]
 
@@ -98,13 +101,13 @@ REFUSED: dict[str, tuple[Parse, tuple[object, ...], str]] = {
     "leader-migration-config": (str, ("",), "kcm has no leader migration"),
     "tls-sni-cert-key": (str, ("",), "kcm serves one certificate"),
 }
-"""Each with its parser, the values that ask for nothing, and the reason."""
+"""For each flag: its parser, the values that are accepted all the same, and the reason."""
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("workers, by default as many as in the Go binary").add_argument
+    add = parser.add_argument_group("Workers, by default as many as in the Go binary").add_argument
     for flag in WORKERS:
-        add(f"--{flag}", type=number(int, 1, _MOST_WORKERS), metavar="N")
+        add(f"--{flag}", type=number(int, 1, _MAX_WORKERS), metavar="N")
     hidden = {flag: parse for flags in IGNORED.values() for flag, parse in flags.items()}
     hidden |= {flag: parse for flag, (parse, _, _) in REFUSED.items()}
     for flag, parse in hidden.items():
@@ -112,23 +115,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{flag}", **options, help=argparse.SUPPRESS)
 
 
-def _value(given: argparse.Namespace, flag: str) -> Any:
-    return getattr(given, flag.replace("-", "_"))
+def take_from(given: dict[str, Any]) -> dict[str, Any]:
+    """Removes these flags from parsed arguments, and returns those that were given, by flag."""
+    flags = [*WORKERS, *REFUSED, *(flag for each in IGNORED.values() for flag in each)]
+    values = {flag: given.pop(flag.replace("-", "_")) for flag in flags}
+    return {flag: value for flag, value in values.items() if value is not None}
 
 
-def workers(given: argparse.Namespace) -> dict[str, int]:
-    """By alias, where a flag was given."""
-    return {alias: count for flag, alias in WORKERS.items() if (count := _value(given, flag))}
-
-
-def refusals(given: argparse.Namespace) -> Iterator[str]:
+def refusals(given: Mapping[str, object]) -> Iterator[str]:
     for flag, (_, harmless, reason) in REFUSED.items():
-        if _value(given, flag) not in (None, *harmless):
+        if flag in given and given[flag] not in harmless:
             yield f"argument --{flag}: not supported, since {reason}"
 
 
-def warnings(given: argparse.Namespace) -> Iterator[str]:
+def warnings(given: Mapping[str, object]) -> Iterator[str]:
     for reason, flags in IGNORED.items():
-        for flag in flags:
-            if _value(given, flag) is not None:
-                yield f"--{flag} has no effect: {reason}"
+        yield from (f"--{flag} has no effect: {reason}" for flag in flags if flag in given)

@@ -1,0 +1,148 @@
+"""The flags of kcm as a process: its connection, its log, its Lease, its port and shadow mode."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from pathlib import Path
+
+from kcm.options.cipher_suites import cipher_suites
+from kcm.options.feature_gates import unread_gates
+from kcm.options.flag_types import (
+    boolean,
+    duration,
+    flag,
+    number,
+    optional_file,
+    optional_flag,
+    period,
+    words,
+)
+
+SECURE_PORT = 10257
+LEASE_NAMESPACE = "kube-system"
+
+_MAX_NODES = 5000
+_TLS_VERSIONS = ["", *(f"VersionTLS1{minor}" for minor in range(4))]
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(text) if text else None
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an IP address") from None
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralOptions:
+    """General."""
+
+    config: Path | None = optional_flag(Path, "the same settings as YAML; flags win", "FILE")
+    controllers: Sequence[str] | None = optional_flag(
+        words, "'*' for all (default), 'name' for one, '-name' to leave one out", action="extend"
+    )
+    kube_api_qps: float = flag(number(float, 0.001), "20", "requests a second for each controller")
+    kube_api_burst: int = flag(number(int, 1), "30", "requests at once for each controller")
+    min_resync_period: float = flag(
+        period, "12h", "everything is reconciled again after one to two times this"
+    )
+    feature_gates: Sequence[str] = flag(
+        unread_gates,
+        "",
+        "accepted where they leave the controllers as 1.34 has them by default",
+        "LIST",
+        action="extend",
+    )
+    """Only the gates that no controller reads are kept, to be warned of."""
+    logging_format: str = flag(str, "text", "text or json", choices=["text", "json"])
+    v: int = flag(number(int, 0), "0", "4 and up: debug logging")
+
+
+@dataclass(frozen=True, eq=False)
+class DevOptions:
+    """The local cluster."""
+
+    nodes: int = flag(number(int, 0, _MAX_NODES), "3", "how many simulated nodes")
+
+
+@dataclass(frozen=True, eq=False)
+class ConnectionOptions:
+    """The API server."""
+
+    kubeconfig: Path | None = flag(
+        optional_file, "", "default: KUBECONFIG, then ~/.kube/config, then the pod's account"
+    )
+    master: str | None = optional_flag(str, "the API server, in place of the kubeconfig's", "URL")
+    use_service_account_credentials: bool = flag(
+        boolean, "false", "run each controller as its own service account in kube-system"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ElectionOptions:
+    """Leader election."""
+
+    leader_elect: bool = flag(boolean, "false", "work only while holding the Lease")
+    leader_elect_resource_name: str | None = optional_flag(
+        str,
+        "default: kube-controller-manager, or with only cloud controllers cloud-controller-manager",
+    )
+    leader_elect_resource_namespace: str = flag(str, LEASE_NAMESPACE)
+    leader_elect_lease_duration: float = flag(period, "15s")
+    leader_elect_renew_deadline: float = flag(period, "10s")
+    leader_elect_retry_period: float = flag(period, "2s")
+
+
+@dataclass(frozen=True, eq=False)
+class ServingOptions:
+    """The HTTPS port."""
+
+    secure_port: int | None = optional_flag(
+        number(int, 0, 65535), f"0 is off (default: {SECURE_PORT} with --bind-address, else off)"
+    )
+    bind_address: IPv4Address | IPv6Address | None = flag(
+        _address, "", "default: every interface", "IP"
+    )
+    permit_port_sharing: bool = flag(boolean, "false", "listen with SO_REUSEPORT")
+    cert_dir: Path | None = flag(optional_file, "", "keeps a self-signed certificate", "DIR")
+    tls_min_version: str | None = optional_flag(
+        str, "default: 1.2", "VersionTLS13", choices=_TLS_VERSIONS
+    )
+    tls_cipher_suites: Sequence[str] | None = optional_flag(
+        cipher_suites, "for TLS 1.2", "LIST", action="extend"
+    )
+    tls_cert_file: Path | None = flag(optional_file, "", "default: a self-signed one")
+    tls_private_key_file: Path | None = flag(optional_file, "", "its key")
+    client_ca_file: Path | None = flag(
+        optional_file, "", "the CA of callers' certificates (default: the cluster's)"
+    )
+    authentication_kubeconfig: Path | None = flag(
+        optional_file, "", "for having the API server review tokens"
+    )
+    authorization_kubeconfig: Path | None = flag(
+        optional_file, "", "for asking the API server what a caller may do"
+    )
+    authentication_skip_lookup: bool = flag(
+        boolean, "false", "do not fetch the cluster's client CA"
+    )
+    authentication_tolerate_lookup_failure: bool = flag(
+        boolean, "false", "start even if that CA cannot be fetched"
+    )
+    authorization_always_allow_paths: Sequence[str] = flag(
+        words, "/healthz,/readyz,/livez", "paths that anyone may get", action="extend"
+    )
+    authentication_token_webhook_cache_ttl: float = flag(duration, "10s")
+    authorization_webhook_cache_authorized_ttl: float = flag(duration, "10s")
+    authorization_webhook_cache_unauthorized_ttl: float = flag(duration, "10s")
+
+
+@dataclass(frozen=True, eq=False)
+class ShadowOptions:
+    """Shadow mode."""
+
+    shadow: bool = flag(
+        boolean, "false", "write nothing, and report the writes that the live manager leaves undone"
+    )
+    shadow_patience: float = flag(
+        period, "1m", "how long a write may stay undone, and the time between summaries"
+    )
