@@ -27,7 +27,7 @@ _AFTER_YEAR_9999 = re.compile(r"\d{5,}-\d\d-\d\d[Tt]|9999-12-31[Tt]23:59:59\.999
 
 NULL = Raw(b"null")
 EMPTY_OBJECT = Raw(b"{}")
-# What decoding raises for a value of the wrong shape; Quantity raises ValueError.
+# Decoding raises these for a value of the wrong shape. ValueError is from `Quantity`.
 MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
 
 
@@ -41,7 +41,7 @@ class JsonBacked:
     __slots__ = ("__dict__", "__weakref__", "_raw")
     _raw: Raw
     _is_split: ClassVar[bool] = False
-    """Whether it holds its members apart, in place of `_raw`."""
+    """Whether each member's JSON is held separately, instead of in `_raw`."""
 
     @classmethod
     def _from_raw(cls, raw: Raw) -> Self:
@@ -53,7 +53,7 @@ class JsonBacked:
         return self._raw
 
 
-# Gets past a model's immutability.
+# This bypasses a model's `__setattr__`.
 set_raw: Callable[[JsonBacked, Raw], None] = vars(JsonBacked)["_raw"].__set__
 
 
@@ -132,7 +132,7 @@ def _read_time(raw: Raw) -> datetime | None:
         return _decode_time(raw)
     except msgspec.ValidationError:
         text = msgspec.json.decode(raw, type=str)
-    # Go's times reach further than Python's, so those beyond read as the nearest one.
+    # Go allows years that Python does not, and such a time reads as the nearest valid one.
     if _BEFORE_YEAR_1.match(text):
         return datetime.min.replace(tzinfo=UTC)
     if _AFTER_YEAR_9999.match(text):
@@ -209,7 +209,7 @@ def _mapping(entry: Codec) -> Codec:
             try:
                 return FrozenMap(_decode_texts(raw))
             except msgspec.ValidationError:
-                pass  # There is a null, or else the long way names the fault.
+                pass  # The slower path below handles a null, or names the fault.
         entries = _decode_entries(raw)
         if entries is None:
             return None

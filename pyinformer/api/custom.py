@@ -12,7 +12,7 @@ from pyinformer.api.schema import Column, Rule, ScalePaths
 SpecT = TypeVar("SpecT")
 StatusT = TypeVar("StatusT")
 
-LACKING: Any = Annotated[Any, "lacking"]
+ABSENT: Any = Annotated[Any, "lacking"]
 """The annotation of a spec or status that was given as `None`, and so is not in the CRD."""
 
 
@@ -79,6 +79,6 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
         annotations = inspect.get_annotations(cls)
         for attribute, annotation in zip(("spec", "status"), sections, strict=False):
             if attribute not in annotations:
-                annotations[attribute] = LACKING if annotation is type(None) else annotation
+                annotations[attribute] = ABSENT if annotation is type(None) else annotation
                 cls._declare(attribute, EMPTY)
         cls.__annotations__ = annotations

@@ -45,7 +45,7 @@ class Unstructured(Resource):
     def of(
         api_version: str, kind: str, *, plural: str | None = None, namespaced: bool | None = None
     ) -> type["Unstructured"]:
-        """A client asks discovery for `plural` and `namespaced`. Generated RBAC has to guess."""
+        """Without `plural` and `namespaced`, a client asks discovery and RBAC has to guess."""
         group, _, version = api_version.rpartition("/")
         return _class_for(Unstructured, ResourceType(group, version, kind, plural, namespaced))
 
@@ -98,7 +98,7 @@ class PartialObjectMetadata(Resource):
 
     @staticmethod
     def of(kind: type[Resource] | ResourceType) -> type["PartialObjectMetadata"]:
-        """Of a class, or of a kind that discovery found."""
+        """The metadata-only class for a typed class, or for a kind that discovery found."""
         resource_type = kind if isinstance(kind, ResourceType) else kind.resource_type
         return _class_for(PartialObjectMetadata, resource_type)
 

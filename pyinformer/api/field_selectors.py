@@ -19,7 +19,7 @@ class _Term(NamedTuple):
         for step in self.path.split("."):
             document = document.get(step) if isinstance(document, dict) else None
         if document is None:
-            # The server compares the zero value, whose type only it knows.
+            # An absent field matches its zero value, whose type we do not know.
             return (self.value in ("", "false", "0")) == self.equal
         text = str(document).lower() if isinstance(document, bool) else str(document)
         return (text == self.value) == self.equal

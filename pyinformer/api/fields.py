@@ -60,7 +60,7 @@ class Field:
 
     @cached_property
     def annotation(self) -> Any:
-        # Resolved late, so that annotations may name classes defined further down.
+        # The annotation is resolved on first use, so it may name a class defined later.
         try:
             return _annotations(cast(Any, self.owner))[self.attribute]
         except NameError as error:

@@ -8,7 +8,7 @@ from pyinformer.api.model import Model
 
 M = TypeVar("M", bound=Model)
 
-# How its models spell a container: `list[V1Container]`, `dict(str, str)`, `dict[str, str]`.
+# Its models write container types as `list[V1Container]`, `dict(str, str)`, `dict[str, str]`.
 _CONTAINER = re.compile(r"list\[(?P<item>.+)\]|dict[(\[]str, (?P<entry>.+)[)\]]")
 
 

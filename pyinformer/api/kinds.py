@@ -71,8 +71,8 @@ _MAX_SHARED_BYTES = 1024
 
 
 def owners_in(references: bytes) -> _Owners:
-    """The controller, and all. Siblings carry the same bytes, so they share what is decoded."""
-    # The cache outlives the objects, so it takes no long lists.
+    """The controller reference and all references. Siblings share the decoded result."""
+    # Long lists are not cached, since the cache outlives their objects.
     return (_shared_owners if len(references) <= _MAX_SHARED_BYTES else _owners)(references)
 
 
@@ -207,6 +207,6 @@ class Resource(Model):
             self.__dict__[section] = previous.__dict__[section]
 
     def __repr__(self) -> str:
-        # Contents stay out: any kind may hold a secret.
+        # The contents are left out, since any kind may hold a secret.
         version = f" at {self.resource_version}" if self.resource_version else ""
         return f"<{type(self).__name__} {self.key or '(unnamed)'}{version}>"

@@ -46,7 +46,7 @@ def _merge(target: Raw | None, patch: Any) -> Raw:
 
 
 class _ModelState(JsonBacked):
-    """Kept apart from `Model` so that type checkers do not take these for fields."""
+    """`Model`'s class variables, kept here so that type checkers do not take them for fields."""
 
     _fields: ClassVar[dict[str, Field]] = {}
     _attributes: ClassVar[dict[str, str]] = {}
@@ -205,7 +205,7 @@ class Model(_ModelState):
             value = {**value, _LAST_APPLIED: "<redacted>"}
         return f"{descriptor.attribute}={value!r}"
 
-    if not TYPE_CHECKING:  # A type checker would take __setattr__ as leave to set anything.
+    if not TYPE_CHECKING:  # With a __setattr__, type checkers allow any assignment.
 
         def __setattr__(self, attribute: str, value: object = None) -> NoReturn:
             raise AttributeError(

@@ -31,7 +31,7 @@ def _away_from_zero(amount: Fraction | int) -> int:
 
 
 def _in_units(nanos: int, unit: int) -> int:
-    """Rounded away from zero."""
+    """The amount as a whole number of units, rounded away from zero."""
     return -(-nanos // unit) if nanos >= 0 else nanos // unit
 
 

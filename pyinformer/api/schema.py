@@ -19,7 +19,7 @@ class Schema:
     exclusive_minimum: float | None = None
     exclusive_maximum: float | None = None
     min_length: int | None = None
-    """Of a string, a list or a map, as is `max_length`."""
+    """This and `max_length` apply to a string, a list or a map."""
     max_length: int | None = None
     pattern: str | None = None
     """In RE2 syntax. It matches anywhere in the string unless it is anchored."""
@@ -55,7 +55,7 @@ class Column:
     path: str
     _: KW_ONLY
     type: Literal["string", "integer", "number", "boolean", "date"] | None = None
-    """By default, that of the field at `path`."""
+    """The default is the type of the field at `path`."""
     wide: bool = False
 
 

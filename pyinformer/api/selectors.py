@@ -105,11 +105,13 @@ _decode_expressions = msgspec.json.Decoder(_Expressions).decode
 
 
 def _expressions(selector: LabelSelector) -> Sequence[_Expression | LabelSelectorRequirement]:
-    """Decoding them at once takes a fraction of the time that reading their fields does."""
+    """Decodes all expressions in one call, which is much faster than reading their fields."""
     try:
         return _decode_expressions(selector._raw).match_expressions
     except MALFORMED:
-        return selector.match_expressions  # These take a null, and name what is wrong.
+        return (
+            selector.match_expressions
+        )  # The slower typed fields accept a null, and name any fault.
 
 
 def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_Requirement]:

@@ -59,7 +59,7 @@ def decode_top_level(decode: Callable[[Json], V], data: Json) -> V:
 
 
 def _without_lone_surrogates(data: bytes) -> bytearray:
-    """Each becomes U+FFFD, which is what Go reads it as."""
+    """Replaces each lone surrogate with U+FFFD, which is what Go reads it as."""
     mended = bytearray()
     while (start := len(mended)) < len(data):
         # A regular expression holds the GIL, so it gets one window at a time.

@@ -38,7 +38,7 @@ def _struct(name: str, fields: dict[str, tuple[Any, Any]]) -> Any:
     )
 
 
-# In the order in which the server writes them, which is the quickest to decode.
+# The members are in the order in which the server writes them, which decodes fastest.
 _METADATA = (
     "name generateName namespace selfLink uid resourceVersion generation creationTimestamp "
     "deletionTimestamp deletionGracePeriodSeconds labels annotations ownerReferences finalizers "
@@ -156,7 +156,7 @@ class WireDecoder(Generic[T]):
         return ListMeta._from_raw(members.get("metadata", EMPTY_OBJECT).copy()), items
 
     def ordinary_page(self, data: bytes) -> tuple[ListMeta, list[Raw]] | None:
-        """Like `page`, but None where that would take its slow way."""
+        """Like `page`, but returns None for JSON that needs the slower, masked split."""
         try:
             page = _decode_page(data)
         except MALFORMED:

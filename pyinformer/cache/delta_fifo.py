@@ -37,14 +37,14 @@ class DeltaFIFO(Generic[T]):
         self._entries: deque[tuple[Any, Any]] = deque()
         self._filled = asyncio.Event()
         self._room = asyncio.Event()
-        # An informer puts its own function here, to consume entries in the producer's own turn.
+        # An informer sets this callback, so that it handles entries as soon as they are pushed.
         self._on_push: Callable[[], None] = self._filled.set
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def extend(self, events: Iterable[tuple[str, T]]) -> None:
-        """Append `WatchEvent`s. It never refuses; a producer awaits `wait_for_room` between."""
+        """Appends `WatchEvent`s even when full. A producer awaits `wait_for_room` in between."""
         self._entries.extend(events)
         self._on_push()
 
@@ -58,7 +58,7 @@ class DeltaFIFO(Generic[T]):
             await self._room.wait()
 
     async def pop(self) -> WatchEvent[T] | Snapshot[T]:
-        """Wait for the oldest entry. Cancelling loses none."""
+        """Waits for the oldest entry and removes it. Cancelling the wait loses no entry."""
         while not self._entries:
             self._filled.clear()
             await self._filled.wait()

@@ -12,7 +12,7 @@ from pyinformer.api import Resource
 from pyinformer.api.internal import share_sections
 from pyinformer.cache import freezing
 from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
-from pyinformer.cache.handlers import Handler, announce
+from pyinformer.cache.handlers import Handler, notify
 from pyinformer.cache.indexer import Indexer
 from pyinformer.cache.waiters import Waiters
 
@@ -22,7 +22,7 @@ Job = Iterator[None]
 
 
 class Dispatcher(Generic[T]):
-    """Applies events in the reflector's own turn, with no await between them.
+    """Applies events as soon as the reflector pushes them, with no await between them.
 
     Work on the whole store (a snapshot, a late handler's replay, a resync) is a job: a generator
     that `run` advances in slices. Events wait in the FIFO while a job is under way, which is what
@@ -50,7 +50,7 @@ class Dispatcher(Generic[T]):
         self._start(self._freezing(self._join(handler)))
 
     def remove(self, handler: Handler[T]) -> None:
-        handler._silence()
+        handler._deactivate()
         self._handlers = tuple(other for other in self._handlers if other is not handler)
         self._joining.discard(handler)
         self._note_if_settled()
@@ -77,7 +77,7 @@ class Dispatcher(Generic[T]):
     def _queue_snapshot(self, snapshot: Snapshot[T]) -> None:
         job, known = self._replace(snapshot), self._indexer._contents.objects
         new = (obj for key, obj in snapshot.objects.items() if known.get(key) is not obj)
-        if self._gc_freeze and next(islice(new, freezing.WORTH_A_FREEZE - 1, None), None):
+        if self._gc_freeze and next(islice(new, freezing.MIN_OBJECTS_TO_FREEZE - 1, None), None):
             job = self._freezing(job)
         self._jobs.appendleft(job)
 
@@ -110,23 +110,23 @@ class Dispatcher(Generic[T]):
             await self._wake.wait()
 
     def _apply_events(self, until: float) -> None:
-        """Stops at a snapshot, or when the time is up."""
+        """Applies the waiting events. It stops at a snapshot, or at the time `until`."""
         entries, indexer, watched = self._fifo._entries, self._indexer, self.waiters.by_key
         while entries:
             event, obj = entries.popleft()
             if event == "MODIFIED" or event == "ADDED":
                 old = indexer.put(obj)
                 if old is not None and old.uid != obj.uid:
-                    announce(self._handlers, old, None)
+                    notify(self._handlers, old, None)
                     old = None
-                announce(self._handlers, old, obj)
+                notify(self._handlers, old, obj)
                 if watched:
                     self.waiters.key_changed(obj.key, obj)
             elif event == "DELETED":
                 old = indexer.delete(obj.key)
                 indexer._advance(obj.resource_version)
                 if old is not None:
-                    announce(self._handlers, obj if obj.uid == old.uid else old, None)
+                    notify(self._handlers, obj if obj.uid == old.uid else old, None)
                     self.waiters.key_changed(obj.key, None)
             elif event == REPLACED:
                 entries.appendleft((event, obj))
@@ -143,18 +143,18 @@ class Dispatcher(Generic[T]):
         before, after = self._indexer._contents.objects, snapshot.objects
         retired = yield from self._indexer._replace_in_steps(after, snapshot.resource_version)
         for key, new in after.items():
-            old = before.pop(key, None)  # Popping frees the old contents bit by bit.
+            old = before.pop(key, None)  # Popping frees the old objects gradually.
             if old is not None and old.uid != new.uid:
-                announce(self._handlers, old, None)
+                notify(self._handlers, old, None)
                 old = None
             if old is None:
-                announce(self._handlers, None, new, initial=not self.listed)
+                notify(self._handlers, None, new, initial=not self.listed)
             elif old.resource_version != new.resource_version:
                 share_sections(new, old)
-                announce(self._handlers, old, new)
+                notify(self._handlers, old, new)
             yield
         while before:
-            announce(self._handlers, before.popitem()[1], None)
+            notify(self._handlers, before.popitem()[1], None)
             yield
         self.listed = True
         self._note_if_settled()
@@ -168,7 +168,7 @@ class Dispatcher(Generic[T]):
 
     def _join(self, handler: Handler[T]) -> Job:
         for obj in self._indexer.list():
-            announce((handler,), None, obj, initial=True)
+            notify((handler,), None, obj, initial=True)
             yield
         if handler in self._joining:
             self._joining.remove(handler)
@@ -183,6 +183,6 @@ class Dispatcher(Generic[T]):
 
     def _resync(self, handler: Handler[T]) -> Job:
         for obj in self._indexer.list():
-            announce((handler,), obj, obj)
+            notify((handler,), obj, obj)
             yield
         self._schedule_resync(handler)

@@ -9,7 +9,7 @@ from pyinformer._async.task_host import TaskHost
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache.freezing import WORTH_A_FREEZE, freeze_survivors
+from pyinformer.cache.freezing import MIN_OBJECTS_TO_FREEZE, freeze_survivors
 from pyinformer.cache.informer import SharedInformer, wait_for_all
 from pyinformer.cache.waiters import InformerStopped
 from pyinformer.client import Client, KubernetesError
@@ -59,7 +59,7 @@ class SharedInformerFactory:
         await self._host.__aenter__()
         self._open = True
         if self._gc_freeze:
-            freeze_survivors()  # These are mostly the program's modules.
+            freeze_survivors()  # What is alive now is mostly the program's modules.
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
@@ -94,8 +94,8 @@ class SharedInformerFactory:
                 transform=transform,
                 managed_fields=managed_fields,
             )
-            # The factory has frozen what was there before, so only a large list needs to.
-            informer._reflector._new_until_freeze = WORTH_A_FREEZE
+            # The factory froze the heap when it opened, so only a large list freezes it again.
+            informer._reflector._new_until_freeze = MIN_OBJECTS_TO_FREEZE
             cancel = self._host.spawn(informer.run, f"the informer for {informer}")
             self._shared[key] = _Shared(informer, cancel)
         self._shared[key].users += 1

@@ -37,13 +37,13 @@ class Handler(Generic[T]):
         self._resync = resync
         self._timer: asyncio.TimerHandle | None = None
 
-    def _silence(self) -> None:
+    def _deactivate(self) -> None:
         self._on_add = self._on_update = self._on_delete = self._on_initial = self._resync = None
         if self._timer is not None:
             self._timer.cancel()
 
 
-def announce(
+def notify(
     handlers: tuple[Handler[T], ...], old: T | None, new: T | None, initial: bool = False
 ) -> None:
     """Tell each handler of one change. One that raises is logged and harms no other."""

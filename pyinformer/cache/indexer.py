@@ -14,7 +14,7 @@ log = logging.getLogger("pyinformer.cache")
 T = TypeVar("T", bound=Resource)
 
 IndexFunction = Callable[[T], Iterable[Hashable]]
-# A bucket is a dict for the sake of a stable order.
+# A bucket is a dict and not a set, so that its keys stay in order.
 _Buckets = dict[Hashable, dict[str, None]]
 
 
@@ -37,16 +37,16 @@ class _Index(Generic[T]):
         self.name = name
         self.function = function
         self.buckets: _Buckets = {}
-        # Kept, not recomputed, so that an impure function cannot leave a key behind.
-        self._filed: dict[str, tuple[Hashable, ...]] = {}
+        # Each key's values are stored, since an impure function could give others at removal.
+        self._values_by_key: dict[str, tuple[Hashable, ...]] = {}
 
-    def file(self, key: str, obj: T) -> None:
+    def update(self, key: str, obj: T) -> None:
         try:
             found = self.function(obj)
             if type(found) is str:
                 raise TypeError("an index function returns a list of values, not a str")
             values = tuple(found)
-            if values == self._filed.get(key, ()):
+            if values == self._values_by_key.get(key, ()):
                 return
             values = tuple(dict.fromkeys(values))
         except Exception as error:
@@ -54,14 +54,14 @@ class _Index(Generic[T]):
             text = "index %r failed on %r, which is left out of it: %s"
             log.error(text, self.name, obj, error, exc_info=trace)
             values = ()
-        self.unfile(key)
+        self.remove(key)
         if values:
-            self._filed[key] = values
+            self._values_by_key[key] = values
             for value in values:
                 _link(self.buckets, value, key)
 
-    def unfile(self, key: str) -> None:
-        for value in self._filed.pop(key, ()):
+    def remove(self, key: str) -> None:
+        for value in self._values_by_key.pop(key, ()):
             _unlink(self.buckets, value, key)
 
 
@@ -147,7 +147,7 @@ class Indexer(Lister[T]):
         self.lister = Lister(self._contents)
 
     def add_index(self, name: str, function: IndexFunction[T]) -> None:
-        """Also covers the objects already there. Adding the same index again does nothing."""
+        """The objects already stored are indexed too. Adding the same index again does nothing."""
         contents = self._contents
         with contents.lock:
             if name in contents.indexes:
@@ -156,7 +156,7 @@ class Indexer(Lister[T]):
                 return
             index = _Index(name, function)
             for key, obj in contents.objects.items():
-                index.file(key, obj)
+                index.update(key, obj)
             contents.indexes = {**contents.indexes, name: index}
 
     def put(self, obj: T) -> T | None:
@@ -170,7 +170,7 @@ class Indexer(Lister[T]):
             else:
                 share_sections(obj, old)
             for index in contents.indexes.values():
-                index.file(key, obj)
+                index.update(key, obj)
             contents.version = obj.resource_version
         return old
 
@@ -182,7 +182,7 @@ class Indexer(Lister[T]):
             if old is not None:
                 _unlink(contents.namespaces, old.namespace, key)
                 for index in contents.indexes.values():
-                    index.unfile(key)
+                    index.remove(key)
         return old
 
     def replace(self, objects: Iterable[T], resource_version: str = "") -> None:
@@ -212,12 +212,12 @@ class Indexer(Lister[T]):
                 if not unbuilt:
                     retired: list[dict[Any, Any]] = [contents.namespaces]
                     for index in contents.indexes.values():
-                        retired += index.buckets, index._filed
+                        retired += index.buckets, index._values_by_key
                     contents.objects, contents.namespaces = objects, namespaces
                     contents.indexes, contents.version = indexes, resource_version
                     return retired
             for current in unbuilt:
                 index = indexes[current.name] = _Index(current.name, current.function)
                 for key, obj in objects.items():
-                    index.file(key, obj)
+                    index.update(key, obj)
                     yield

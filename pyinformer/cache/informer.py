@@ -136,7 +136,7 @@ class SharedInformer(Generic[T]):
             raise InformerStopped(f"the informer for {self} has stopped")
 
     def add_index(self, name: str, function: IndexFunction[T]) -> None:
-        """At any time. `function` gives the values that `store.by_index` finds an object by."""
+        """Adds an index, at any time. `function` gives the values to find an object by."""
         self._indexer.add_index(name, function)
 
     def add_handler(
@@ -160,12 +160,12 @@ class SharedInformer(Generic[T]):
         return handler
 
     def remove_handler(self, handler: Handler[T]) -> None:
-        """It is not called again after this, even from within a dispatch."""
+        """The handler is not called again, even if this is called from within a handler."""
         self._dispatcher.remove(handler)
 
     @asynccontextmanager
     async def events(self, capacity: int = 1000) -> AsyncIterator[ChangeStream[T]]:
-        """What a handler would hear, for a slow or async consumer. Ends with the informer."""
+        """A stream of changes, for a slow or async consumer. It ends when the informer stops."""
         stream = ChangeStream[T](capacity)
         handler = self.add_handler(
             on_add=lambda obj: stream._push(Change("ADDED", obj)),
@@ -237,7 +237,7 @@ class SharedInformer(Generic[T]):
                 stored = self.store.list(namespace=namespace)
             return [obj for obj in stored if name in (None, obj.name) and not is_settled(obj)]
 
-        # While one is waited for, the watch may add another that the server has since deleted.
+        # During these waits, the watch may add another object that the server has since deleted.
         while stale := deleted():
             for obj in stale:
                 await self.wait_for(obj.key, is_settled)
@@ -249,7 +249,7 @@ class SharedInformer(Generic[T]):
 
 
 async def wait_for_all(informers: Sequence[SharedInformer[Any]], timeout: float | None) -> None:
-    """Wait until each informer has synced or stopped, saying now and then which have not."""
+    """Waits until each informer has synced or stopped, and logs now and then which have not."""
 
     def unsettled() -> list[SharedInformer[Any]]:
         return [informer for informer in informers if not informer._dispatcher.settled.is_set()]

@@ -1,4 +1,4 @@
-"""List, then watch, for ever."""
+"""The reflector, which lists a collection and then watches it for changes."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ log = logging.getLogger("pyinformer.cache")
 T = TypeVar("T", bound=Resource)
 
 _END_OF_LIST = "k8s.io/initial-events-end"
-# How servers refuse a streaming list that they cannot serve.
+# A server that cannot serve a streaming list answers with one of these codes.
 _STREAMING_REFUSED = (400, 405, 422, 500, 501)
 _TOO_LARGE = "ResourceVersionTooLarge"
 
@@ -171,7 +171,7 @@ class Reflector(Generic[T]):
 
     def _publish(self, objects: dict[str, T], version: str) -> None:
         self._version, self.last_error = version, None
-        self._new_until_freeze = freezing.WORTH_A_FREEZE
+        self._new_until_freeze = freezing.MIN_OBJECTS_TO_FREEZE
         self._fifo.replace(Snapshot(objects, version))
 
     async def _list_by_pages(self) -> None:
@@ -196,7 +196,7 @@ class Reflector(Generic[T]):
         self._publish(objects, version)
 
     async def _list_by_stream(self) -> bool:
-        """List and go on watching over one connection. False if pages must do the listing."""
+        """Lists and then watches over one connection. Returns False if a paged list is needed."""
         try:
             async with self._watch(send_initial_events=True) as stream:
                 if await self._read_initial_events(stream):
@@ -208,9 +208,9 @@ class Reflector(Generic[T]):
             # The stream keeps its error, whose traceback would keep the stream and this reflector.
             error.__traceback__ = None
             if not isinstance(error, ApiError):
-                return False  # Pages can leave out what cannot be read.
+                return False  # A paged list can skip an unreadable object.
             if error.has_cause(_TOO_LARGE):
-                return False  # The server's watch cache lags; pages need not come from it.
+                return False  # The watch cache lags, and a paged list can bypass it.
             if error.code not in _STREAMING_REFUSED:
                 raise
         log.debug("%s: the server does not stream lists, using pages", self._scope)
@@ -218,7 +218,7 @@ class Reflector(Generic[T]):
         return False
 
     async def _read_initial_events(self, stream: WatchStream[T]) -> bool:
-        """False if the stream ends, or stops adding objects, before its closing bookmark."""
+        """Returns False if the stream ends, or stops adding objects, before its last bookmark."""
         objects: dict[str, T] = {}
         clock, timeout = asyncio.get_running_loop().time, self._watch_timeout / 6
         deadline = clock() + timeout

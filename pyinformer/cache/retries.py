@@ -24,7 +24,7 @@ class Retries:
         """Count a failure, and return the seconds to wait."""
         self.failures += 1
         if isinstance(error, Gone):
-            # The usual end of an outage, so the backoff that the outage built up does not apply.
+            # An outage usually ends with a 410, so the first one is retried without backoff.
             routine, self._expired = not self._expired, True
         else:
             # The first watch of a custom kind is told to wait while the server fills its cache.

@@ -39,7 +39,7 @@ class ChangeStream(Generic[T]):
         self._pacer = Pacer()
 
     def __len__(self) -> int:
-        """How many changes wait."""
+        """The number of changes that are waiting."""
         return len(self._changes)
 
     def _push(self, change: Change[T]) -> None:
@@ -52,7 +52,7 @@ class ChangeStream(Generic[T]):
                 return
             if change.type == "DELETED":
                 del self._changes[number], self._latest[key]
-                if waiting.type == "ADDED":  # The consumer never knew of it.
+                if waiting.type == "ADDED":  # The consumer never saw this object.
                     return
         number = self._latest[key] = next(self._numbers)
         self._changes[number] = change

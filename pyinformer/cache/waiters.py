@@ -15,12 +15,12 @@ class InformerStopped(RuntimeError):
 
 
 def version_number(resource_version: str) -> int:
-    """Versions of one resource compare as integers. One that is none counts as reached."""
+    """A resource version as an integer, to compare within one kind. Other text gives 0."""
     return int(resource_version) if resource_version.isdecimal() else 0
 
 
 def _fail(future: asyncio.Future[Any], error: Exception) -> None:
-    if isinstance(error, StopIteration):  # As from a bare next(). A future refuses to carry it.
+    if isinstance(error, StopIteration):  # A future cannot carry this error.
         cause, error = error, RuntimeError("the condition raised StopIteration")
         error.__cause__ = cause
     if not future.done():

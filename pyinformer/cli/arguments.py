@@ -1,4 +1,4 @@
-"""A command line that drops nothing without a word."""
+"""An argument parser that never silently ignores a value."""
 
 import argparse
 from typing import Any

@@ -16,7 +16,7 @@ def one_line(text: str) -> str:
 
 
 def _bare_message(record: logging.LogRecord) -> str:
-    """Without the key that `ctx.log` puts first."""
+    """The message without the key that `ctx.log` puts first."""
     message, key = record.getMessage(), getattr(record, "key", None)
     return message.removeprefix(key_prefix(str(key))) if key else message
 

@@ -16,7 +16,7 @@ from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.runtime.manifests.rbac import guessed_plurals
 
-_MOST_BUNDLE_BYTES = 1024 * 1024
+_MAX_BUNDLE_BYTES = 1024 * 1024
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 # What Python reads as text, and kubectl's YAML as a boolean or a number.
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+]?[.\d][\w.+-]*")
@@ -35,10 +35,10 @@ def _certificates_in(path: str) -> bytes:
     """Only the certificates, so that a key in the same file is not published."""
     try:
         with Path(path).open("rb") as file:
-            contents = file.read(_MOST_BUNDLE_BYTES + 1)
+            contents = file.read(_MAX_BUNDLE_BYTES + 1)
     except OSError as error:
         raise argparse.ArgumentTypeError(f"cannot read {path}: {error.strerror}") from None
-    if len(contents) > _MOST_BUNDLE_BYTES:
+    if len(contents) > _MAX_BUNDLE_BYTES:
         raise argparse.ArgumentTypeError(f"{path} is larger than 1 MiB")
     if not (found := _CERTIFICATE.findall(contents)):
         raise argparse.ArgumentTypeError(f"{path} holds no PEM certificate")

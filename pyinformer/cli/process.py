@@ -12,8 +12,8 @@ from typing import Any
 
 import anyio
 
-from pyinformer.cli.housekeeping import keep_house
 from pyinformer.cli.log_formats import JsonFormatter, TextFormatter
+from pyinformer.cli.memory import release_memory_periodically
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import ReconcileFilter
 
@@ -59,7 +59,7 @@ def run_command(
         code, work = 0, anyio.CancelScope()
         async with anyio.create_task_group() as group:
             group.start_soon(cancel_on_signal, work)
-            group.start_soon(keep_house)
+            group.start_soon(release_memory_periodically)
             with work:
                 try:
                     await main()

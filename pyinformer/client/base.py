@@ -113,7 +113,7 @@ class BaseClient:
 
     @property
     def ca_file(self) -> Path | None:
-        """The CA that the server is trusted by, unless that is left to the system's."""
+        """The file of the CA that verifies the server, or None if the system's CAs do."""
         name = self._transport.connections.endpoint.ca_file
         return Path(name) if name else None
 
@@ -136,7 +136,7 @@ class BaseClient:
                 try:
                     bearer, lifetime = await token()
                 except Exception as error:
-                    # A NotFound, say, must not pass for an answer about the caller's object.
+                    # A NotFound from here must not look like one about the caller's object.
                     raise ConfigError(f"cannot get a token: {error}") from error
                 tls = await asyncio.to_thread(endpoint.tls)
                 return Identity(tls, f"Bearer {bearer}", lifetime=lifetime)

@@ -37,7 +37,7 @@ class Discovery:
 
 def _served_kinds(group: str, versions: list[Any]) -> Iterator[ServedKind]:
     seen = set()
-    for version in versions:  # They come in order of preference.
+    for version in versions:  # The versions come in order of preference.
         for resource in version.get("resources") or ():
             plural, kind = resource["resource"], (resource.get("responseKind") or {}).get("kind")
             if kind and version.get("freshness") != "Stale":
@@ -95,7 +95,7 @@ class Resolver:
         self._known: dict[ResourceType, ResourceType] = {}
 
     def forget(self, kind: ResourceType) -> None:
-        """Its CRD may come back with another plural or scope."""
+        """Drops the kind, whose CRD may come back with another plural or scope."""
         self._known.pop(kind, None)
 
     def checking(self, kind: ResourceType) -> "_Check":
@@ -122,7 +122,7 @@ class Resolver:
 
 @dataclass(slots=True)
 class _Check:
-    """Around every request, where `contextmanager` would cost more."""
+    """What `checking` returns. It wraps every request, so it avoids `contextmanager`'s cost."""
 
     resolver: Resolver
     kind: ResourceType

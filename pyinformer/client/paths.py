@@ -7,7 +7,7 @@ from pyinformer.api import ResourceType
 
 
 def one_namespace(namespace: object) -> None:
-    """Refuses several, which would otherwise fail late, or match nothing without a word."""
+    """Refuses a list of namespaces, which would otherwise fail late or silently match nothing."""
     if not isinstance(namespace, str | None):
         raise TypeError(f"namespace takes one name, not {namespace!r}; leave it out for all")
     if namespace and any(separator in namespace for separator in ", *"):
@@ -16,7 +16,7 @@ def one_namespace(namespace: object) -> None:
 
 @lru_cache(maxsize=256)
 def segment(text: str, what: str) -> str:
-    # The server decodes a path before it splits it, so escaping would not contain these.
+    # The server decodes a path before it splits it, so escaping these would not help.
     if text in ("", ".", "..") or "/" in text or "%" in text:
         raise ValueError(f"{text!r} is not a valid {what}: no '/' or '%', and not '', '.' or '..'")
     return quote(text, safe=":@")

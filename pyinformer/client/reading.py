@@ -193,7 +193,7 @@ class ReadingClient(BaseClient):
             raise ValueError("timeout_seconds must be at least 1")
         existing = ObjectList[T]()
         if not resource_version and not send_initial_events:
-            # Left to the server, this fails for a quiet kind if etcd cannot report its progress.
+            # The server's own initial list fails for a quiet kind if etcd cannot report progress.
             existing = await self.list(
                 kind,
                 namespace=namespace,

@@ -12,7 +12,7 @@ Verb = Literal["create", "replace", "patch", "delete", "delete_collection"]
 
 @dataclass(slots=True)
 class Write:
-    """Reported once the request has ended, however it did. Dry runs are not reported."""
+    """One write, reported when its request has succeeded or failed. Dry runs are left out."""
 
     verb: Verb
     resource_type: ResourceType
@@ -20,7 +20,7 @@ class Write:
     name: str | None
     subresource: str | None = None
     uid: str = ""
-    """Of the object that was meant, where the request or the reply names one."""
+    """The UID of the object that was meant, if the request or the reply names one."""
     sent_version: str = ""
     reply: Resource | None = None
     error: BaseException | None = None

@@ -102,7 +102,7 @@ class MetricsServer:
         *,
         labels: Mapping[str, str] | None = None,
     ) -> None:
-        """One series of a metric, which `labels` tell from the others."""
+        """Sets one series of an external metric. `labels` identify the series."""
         _put(self._external.setdefault((namespace, metric), {}), labels, value)
 
     async def __aenter__(self) -> Self:

@@ -13,7 +13,7 @@ from pyinformer.client import AlreadyExists, ApiError, Client, NotFound, retry_o
 
 @asynccontextmanager
 async def fresh_namespace(client: Client) -> AsyncIterator[str]:
-    """Admits pods at once. Afterwards its objects go, so that no later test reconciles them."""
+    """A namespace that admits pods at once. It is emptied afterwards, to spare later tests."""
     name = f"test-{uuid.uuid4().hex[:10]}"
     await client.create(Namespace(metadata=ObjectMeta(name=name)))
     with suppress(AlreadyExists):  # The tests may run a controller manager of their own.
@@ -44,7 +44,7 @@ async def _remove(client: Client, name: str) -> None:
 
 async def _remove_all(client: Client, named: ResourceType, namespace: str) -> None:
     kind = PartialObjectMetadata.of(Unstructured.of(named.api_version, named.kind))
-    # What a test's webhook or policy refuses to let go must not fail the test afterwards.
+    # A test's webhook or policy may refuse a deletion, which must not fail the test.
     with suppress(ApiError):
         for obj in await client.list(kind, namespace=namespace):
             with suppress(ApiError):

@@ -33,7 +33,7 @@ def _make_certificates(directory: Path) -> bytes:
 async def running_with_webhooks(
     manager: Manager, client: Client, scratch: Path
 ) -> AsyncIterator[None]:
-    """Within the block the server calls the webhooks, and after it no longer."""
+    """Runs the manager, and has the API server call its webhooks until the block ends."""
     name = f"test-{uuid.uuid4().hex[:10]}"
     ca_bundle = await asyncio.to_thread(_make_certificates, scratch / name)
     serving = Serving(webhooks="127.0.0.1:0", certificates=scratch / name)
@@ -68,7 +68,7 @@ def _labels(configuration: Resource) -> dict[str, str]:
 
 
 def _canary(configuration: Resource, nowhere: WebhookClientConfig) -> dict[str, Any]:
-    """The server gives no sign of having loaded a configuration, but this webhook's failure is."""
+    """A webhook that always fails. Its failure shows that the configuration is in force."""
     rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["clusterroles"]}
     return {
         "name": _CANARY,

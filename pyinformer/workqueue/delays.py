@@ -1,4 +1,4 @@
-"""Any number of delayed keys on one timer."""
+"""The keys that were added with a delay, which all share one timer."""
 
 import asyncio
 import heapq
@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 P = TypeVar("P", bound=int)
 
-_MOST_PER_TURN = 2000
+_MAX_PER_TURN = 2000
 
 
 class Delays(Generic[K, P]):
@@ -18,7 +18,7 @@ class Delays(Generic[K, P]):
     def __init__(self, release: Callable[[K, P], None]) -> None:
         self._release = release
         self._pending: dict[K, tuple[float, P]] = {}
-        # An entry whose time is no longer its key's is stale, and skipped when it comes up.
+        # A heap entry whose time differs from its key's current one is stale, and is skipped.
         self._heap: list[tuple[float, int, K]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | asyncio.Handle | None = None
@@ -62,7 +62,7 @@ class Delays(Generic[K, P]):
     def _fire(self, due: float) -> None:
         # A timer may fire a rounding error before its time.
         now = max(due, asyncio.get_running_loop().time())
-        for _ in range(_MOST_PER_TURN):
+        for _ in range(_MAX_PER_TURN):
             if not self._heap or self._heap[0][0] > now:
                 break
             entry = heapq.heappop(self._heap)

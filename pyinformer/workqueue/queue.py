@@ -121,7 +121,7 @@ class RateLimitingQueue(Generic[K]):
         return key
 
     async def _wait(self) -> None:
-        # The future carries no key, only word that there may be one.
+        # The future carries no key. It only signals that one may be ready.
         woken = asyncio.get_running_loop().create_future()
         self._getters.append(woken)
         try:

@@ -55,7 +55,7 @@ def test_short_lived_namespaces_leave_no_empty_bucket(indexer):
         indexer.put(stored("x", number, namespace=f"ns-{number}", tags=f"tag-{number}"))
         indexer.delete(f"ns-{number}/x")
     assert indexer.index_values("tags") == []
-    assert indexer._contents.namespaces == indexer._contents.indexes["tags"]._filed == {}
+    assert indexer._contents.namespaces == indexer._contents.indexes["tags"]._values_by_key == {}
 
 
 @pytest.mark.parametrize("result", [lambda: 1 / 0, lambda: "abc", lambda: None, lambda: ["a", []]])

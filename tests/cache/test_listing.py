@@ -150,7 +150,7 @@ async def test_a_relist_freezes_only_for_many_new_objects(
     freezes = []
     monkeypatch.setattr(gc, "freeze", lambda: freezes.append(1))
     monkeypatch.setattr(freezing, "_STEPS_PER_FREEZE", 1)
-    monkeypatch.setattr(freezing, "WORTH_A_FREEZE", 2)
+    monkeypatch.setattr(freezing, "MIN_OBJECTS_TO_FREEZE", 2)
     async with synced(proxied, ConfigMap, namespace, gc_freeze=True) as informer:
         for names, expected in ("ab", True), ("c", False):
             async with missed(proxy):

@@ -18,7 +18,7 @@ async def test_only_late_data_on_a_closed_connection_goes_unreported(caplog):
 
 QUIET_COMMAND = """
 import asyncio, gc, sys, weakref
-from pyinformer.cli import housekeeping, run_command
+from pyinformer.cli import memory, run_command
 
 class Knot:
     pass
@@ -31,7 +31,7 @@ async def main():
     del knot
     await freed.wait()
 
-housekeeping._INTERVAL, housekeeping._MOST_CPU_SHARE = 0.01, 1
+memory._INTERVAL, memory._MAX_CPU_SHARE = 0.01, 1
 sys.exit(run_command("test", main))
 """
 

@@ -19,7 +19,7 @@ _TURNS_TO_CLOSE = 20
 # A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
 _KEEPALIVE = {
     "TCP_KEEPIDLE": 15,
-    "TCP_KEEPALIVE": 15,  # What macOS calls TCP_KEEPIDLE.
+    "TCP_KEEPALIVE": 15,  # This is macOS's name for TCP_KEEPIDLE.
     "TCP_KEEPINTVL": 10,
     "TCP_KEEPCNT": 3,
     "TCP_USER_TIMEOUT": 45_000,

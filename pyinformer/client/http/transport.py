@@ -104,7 +104,7 @@ class Transport:
         headers = [f"Accept: {accept}"]
         if body is not None:
             headers.append(f"Content-Type: {content_type}")
-        # Told the timeout, the server gives up too, and does not apply a write much later.
+        # The server is told the timeout, so that it does not apply a write much later.
         timeout = f"{self.timeout * 1000:.0f}ms"
         if query:
             target = _target(path, {"timeout": timeout, **query})

@@ -30,7 +30,7 @@ class LineSplitter:
         self.pending = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        find = chunk.find  # Many times faster than bytes.split.
+        find = chunk.find  # This is many times faster than bytes.split.
         lines: list[bytes] = []
         start, end = 0, find(b"\n")
         if self.pending + (len(chunk) if end < 0 else end) > self._limit:

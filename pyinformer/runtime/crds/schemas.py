@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NewType, Self, Union, get_args, get_
 import msgspec
 
 from pyinformer.api import Model, Quantity, Resource, Rule, Schema, Unstructured
-from pyinformer.api.custom import LACKING
+from pyinformer.api.custom import ABSENT
 from pyinformer.api.fields import EMPTY, REQUIRED, Field
 from pyinformer.api.internal import fields_of
 from pyinformer.api.meta.v1 import Condition
@@ -207,7 +207,7 @@ def _head(kind: type[Resource], place: _Place) -> Node:
 def _add_field(parent: Node, field: Field, place: _Place, *, is_spec: bool) -> None:
     has_default = all(field.default is not mark for mark in (REQUIRED, EMPTY, None))
     try:
-        if field.annotation == LACKING:
+        if field.annotation == ABSENT:
             return
         node = _value(field.annotation, place)
         field.codec  # noqa: B018 - Raises if the class could not read what the schema admits.

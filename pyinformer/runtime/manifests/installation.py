@@ -19,7 +19,7 @@ class Installation:
 
     @property
     def webhook_name(self) -> str:
-        """Of the Service, and of the Secret with its certificate."""
+        """The name of the webhook Service, and of the Secret with its certificate."""
         return f"{self.name}-webhook"
 
     def metadata(self, name: str | None = None) -> ObjectMeta:

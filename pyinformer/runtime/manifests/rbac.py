@@ -7,7 +7,7 @@ from dataclasses import replace
 from pyinformer.api import CustomResource, Resource, ResourceType
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Event
-from pyinformer.api.custom import LACKING
+from pyinformer.api.custom import ABSENT
 from pyinformer.api.internal import fields_of
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import (
@@ -57,7 +57,7 @@ def guessed_plurals(manager: ManagerSpec) -> set[ResourceType]:
 
 def _has_status_of_its_own(kind: type[Resource]) -> bool:
     """A built-in kind's status is another controller's, unless a `Permission` says otherwise."""
-    return issubclass(kind, CustomResource) and fields_of(kind)["status"].annotation != LACKING
+    return issubclass(kind, CustomResource) and fields_of(kind)["status"].annotation != ABSENT
 
 
 def _scope(manager: ManagerSpec, kind: type[Resource]) -> str:

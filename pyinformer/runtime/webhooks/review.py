@@ -95,7 +95,7 @@ def _read(webhook: Webhook, raw: msgspec.Raw) -> Resource:
 def _patch(webhook: Webhook, old: Resource, new: object) -> dict[str, Any]:
     """Objects are lossless, so replacing each changed section whole loses nothing."""
     if not webhook.mutates:
-        if new is not None:  # `return False` must not pass for a refusal, and allow the request.
+        if new is not None:  # Otherwise `return False` would silently allow the request.
             raise TypeError("a validating webhook returns nothing; to refuse, raise Denied")
         return {}
     if not isinstance(new, type(old)):

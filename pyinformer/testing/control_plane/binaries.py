@@ -22,7 +22,7 @@ async def _install(prefix: Path) -> None:
     with needs_extra():
         import rattler
 
-    shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted run left.
+    shutil.rmtree(prefix, ignore_errors=True)  # An interrupted run may have left this.
     try:
         virtual = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], _PACKAGES, virtual_packages=virtual)

@@ -40,7 +40,7 @@ def _free_ports(count: int) -> list[int]:
 
 
 def _write_egress_config(directory: Path) -> Path:
-    """It sends every connection that the API server opens, but those to etcd, through egress.py."""
+    """The config routes the API server's connections, except to etcd, through egress.py."""
     transport = {"uds": {"udsName": str(directory / _EGRESS_SOCKET)}}
     connection = {"proxyProtocol": "HTTPConnect", "transport": transport}
     config = {
@@ -66,7 +66,7 @@ class ControlPlane:
     directory: Path
     """Holds the keys, the data, and a `<name>.log` for each program."""
     kubeconfig: Path
-    """For an administrator."""
+    """This kubeconfig has an administrator's rights."""
     server: str
     ca_file: Path
 
@@ -160,7 +160,7 @@ class ControlPlane:
         self._probe = ssl.create_default_context(cafile=self.ca_file)
         self._probe.load_cert_chain(*self._authority.issue("probe", "probe", ["system:masters"]))
         serving = self._authority.issue("apiserver", "kube-apiserver")
-        # Authorities of their own, so that a user's certificate is good for neither.
+        # Each has its own CA, so that a user's certificate is valid for neither.
         etcd_ca, proxy_ca = pki.Authority(here, "etcd-ca"), pki.Authority(here, "front-proxy-ca")
         etcd_pair, proxy_pair = etcd_ca.issue("etcd", "etcd"), proxy_ca.issue("proxy", "proxy")
         pki.write_key(here / "service-account.key")

@@ -41,7 +41,7 @@ def main(directory: str, *command: str) -> int:
     threading.Thread(target=kill_at_end_of_input, daemon=True).start()
     status = child.wait()
     if directory and orphaned.is_set():
-        time.sleep(0.1)  # Its siblings are being killed too, and may still write there.
+        time.sleep(0.1)  # The other programs are being killed too, and may still write there.
         shutil.rmtree(directory, ignore_errors=True)
     return status if status >= 0 else 128 - status
 

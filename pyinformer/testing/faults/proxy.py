@@ -17,7 +17,7 @@ from pyinformer.client import TransportError
 from pyinformer.testing.control_plane.control_plane import ControlPlane
 from pyinformer.testing.faults.sockets import Sockets
 
-# These describe one connection, or would let a caller say who it is.
+# These headers describe one connection, or would let a caller choose its identity.
 _NOT_PASSED_ON = (
     *("accept-encoding", "connection", "content-encoding", "content-length", "expect", "host"),
     *("keep-alive", "transfer-encoding", "upgrade", "x-remote-"),
@@ -80,7 +80,7 @@ class FaultProxy:
 
     server: str
     kubeconfig: Path
-    """For an administrator."""
+    """This kubeconfig has an administrator's rights."""
 
     def __init__(self, plane: ControlPlane, *, log_size: int = 10_000) -> None:
         if log_size < 0:
@@ -121,7 +121,7 @@ class FaultProxy:
             await self._upstream.close()
 
     def _load_keys(self) -> ssl.SSLContext:
-        """The proxy passes for the server, and is to it the front proxy that names its users."""
+        """Clients see the server's certificate. The server sees an authenticating front proxy."""
         keys, authority = self._plane.directory, self._plane.ca_file
         self._plain = ssl.create_default_context(cafile=authority)
         self._vouching = ssl.create_default_context(cafile=authority)
@@ -168,7 +168,7 @@ class FaultProxy:
             request.cut()
 
     def pause_watches(self, plural: str | None = None) -> None:
-        """Watches of this resource, or all, stay open and deliver nothing. New ones too."""
+        """Watches of this resource, or of all, stay open and deliver nothing. So do new ones."""
         self._paused.setdefault(plural, asyncio.Event())
 
     def resume_watches(self, plural: str | None = None) -> None:

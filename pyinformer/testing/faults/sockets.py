@@ -66,7 +66,7 @@ class Sockets:
 
 
 def _cut(connections: Iterable[socket.socket]) -> None:
-    """A socket's transport, whatever its state, then reads the end and closes it."""
+    """Shuts the socket down. Its transport then reads end-of-file and closes it."""
     for connection in connections:
         with suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)

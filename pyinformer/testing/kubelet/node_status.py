@@ -24,7 +24,7 @@ AGENT = "simulated-kubelet"
 NODE_NETWORK = ipaddress.IPv4Network("127.18.0.0/16")
 """The nodes' addresses. They are on loopback, since an API server dials them for logs and exec."""
 _CAPACITY = {"cpu": Quantity(64), "memory": Quantity("256Gi"), "pods": Quantity(1000)}
-# One at a time, a round of thousands of nodes would outlast their grace.
+# Renewing thousands of Leases one by one would take longer than the grace period.
 _SENDERS = 16
 
 
@@ -46,7 +46,7 @@ def ready_status(address: str) -> NodeStatus:
 
 
 class Reporter(Controller[Node]):
-    """Reports Ready again for a running node that was taken for dead."""
+    """Sends the nodes' heartbeats, and reports Ready again for one that was marked as dead."""
 
     def __init__(self, addresses: Mapping[str, str], off: Container[str]) -> None:
         super().__init__(Node, name="node-status")

@@ -166,7 +166,7 @@ class SimulatedNodes:
             self._manager.enqueue(self._kubelets.name, key)
 
     def switch_off(self, name: str) -> None:
-        """The node dies without a word: no heartbeats, and its pods neither start nor stop."""
+        """The node goes silent: it sends no heartbeats, and its pods neither start nor stop."""
         self._off.add(self._checked(name))
 
     def switch_on(self, name: str) -> None:
@@ -199,7 +199,7 @@ class SimulatedNodes:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        """The Node objects stay, as those of machines that were switched off."""
+        """The Node objects stay, as they do when real machines are switched off."""
         await self._running.aclose()
 
     async def _register(self, client: Client, name: str) -> Node:

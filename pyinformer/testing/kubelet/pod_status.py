@@ -67,7 +67,7 @@ def status_at(
     status = status.replace(host_ip=addresses[0], host_ips=[HostIP(ip=addresses[0])])
     if not (was_running or _reached(behaviour.start_after, age)):
         return _describe(pod, status, "Pending", _waiting("ContainerCreating"), now)
-    # Even on the host's network it is not the node's, since Endpoints refuse a loopback address.
+    # A host-network pod gets its own address too, since Endpoints refuse the node's loopback one.
     address = pod.status.pod_ip or addresses[1]
     status = status.replace(pod_ip=address, pod_ips=[PodIP(ip=address)])
     if _reached(behaviour.exit_after, age):

@@ -59,7 +59,7 @@ def _create(path: Path) -> BinaryIO:
         raise RecordingError(f"cannot create {path}: {error.strerror}") from None
 
 
-class _Tape:
+class _RecordingWriter:
     """Collects lines on the event loop, and compresses them in a thread."""
 
     def __init__(self, file: BinaryIO, kinds: Sequence[ResourceType]) -> None:
@@ -80,7 +80,7 @@ class _Tape:
         if last:
             lines.append(end_line(self._clock() - self._started))
         try:
-            with anyio.CancelScope(shield=True):  # These lines are nowhere else.
+            with anyio.CancelScope(shield=True):  # A cancelled write would lose these lines.
                 await anyio.to_thread.run_sync(self._write, lines, last)
         except OSError as error:
             raise RecordingError(f"cannot write the recording: {error.strerror}") from None
@@ -121,7 +121,7 @@ async def record(
             for each in classes
         ]
         await factory.wait_for_sync()
-        tape = _Tape(await anyio.to_thread.run_sync(_create, path), kinds)
+        tape = _RecordingWriter(await anyio.to_thread.run_sync(_create, path), kinds)
         try:
             for number, informer in enumerate(informers):
                 informer.add_handler(

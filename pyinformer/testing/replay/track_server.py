@@ -1,4 +1,4 @@
-"""Serving tracks over loopback HTTP, the way an API server answers lists and watches."""
+"""Serving a `Track` over loopback HTTP, the way an API server answers lists and watches."""
 
 import asyncio
 import tempfile
@@ -113,7 +113,7 @@ class TrackServer:
         group, _, namespace = parent.partition("/namespaces/")
         kind = self._kinds.get((group, plural))
         if kind is None or "/" in namespace:
-            # Not a 404, which a caller would take to mean that its object is gone.
+            # A 404 would tell the caller that its object is gone.
             message = "a replay answers only lists and watches of the recorded kinds"
             return _refusal(405, "MethodNotAllowed", message)
         try:

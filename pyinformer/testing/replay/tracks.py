@@ -1,4 +1,4 @@
-"""One kind's part of a replay, as the bytes that go on the wire."""
+"""A track is one kind's list and watch events in a replay, as the bytes that go on the wire."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -52,7 +52,7 @@ class Track:
 
 @dataclass(frozen=True)
 class View:
-    """What a request asks to see."""
+    """The namespace and the selectors of a request."""
 
     namespace: str
     labels: Selector
