@@ -1,8 +1,8 @@
 """Asks the cloud about nodes that are not ready: is the machine shut down, or gone?"""
 
 from kcm_controllers.cloud.provider import Machines
-from kcm_controllers.common.deletion import delete_as_read
 from kcm_controllers.common.nodes import is_ready
+from kcm_controllers.common.writes import delete_as_read
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node, Taint
 

@@ -1,4 +1,4 @@
-"""Following every kind that the server serves, as kinds come and go."""
+"""Keeping a metadata informer for every kind that the server serves, as kinds come and go."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -17,20 +17,21 @@ from pyinformer.runtime import TaskContext
 Follow = Callable[[ResourceType, SharedInformer[Resource]], AbstractContextManager[object]]
 
 _PERIOD = 30.0
-# Discovery shows a CRD or an APIService a moment after the object does, so it is asked again.
-_AFTER_A_CHANGE = (0.2, 1.0, 2.0, 5.0)
+# Discovery lags behind a change to a CRD or an APIService, so it is repeated after these delays.
+_DELAYS_AFTER_CHANGE = (0.2, 1.0, 2.0, 5.0)
 # A deleted CRD's watch gets this long to deliver the deletions of its objects.
-_LINGER = 2.0
+_REMOVAL_DELAY = 2.0
 
 
 class DiscoveredKinds:
-    """The kinds that have all of `verbs`, each in its preferred version, with their metadata.
+    """Tracks the kinds that support all of `verbs`, each in its preferred version.
 
-    `follow(kind, informer)` is entered when a kind appears, and left when it is gone, or with the
-    exception that ends `run`. Its informer may not have synced, and may be shared. A kind is not
-    gone while the discovery of its group fails. `ignored` holds pairs of group and plural.
-    `only` narrows the rest down, and is asked at each discovery.
-    `on_change` is called after each discovery that differs from the one before.
+    The context manager `follow(kind, informer)` is entered when a kind appears. It is exited when
+    the kind is gone, or with the exception that ends `run`. The metadata informer may be shared,
+    and may not have synced yet. A kind is kept while the discovery of its group fails.
+
+    `ignored` lists (group, plural) pairs to skip, and `only` filters the rest at each discovery.
+    `on_change` is called after each discovery whose result differs from the previous one.
     """
 
     def __init__(
@@ -44,7 +45,8 @@ class DiscoveredKinds:
         on_change: Callable[[], object] = lambda: None,
     ) -> None:
         self._ctx = ctx
-        self._client = ctx.client.derive()  # So as not to queue behind the controller's writes.
+        # A separate client keeps discovery from queueing behind the controller's writes.
+        self._client = ctx.client.derive()
         self._verbs = frozenset(verbs)
         self._follow = follow
         self._ignored = ignored
@@ -61,9 +63,9 @@ class DiscoveredKinds:
         return [kind for kind in self._followed if kind not in self._gone_since]
 
     def served(self, api_version: str, kind: str) -> ResourceType | None:
-        """Any kind in any version that is served, followed or not.
+        """Looks up a served kind in any version, whether or not it has an informer.
 
-        As in Go's RESTMapper, a kind also goes by its name in lower case.
+        As in Go's RESTMapper, the kind's name may also be given in lower case.
         """
         return self._served.get((api_version, kind))
 
@@ -79,7 +81,7 @@ class DiscoveredKinds:
                 informer = stack.enter_context(self._ctx.metadata_informer(kind.resource_type))
                 handler = informer.add_handler(on_add=note, on_update=note, on_delete=note)
                 stack.callback(informer.remove_handler, handler)
-            delays = iter(_AFTER_A_CHANGE)
+            delays = iter(_DELAYS_AFTER_CHANGE)
             while True:
                 try:
                     await self.refresh()
@@ -88,12 +90,12 @@ class DiscoveredKinds:
                 with anyio.move_on_after(next(delays, _PERIOD)):
                     await changed.wait()
                 if changed.is_set():
-                    delays = iter(_AFTER_A_CHANGE)
+                    delays = iter(_DELAYS_AFTER_CHANGE)
                     await asyncio.sleep(next(delays))
                     changed.clear()
 
     async def refresh(self) -> None:
-        """Discover now, while `run` is running. Raises if the server does not answer."""
+        """Runs discovery now; `run` must be running. Raises if the server does not answer."""
         async with self._refreshing:
             discovery = await self._client.discover()
             before, self._discovery = self._discovery, discovery
@@ -119,7 +121,7 @@ class DiscoveredKinds:
     def _follow_only(self, wanted: list[ResourceType]) -> None:
         now = asyncio.get_running_loop().time()
         for kind in self._followed.keys() - wanted:
-            if now - self._gone_since.setdefault(kind, now) >= _LINGER:
+            if now - self._gone_since.setdefault(kind, now) >= _REMOVAL_DELAY:
                 del self._gone_since[kind]
                 self._followed.pop(kind).close()
         for kind in wanted:

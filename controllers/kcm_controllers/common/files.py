@@ -1,4 +1,7 @@
-"""Settings in YAML, read so that nothing in the file is silently lost or reinterpreted."""
+"""Reading configuration and key files, with limits on their size and nesting.
+
+YAML is read so that nothing in the file is silently lost or reinterpreted.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -8,9 +11,17 @@ from typing import Any
 
 import yaml
 
-from kcm_controllers.common.small_files import read_small
+_MAX_BYTES = 1024 * 1024
+_MAX_DEPTH = 10
 
-_MOST_DEPTH = 10
+
+def read_small(file: Path) -> bytes:
+    """Returns the file's bytes. Raises OSError, or ValueError if it is larger than 1 MiB."""
+    with file.open("rb") as stream:
+        data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise ValueError("it is larger than 1 MiB")
+    return data
 
 
 def refuse_repeats(values: Iterable[Hashable], what: str) -> None:
@@ -20,14 +31,14 @@ def refuse_repeats(values: Iterable[Hashable], what: str) -> None:
 
 
 class _Loader(yaml.BaseLoader):
-    """Every scalar is text, so a zone named `no` or `1` stays what was written."""
+    """A loader that keeps every scalar as text, so a zone named `no` or `1` stays as written."""
 
     _depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self._depth += 1
-        if self._depth > _MOST_DEPTH:
-            raise ValueError(f"it is nested more than {_MOST_DEPTH} deep")
+        if self._depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
         # An alias can stand for far more than the size limit allows.
         if self.check_event(yaml.AliasEvent):
             raise ValueError("YAML aliases are not supported")
@@ -41,8 +52,8 @@ class _Loader(yaml.BaseLoader):
 
 
 def _check_size(content: bytes, max_values: int) -> None:
-    """libyaml counts in a fraction of the time that building the values takes."""
-    with suppress(yaml.YAMLError):  # The loader words the error.
+    """Rejects a document with too many values, which libyaml counts faster than it loads them."""
+    with suppress(yaml.YAMLError):  # `read_yaml` reports syntax errors.
         events = yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         count = depth = 0
         for event in events:
@@ -51,12 +62,15 @@ def _check_size(content: bytes, max_values: int) -> None:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if count > max_values:
                 raise ValueError(f"it has more than {max_values:,} values")
-            if depth > _MOST_DEPTH:
-                return  # The loader refuses it at this point.
+            if depth > _MAX_DEPTH:
+                return  # `_Loader` rejects the document at this depth.
 
 
 def read_yaml(file: Path, max_values: int = 150_000) -> object:
-    """Raises OSError, or a ValueError of one line. An empty file is an empty mapping."""
+    """Parses a YAML file. An empty file is an empty mapping.
+
+    Raises OSError, or a ValueError whose message is one line.
+    """
     _check_size(content := read_small(file), max_values)
     try:
         return yaml.load(content, _Loader) or {}

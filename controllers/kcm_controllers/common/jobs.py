@@ -1,4 +1,4 @@
-"""What state a Job is in."""
+"""Reading a Job's conditions."""
 
 from pyinformer.api.batch.v1 import Job, JobCondition
 
@@ -8,5 +8,5 @@ def true_condition(job: Job, *types: str) -> JobCondition | None:
 
 
 def final_condition(job: Job) -> JobCondition | None:
-    """`Complete` or `Failed`, once the Job has finished."""
+    """Returns the `Complete` or `Failed` condition, or None if the Job has not finished."""
     return true_condition(job, "Complete", "Failed")

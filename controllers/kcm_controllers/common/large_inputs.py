@@ -1,4 +1,4 @@
-"""Making a decision about a large input without holding up the event loop."""
+"""Running a pure function in a thread when its input is large enough to stall the event loop."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -14,8 +14,9 @@ R = TypeVar("R")
 _LARGE = 500
 _BYTES_PER_UNIT = 2000
 _LARGE_OBJECT_BYTES = 50_000
-# Every busy thread competes with the event loop for the GIL, so there are few. They are not the
-# loop's default executor, which name lookups and credentials must not have to wait for.
+# Every busy thread competes with the event loop for the GIL, so there are only two. They are
+# separate from the loop's default executor, so that DNS lookups and credentials never wait for
+# them.
 _THREADS = ThreadPoolExecutor(2, "kcm-decisions")
 
 
@@ -31,7 +32,10 @@ async def decide(size: int, function: Callable[[*Arguments], R], *arguments: *Ar
 
 
 def size_of(*groups: Iterable[Model]) -> int:
-    """A `size` for `decide`: above 500 for 500 objects, 1 MB in all, or one object of 50 kB."""
+    """Estimates a `size` for `decide`.
+
+    The result is above 500 for more than 500 objects, 1 MB in all, or one object of 50 kB.
+    """
     size = 0
     for obj in chain(*groups):
         length = len(obj.to_json())

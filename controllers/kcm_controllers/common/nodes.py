@@ -1,4 +1,4 @@
-"""What a node says of its health, and what an operator has said of it."""
+"""Reading a node's Ready condition and its out-of-service taint."""
 
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node
@@ -7,7 +7,7 @@ _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 def readiness(node: Node) -> str | None:
-    """The status of the Ready condition; None for a node that has never reported."""
+    """Returns the status of the Ready condition, or None if the node has never reported one."""
     ready = find_condition(node.status.conditions, "Ready")
     return ready.status if ready else None
 

@@ -1,4 +1,4 @@
-"""Events that describe a lasting state, recorded when that state begins."""
+"""Recording an Event once when an object enters a state, and not at every reconcile."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +8,16 @@ from pyinformer.api import Resource
 
 
 class Notice(NamedTuple):
+    """The content of an Event that describes a lasting state."""
+
     reason: str
     message: str
     warning: bool = True
 
 
 class Notices:
+    """Remembers the notices that currently apply to each object, by key."""
+
     def __init__(self) -> None:
         self._standing: dict[str, tuple[Notice, ...]] = {}
 
@@ -21,7 +25,11 @@ class Notices:
         return self._standing.get(key, ())
 
     def post(self, obj: Resource, notices: Sequence[Notice], ctx: Context, *, wrote: bool) -> None:
-        """An object that is in order at first sight had its Events from the previous manager."""
+        """Records an Event for each notice that did not apply at the previous call.
+
+        The first call for an object records nothing unless the reconcile `wrote` something, because
+        the previous controller manager has already recorded those Events.
+        """
         known = self._standing.get(obj.key, () if wrote else notices)
         self._standing[obj.key] = tuple(notices)
         for notice in notices:

@@ -1,4 +1,4 @@
-"""Adopting the orphans that an owner's selector matches, and releasing what it no longer does."""
+"""Adopting and releasing objects by selector, as Go's ControllerRefManager does."""
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
@@ -18,7 +18,7 @@ Child = TypeVar("Child", bound=Resource)
 _ORPHANS = "orphans"
 _BYTES_PER_TERM = 10
 _MAX_LABELS = 32
-"""An orphan with more labels is not filed under them, and is tried by every owner nearby."""
+"""An orphan with more labels is not indexed by label, so every owner in its namespace checks it."""
 
 
 def _orphan_entries(obj: Resource) -> list[Hashable]:
@@ -27,17 +27,17 @@ def _orphan_entries(obj: Resource) -> list[Hashable]:
     namespace, labels = obj.namespace, obj.metadata.labels
     if len(labels) > _MAX_LABELS:
         return [namespace, (namespace,)]
-    # A hash takes less memory than a tuple, and the selector is tried on whatever is found.
+    # A hash takes less memory than a tuple. Collisions are harmless, as callers check the selector.
     return [namespace, *(hash((namespace, *label)) for label in labels.items())]
 
 
 def orphan_index(kind: type[Child]) -> Index[Child]:
-    """`claim` needs this index."""
+    """Indexes the objects without a controller by label. A user of `claim` must declare it."""
     return Index(kind, _ORPHANS, _orphan_entries)
 
 
 def candidate_orphans(store: Lister[Child], namespace: str, selector: PodSelector) -> list[Child]:
-    """The orphans that have the rarest of the labels that `selector` requires."""
+    """Returns the orphans that may match: those with the rarest label that `selector` requires."""
     if not store.count_by_index(_ORPHANS, namespace):
         return []
     required = selector if isinstance(selector, Mapping) else selector.match_labels
@@ -50,7 +50,7 @@ def candidate_orphans(store: Lister[Child], namespace: str, selector: PodSelecto
 
 
 def newly_adoptable(old: Resource | None, new: Resource | None) -> bool:
-    """Whether it is an orphan that is new, newly one, or relabelled."""
+    """Whether `new` is an orphan that was just created, released or relabelled."""
     if new is None or new.controller_ref:
         return False
     return not old or bool(old.controller_ref) or old.metadata.labels != new.metadata.labels
@@ -71,13 +71,15 @@ async def claim(
     belongs: Callable[[Child], bool] = lambda _: True,
     finalizer: str | None = None,
 ) -> list[Child] | None:
-    """The eligible objects that `owner` controls, after any adoptions and releases.
+    """Adopts and releases objects, and returns the eligible ones that `owner` then controls.
 
-    What is not `eligible` is left alone; `belongs` is a condition like the selector.
-    None means that the cached owner is out of date, so nothing should be done in its name; the
-    event that updates it is on its way. An adopted object gets `finalizer` in the same write.
+    An object that is not `eligible` is left alone. An object must satisfy `belongs` as well as the
+    selector. An adopted object gets `finalizer` in the same write.
+
+    Returns None if the cached owner has been deleted or replaced. The caller should then do
+    nothing, because the watch event for that change will requeue the owner.
     """
-    # Both are read before any pause, so that a child that changes hands is in only one.
+    # Both lists are read before any await, so a child whose owner changes is in only one of them.
     owned = ctx.caches.owned(kind, owner)
     candidates = candidate_orphans(ctx.caches[kind], owner.namespace, selector or {})
     if not owned and not candidates:
@@ -88,17 +90,17 @@ async def claim(
         return wanted.matches(child.metadata.labels) and belongs(child)
 
     kept: list[Child] = []
-    strays: list[Child] = []
+    to_release: list[Child] = []
     for child in owned:
         if pacer.due():
             await pacer.pause()
         if eligible(child):
-            (kept if matches(child) else strays).append(child)
+            (kept if matches(child) else to_release).append(child)
     if owner.metadata.deletion_timestamp:
         return kept
-    for stray in strays:
-        with suppress(NotFound, Invalid):  # It is gone, or its name has another UID now.
-            await _patch_owners(ctx, stray, {"$patch": "delete", "uid": owner.uid})
+    for released in to_release:
+        with suppress(NotFound, Invalid):  # The child is gone or has been replaced.
+            await _patch_owners(ctx, released, {"$patch": "delete", "uid": owner.uid})
     orphans = [
         orphan
         async for orphan in pacer.each(candidates)
@@ -119,7 +121,7 @@ async def _parsed(selector: PodSelector) -> Selector:
 
 
 async def _is_alive(ctx: Context, owner: Resource) -> bool:
-    """What a deleted owner adopted would be collected as garbage, so the cache is not enough."""
+    """Asks the server, because the garbage collector would delete what a deleted owner adopted."""
     try:
         live = await ctx.client.get(type(owner), owner.name, namespace=owner.namespace)
     except NotFound:

@@ -1,4 +1,4 @@
-"""Working something out once for each version of an object."""
+"""Caching a function's result for each version of an object."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -11,17 +11,18 @@ R = TypeVar("R")
 
 
 def per_version(function: Callable[[M], R]) -> Callable[[M], R]:
-    """Keeps the result on the model, which is immutable, so that both are freed together.
+    """Caches the result on the immutable model, so that both are freed together.
 
-    The versions of a cached object share their `spec` while it is unchanged, and so its results.
+    Successive versions of a cached object share one `spec` while it is unchanged, so a function of
+    the `spec` is not called again after a status update.
     """
     slot = f"{function.__module__}.{function.__qualname__}"
 
     @wraps(function)
-    def remembered(model: M) -> R:
+    def cached(model: M) -> R:
         known: dict[str, R] = vars(model)
         if slot not in known:
             known[slot] = function(model)
         return known[slot]
 
-    return remembered
+    return cached

@@ -21,8 +21,8 @@ from pyinformer.api.meta.v1 import LabelSelector
 
 NODE_NAME_FIELD = "metadata.name"
 
-_Trait = tuple[str, ...]
-"""What a node may have: a label's key and value, a label's key, or `("", its name)`."""
+_IndexKey = tuple[str, ...]
+"""A key under which terms are indexed: `(label, value)`, `(label,)`, `("", node name)` or `()`."""
 
 
 class Tolerations:
@@ -36,7 +36,7 @@ class Tolerations:
                 self._first.setdefault((each.key, each.effect, value), (position, each))
 
     def of(self, taint: Taint) -> Toleration | None:
-        """The first that matches. An empty key or effect stands for any."""
+        """Returns the first toleration that matches `taint`. An empty key or effect matches any."""
         patterns = product((taint.key, ""), (taint.effect, ""), (taint.value, None))
         found = min(filter(None, map(self._first.get, patterns)), default=None)
         return found[1] if found else None
@@ -55,7 +55,7 @@ def _name_meets(name: str, requirement: NodeSelectorRequirement) -> bool:
 
 
 class _Term:
-    """It is parsed when a node first has one of its traits."""
+    """A node selector term, which is parsed when it is first tried on a node."""
 
     def __init__(self, term: NodeSelectorTerm) -> None:
         self._term = term
@@ -74,8 +74,8 @@ class _Term:
         return all(_name_meets(name, each) for each in self._term.match_fields)
 
 
-def _needed_traits(term: dict[str, Any]) -> list[_Trait]:
-    """A node that matches the term has one of these. Every node has the empty trait."""
+def _index_keys(term: dict[str, Any]) -> list[_IndexKey]:
+    """Returns keys of which a node must have one to match the term. Every node has `()`."""
     for field in term.get("matchFields") or ():
         if (field["key"], field["operator"]) == (NODE_NAME_FIELD, "In"):
             return [("", name) for name in field.get("values") or ()]
@@ -96,15 +96,15 @@ class NodeMatcher:
         required = required_affinity(spec)
         self._has_affinity = required is not None
         self.label_keys = set(spec.node_selector)
-        """No other label of a node makes a difference."""
-        self._terms: defaultdict[_Trait, list[_Term]] = defaultdict(list)
+        """The node labels that can affect the result of `matches`."""
+        self._terms: defaultdict[_IndexKey, list[_Term]] = defaultdict(list)
         for each in required.node_selector_terms if required else ():
             members, term = each.to_dict(), _Term(each)
             expressions = members.get("matchExpressions") or ()
             self.label_keys.update(expression["key"] for expression in expressions)
             if expressions or members.get("matchFields"):  # An empty term matches no node.
-                for trait in _needed_traits(members):
-                    self._terms[trait].append(term)
+                for index_key in _index_keys(members):
+                    self._terms[index_key].append(term)
 
     def matches(self, node: Node) -> bool:
         name, labels = node.name, node.metadata.labels
@@ -112,7 +112,9 @@ class NodeMatcher:
             return False
         if not self._has_affinity:
             return True
-        traits = [(), ("", name), *labels.items(), *zip(labels)]
+        index_keys = [(), ("", name), *labels.items(), *zip(labels)]
         return any(
-            term.matches(name, labels) for trait in traits for term in self._terms.get(trait, ())
+            term.matches(name, labels)
+            for index_key in index_keys
+            for term in self._terms.get(index_key, ())
         )

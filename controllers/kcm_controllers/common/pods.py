@@ -1,4 +1,4 @@
-"""What state a pod is in."""
+"""Reading a pod's phase, readiness and availability."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -34,7 +34,7 @@ def ready_since(pod: Pod) -> datetime | None:
 
 
 def seconds_until_available(pod: Pod, min_ready_seconds: int, now: datetime) -> float | None:
-    """0 for a pod that is available, None for one that waiting alone will not make so."""
+    """Returns 0 if the pod is available, and None if waiting will not make it available."""
     if not min_ready_seconds:
         return 0 if is_ready(pod) else None
     if (since := ready_since(pod)) is None:
@@ -49,7 +49,7 @@ def is_available(pod: Pod, min_ready_seconds: int, now: datetime) -> bool:
 def seconds_until_next_available(
     pods: Iterable[Pod], min_ready_seconds: int, now: datetime
 ) -> float | None:
-    """No event marks the end of `minReadySeconds`, so it needs a timer."""
+    """Returns the delay for a requeue, since no watch event marks the end of `minReadySeconds`."""
     if not min_ready_seconds:
         return None
     waits = (seconds_until_available(pod, min_ready_seconds, now) for pod in pods)

@@ -1,4 +1,4 @@
-"""Finding the pods of a selector, and the selectors of a pod, without trying them all."""
+"""Indexes that find the pods a selector matches, and the selectors that match a pod."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -18,19 +18,19 @@ T = TypeVar("T", bound=Resource)
 PodSelector = Mapping[str, str] | LabelSelector
 
 _MAX_PATHS = 64
-# Filing takes the square of a path's length, and a selector may have thousands of labels.
-_LONGEST_PATH = 16
+# Indexing costs the square of a path's length, and a selector may have thousands of labels.
+_MAX_PATH_LENGTH = 16
 _END = None
-_MAX_FILED_LABELS = 64
+_MAX_INDEXED_LABELS = 64
 _LARGE_SELECTOR_BYTES = 4096
 _BYTES_PER_TERM = 40
 _LOOKUPS_PER_MATCH = 4
 
 
 def _label_hashes(pod: Pod) -> list[int]:
-    """A pod with very many labels is filed under its namespace alone."""
+    """Returns a pod's index keys. A pod with very many labels is indexed by namespace alone."""
     namespace, labels = pod.namespace, pod.metadata.labels
-    if len(labels) > _MAX_FILED_LABELS:
+    if len(labels) > _MAX_INDEXED_LABELS:
         return [hash(namespace)]
     # A hash takes a fraction of a tuple's memory, and keeps no string of an old version alive.
     return [hash((namespace, key, value)) for key, value in labels.items()]
@@ -49,17 +49,17 @@ def _is_large(selector: PodSelector | None) -> bool:
 
 
 def _required(selector: PodSelector) -> dict[str, set[str]]:
-    """Some of the labels that a match must have, each with the few values that will do."""
+    """Returns some of the label keys that a matching pod must have, with their allowed values."""
     if not isinstance(selector, LabelSelector):
-        return {key: {value} for key, value in islice(selector.items(), _MAX_FILED_LABELS)}
+        return {key: {value} for key, value in islice(selector.items(), _MAX_INDEXED_LABELS)}
     return _required_of_large(selector) if _is_large(selector) else _read_required(selector)
 
 
 def _read_required(selector: LabelSelector) -> dict[str, set[str]]:
-    wire = selector.to_dict()  # Unlike the model's fields, this is not kept.
+    wire = selector.to_dict()  # Reading the model's fields would keep them decoded in memory.
     listed = {
         each["key"]: set(values)
-        for each in (wire.get("matchExpressions") or ())[:_MAX_FILED_LABELS]
+        for each in (wire.get("matchExpressions") or ())[:_MAX_INDEXED_LABELS]
         if each["operator"] == "In" and len(values := each.get("values") or ()) <= _MAX_PATHS
     }
     return listed | _required(wire.get("matchLabels") or {})
@@ -81,10 +81,11 @@ class SelectorIndex(Generic[T]):
     `selector_of` gives None for an object that selects nothing; an empty selector takes every pod.
     Make one for each kind, at module level, and declare its `indexes` in the controller.
 
-    An object is filed under the path of its required labels, in sorted order, and under each
-    beginning of that path. A pod follows only the paths that its own labels spell, so a label that
-    thousands of selectors share costs nothing. `Exists`, `DoesNotExist` and `NotIn` narrow nothing
-    down, nor does a long `In`: a selector of only those is tried on every pod of its namespace.
+    The index is a trie. An object's path is its required labels in sorted order, and the object is
+    indexed under every prefix of that path. A lookup follows only the paths made of the pod's own
+    labels, so a label that thousands of selectors share costs nothing. `Exists`, `DoesNotExist`,
+    `NotIn` and a long `In` are not part of a path, so a selector made only of those is tried on
+    every pod in its namespace.
     """
 
     def __init__(self, kind: type[T], selector_of: Callable[[T], PodSelector | None]) -> None:
@@ -97,9 +98,9 @@ class SelectorIndex(Generic[T]):
         if (selector := self._selector_of(obj)) is None:
             return
         if isinstance(selector, LabelSelector) and not _is_large(selector):
-            Selector(selector)  # An invalid one fails here, once, and not at each event of a pod.
+            Selector(selector)  # An invalid selector fails here once, and not at every pod event.
         steps: list[list[tuple[str, str]]] = []
-        for key, values in sorted(_required(selector).items())[:_LONGEST_PATH]:
+        for key, values in sorted(_required(selector).items())[:_MAX_PATH_LENGTH]:
             if len(values) * math.prod(map(len, steps)) <= _MAX_PATHS:
                 steps.append([(key, value) for value in values])
         for labels in product(*steps):
@@ -112,7 +113,7 @@ class SelectorIndex(Generic[T]):
         if not (count := store.count_by_index(index, root)):
             return []
         labels = pod.metadata.labels
-        # Following the paths is given up where it costs more than trying every selector would.
+        # The trie walk stops once it costs more than trying every selector would.
         lookups = count * _LOOKUPS_PER_MATCH - len(labels)
         paths: list[tuple[Hashable, ...]] = [root]
         for label in sorted(labels.items()) if lookups > 0 else ():
@@ -124,9 +125,10 @@ class SelectorIndex(Generic[T]):
         return [obj for path in paths for obj in store.by_index(index, (*path, _END))]
 
     def selecting(self, pod: Resource, caches: Caches, *, if_large: bool = True) -> list[T]:
-        """The objects that select `pod`, or anything else with labels. It needs only `by_path`.
+        """Returns the objects that select `pod`, or any labelled object. It needs only `by_path`.
 
-        A handler has no time to parse a selector of over 4 KiB, so `if_large` is its answer.
+        A selector of over 4 KiB takes too long to parse in an event handler, so `if_large` says
+        whether it is assumed to match.
         """
 
         def selects(obj: T) -> bool:
@@ -136,7 +138,7 @@ class SelectorIndex(Generic[T]):
         return list(filter(selects, self._candidates(pod, caches)))
 
     def keys(self, pod: Resource, caches: Caches) -> list[str]:
-        """For a `Watch`."""
+        """Returns the keys of the objects that select `pod`, as a `Watch` needs them."""
         return [obj.key for obj in self.selecting(pod, caches)]
 
     async def pods(self, obj: T, caches: Caches) -> list[Pod]:
@@ -146,7 +148,7 @@ class SelectorIndex(Generic[T]):
         if not (found := pods_with(obj.namespace, _required(selector), caches)):
             return []
         if isinstance(selector, LabelSelector) and _is_large(selector):
-            # Parsed, it takes ten times the memory, so a copy is parsed and then dropped.
+            # A parsed selector takes ten times the memory, so a temporary copy is parsed.
             terms = _bytes_of(selector) // _BYTES_PER_TERM
             matches = await decide(terms, _matcher, selector.replace())
         else:
@@ -155,15 +157,18 @@ class SelectorIndex(Generic[T]):
 
 
 def pods_with(namespace: str, required: Mapping[str, Iterable[str]], caches: Caches) -> list[Pod]:
-    """At least the pods that have, for each key, one of its values. It needs `PODS_BY_LABEL`."""
+    """Returns a superset of the pods that have one of the given values for every key.
+
+    The controller must declare `PODS_BY_LABEL`.
+    """
     store, index = caches[Pod], PODS_BY_LABEL.name
     choices = [
         [hash((namespace, key, value)) for value in values]
-        for key, values in islice(required.items(), _MAX_FILED_LABELS)
+        for key, values in islice(required.items(), _MAX_INDEXED_LABELS)
     ]
     if not choices:
         return store.list(namespace=namespace)
     rarest = min(choices, key=lambda hashes: sum(store.count_by_index(index, h) for h in hashes))
-    if store.count_by_index(index, unfiled := hash(namespace)):
-        rarest.append(unfiled)
+    if store.count_by_index(index, unindexed := hash(namespace)):
+        rarest.append(unindexed)
     return [pod for h in rarest for pod in store.by_index(index, h) if pod.namespace == namespace]

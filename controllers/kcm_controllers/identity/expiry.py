@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from kcm_controllers.common.deletion import delete_as_read
+from kcm_controllers.common.writes import delete_as_read
 from pyinformer import Context
 from pyinformer.api import Resource
 

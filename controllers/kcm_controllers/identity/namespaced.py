@@ -1,6 +1,6 @@
 """Creating what every namespace should have."""
 
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from pyinformer import Context
 from pyinformer.api import Resource
 from pyinformer.client import AlreadyExists, Forbidden, NotFound

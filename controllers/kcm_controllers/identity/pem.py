@@ -9,7 +9,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
-from kcm_controllers.common.small_files import read_small
+from kcm_controllers.common.files import read_small
 from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.controller.root-ca-cert-publisher")

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from kcm_controllers.common.deletion import delete_as_read
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.writes import delete_as_read
 from kcm_controllers.identity.token_secrets import (
     ACCOUNT_NAME,
     ACCOUNT_UID,

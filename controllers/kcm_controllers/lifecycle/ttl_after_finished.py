@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from kcm_controllers.common.deletion import delete_as_read
 from kcm_controllers.common.jobs import final_condition
+from kcm_controllers.common.writes import delete_as_read
 from pyinformer import Context, Controller
 from pyinformer.api.batch.v1 import Job
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from kcm_controllers.common.large_inputs import decide
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.network import backends, subsets
 from kcm_controllers.network.members import Member, Ports
 from kcm_controllers.network.trigger_times import TriggerTimes, stamped

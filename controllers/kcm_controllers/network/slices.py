@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kcm_controllers.common.deletion import delete_as_read
 from kcm_controllers.common.per_version import per_version
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import delete_as_read, namespace_is_terminating
 from kcm_controllers.network.members import Member, Port
 from kcm_controllers.network.packing import Draft, Group, pack
 from pyinformer import Context, Index, Watch

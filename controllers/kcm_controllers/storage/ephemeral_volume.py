@@ -1,6 +1,6 @@
 """Creates the claim of each of a pod's ephemeral volumes."""
 
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, outlines, was_made_for
 from pyinformer import Context, Controller, PermanentError, Watch
 from pyinformer.api import with_owner

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import anyio
 
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from pyinformer import Context
 from pyinformer.api import Resource, with_owner
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec

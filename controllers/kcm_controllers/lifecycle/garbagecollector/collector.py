@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 import anyio
 from cachetools import FIFOCache
 
-from kcm_controllers.common.deletion import delete_as_read
 from kcm_controllers.common.discovery import DiscoveredKinds
+from kcm_controllers.common.writes import delete_as_read
 from kcm_controllers.lifecycle.garbagecollector import decisions
 from kcm_controllers.lifecycle.garbagecollector.decisions import FOREGROUND, ORPHAN, Owner
 from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsList, DependentsLister

@@ -6,8 +6,8 @@ from operator import attrgetter
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.notices import Notice, Notices
 from kcm_controllers.common.pods import is_ready, is_terminating
-from kcm_controllers.common.reconciling import report_status
 from kcm_controllers.common.selectors import SelectorIndex
+from kcm_controllers.common.writes import report_status
 from kcm_controllers.policy.disruption.budget import (
     EVICTION_TIMEOUT,
     evictions,

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from kcm_controllers.common.pods import is_active
-from kcm_controllers.common.reconciling import report_status
+from kcm_controllers.common.writes import report_status
 from kcm_controllers.policy.disruption.budget import EVICTION_TIMEOUT
 from pyinformer import Context, Controller
 from pyinformer.api import find_condition, set_condition

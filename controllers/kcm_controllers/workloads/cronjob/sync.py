@@ -5,8 +5,7 @@ from functools import partial
 
 from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.reconciling import despite_errors
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import despite_errors, namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
 from kcm_controllers.workloads.cronjob.timing import (
     Timetables,

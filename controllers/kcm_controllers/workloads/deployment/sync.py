@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.workloads.deployment import history, revisions, scaling, status, strategies
 from kcm_controllers.workloads.deployment.annotations import (
     REVISION,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.workloads.history import data
 from kcm_controllers.workloads.history.meaning import same_meaning
 from pyinformer import Context

@@ -5,8 +5,8 @@ from functools import partial
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import seconds_until_next_available
-from kcm_controllers.common.reconciling import despite_errors, report_status
 from kcm_controllers.common.selectors import SelectorIndex
+from kcm_controllers.common.writes import despite_errors, report_status
 from kcm_controllers.workloads.history.revisions import delete_revisions, record
 from kcm_controllers.workloads.pod_writes import write_batch
 from kcm_controllers.workloads.statefulset import identity, plan, retention

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kcm_controllers.common.refusals import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.workloads.statefulset.steps import Step
 from pyinformer import Context
 from pyinformer.api.apps.v1 import StatefulSet
