@@ -1,7 +1,7 @@
 """The controllers of Services' endpoints and address ranges."""
 
 from kcm.catalogue.entry import Entry
-from kcm_controllers.network.endpoint import EndpointController, LeftoverEndpoints
+from kcm_controllers.network.endpoint import EndpointController, LeftoverEndpointsCheck
 from kcm_controllers.network.endpointslice import EndpointSliceController
 from kcm_controllers.network.endpointslicemirroring import EndpointSliceMirroringController
 from kcm_controllers.network.servicecidr import ServiceCidrController
@@ -12,7 +12,7 @@ ENTRIES = (
         "endpoint",
         lambda options: [
             EndpointController(options.endpoint_updates_batch_period),
-            LeftoverEndpoints(),
+            LeftoverEndpointsCheck(),
         ],
     ),
     Entry(

@@ -2,7 +2,7 @@
 
 from kcm.catalogue.entry import Entry, Part, Skipped
 from kcm.options import Options
-from kcm_controllers.nodes.nodeipam import NodeIPAMController, Pool
+from kcm_controllers.nodes.nodeipam import CidrSet, NodeIPAMController
 from kcm_controllers.nodes.nodelifecycle import (
     ClusterHealth,
     EvictionLimits,
@@ -62,7 +62,7 @@ def _ipam(options: Options) -> Part:
         raise ConfigError("--allocate-node-cidrs needs --cluster-cidr")
     sizes, services = _mask_sizes(options), options.service_cluster_ip_range
     try:
-        pools = [Pool(each, sizes[each.version], services) for each in options.cluster_cidr]
+        pools = [CidrSet(each, sizes[each.version], services) for each in options.cluster_cidr]
     except ValueError as error:
         raise ConfigError(str(error)) from None
     return NodeIPAMController(pools)

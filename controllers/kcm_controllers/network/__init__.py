@@ -1,1 +1,1 @@
-"""The controllers that tell where Services lead, and which addresses they may have."""
+"""The controllers of Endpoints, EndpointSlices and ServiceCIDRs."""

@@ -1,23 +1,34 @@
-"""The pods behind a Service: which they are, and at what addresses and ports."""
+"""Finds the pods behind a Service, their addresses and ports, and when they last changed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple
 
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.pods import has_finished, is_ready
 from kcm_controllers.common.selectors import SelectorIndex
-from kcm_controllers.network.members import Member, Port, Ports, Target, canonical_ip, family_of
+from kcm_controllers.network.addresses import (
+    Address,
+    Port,
+    Ports,
+    TargetRef,
+    canonical_ip,
+    family_of,
+)
 from pyinformer import Watch
+from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Pod, PodSpec, Service
 from pyinformer.runtime import Caches, Pacer
 
 _HEADLESS = "service.kubernetes.io/headless"
 _MAX_SCANNED_PORTS = 100
 
+TRIGGER_TIME = "endpoints.kubernetes.io/last-change-trigger-time"
+
 
 def selector_of(service: Service) -> Mapping[str, str] | None:
-    """None for a Service whose endpoints, if it has any, are someone else's to write."""
+    """Returns the Service's selector, or None if these controllers do not manage its endpoints."""
     return None if service.spec.type == "ExternalName" else service.spec.selector or None
 
 
@@ -28,8 +39,8 @@ def is_addressable(pod: Pod) -> bool:
     return bool(pod.status.pod_ips) and not has_finished(pod)
 
 
-def _as_endpoints_see(pod: Pod | None) -> object:
-    # Host names and ports are left out because they cannot change.
+def _endpoint_fields(pod: Pod | None) -> object:
+    # The hostname and ports are left out because a pod cannot change them.
     if pod is None or not is_addressable(pod):
         return None
     terminating = pod.metadata.deletion_timestamp is not None
@@ -38,7 +49,7 @@ def _as_endpoints_see(pod: Pod | None) -> object:
 
 
 def can_change_an_endpoint(old: Pod | None, new: Pod | None) -> bool:
-    return _as_endpoints_see(old) != _as_endpoints_see(new)
+    return _endpoint_fields(old) != _endpoint_fields(new)
 
 
 def pod_watch(batch_period: float) -> Watch[Pod]:
@@ -46,7 +57,10 @@ def pod_watch(batch_period: float) -> Watch[Pod]:
 
 
 async def pods_of(service: Service, caches: Caches) -> list[Pod]:
-    """Reads what endpoints need of each pod, with pauses, since a large pod is slow to read."""
+    """Returns the Service's pods, with the fields that endpoints need already decoded.
+
+    A large pod is slow to decode, so this yields to the event loop between pods.
+    """
     pods = await SERVICES.pods(service, caches)
     by_name = len(service.spec.ports) > _MAX_SCANNED_PORTS or _has_named_target(service)
     async for pod in Pacer().each(pods):
@@ -58,17 +72,18 @@ async def pods_of(service: Service, caches: Caches) -> list[Pod]:
 
 
 def size_of(service: Service, pods: Sequence[Pod]) -> int:
-    """How much there is to go through, given that pods may each have other ports."""
+    """Estimates the work of one sync, allowing for pods that each have different ports."""
     ports = len(service.spec.ports)
     return len(pods) + ports + len(pods) * ports // 10 + len(service.metadata.labels)
 
 
 def families_of(service: Service) -> list[str]:
-    """The primary one is first. A server fills them in for every Service with a selector."""
+    """Returns the Service's IP families, with the primary one first."""
     return list(service.spec.ip_families) or [family_of(service.spec.cluster_ip)]
 
 
 def inherited_labels(service: Service) -> dict[str, str]:
+    """Returns the Service's labels, with the headless label only if it has no cluster IP."""
     labels = {key: value for key, value in service.metadata.labels.items() if key != _HEADLESS}
     return labels | {_HEADLESS: ""} if service.spec.cluster_ip in ("None", "") else labels
 
@@ -79,7 +94,8 @@ def _has_named_target(service: Service) -> bool:
 
 @per_version
 def _named_ports(spec: PodSpec) -> frozenset[tuple[tuple[str, str], int]]:
-    wire = spec.to_dict()  # For thousands of ports, this is far quicker than their models.
+    """Returns the pod's named ports as ((name, protocol), number) pairs."""
+    wire = spec.to_dict()  # With thousands of ports, dictionaries are far quicker than models.
     sidecars = (c for c in wire.get("initContainers") or () if c.get("restartPolicy") == "Always")
     numbers: dict[tuple[str, str], int] = {}
     for container in *(wire.get("containers") or ()), *sidecars:
@@ -90,9 +106,9 @@ def _named_ports(spec: PodSpec) -> frozenset[tuple[tuple[str, str], int]]:
 
 
 def port_finder(service: Service) -> Callable[[Pod], Ports]:
-    """Gives the Service's ports that a pod has, with the pod's numbers.
+    """Returns a function that resolves the Service's target ports for one pod.
 
-    A Service may have thousands, so pods that are alike share one answer.
+    A Service may have thousands of ports, so pods with the same named ports share one result.
     """
     numbered: list[Port] = []
     named: dict[tuple[str, str], list[Port]] = {}
@@ -113,11 +129,11 @@ def port_finder(service: Service) -> Callable[[Pod], Ports]:
 
 
 class _Backend(NamedTuple):
-    """What a pod is to all its Services."""
+    """The fields of a pod's endpoint that are the same for every Service."""
 
     ips: tuple[str, ...]
     healthy: bool
-    target: Target
+    target: TargetRef
     hostname: str | None
     subdomain: str
     node: str | None
@@ -128,18 +144,53 @@ def _backend(pod: Pod) -> _Backend:
     return _Backend(
         tuple(filter(None, (canonical_ip(each.ip) for each in pod.status.pod_ips))),
         is_ready(pod) and not pod.metadata.deletion_timestamp,
-        Target("Pod", pod.namespace, pod.name, pod.uid),
+        TargetRef("Pod", pod.namespace, pod.name, pod.uid),
         pod.spec.hostname or None,
         pod.spec.subdomain,
         pod.spec.node_name or None,
     )
 
 
-def member_of(service: Service, pod: Pod, family: str) -> Member | None:
-    """None if the pod has no address of that family."""
+def address_of(service: Service, pod: Pod, family: str) -> Address | None:
+    """Returns the pod's endpoint in this Service, or None if the pod has no IP of that family."""
     ips, healthy, target, hostname, subdomain, node = _backend(pod)
     for ip in ips:
         if family_of(ip) == family:
             ready = healthy or service.spec.publish_not_ready_addresses
-            return Member(ip, ready, target, hostname if subdomain == service.name else None, node)
+            return Address(ip, ready, target, hostname if subdomain == service.name else None, node)
     return None
+
+
+class TriggerTimes:
+    """Computes the trigger-time annotation, from which kube-proxy measures programming latency."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, dict[str, datetime]] = {}
+
+    def advance(self, service: Service, pods: Iterable[Pod]) -> datetime | None:
+        """Returns the earliest change of a pod's readiness since the last call for this Service.
+
+        The first call returns the Service's creation time.
+        """
+        before = self._seen.get(service.key)
+        times = self._seen[service.key] = {
+            pod.uid: ready.last_transition_time
+            for pod in pods
+            if (ready := find_condition(pod.status.conditions, "Ready"))
+            and ready.last_transition_time
+        }
+        if created := service.metadata.creation_timestamp:
+            times[service.uid] = created
+        if before is None:
+            return created
+        changes = (time for uid, time in times.items() if uid not in before or time > before[uid])
+        return min(changes, default=None)
+
+    def forget(self, key: str) -> None:
+        self._seen.pop(key, None)
+
+
+def with_trigger_time(annotations: Mapping[str, str], time: datetime | None) -> dict[str, str]:
+    """Sets the trigger-time annotation, or removes it so that an old time cannot mislead."""
+    others = {key: value for key, value in annotations.items() if key != TRIGGER_TIME}
+    return others | {TRIGGER_TIME: f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"} if time else others

@@ -7,8 +7,8 @@ from datetime import datetime
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.network import backends, subsets
-from kcm_controllers.network.members import Member, Ports
-from kcm_controllers.network.trigger_times import TriggerTimes, stamped
+from kcm_controllers.network.addresses import Address, Ports
+from kcm_controllers.network.backends import TriggerTimes, with_trigger_time
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -18,50 +18,50 @@ from pyinformer.runtime import BackgroundTask, Caches, Pacer, TaskContext
 _NAME = "endpoint-controller"
 _MANAGED_BY = "endpoints.kubernetes.io/managed-by"
 _OVER_CAPACITY = "endpoints.kubernetes.io/over-capacity"
-_CAPACITY = 1000
+_MAX_ADDRESSES = 1000
 
 
-def _offers(service: Service, pods: Iterable[Pod]) -> Iterator[tuple[Ports, Member]]:
+def _pod_addresses(service: Service, pods: Iterable[Pod]) -> Iterator[tuple[Ports, Address]]:
     family, ports_of = backends.families_of(service)[0], backends.port_finder(service)
     for pod in filter(backends.is_addressable, pods):
         if pod.metadata.deletion_timestamp and not service.spec.publish_not_ready_addresses:
             continue
-        member, ports = backends.member_of(service, pod, family), ports_of(pod)
-        if member and (ports or not service.spec.ports):
-            yield ports, member
+        address, ports = backends.address_of(service, pod, family), ports_of(pod)
+        if address and (ports or not service.spec.ports):
+            yield ports, address
 
 
 def next_endpoints(
     service: Service, pods: Iterable[Pod], current: Endpoints | None, triggered: datetime | None
 ) -> Endpoints | None:
-    """What to write, or None if `current` says the same in whatever order."""
-    complete = subsets.grouped(_offers(service, pods))
-    wanted = subsets.limited(complete, _CAPACITY)
-    mark = None if wanted == complete else "truncated"
+    """Returns the Endpoints to write, or None if `current` is the same apart from order."""
+    complete = subsets.grouped(_pod_addresses(service, pods))
+    wanted = subsets.limited(complete, _MAX_ADDRESSES)
+    over_capacity = None if wanted == complete else "truncated"
     labels = backends.inherited_labels(service) | {_MANAGED_BY: _NAME}
     if current is None:
         current = Endpoints(metadata=ObjectMeta(name=service.name, namespace=service.namespace))
     elif (
         current.metadata.labels == labels
-        and current.metadata.annotations.get(_OVER_CAPACITY) == mark
+        and current.metadata.annotations.get(_OVER_CAPACITY) == over_capacity
         and subsets.is_listed(wanted, current)
     ):
         return None
-    annotations = stamped(current.metadata.annotations, triggered)
+    annotations = with_trigger_time(current.metadata.annotations, triggered)
     annotations.pop(_OVER_CAPACITY, None)
-    if mark:
-        annotations[_OVER_CAPACITY] = mark
+    if over_capacity:
+        annotations[_OVER_CAPACITY] = over_capacity
     metadata = current.metadata.replace(labels=labels, annotations=annotations)
     return current.replace(metadata=metadata, subsets=subsets.written(wanted))
 
 
-def _its_service(endpoints: Endpoints, caches: Caches) -> list[str]:
+def _service_key(endpoints: Endpoints, caches: Caches) -> list[str]:
     return [endpoints.key] if endpoints.key in caches[Service] else []
 
 
 class EndpointController(Controller[Service]):
     def __init__(self, batch_period: float = 0) -> None:
-        deletions = Watch(Endpoints, _its_service, when=lambda _, new: new is None)
+        deletions = Watch(Endpoints, _service_key, when=lambda _, new: new is None)
         super().__init__(
             Service,
             name=_NAME,
@@ -97,19 +97,23 @@ class EndpointController(Controller[Service]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._trigger_times.forget(key)
-        if (left := ctx.caches[Endpoints].get(key)) is None:
+        if (leftover := ctx.caches[Endpoints].get(key)) is None:
             return
         try:
-            await ctx.client.get(Service, left.name, namespace=left.namespace)
+            await ctx.client.get(Service, leftover.name, namespace=leftover.namespace)
         except NotFound:
             with suppress(NotFound, Conflict):
                 await ctx.client.delete(
-                    Endpoints, left.name, namespace=left.namespace, uid=left.uid
+                    Endpoints, leftover.name, namespace=leftover.namespace, uid=leftover.uid
                 )
 
 
-class LeftoverEndpoints(BackgroundTask):
-    """Finds Endpoints without a Service, at the start only: later, one may precede its Service."""
+class LeftoverEndpointsCheck(BackgroundTask):
+    """Queues for deletion the Endpoints that have no Service.
+
+    The check runs only at the start, because later a user may create Endpoints before their
+    Service.
+    """
 
     def __init__(self) -> None:
         super().__init__(name="leftover-endpoints", reads=[Endpoints, Service])

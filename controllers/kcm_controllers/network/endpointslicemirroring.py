@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.notices import Notice, Notices
 from kcm_controllers.network import slices, subsets
-from kcm_controllers.network.members import Member, canonical_ip, family_of
+from kcm_controllers.network.addresses import Address, canonical_ip, family_of
+from kcm_controllers.network.backends import TRIGGER_TIME
 from kcm_controllers.network.packing import Group
-from kcm_controllers.network.trigger_times import TRIGGER_TIME
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Service
 from pyinformer.api.discovery.v1 import EndpointSlice
 from pyinformer.client import Conflict, KubernetesError
 from pyinformer.workqueue import ExponentialRateLimiter
 
-_MANAGED = slices.Managed("endpointslicemirroring-controller.k8s.io")
+_MANAGED = slices.ManagedSlices("endpointslicemirroring-controller.k8s.io")
 _SKIP = "endpointslice.kubernetes.io/skip-mirror"
 _NOT_COPIED = (TRIGGER_TIME, "kubectl.kubernetes.io/last-applied-configuration")
 
@@ -29,16 +29,16 @@ def is_mirrored(endpoints: Endpoints, service: Service | None) -> bool:
     )
 
 
-def _members(endpoints: Endpoints, most: int) -> tuple[dict[Group, list[Member]], list[Notice]]:
-    wanted: dict[Group, list[Member]] = {}
+def _addresses(endpoints: Endpoints, limit: int) -> tuple[dict[Group, list[Address]], list[Notice]]:
+    wanted: dict[Group, list[Address]] = {}
     invalid = surplus = 0
-    for ports, members in subsets.grouped(subsets.listed(endpoints)).items():
-        valid = [(each, ip) for each in members if (ip := canonical_ip(each.ip))]
-        invalid += len(members) - len(valid)
-        surplus += len(valid[most:])
-        by_family: dict[str, list[Member]] = defaultdict(list)
-        for member, ip in valid[:most]:
-            by_family[family_of(ip)].append(member._replace(ip=ip))
+    for ports, addresses in subsets.grouped(subsets.listed(endpoints)).items():
+        valid = [(each, ip) for each in addresses if (ip := canonical_ip(each.ip))]
+        invalid += len(addresses) - len(valid)
+        surplus += len(valid[limit:])
+        by_family: dict[str, list[Address]] = defaultdict(list)
+        for address, ip in valid[:limit]:
+            by_family[family_of(ip)].append(address._replace(ip=ip))
         wanted |= {(family, ports): alike for family, alike in by_family.items()}
     notices = []
     if invalid:
@@ -46,7 +46,7 @@ def _members(endpoints: Endpoints, most: int) -> tuple[dict[Group, list[Member]]
         notices.append(Notice("InvalidIPAddress", message))
     if surplus:
         message = (
-            f"A max of {most} addresses can be mirrored to EndpointSlices per Endpoints subset. "
+            f"A max of {limit} addresses can be mirrored to EndpointSlices per Endpoints subset. "
             f"{surplus + invalid} addresses were skipped"
         )
         notices.append(Notice("TooManyAddressesToMirror", message))
@@ -54,15 +54,15 @@ def _members(endpoints: Endpoints, most: int) -> tuple[dict[Group, list[Member]]
 
 
 def mirror(
-    endpoints: Endpoints, existing: Iterable[EndpointSlice], most: int
+    endpoints: Endpoints, existing: Iterable[EndpointSlice], limit: int
 ) -> tuple[slices.Changes, list[Notice]]:
-    """One slice for each subset and family, from the subset's first `most` addresses."""
-    wanted, notices = _members(endpoints, most)
-    drafts, unwanted = slices.drafts_for(endpoints, wanted, existing, most)
+    """Plans one slice for each subset and IP family, with the subset's first `limit` addresses."""
+    wanted, notices = _addresses(endpoints, limit)
+    drafts, unwanted = slices.drafts_for(endpoints, wanted, existing, limit)
     labels = {**endpoints.metadata.labels, **_MANAGED.labels(endpoints)}
     copied = {k: v for k, v in endpoints.metadata.annotations.items() if k not in _NOT_COPIED}
     changes = slices.changes_for(
-        endpoints, drafts, unwanted, labels, lambda _: copied, annotations_count=True
+        endpoints, drafts, unwanted, labels, lambda _: copied, compare_annotations=True
     )
     return changes, notices
 
@@ -72,7 +72,7 @@ def _selection_changed(old: Service | None, new: Service | None) -> bool:
 
 
 class EndpointSliceMirroringController(Controller[Endpoints]):
-    def __init__(self, most_per_subset: int = 1000, batch_period: float = 0) -> None:
+    def __init__(self, max_per_subset: int = 1000, batch_period: float = 0) -> None:
         services = Watch(Service, lambda service, _: [service.key], when=_selection_changed)
         super().__init__(
             Endpoints,
@@ -81,7 +81,7 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
             indexes=[slices.SLICE_INDEX],
             rate_limiter=ExponentialRateLimiter(1, 100),
         )
-        self._most = most_per_subset
+        self._max_per_subset = max_per_subset
         self._notices = Notices()
 
     async def reconcile(self, endpoints: Endpoints, ctx: Context) -> None:
@@ -90,10 +90,10 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
             return await self.deleted(key, ctx)
         existing = _MANAGED.of(key, ctx.caches)
         size = subsets.size_of(endpoints) + slices.size_of(existing)
-        changes, notices = await decide(size, mirror, endpoints, existing, self._most)
+        changes, notices = await decide(size, mirror, endpoints, existing, self._max_per_subset)
         self._notices.post(endpoints, notices, ctx, wrote=bool(changes))
         try:
-            await slices.carry_out(changes, ctx)
+            await slices.apply_changes(changes, ctx)
         except KubernetesError as error:
             if not isinstance(error, Conflict):
                 message = f"Error updating EndpointSlices for Endpoints {key}: {error}"
@@ -102,4 +102,4 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._notices.forget(key)
-        await slices.carry_out(slices.Changes(delete=_MANAGED.of(key, ctx.caches)), ctx)
+        await slices.apply_changes(slices.Changes(delete=_MANAGED.of(key, ctx.caches)), ctx)

@@ -1,4 +1,4 @@
-"""Spreading members over EndpointSlices so that as few as possible are rewritten.
+"""Distributes addresses over EndpointSlices so that as few slices as possible are rewritten.
 
 Every node watches every slice, so a write costs more than a half-empty slice does.
 """
@@ -7,19 +7,19 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from kcm_controllers.network.members import Member, Port, Ports, Target, Wire
+from kcm_controllers.network.addresses import Address, Json, Port, Ports, TargetRef
 from pyinformer.api.discovery.v1 import EndpointSlice
 
 Group = tuple[str, Ports]
-"""What the members of one slice share: an address family and ports."""
+"""The IP family and the ports, which all addresses in one slice share."""
 
 
-def _member(endpoint: Wire) -> Member:
+def _address(endpoint: Json) -> Address:
     conditions, hints = endpoint.get("conditions") or {}, endpoint.get("hints")
-    return Member(
+    return Address(
         ",".join(endpoint["addresses"]),
         conditions.get("ready"),
-        Target.of(endpoint.get("targetRef")),
+        TargetRef.of(endpoint.get("targetRef")),
         endpoint.get("hostname"),
         endpoint.get("nodeName"),
         endpoint.get("zone"),
@@ -32,32 +32,33 @@ def _member(endpoint: Wire) -> Member:
 
 @dataclass(eq=False)
 class Draft:
-    """A slice as it should be, and the stored one, if any, that is to become it."""
+    """The desired contents of a slice, and the stored slice to update, if there is one."""
 
     group: Group
-    members: list[Member] = field(default_factory=list)
+    addresses: list[Address] = field(default_factory=list)
     stored: EndpointSlice | None = None
-    stored_members: list[Member] = field(default_factory=list)
+    stored_addresses: list[Address] = field(default_factory=list)
     has_new_ports: bool = False
 
     @property
     def changed(self) -> bool:
-        return self.stored is None or self.has_new_ports or self.members != self.stored_members
+        return self.stored is None or self.has_new_ports or self.addresses != self.stored_addresses
 
 
-def _emptied(stored: EndpointSlice) -> Draft:
+def _empty_draft(stored: EndpointSlice) -> Draft:
     wire = stored.to_dict()
     group = stored.address_type, tuple(sorted(map(Port.of, wire.get("ports") or ())))
-    return Draft(group, [], stored, [_member(each) for each in wire.get("endpoints") or ()])
+    return Draft(group, [], stored, [_address(each) for each in wire.get("endpoints") or ()])
 
 
 def _reuse(spare: list[Draft], drafts: list[Draft]) -> None:
-    """One update in place of a delete and a create. A slice's family cannot change.
+    """Gives spare slices to new drafts, so that one update replaces a delete and a create.
 
-    A slice with the same ports is best, and then the one with the fewest members.
+    A slice's IP family cannot change. A spare with the same ports is preferred, and then the one
+    with the fewest addresses.
     """
     pools: dict[Group | str, deque[Draft]] = defaultdict(deque)
-    for old in sorted(spare, key=lambda old: len(old.stored_members)):
+    for old in sorted(spare, key=lambda old: len(old.stored_addresses)):
         pools[old.group].append(old)
         pools[old.group[0]].append(old)
     for draft in drafts:
@@ -66,43 +67,50 @@ def _reuse(spare: list[Draft], drafts: list[Draft]) -> None:
                 old = pool.popleft()
                 draft.stored, old.stored = old.stored, None
                 if draft.stored is not None:
-                    draft.stored_members = old.stored_members
+                    draft.stored_addresses = old.stored_addresses
                     draft.has_new_ports = old.group != draft.group
 
 
-def _fill(drafts: list[Draft], group: Group, rest: list[Member], capacity: int) -> None:
-    """Into slices that change anyway, then new full ones, then the tightest that takes the rest."""
-    fullest_first = sorted(drafts, key=lambda draft: -len(draft.members))
+def _fill(drafts: list[Draft], group: Group, rest: list[Address], capacity: int) -> None:
+    """Places the new addresses in `rest`.
+
+    They go first into slices that change anyway, then into new full slices. The remainder goes into
+    the fullest slice that has room for all of it, or else into a new one.
+    """
+    fullest_first = sorted(drafts, key=lambda draft: -len(draft.addresses))
     for draft in fullest_first:
-        if draft.changed and (room := capacity - len(draft.members)) > 0:
-            draft.members += rest[:room]
+        if draft.changed and (room := capacity - len(draft.addresses)) > 0:
+            draft.addresses += rest[:room]
             rest = rest[room:]
     for start in range(0, len(rest), capacity):
         batch = rest[start : start + capacity]
-        roomy = (draft for draft in fullest_first if len(draft.members) + len(batch) <= capacity)
-        if len(batch) < capacity and (home := next(roomy, None)):
-            home.members += batch
+        with_room = (
+            draft for draft in fullest_first if len(draft.addresses) + len(batch) <= capacity
+        )
+        if len(batch) < capacity and (chosen := next(with_room, None)):
+            chosen.addresses += batch
         else:
             drafts.append(Draft(group, batch))
 
 
 def pack(
-    wanted: Mapping[Group, Iterable[Member]], existing: Iterable[EndpointSlice], capacity: int
+    wanted: Mapping[Group, Iterable[Address]], existing: Iterable[EndpointSlice], capacity: int
 ) -> tuple[list[Draft], list[EndpointSlice]]:
-    """The slices to have, and those to delete. A group without members gets one empty slice.
+    """Returns the desired slices and the slices to delete.
 
-    A member stays in its slice. One that has not changed keeps its hints.
+    An address stays in its slice, and keeps its hints if it has not changed. A group without
+    addresses gets one empty slice.
     """
-    unplaced = {group: {m.identity: m for m in members} for group, members in wanted.items()}
+    unplaced = {group: {m.identity: m for m in addresses} for group, addresses in wanted.items()}
     kept: dict[Group, list[Draft]] = defaultdict(list)
     spare: list[Draft] = []
     for stored in sorted(existing, key=lambda stored: stored.name):
-        draft = _emptied(stored)
+        draft = _empty_draft(stored)
         of_its_group = unplaced.get(draft.group, {})
-        for old in draft.stored_members:
+        for old in draft.stored_addresses:
             if new := of_its_group.pop(old.identity, None):
-                draft.members.append(old if old.without_hints() == new else new)
-        (kept[draft.group] if draft.members else spare).append(draft)
+                draft.addresses.append(old if old.without_hints() == new else new)
+        (kept[draft.group] if draft.addresses else spare).append(draft)
     drafts: list[Draft] = []
     for group, rest in unplaced.items():
         _fill(kept[group], group, [rest[identity] for identity in sorted(rest)], capacity)

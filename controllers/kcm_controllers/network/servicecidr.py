@@ -16,8 +16,8 @@ from pyinformer.runtime import Caches
 _NAME = "service-cidr-controller"
 _FINALIZER = "networking.k8s.io/service-cidr-finalizer"
 _OF_SERVICES = {"ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io"}
-_GRACE = 10
-"""Seconds for every API server to learn of a deletion, and stop allocating from the range."""
+_DELETION_GRACE_SECONDS = 10
+"""API servers get this long to see a deletion and stop allocating from the range."""
 
 _Network = IPv4Network | IPv6Network
 _TERMINATING = Index(
@@ -48,28 +48,28 @@ def _allocatable(address: IPv4Address | IPv6Address, networks: Iterable[_Network
 
 
 def is_needed(
-    doomed: ServiceCIDR, ranges: Iterable[ServiceCIDR], addresses: Iterable[IPAddress]
+    deleted_cidr: ServiceCIDR, ranges: Iterable[ServiceCIDR], addresses: Iterable[IPAddress]
 ) -> bool:
-    """Whether one of the Services' `addresses` is in `doomed`, and in no other range."""
-    own = _networks([doomed])
-    others = _networks(each for each in ranges if each.name != doomed.name)
-    near = [other for other in others if any(map(other.overlaps, own))]
+    """Returns whether one of `addresses` is in `deleted_cidr` and in no other ServiceCIDR."""
+    own = _networks([deleted_cidr])
+    others = _networks(each for each in ranges if each.name != deleted_cidr.name)
+    overlapping = [other for other in others if any(map(other.overlaps, own))]
     found = (ip_address(each.name) for each in addresses)
-    return any(_allocatable(ip, own) and not _allocatable(ip, near) for ip in found)
+    return any(_allocatable(ip, own) and not _allocatable(ip, overlapping) for ip in found)
 
 
 async def _is_needed(
-    doomed: ServiceCIDR, ranges: Sequence[ServiceCIDR], addresses: Sequence[IPAddress]
+    deleted_cidr: ServiceCIDR, ranges: Sequence[ServiceCIDR], addresses: Sequence[IPAddress]
 ) -> bool:
     of_services = (a for a in addresses if _OF_SERVICES.items() <= a.metadata.labels.items())
-    return await decide(len(ranges) + len(addresses), is_needed, doomed, ranges, of_services)
+    return await decide(len(ranges) + len(addresses), is_needed, deleted_cidr, ranges, of_services)
 
 
 def _terminating(caches: Caches) -> list[ServiceCIDR]:
     return caches[ServiceCIDR].by_index(_TERMINATING.name, True)
 
 
-def _held_by(address: IPAddress, caches: Caches) -> list[str]:
+def _terminating_cidrs_with(address: IPAddress, caches: Caches) -> list[str]:
     return [
         each.key
         for each in _terminating(caches)
@@ -80,7 +80,7 @@ def _held_by(address: IPAddress, caches: Caches) -> list[str]:
 class ServiceCidrController(Controller[ServiceCIDR]):
     def __init__(self) -> None:
         others = Watch(ServiceCIDR, lambda _, caches: [each.key for each in _terminating(caches)])
-        watches = others, Watch(IPAddress, _held_by)
+        watches = others, Watch(IPAddress, _terminating_cidrs_with)
         super().__init__(ServiceCIDR, name=_NAME, watches=watches, indexes=[_TERMINATING])
         # Two deleted ranges that cover the same address must not each count on the other.
         self._releasing = asyncio.Lock()
@@ -94,12 +94,12 @@ class ServiceCidrController(Controller[ServiceCIDR]):
             if deleted is None:
                 if not protected:
                     await _patch_finalizers(cidr, "finalizers", ctx)
-                await _report(cidr, _READY, ctx)
+                await _set_condition(cidr, _READY, ctx)
             elif await _is_needed(
                 cidr, ctx.caches[ServiceCIDR].list(), ctx.caches[IPAddress].list()
             ):
-                await _report(cidr, _IN_USE, ctx)
-            elif (wait := _GRACE - (ctx.now() - deleted).total_seconds()) > 0:
+                await _set_condition(cidr, _IN_USE, ctx)
+            elif (wait := _DELETION_GRACE_SECONDS - (ctx.now() - deleted).total_seconds()) > 0:
                 ctx.requeue_after(wait)
             elif protected:
                 async with self._releasing:
@@ -107,9 +107,10 @@ class ServiceCidrController(Controller[ServiceCIDR]):
 
 
 async def _release(cidr: ServiceCIDR, ctx: Context) -> None:
+    """Removes the finalizer, once lists from the server confirm that the range is unused."""
     ranges = await ctx.client.list(ServiceCIDR)
     if await _is_needed(cidr, ranges, await ctx.client.list(IPAddress, selector=_OF_SERVICES)):
-        ctx.requeue_after(_GRACE)  # The caches are behind.
+        ctx.requeue_after(_DELETION_GRACE_SECONDS)  # The caches are behind.
     else:
         await _patch_finalizers(cidr, "$deleteFromPrimitiveList/finalizers", ctx)
 
@@ -119,10 +120,10 @@ async def _patch_finalizers(cidr: ServiceCIDR, directive: str, ctx: Context) -> 
     await ctx.client.patch(ServiceCIDR, cidr.name, patch, type="strategic")
 
 
-async def _report(cidr: ServiceCIDR, wanted: Condition, ctx: Context) -> None:
+async def _set_condition(cidr: ServiceCIDR, wanted: Condition, ctx: Context) -> None:
     found = find_condition(cidr.status.conditions, "Ready")
-    said = found and (found.status, found.reason, found.message)
-    if said == (wanted.status, wanted.reason, wanted.message):
+    current = found and (found.status, found.reason, found.message)
+    if current == (wanted.status, wanted.reason, wanted.message):
         return
     status = ServiceCIDRStatus(
         conditions=set_condition([found] if found else [], wanted, ctx.now())

@@ -1,4 +1,4 @@
-"""The EndpointSlices that one controller manages: finding them, and writing drafts to them."""
+"""Finds and writes EndpointSlices, for both the EndpointSlice and the mirroring controller."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.writes import delete_as_read, namespace_is_terminating
-from kcm_controllers.network.members import Member, Port
+from kcm_controllers.network.addresses import Address, Port
 from kcm_controllers.network.packing import Draft, Group, pack
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, with_owner
@@ -26,12 +26,12 @@ from pyinformer.runtime import Caches
 
 _SERVICE_NAME = "kubernetes.io/service-name"
 _MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
-# One Endpoints object can ask for thousands of slices, each with a copy of its annotations. They
-# are built and written in rounds, between which the worker serves other keys.
+# One Endpoints object can need thousands of slices, each with a copy of its annotations. A sync
+# stops at these limits and requeues its key, so that the worker can serve other keys.
 _MAX_WRITES = 50
 _MAX_BYTES = 2**21
 _MAX_SECONDS = 2
-_BYTES_PER_MEMBER = 200
+_BYTES_PER_ADDRESS = 200
 
 
 def _manager_and_service(stored: EndpointSlice) -> list[tuple[str, str]]:
@@ -45,8 +45,8 @@ SLICE_INDEX = Index(EndpointSlice, "by-manager-and-service", _manager_and_servic
 
 
 @dataclass(frozen=True)
-class Managed:
-    """The slices with one value of the managed-by label. It needs `SLICE_INDEX`."""
+class ManagedSlices:
+    """The slices with one value of the managed-by label. Its user must register `SLICE_INDEX`."""
 
     by: str
 
@@ -65,22 +65,26 @@ class Managed:
 
 
 def size_of(existing: Iterable[EndpointSlice]) -> int:
-    """Roughly how many members and ports they have."""
+    """Estimates how many addresses and ports the slices hold."""
     return sum(map(_size, existing))
 
 
 @per_version
 def _size(stored: EndpointSlice) -> int:
-    return len(stored.to_json()) // _BYTES_PER_MEMBER
+    return len(stored.to_json()) // _BYTES_PER_ADDRESS
 
 
 def drafts_for(
     owner: Resource,
-    wanted: Mapping[Group, Iterable[Member]],
+    wanted: Mapping[Group, Iterable[Address]],
     existing: Iterable[EndpointSlice],
     capacity: int,
 ) -> tuple[list[Draft], list[EndpointSlice]]:
-    """As `pack`. An earlier owner's slice is never reused: it is being collected."""
+    """Calls `pack` on the owner's slices.
+
+    A slice of an earlier owner with the same name is deleted and never reused, because the garbage
+    collector may be deleting it.
+    """
     own: list[EndpointSlice] = []
     foreign: list[EndpointSlice] = []
     for stored in existing:
@@ -90,23 +94,23 @@ def drafts_for(
     return drafts, spare + foreign
 
 
-def _endpoint(member: Member) -> Endpoint:
+def _endpoint(address: Address) -> Endpoint:
     hints = None
-    if member.for_zones or member.for_nodes:
+    if address.for_zones or address.for_nodes:
         hints = EndpointHints(
-            for_zones=[ForZone(name=zone) for zone in member.for_zones] or None,
-            for_nodes=[ForNode(name=node) for node in member.for_nodes] or None,
+            for_zones=[ForZone(name=zone) for zone in address.for_zones] or None,
+            for_nodes=[ForNode(name=node) for node in address.for_nodes] or None,
         )
     return Endpoint(
-        addresses=[member.ip],
+        addresses=[address.ip],
         conditions=EndpointConditions(
-            ready=member.ready, serving=member.serving, terminating=member.terminating
+            ready=address.ready, serving=address.serving, terminating=address.terminating
         ),
         hints=hints,
-        hostname=member.hostname,
-        node_name=member.node,
-        target_ref=member.target.reference() if member.target else None,
-        zone=member.zone,
+        hostname=address.hostname,
+        node_name=address.node,
+        target_ref=address.target.reference() if address.target else None,
+        zone=address.zone,
     )
 
 
@@ -121,10 +125,10 @@ def _port(port: Port) -> EndpointPort:
 
 class Changes(NamedTuple):
     write: Sequence[EndpointSlice] = ()
-    """Those without a name are new."""
+    """The slices to create or update. One without a name is created."""
     delete: Sequence[EndpointSlice] = ()
     is_partial: bool = False
-    """More writes are due after these, and the deletes wait for them."""
+    """Whether more writes remain for a later sync. Deletes wait until those are done."""
 
     def __bool__(self) -> bool:
         return bool(self.write or self.delete)
@@ -137,31 +141,33 @@ def changes_for(
     labels: Mapping[str, str],
     annotate: Callable[[Mapping[str, str]], Mapping[str, str]],
     *,
-    annotations_count: bool = False,
+    compare_annotations: bool = False,
 ) -> Changes:
-    """Makes objects of the drafts that differ from what is stored. `annotate` maps old to new.
+    """Builds an EndpointSlice for each draft that differs from its stored slice.
 
-    Creates come first and deletes last, so that a member that moves is missed the least.
+    `annotate` maps a slice's old annotations to its new ones. Creates come first and deletes last,
+    so that an address that moves between slices is missing as briefly as possible.
     """
     writes: list[EndpointSlice] = []
     size = 0
     for draft in sorted(drafts, key=lambda draft: draft.stored is not None):
         family, ports = draft.group
         if (base := draft.stored) is None:
-            if owner.metadata.deletion_timestamp:  # The garbage collector would delete it again.
+            # The garbage collector would delete a new slice at once.
+            if owner.metadata.deletion_timestamp:
                 continue
             fresh = ObjectMeta(generate_name=f"{owner.name}-"[:253])
             base = with_owner(EndpointSlice(metadata=fresh, address_type=family), owner)
         annotations = annotate(base.metadata.annotations)
-        reannotated = annotations_count and annotations != base.metadata.annotations
+        reannotated = compare_annotations and annotations != base.metadata.annotations
         if draft.changed or base.metadata.labels != labels or reannotated:
             if len(writes) == _MAX_WRITES or size > _MAX_BYTES:
                 return Changes(writes, is_partial=True)
-            as_stored = dict(zip(draft.stored_members, base.endpoints, strict=True))
+            as_stored = dict(zip(draft.stored_addresses, base.endpoints, strict=True))
             writes.append(
                 base.replace(
                     metadata=base.metadata.replace(labels=labels, annotations=annotations),
-                    endpoints=[as_stored.get(each) or _endpoint(each) for each in draft.members],
+                    endpoints=[as_stored.get(each) or _endpoint(each) for each in draft.addresses],
                     ports=[_port(port) for port in ports],
                 )
             )
@@ -169,8 +175,8 @@ def changes_for(
     return Changes(writes, unwanted)
 
 
-async def carry_out(changes: Changes, ctx: Context) -> None:
-    """Requeues the key if there is more to do than one round allows."""
+async def apply_changes(changes: Changes, ctx: Context) -> None:
+    """Makes the writes and deletes, and requeues the key if some remain."""
     clock = asyncio.get_running_loop().time
     deadline, is_terminating = clock() + _MAX_SECONDS, False
     for wanted in changes.write:
@@ -194,7 +200,8 @@ async def carry_out(changes: Changes, ctx: Context) -> None:
             break
         try:
             await delete_as_read(ctx.client, stored)
-        except KubernetesError as error:  # The others still send traffic to old addresses.
+        # The remaining deletes go on, since those slices still send traffic to old addresses.
+        except KubernetesError as error:
             failure = failure or error
     if failure:
         raise failure

@@ -1,4 +1,4 @@
-"""The subsets of an Endpoints object: reading, regrouping, limiting and writing them."""
+"""Reads, regroups, truncates and builds the subsets of an Endpoints object."""
 
 import math
 from collections import Counter, defaultdict
@@ -6,105 +6,107 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from kcm_controllers.network.members import Member, Port, Ports, Target
+from kcm_controllers.network.addresses import Address, Port, Ports, TargetRef
 from pyinformer.api.core.v1 import EndpointAddress, EndpointPort, Endpoints, EndpointSubset
 
 LEADER_RECORD = "control-plane.alpha.kubernetes.io/leader"
-"""The annotation of an Endpoints object that serves as a lock."""
+"""This annotation marks an Endpoints object that is a leader-election lock."""
 
-_BYTES_PER_MEMBER = 50
-_MAX_ADDED_MEMBERS = 10_000
+_BYTES_PER_ADDRESS = 50
+_MAX_ADDED_ADDRESSES = 10_000
 
-Subsets = dict[Ports, list[Member]]
+Subsets = dict[Ports, list[Address]]
 
 
 def size_of(endpoints: Endpoints) -> int:
-    """At least a third of the number of its addresses and ports."""
-    return len(endpoints.to_json()) // _BYTES_PER_MEMBER
+    """Estimates the number of addresses and ports. The result is at least a third of the truth."""
+    return len(endpoints.to_json()) // _BYTES_PER_ADDRESS
 
 
-def listed(endpoints: Endpoints) -> Iterator[tuple[Ports, Member]]:
+def listed(endpoints: Endpoints) -> Iterator[tuple[Ports, Address]]:
+    """Yields each stored address with the ports of its subset."""
     for subset in endpoints.to_dict().get("subsets") or ():
         ports = tuple(sorted(map(Port.of, subset.get("ports") or ())))
-        for ready, member in (True, "addresses"), (False, "notReadyAddresses"):
-            for each in subset.get(member) or ():
-                target, hostname = Target.of(each.get("targetRef")), each.get("hostname") or None
-                yield ports, Member(each["ip"], ready, target, hostname, each.get("nodeName"))
+        for ready, field in (True, "addresses"), (False, "notReadyAddresses"):
+            for each in subset.get(field) or ():
+                target, hostname = TargetRef.of(each.get("targetRef")), each.get("hostname") or None
+                yield ports, Address(each["ip"], ready, target, hostname, each.get("nodeName"))
 
 
 def is_listed(subsets: Subsets, endpoints: Endpoints) -> bool:
-    """Whether `endpoints` lists just these, in whatever order."""
-    found: dict[Ports, Counter[Member]] = defaultdict(Counter)
+    """Returns whether `endpoints` has exactly these subsets, in any order."""
+    found: dict[Ports, Counter[Address]] = defaultdict(Counter)
     for ports, run in groupby(listed(endpoints), key=itemgetter(0)):
-        found[ports].update(member for _, member in run)
+        found[ports].update(address for _, address in run)
     return found.keys() == subsets.keys() and all(
-        found[ports].items() == Counter(members).items() for ports, members in subsets.items()
+        found[ports].items() == Counter(addresses).items() for ports, addresses in subsets.items()
     )
 
 
-def _place(member: Member) -> tuple[str, str]:
-    return member.ip, member.target.uid if member.target else ""
+def _identity(address: Address) -> tuple[str, str]:
+    return address.ip, address.target.uid if address.target else ""
 
 
-def _distinct(members: Iterable[Member]) -> frozenset[Member]:
-    by_place: dict[tuple[str, str], Member] = {}
-    for member in members:
-        if not member.ready or _place(member) not in by_place:
-            by_place[_place(member)] = member
-    return frozenset(by_place.values())
+def _distinct(addresses: Iterable[Address]) -> frozenset[Address]:
+    by_identity: dict[tuple[str, str], Address] = {}
+    for address in addresses:
+        if not address.ready or _identity(address) not in by_identity:
+            by_identity[_identity(address)] = address
+    return frozenset(by_identity.values())
 
 
-def _in_order(members: Iterable[Member]) -> list[Member]:
-    return sorted(members, key=lambda member: (not member.ready, *_place(member)))
+def _in_order(addresses: Iterable[Address]) -> list[Address]:
+    return sorted(addresses, key=lambda address: (not address.ready, *_identity(address)))
 
 
-def grouped(offers: Iterable[tuple[Ports, Member]]) -> Subsets:
-    """Ports with the same members share a subset. Ready members come first, by address as text.
+def grouped(listings: Iterable[tuple[Ports, Address]]) -> Subsets:
+    """Regroups addresses so that ports with the same addresses share a subset.
 
-    What is listed as both ready and not ready is not ready. Where ports overlap so that
-    regrouping would list the same members many times over, each set of ports stays a subset.
+    Ready addresses come first, sorted as text. An address listed as both ready and not ready is not
+    ready. If regrouping would repeat the same addresses many times, each given set of ports stays a
+    subset.
     """
-    # Ports that are always offered together are handled as one, as there may be thousands.
-    batches: dict[Ports, list[Member]] = defaultdict(list)
-    for ports, run in groupby(offers, key=itemgetter(0)):
-        batches[ports] += (member for _, member in run)
-    offered_in: dict[Port | None, list[int]] = defaultdict(list)
+    # Ports that always appear together are handled as one, because there may be thousands.
+    batches: dict[Ports, list[Address]] = defaultdict(list)
+    for ports, run in groupby(listings, key=itemgetter(0)):
+        batches[ports] += (address for _, address in run)
+    batches_of_port: dict[Port | None, list[int]] = defaultdict(list)
     for position, ports in enumerate(batches):
         for port in ports or (None,):
-            offered_in[port].append(position)
+            batches_of_port[port].append(position)
     together: dict[tuple[int, ...], list[Port]] = defaultdict(list)
-    for port, positions in offered_in.items():
+    for port, positions in batches_of_port.items():
         together[tuple(positions)].extend([port] if port else [])
-    members = list(batches.values())
-    regrouped = sum(len(members[source]) for sources in together for source in sources)
-    if regrouped > 2 * sum(map(len, members)) + _MAX_ADDED_MEMBERS:
+    addresses = list(batches.values())
+    regrouped = sum(len(addresses[source]) for sources in together for source in sources)
+    if regrouped > 2 * sum(map(len, addresses)) + _MAX_ADDED_ADDRESSES:
         return {ports: _in_order(_distinct(batches[ports])) for ports in sorted(batches)}
-    sharing: dict[frozenset[Member], list[Port]] = defaultdict(list)
+    sharing: dict[frozenset[Address], list[Port]] = defaultdict(list)
     for sources, its_ports in together.items():
-        sharing[_distinct(each for source in sources for each in members[source])] += its_ports
+        sharing[_distinct(each for source in sources for each in addresses[source])] += its_ports
     subsets = {tuple(sorted(ports)): _in_order(shared) for shared, ports in sharing.items()}
     return {ports: subsets[ports] for ports in sorted(subsets)}
 
 
-def limited(subsets: Subsets, most: int) -> Subsets:
-    """At most `most` members, ready ones first. Each subset gives up its share of the rest."""
+def limited(subsets: Subsets, limit: int) -> Subsets:
+    """Keeps at most `limit` addresses, ready ones first, cutting each subset in proportion."""
     kept: Subsets = {ports: [] for ports in subsets}
     for ready in True, False:
         alike = {ports: [m for m in every if m.ready == ready] for ports, every in subsets.items()}
-        total, room = sum(map(len, alike.values())), most
-        for ports, members in alike.items():
-            share = members[: min(most, math.ceil(len(members) * room / (total or 1)))]
+        total, room = sum(map(len, alike.values())), limit
+        for ports, addresses in alike.items():
+            share = addresses[: min(limit, math.ceil(len(addresses) * room / (total or 1)))]
             kept[ports] += share
-            most -= len(share)
-    return {ports: members for ports, members in kept.items() if members}
+            limit -= len(share)
+    return {ports: addresses for ports, addresses in kept.items() if addresses}
 
 
-def _address(member: Member) -> EndpointAddress:
+def _address(address: Address) -> EndpointAddress:
     return EndpointAddress(
-        ip=member.ip,
-        hostname=member.hostname,
-        node_name=member.node,
-        target_ref=member.target.reference() if member.target else None,
+        ip=address.ip,
+        hostname=address.hostname,
+        node_name=address.node,
+        target_ref=address.target.reference() if address.target else None,
     )
 
 
@@ -118,11 +120,12 @@ def _port(port: Port) -> EndpointPort:
 
 
 def written(subsets: Subsets) -> list[EndpointSubset]:
+    """Converts the subsets to their API models."""
     return [
         EndpointSubset(
-            addresses=[_address(member) for member in members if member.ready] or None,
-            not_ready_addresses=[_address(m) for m in members if not m.ready] or None,
+            addresses=[_address(address) for address in addresses if address.ready] or None,
+            not_ready_addresses=[_address(m) for m in addresses if not m.ready] or None,
             ports=[_port(port) for port in ports] or None,
         )
-        for ports, members in subsets.items()
+        for ports, addresses in subsets.items()
     ]

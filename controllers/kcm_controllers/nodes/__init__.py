@@ -1,1 +1,1 @@
-"""The controllers that look after nodes."""
+"""The node controllers: IPAM, lifecycle, taint eviction and the TTL annotation."""

@@ -17,10 +17,10 @@ from pyinformer.runtime import Caches, Index, Watch
 
 _EVENT = "TaintManagerEviction"
 _REASON = "DeletionByTaintManager"
-# tolerationSeconds may be far more than a timer takes.
-_LONGEST_WAIT = 86400
+# `tolerationSeconds` may exceed what a timer accepts, so a long wait is made in steps.
+_MAX_WAIT = 86400
 _STALE_NODE_WAIT = 2
-# The Go binary evicts all due pods at once, so a slow webhook must not line them up.
+# The Go binary evicts all due pods at once. With few workers, a slow webhook would delay them.
 _WORKERS = 64
 
 
@@ -36,10 +36,11 @@ _TAINTED = Index(
 def deadline(
     taints: Sequence[Taint], tolerations: Sequence[Toleration], now: float, earlier: float | None
 ) -> float | None:
-    """When a pod must go, or None for never. `earlier` is the last answer for it.
+    """Returns when a pod must be evicted, or None for never.
 
-    Only the first toleration that matches a taint counts. A countdown that has begun is not
-    moved, so a node that flaps between not ready and unreachable still loses its pods.
+    `earlier` is the pod's previous deadline. Only the first toleration that matches a taint counts.
+    A running countdown is not moved, so a node that flaps between not ready and unreachable still
+    loses its pods.
     """
     used = _tolerations_for(taints, tolerations)
     if used is None:
@@ -53,7 +54,7 @@ def deadline(
 def _tolerations_for(
     taints: Sequence[Taint], tolerations: Sequence[Toleration]
 ) -> list[Toleration] | None:
-    """None if a taint is not tolerated."""
+    """Returns the toleration that matches each taint, or None if some taint is not tolerated."""
     used = list(filter(None, map(Tolerations(tolerations).of, taints))) if taints else []
     return used if len(used) == len(taints) else None
 
@@ -67,7 +68,7 @@ def _if_on_a_tainted_node(pod: Pod, caches: Caches) -> Iterable[str]:
     return (pod.key,) if caches[Node].count_by_index(_TAINTED.name, pod.spec.node_name) else ()
 
 
-def _residents(node: Node, caches: Caches) -> Iterable[str]:
+def _pod_keys_on(node: Node, caches: Caches) -> Iterable[str]:
     return [pod.key for pod in pods_on(node.name, caches)]
 
 
@@ -81,13 +82,13 @@ def _taints_changed(old: Node | None, new: Node | None) -> bool:
 class _Countdown:
     pod: Pod
     ends: float | None = None
-    """When its tolerations run out, on the loop's clock."""
+    """The time on the loop's clock at which the pod's tolerations run out."""
     announced: bool = False
-    carried_out: bool = False
+    evicted: bool = False
 
 
 class TaintEvictionController(Controller[Pod]):
-    """Pods on untainted nodes never reach its queue."""
+    """Queues only the pods that are on a tainted node or that have a countdown."""
 
     def __init__(self) -> None:
         self._countdowns: dict[str, _Countdown] = {}
@@ -97,7 +98,7 @@ class TaintEvictionController(Controller[Pod]):
             when=lambda old, _: old is not None and old.key in self._countdowns,
             watches=[
                 Watch(Pod, _if_on_a_tainted_node),
-                Watch(Node, _residents, when=_taints_changed),
+                Watch(Node, _pod_keys_on, when=_taints_changed),
             ],
             indexes=[PODS_BY_NODE, _TAINTED],
             workers=_WORKERS,
@@ -115,20 +116,21 @@ class TaintEvictionController(Controller[Pod]):
             self._cancel(pod.key, ctx)
             return
         countdown = self._countdowns.setdefault(pod.key, _Countdown(pod))
-        # An untolerated taint starts no countdown: it may be lifted or tolerated in time.
+        # An untolerated taint stores no deadline, because the taint may be removed or tolerated
+        # before the eviction succeeds.
         if await decide(size, _tolerations_for, taints, pod.spec.tolerations) is not None:
             countdown.ends = ends
-        if countdown.carried_out or _is_evicted(pod):
-            countdown.carried_out = True
+        if countdown.evicted or _is_evicted(pod):
+            countdown.evicted = True
         elif ends > now:
-            ctx.requeue_after(min(ends - now, _LONGEST_WAIT))
-        elif await _are_on_the_server(taints, pod.spec.node_name, ctx):
+            ctx.requeue_after(min(ends - now, _MAX_WAIT))
+        elif await _server_has_taints(taints, pod.spec.node_name, ctx):
             if not countdown.announced:
                 ctx.event(pod, _EVENT, f"Marking for deletion Pod {pod.key}")
                 countdown.announced = True
             with suppress(NotFound):
                 await _evict(pod, ctx)
-            countdown.carried_out = True
+            countdown.evicted = True
         else:
             ctx.requeue_after(_STALE_NODE_WAIT)
 
@@ -136,11 +138,11 @@ class TaintEvictionController(Controller[Pod]):
         self._cancel(key, ctx)
 
     def _cancel(self, key: str, ctx: Context) -> None:
-        if (countdown := self._countdowns.pop(key, None)) and not countdown.carried_out:
+        if (countdown := self._countdowns.pop(key, None)) and not countdown.evicted:
             ctx.event(countdown.pod, _EVENT, f"Cancelling deletion of Pod {key}")
 
 
-async def _are_on_the_server(taints: list[Taint], node_name: str, ctx: Context) -> bool:
+async def _server_has_taints(taints: list[Taint], node_name: str, ctx: Context) -> bool:
     try:
         node = await ctx.client.get(Node, node_name)
     except NotFound:
@@ -157,7 +159,7 @@ async def _evict(pod: Pod, ctx: Context) -> None:
         observed_generation=pod.metadata.generation or None,
     )
     conditions = set_condition(pod.status.conditions, target, ctx.now())
-    # This holds only for the version that was judged, so a toleration added since is honoured.
+    # This write conflicts if the pod has changed, so a newly added toleration is honoured.
     await ctx.set_status(pod, pod.status.replace(conditions=conditions))
     await ctx.client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid)
     ctx.log.info("evicted from the tainted node %s", pod.spec.node_name)

@@ -7,13 +7,13 @@ from collections import Counter
 import pytest
 
 from kcm_controllers.network import backends, subsets
+from kcm_controllers.network.addresses import Address, Port, canonical_ip
+from kcm_controllers.network.backends import TriggerTimes
 from kcm_controllers.network.endpoint import next_endpoints
-from kcm_controllers.network.endpointslice import hints, zones
-from kcm_controllers.network.endpointslice.plan import Cluster, plan
+from kcm_controllers.network.endpointslice import hints
+from kcm_controllers.network.endpointslice.plan import ClusterInfo, plan
 from kcm_controllers.network.endpointslicemirroring import mirror
-from kcm_controllers.network.members import Member, Port, canonical_ip
 from kcm_controllers.network.servicecidr import is_needed
-from kcm_controllers.network.trigger_times import TriggerTimes
 from network_objects import (
     AUTO,
     backend,
@@ -59,7 +59,7 @@ class Slices:
         self.per_slice, self.stored, self.numbers = per_slice, {}, itertools.count()
 
     def sync(self, svc, pods, shares=None):
-        cluster = Cluster(NODES.get, shares or {}, self.per_slice)
+        cluster = ClusterInfo(NODES.get, shares or {}, self.per_slice)
         changes, self.notices, _ = plan(svc, pods, self.stored.values(), cluster)
         for each in changes.write:
             name = each.name or f"s{next(self.numbers)}"
@@ -170,7 +170,7 @@ def test_endpoints_over_capacity_keep_the_ready():
 )
 def test_subsets_share_the_room(sizes, expected):
     given = {
-        (Port("p", n, "TCP"),): [Member("ip", True)] * ready + [Member("ip", False)] * unready
+        (Port("p", n, "TCP"),): [Address("ip", True)] * ready + [Address("ip", False)] * unready
         for n, (ready, unready) in enumerate(sizes)
     }
     counts = [Counter(m.ready for m in each) for each in subsets.limited(given, 10).values()]
@@ -260,8 +260,8 @@ def test_the_older_annotation_decides(annotations, automatic):
     ],
 )
 def test_shares_of_zones(third, shares):
-    assert zones.shares_of([NODES["a"], NODES["b"], third]) == shares
-    assert zones.shares_of([NODES["a"]]) == {}
+    assert hints.shares_of([NODES["a"], NODES["b"], third]) == shares
+    assert hints.shares_of([NODES["a"]]) == {}
 
 
 @pytest.mark.parametrize(
@@ -369,7 +369,7 @@ def test_the_work_on_a_services_ports_is_not_repeated_for_each_pod():
     assert len(ports) == 200
     assert ports_of(backend("web-2")) is ports
 
-    class Counted(Member):
+    class Counted(Address):
         def __hash__(self):
             hashed[self.ip] += 1
             return super().__hash__()
@@ -401,8 +401,8 @@ def test_large_annotations_are_not_copied_for_every_slice_at_once():
 
 def test_overlapping_ports_do_not_multiply_the_addresses():
     ports = [Port(f"p{n:03}", n, "TCP") for n in range(1, 201)]
-    common = [(tuple(ports), Member(f"10.0.0.{n}", True)) for n in range(200)]
-    own = [((port,), Member(f"10.0.1.{port.number}", True)) for port in ports]
+    common = [(tuple(ports), Address(f"10.0.0.{n}", True)) for n in range(200)]
+    own = [((port,), Address(f"10.0.1.{port.number}", True)) for port in ports]
     found = subsets.grouped(common + own)
     listed = [(ports, member) for ports, members in found.items() for member in members]
     assert Counter(listed) == Counter(common + own)

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from kcm_controllers.nodes import taint_eviction, ttl
-from kcm_controllers.nodes.nodelifecycle import ClusterHealth, EvictionLimits, health, marks
-from kcm_controllers.nodes.nodelifecycle.zones import EXCLUDED, zone_of
+from kcm_controllers.nodes.nodelifecycle import ClusterHealth, EvictionLimits, health, node_state
+from kcm_controllers.nodes.nodelifecycle.health import EXCLUDED, zone_of
 from node_driver import PREFIX, taint, taints_of, toleration
 from pyinformer import Indexer
 from pyinformer.api.coordination.v1 import Lease
@@ -43,21 +43,23 @@ class World:
 
     def silent_at(self, now):
         names = self.nodes.keys()
-        self.health.silent.update(self.health.suspects(names, self.nodes, self.leases, now))
+        self.health.silent.update(self.health.overdue(names, self.nodes, self.leases, now))
         self.health.forget_all_but(names)
-        self.health.weigh_zones(now)
+        self.health.update_zones(now)
         return self.health.silent
 
     def tainted_within(self, seconds):
         """(second, node) for each turn, while no node goes silent."""
         turns = []
         for now in range(self.now, self.now + seconds):
-            self.health.renew_graces(now)
+            self.health.restart_grace_periods(now)
             self.silent_at(now)
-            for line in self.health.lines.values():
-                if line.next_turn <= now:
+            for line in self.health.queues.values():
+                if line.next_due <= now:
                     waiting = self.nodes.get(line.take())
-                    self.nodes.put(marks.marked(waiting, evicting=True, now=NOW))
+                    self.nodes.put(
+                        node_state.with_taints_and_labels(waiting, evicting=True, now=NOW)
+                    )
                     line.pause(now)
                     turns.append((now, waiting.name))
         self.now += seconds
@@ -102,11 +104,13 @@ def test_being_declared_silent_is_no_sign_of_life_and_a_deleted_node_is_forgotte
     world = World(mute)
     world.silent_at(0)
     assert world.silent_at(61)
-    world.nodes.put(mute.merge({"status": {"conditions": marks.conditions_when_silent(mute, NOW)}}))
+    world.nodes.put(
+        mute.merge({"status": {"conditions": node_state.conditions_when_silent(mute, NOW)}})
+    )
     assert world.silent_at(62)
     world.nodes.delete("n")
     assert not world.silent_at(63)
-    assert (world.health.lines, world.health.all_down) == ({}, False)
+    assert (world.health.queues, world.health.all_down) == ({}, False)
 
 
 def zone(name, ready, unready, **labels):
@@ -214,15 +218,18 @@ def test_the_older_zone_labels_come_first():
     ],
 )
 def test_taints(before, evicting, after):
-    marked = marks.marked(before, evicting=evicting, now=NOW)
-    assert taints_of(marked) == set(after.split())
-    assert marks.marked(marked, evicting=evicting, now=NOW) is marked
+    with_taints_and_labels = node_state.with_taints_and_labels(before, evicting=evicting, now=NOW)
+    assert taints_of(with_taints_and_labels) == set(after.split())
+    assert (
+        node_state.with_taints_and_labels(with_taints_and_labels, evicting=evicting, now=NOW)
+        is with_taints_and_labels
+    )
 
 
 def test_unknown_fields_and_standing_taints_survive():
     standing = {**taint(f"{PREFIX}not-ready:NoSchedule"), "timeAdded": THEN, "future": 1}
     before = node(ready="False").merge({"spec": {"taints": [standing], "future": 2}})
-    spec = marks.marked(before, evicting=True, now=NOW).spec.to_dict()
+    spec = node_state.with_taints_and_labels(before, evicting=True, now=NOW).spec.to_dict()
     assert (spec["taints"][0], spec["future"]) == (standing, 2)
 
 
@@ -271,4 +278,4 @@ def test_ttl(count, current, expected):
 def test_a_new_leader_starts_from_the_commonest_ttl():
     values = [None, None, None, "0", "15", "15"]
     nodes = [node().merge({"metadata": {"annotations": {ttl.ANNOTATION: it}}}) for it in values]
-    assert (ttl.prevailing(nodes), ttl.prevailing([])) == ("15", "0")
+    assert (ttl.most_common_ttl(nodes), ttl.most_common_ttl([])) == ("15", "0")

@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from kcm_controllers.nodes.nodeipam import NodeIPAMController, Pool
+from kcm_controllers.nodes.nodeipam import CidrSet, NodeIPAMController
 from kcm_controllers.nodes.nodelifecycle import (
     ClusterHealth,
     EvictionLimits,
@@ -63,7 +63,7 @@ def lifecycle(grace, rate=100):
 
 
 def ipam(network):
-    return NodeIPAMController([Pool(ip_network(network), 24)])
+    return NodeIPAMController([CidrSet(ip_network(network), 24)])
 
 
 def writes(proxy):

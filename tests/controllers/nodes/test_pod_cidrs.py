@@ -9,21 +9,21 @@ from hypothesis import strategies as st
 
 from kcm import command_line
 from kcm.catalogue.entry import Skipped
-from kcm_controllers.nodes.nodeipam import Pool
-from kcm_controllers.nodes.nodeipam.ledger import Exhausted, Ledger
+from kcm_controllers.nodes.nodeipam import CidrSet
+from kcm_controllers.nodes.nodeipam.allocator import CidrAllocator, NoCidrAvailable
 from pyinformer import Indexer
 from pyinformer.api.core.v1 import Node
 from pyinformer.client import ConfigError
 
 
 def pool(network, size, *excluded):
-    return Pool(ip_network(network), size, map(ip_network, excluded))
+    return CidrSet(ip_network(network), size, map(ip_network, excluded))
 
 
 class Cluster:
     def __init__(self, *pools):
-        self.ledger, self.cache = Ledger(pools), Indexer()
-        self.cache.add_index(self.ledger.index.name, self.ledger.index.values)
+        self.allocator, self.cache = CidrAllocator(pools), Indexer()
+        self.cache.add_index(self.allocator.index.name, self.allocator.index.values)
 
     def show(self, name, *cidrs, uid="1"):
         node = Node.from_dict({"metadata": {"name": name, "uid": uid}, "spec": {"podCIDRs": cidrs}})
@@ -32,8 +32,8 @@ class Cluster:
 
     def ask(self, name, uid="1"):
         try:
-            return ",".join(map(str, self.ledger.promise(self.show(name, uid=uid), self.cache)))
-        except Exhausted:
+            return ",".join(map(str, self.allocator.reserve(self.show(name, uid=uid), self.cache)))
+        except NoCidrAvailable:
             return None
 
 

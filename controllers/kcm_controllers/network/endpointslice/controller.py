@@ -1,11 +1,11 @@
-"""What the EndpointSlice controller watches, remembers and writes."""
+"""The EndpointSlice controller's watches and writes. `plan` decides what to write."""
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.notices import Notices
 from kcm_controllers.network import backends, slices
-from kcm_controllers.network.endpointslice import hints, zones
-from kcm_controllers.network.endpointslice.plan import MANAGED, Cluster, plan
-from kcm_controllers.network.trigger_times import TriggerTimes
+from kcm_controllers.network.backends import TriggerTimes
+from kcm_controllers.network.endpointslice import hints
+from kcm_controllers.network.endpointslice.plan import MANAGED, ClusterInfo, plan
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Node, Pod, Service
 from pyinformer.client import Conflict, KubernetesError
@@ -17,10 +17,10 @@ _AUTOMATIC = Index(Service, "automatic-hints", lambda s: [True] if hints.is_auto
 
 
 def _capacity_changed(old: Node | None, new: Node | None) -> bool:
-    return zones.capacity_of(old) != zones.capacity_of(new)
+    return hints.capacity_of(old) != hints.capacity_of(new)
 
 
-def _report(service: Service, failure: object, ctx: Context) -> None:
+def _warn(service: Service, failure: object, ctx: Context) -> None:
     message = f"Error updating Endpoint Slices for Service {service.key}: {failure}"
     ctx.event(service, "FailedToUpdateEndpointSlices", message, warning=True)
 
@@ -33,8 +33,8 @@ class EndpointSliceController(Controller[Service]):
             watches=[
                 backends.pod_watch(batch_period),
                 MANAGED.watch(batch_period),
-                Watch(Node, self._sharing_by_zone, when=_capacity_changed),
-                Watch(Node, self._awaiting, when=lambda old, _: old is None),
+                Watch(Node, self._services_with_auto_hints, when=_capacity_changed),
+                Watch(Node, self._services_awaiting, when=lambda old, _: old is None),
             ],
             indexes=[*backends.SERVICES.indexes, slices.SLICE_INDEX, _AUTOMATIC],
             rate_limiter=ExponentialRateLimiter(1, 1000),
@@ -42,14 +42,15 @@ class EndpointSliceController(Controller[Service]):
         self._per_slice = per_slice
         self._trigger_times = TriggerTimes()
         self._notices = Notices()
-        self._shares: zones.Shares | None = None
+        self._shares: hints.Shares | None = None
         self._missing_nodes: dict[str, set[str]] = {}
 
-    def _sharing_by_zone(self, _: Node, caches: Caches) -> list[str]:
+    def _services_with_auto_hints(self, _: Node, caches: Caches) -> list[str]:
+        """Drops the cached zone shares, and returns the Services that depend on them."""
         self._shares = None
         return [service.key for service in caches[Service].by_index(_AUTOMATIC.name, True)]
 
-    def _awaiting(self, node: Node, _: Caches) -> list[str]:
+    def _services_awaiting(self, node: Node, _: Caches) -> list[str]:
         return [key for key, missing in self._missing_nodes.items() if node.name in missing]
 
     async def reconcile(self, service: Service, ctx: Context) -> None:
@@ -58,40 +59,44 @@ class EndpointSliceController(Controller[Service]):
             return await self.deleted(key, ctx)
         pods = await backends.pods_of(service, ctx.caches)
         if self._shares is None and hints.is_automatic(service):
-            self._shares = zones.shares_of(nodes.list())
+            self._shares = hints.shares_of(nodes.list())
         existing = MANAGED.of(key, ctx.caches)
-        changes, notices, stranded = await decide(
+        changes, notices, nodeless = await decide(
             backends.size_of(service, pods) + slices.size_of(existing),
             plan,
             service,
             pods,
             existing,
-            Cluster(nodes.get, self._shares or {}, self._per_slice),
+            ClusterInfo(nodes.get, self._shares or {}, self._per_slice),
             self._trigger_times.advance(service, pods),
             self._notices.standing(key),
         )
-        self._await_nodes(service, stranded, ctx)
+        self._await_nodes(service, nodeless, ctx)
         self._notices.post(service, notices, ctx, wrote=bool(changes))
         try:
-            await slices.carry_out(changes, ctx)
+            await slices.apply_changes(changes, ctx)
         except KubernetesError as error:
             if not isinstance(error, Conflict):
-                _report(service, error, ctx)
+                _warn(service, error, ctx)
             raise
 
-    def _await_nodes(self, service: Service, stranded: list[Pod], ctx: Context) -> None:
+    def _await_nodes(self, service: Service, nodeless: list[Pod], ctx: Context) -> None:
+        """Remembers the missing nodes of the Service's pods, and warns once of each of the first
+        few.
+        """
         reported = self._missing_nodes.pop(service.key, set())
-        if not (missing := {pod.spec.node_name: pod.name for pod in reversed(stranded)}):
+        if not (missing := {pod.spec.node_name: pod.name for pod in reversed(nodeless)}):
             return
         self._missing_nodes[service.key] = set(missing)
-        if any(node in ctx.caches[Node] for node in missing):  # It came during the plan.
+        # The node appeared while the plan was being computed.
+        if any(node in ctx.caches[Node] for node in missing):
             ctx.requeue_after(0)
         for node in sorted(missing.keys() - reported)[:_MAX_WARNINGS]:
             skipped = f"skipping Pod {missing[node]} for Service {service.key}"
-            _report(service, f"{skipped}: Node {node} Not Found", ctx)
+            _warn(service, f"{skipped}: Node {node} Not Found", ctx)
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        """The slices are the garbage collector's to remove."""
+        """Drops the Service's state. The garbage collector deletes its slices."""
         self._trigger_times.forget(key)
         self._notices.forget(key)
         self._missing_nodes.pop(key, None)

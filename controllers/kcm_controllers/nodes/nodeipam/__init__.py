@@ -1,6 +1,6 @@
-"""Gives each node its range of pod addresses."""
+"""Allocates each node's pod CIDRs from `--cluster-cidr`."""
 
+from kcm_controllers.nodes.nodeipam.allocator import CidrSet
 from kcm_controllers.nodes.nodeipam.controller import NodeIPAMController
-from kcm_controllers.nodes.nodeipam.pool import Pool
 
-__all__ = ["NodeIPAMController", "Pool"]
+__all__ = ["CidrSet", "NodeIPAMController"]

@@ -1,68 +1,69 @@
-"""Writes a node's `podCIDRs`, once."""
+"""Writes `spec.podCIDRs` on each node that has none. The field cannot be changed afterwards."""
 
 from collections.abc import Iterable, Sequence
 
-from kcm_controllers.nodes.nodeipam.ledger import Exhausted, Ledger
-from kcm_controllers.nodes.nodeipam.pool import Pool
-from kcm_controllers.nodes.status_events import report_status
+from kcm_controllers.nodes.nodeipam.allocator import CidrAllocator, CidrSet, NoCidrAvailable
+from kcm_controllers.nodes.status_events import record_status_change
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node
 from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime import Caches, Watch
 
 _RETRY_SECONDS = 60
-_PROMISE_RETRY_SECONDS = 5
+_RESERVED_RETRY_SECONDS = 5
 
 
 class NodeIPAMController(Controller[Node]):
-    def __init__(self, pools: Sequence[Pool]) -> None:
-        self._ledger = Ledger(pools)
-        self._ranges_are_right = False
+    def __init__(self, cidr_sets: Sequence[CidrSet]) -> None:
+        self._allocator = CidrAllocator(cidr_sets)
+        self._cluster_cidr_checked = False
         super().__init__(
             Node,
             name="node-ipam-controller",
             event_source="cidrAllocator",
-            watches=[Watch(Node, self._waiting, when=lambda _, new: new is None)],
-            indexes=[self._ledger.index],
+            watches=[Watch(Node, self._nodes_without_cidrs, when=lambda _, new: new is None)],
+            indexes=[self._allocator.index],
             workers=30,
         )
 
-    def _waiting(self, _: Node, caches: Caches) -> Iterable[str]:
-        return [node.key for node in self._ledger.waiting(caches[Node])]
+    def _nodes_without_cidrs(self, _: Node, caches: Caches) -> Iterable[str]:
+        return [node.key for node in self._allocator.waiting(caches[Node])]
 
     async def reconcile(self, node: Node, ctx: Context) -> None:
         nodes = ctx.caches[Node]
-        # A CIDR cannot be taken back, so none is given out while the flags look mistaken.
-        strays = [] if self._ranges_are_right else self._ledger.strays(nodes)
-        self._ranges_are_right = not strays
+        # A CIDR cannot be taken back, so none is allocated while an existing node's CIDR suggests
+        # that `--cluster-cidr` is wrong.
+        out_of_range = [] if self._cluster_cidr_checked else self._allocator.out_of_range(nodes)
+        self._cluster_cidr_checked = not out_of_range
         if node.spec.pod_cidrs or node.metadata.deletion_timestamp:
             return
-        if strays:
-            name, theirs = strays[0].name, ",".join(strays[0].spec.pod_cidrs)
+        if out_of_range:
+            name, theirs = out_of_range[0].name, ",".join(out_of_range[0].spec.pod_cidrs)
             _postpone(node, f"the node {name} has {theirs}, outside --cluster-cidr", ctx)
             return
         try:
-            cidrs = [str(network) for network in self._ledger.promise(node, nodes)]
-        except Exhausted as error:
+            cidrs = [str(network) for network in self._allocator.reserve(node, nodes)]
+        except NoCidrAvailable as error:
             _postpone(node, str(error), ctx)
-            if self._ledger.has_promises:  # The server may yet refuse one, which frees its block.
-                ctx.requeue_after(_PROMISE_RETRY_SECONDS)
+            # The server may still refuse another node's write, which frees that node's block.
+            if self._allocator.has_reservations:
+                ctx.requeue_after(_RESERVED_RETRY_SECONDS)
             return
-        # With the UID, a write that is held up cannot land on a later node of the same name.
+        # The UID keeps a delayed write from reaching a later node of the same name.
         patch = {"metadata": {"uid": node.uid}, "spec": {"podCIDR": cidrs[0], "podCIDRs": cidrs}}
         try:
             await ctx.client.patch(Node, node.name, patch)
         except NotFound:
             return
         except KubernetesError as error:
-            self._ledger.note_failure(node, may_have_landed=error.outcome_unknown)
+            self._allocator.note_failure(node, may_have_landed=error.outcome_unknown)
             if not error.outcome_unknown:
-                report_status(node, "CIDRAssignmentFailed", ctx)
+                record_status_change(node, "CIDRAssignmentFailed", ctx)
             raise
         ctx.log.info("assigned %s", ",".join(cidrs))
 
 
 def _postpone(node: Node, why: str, ctx: Context) -> None:
     ctx.log.error("cannot assign a pod CIDR: %s", why)
-    report_status(node, "CIDRNotAvailable", ctx)
+    record_status_change(node, "CIDRNotAvailable", ctx)
     ctx.requeue_after(_RETRY_SECONDS)

@@ -1,10 +1,11 @@
-"""Notices nodes that have gone silent, and taints nodes according to their conditions."""
+"""Detects silent nodes, whose heartbeats have stopped, and taints nodes by their conditions."""
 
-from kcm_controllers.nodes.nodelifecycle.controller import NodeLifecycleController
-from kcm_controllers.nodes.nodelifecycle.health import ClusterHealth
+from kcm_controllers.nodes.nodelifecycle.controllers import (
+    NodeLifecycleController,
+    SilentNodeController,
+)
+from kcm_controllers.nodes.nodelifecycle.health import ClusterHealth, EvictionLimits
 from kcm_controllers.nodes.nodelifecycle.monitor import NodeMonitor
-from kcm_controllers.nodes.nodelifecycle.silent_nodes import SilentNodeController
-from kcm_controllers.nodes.nodelifecycle.zones import EvictionLimits
 
 __all__ = [
     "ClusterHealth",

@@ -1,13 +1,12 @@
-"""The periodic look at all nodes, and the one step that is rate-limited: starting an eviction."""
+"""Checks all nodes' heartbeats periodically, and adds NoExecute taints at each zone's rate."""
 
 import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from kcm_controllers.nodes.nodelifecycle import marks
-from kcm_controllers.nodes.nodelifecycle.controller import NAME
+from kcm_controllers.nodes.nodelifecycle import node_state
+from kcm_controllers.nodes.nodelifecycle.controllers import NAME, SILENT_NODES
 from kcm_controllers.nodes.nodelifecycle.health import LEASE_NAMESPACE, ClusterHealth
-from kcm_controllers.nodes.nodelifecycle.silent_nodes import SILENT_NODES
 from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node
@@ -16,7 +15,7 @@ from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 
 class NodeMonitor(BackgroundTask):
-    """Surveys and taints take turns, so no taint is added on the strength of an overdue survey."""
+    """One loop both checks and taints, so no taint is added once the next check is due."""
 
     def __init__(self, health: ClusterHealth, period: float) -> None:
         super().__init__(name="node-monitor", reads=[Node, Lease])
@@ -27,47 +26,50 @@ class NodeMonitor(BackgroundTask):
     async def run(self, ctx: TaskContext) -> None:
         clock = asyncio.get_running_loop().time
         while True:
-            await self._survey(ctx)
-            await self._give_up_needless_taints(ctx)
-            next_survey = clock() + self._period
-            while (now := clock()) < next_survey:
-                line = min(self._health.lines.values(), key=lambda it: it.next_turn, default=None)
-                if line is None or line.next_turn > now:
-                    turn = min(line.next_turn, next_survey) if line else next_survey
-                    await asyncio.sleep(max(turn - now, 0.001))
-                elif await self._start_eviction(line.take(), ctx):
-                    line.pause(clock())
+            await self._check_nodes(ctx)
+            await self._clear_obsolete_failures(ctx)
+            next_check = clock() + self._period
+            while (now := clock()) < next_check:
+                queue = min(self._health.queues.values(), key=lambda it: it.next_due, default=None)
+                if queue is None or queue.next_due > now:
+                    wake_at = min(queue.next_due, next_check) if queue else next_check
+                    await asyncio.sleep(max(wake_at - now, 0.001))
+                elif await self._start_eviction(queue.take(), ctx):
+                    queue.pause(clock())
 
-    async def _survey(self, ctx: TaskContext) -> None:
+    async def _check_nodes(self, ctx: TaskContext) -> None:
         health, clock = self._health, asyncio.get_running_loop().time
         nodes, leases = ctx.caches[Node], ctx.caches[Lease]
-        suspects, pacer = [], Pacer()
+        overdue, pacer = [], Pacer()
         for name in nodes.keys():  # noqa: SIM118 - A store is not iterable.
             if pacer.due():
                 await pacer.pause()
-            suspects += health.suspects([name], nodes, leases, clock())
-        if suspects:
-            if await _caches_catch_up(suspects, health.grace, ctx):
-                for name in health.suspects(suspects, nodes, leases, clock()):
+            overdue += health.overdue([name], nodes, leases, clock())
+        if overdue:
+            if await _caches_catch_up(overdue, health.grace, ctx):
+                for name in health.overdue(overdue, nodes, leases, clock()):
                     health.silent.add(name)
                     ctx.enqueue(SILENT_NODES, name)
             else:
-                # What kept their heartbeats from kcm may have kept them from the server too.
-                health.renew_graces(clock())
+                # Whatever kept the heartbeats from kcm may have kept them from the server too.
+                health.restart_grace_periods(clock())
         was_down = health.all_down
         health.forget_all_but(nodes.keys())
-        health.weigh_zones(clock())
+        health.update_zones(clock())
         for name in health.inherited:
             ctx.enqueue(NAME, name)
         if health.all_down and not was_down:
             ctx.log.warning("no node is ready; evictions stop until one is")
-            for node in filter(marks.is_evicting, nodes.list()):
+            for node in filter(node_state.has_no_execute_taint, nodes.list()):
                 ctx.enqueue(NAME, node.key)
         elif was_down and not health.all_down:
             ctx.log.info("evictions resume")
 
     async def _start_eviction(self, name: str, ctx: TaskContext) -> bool:
-        """Returns whether this used up the zone's turn, as a failure does: it may have landed."""
+        """Taints the node, and returns whether that counts against the zone's rate.
+
+        A failed write counts, because it may have been applied.
+        """
         try:
             async with ctx.attempt(name):
                 return await retry_on_conflict(partial(_taint, name, ctx), attempts=3)
@@ -78,36 +80,36 @@ class NodeMonitor(BackgroundTask):
             self._failed.add(name)
         return True
 
-    async def _give_up_needless_taints(self, ctx: TaskContext) -> None:
-        """A node that has left its line gets no further turn, so its last attempt is made here."""
+    async def _clear_obsolete_failures(self, ctx: TaskContext) -> None:
+        """Ends the failed attempt of each node that left its queue, since no retry will end it."""
         for name in list(self._failed):
-            if not any(name in line for line in self._health.lines.values()):
+            if not any(name in queue for queue in self._health.queues.values()):
                 async with ctx.attempt(name):
                     self._failed.remove(name)
 
 
-async def _caches_catch_up(suspects: Sequence[str], patience: float, ctx: TaskContext) -> bool:
-    """Whether the caches now hold every heartbeat of these nodes that the server had.
+async def _caches_catch_up(overdue: Sequence[str], timeout: float, ctx: TaskContext) -> bool:
+    """Waits until the caches hold these nodes' latest heartbeats, and returns whether they do.
 
-    The stock role may not read Leases, but the informers' own identity may list them.
+    The controller's default role may not read Leases, but the informers' identity may list them.
     """
-    name = suspects[0] if len(suspects) == 1 else None
+    name = overdue[0] if len(overdue) == 1 else None
     try:
         with ctx.informer(Lease) as leases, ctx.informer(Node) as nodes:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await leases.catch_up(namespace=LEASE_NAMESPACE, name=name)
                 await nodes.catch_up(name=name)
     except (KubernetesError, DecodeError, TimeoutError) as error:
         why = str(error) or "the caches lag behind the server"
-        ctx.log.warning("cannot tell whether %d nodes are silent: %s", len(suspects), why)
+        ctx.log.warning("cannot tell whether %d nodes are silent: %s", len(overdue), why)
         return False
     return True
 
 
 async def _taint(name: str, ctx: TaskContext) -> bool:
     node = await ctx.client.get(Node, name)
-    if marks.is_evicting(node) or not marks.can_evict(node):
+    if node_state.has_no_execute_taint(node) or not node_state.is_unready(node):
         return False
-    await ctx.client.replace(marks.marked(node, evicting=True, now=ctx.now()))
+    await ctx.client.replace(node_state.with_taints_and_labels(node, evicting=True, now=ctx.now()))
     ctx.log.info("the node %s is not ready, and is tainted NoExecute", name)
     return True

@@ -1,4 +1,4 @@
-"""The conditions, taints and labels that a node should have."""
+"""Decides which conditions, taints and labels a node should have."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -17,11 +17,12 @@ _NO_SCHEDULE = {
     ("NetworkUnavailable", "True"): "node.kubernetes.io/network-unavailable",
 }
 _OUR_NO_SCHEDULE = {*_NO_SCHEDULE.values(), _UNSCHEDULABLE}
-# NetworkUnavailable is not the kubelet's to report, so its silence says nothing of it.
+# The kubelet does not report NetworkUnavailable, so that condition is left alone on a silent node.
 _FROM_THE_KUBELET = "Ready", "MemoryPressure", "DiskPressure", "PIDPressure"
 
 
 def conditions_when_silent(node: Node, now: datetime) -> Sequence[NodeCondition]:
+    """Returns the node's conditions, with those that the kubelet reports set to Unknown."""
     conditions = node.status.conditions
     for name in _FROM_THE_KUBELET:
         if (old := find_condition(conditions, name)) is None:
@@ -41,19 +42,19 @@ def conditions_when_silent(node: Node, now: datetime) -> Sequence[NodeCondition]
     return conditions
 
 
-def is_evicting(node: Node) -> bool:
-    """Whether it has one of the two NoExecute taints that stand for being unready."""
+def has_no_execute_taint(node: Node) -> bool:
+    """Returns whether the node has the `not-ready` or `unreachable` NoExecute taint."""
     return any(t.effect == "NoExecute" and t.key in _UNREADY.values() for t in node.spec.taints)
 
 
-def can_evict(node: Node) -> bool:
+def is_unready(node: Node) -> bool:
     return readiness(node) in _UNREADY
 
 
-def marked(node: Node, *, evicting: bool, now: datetime) -> Node:
-    """`node` itself if its taints and labels are right, or else a corrected copy.
+def with_taints_and_labels(node: Node, *, evicting: bool, now: datetime) -> Node:
+    """Returns `node` itself if its taints and labels are right, or else a corrected copy.
 
-    With `evicting`, a node that is not ready has a NoExecute taint.
+    An unready node gets a NoExecute taint only if `evicting` is true.
     """
     states = ((condition.type, condition.status) for condition in node.status.conditions)
     wanted = [(_NO_SCHEDULE[state], "NoSchedule") for state in states if state in _NO_SCHEDULE]

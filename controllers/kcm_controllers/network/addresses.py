@@ -1,4 +1,4 @@
-"""What Endpoints and EndpointSlices list, as plain values that are cheap to make and compare."""
+"""The addresses and ports of Endpoints and EndpointSlices, as values that are cheap to compare."""
 
 import re
 from collections.abc import Mapping
@@ -10,8 +10,9 @@ from pyinformer.api.core.v1 import ObjectReference
 
 _DOTTED = re.compile(r"\.".join([r"0*([0-9]{1,3})"] * 4))
 
-Wire = Mapping[str, Any]
-"""Stored endpoints are read from JSON, since the models of them all would stay in the caches."""
+Json = Mapping[str, Any]
+"""Stored endpoints are read as JSON, because decoded models would stay in the cache and use memory.
+"""
 
 
 class Port(NamedTuple):
@@ -21,20 +22,22 @@ class Port(NamedTuple):
     app_protocol: str = ""
 
     @classmethod
-    def of(cls, port: Wire) -> "Port":
+    def of(cls, port: Json) -> "Port":
         get = port.get
         return cls(get("name", ""), get("port", 0), get("protocol", ""), get("appProtocol", ""))
 
 
 Ports = tuple[Port, ...]
-"""Always sorted, so that it can be a key."""
+"""The ports are always sorted, so that the tuple can be a dictionary key."""
 
 
 _REFERENCE = "kind", "namespace", "name", "uid", "apiVersion", "fieldPath", "resourceVersion"
 
 
 @dataclass(slots=True, unsafe_hash=True)
-class Target:
+class TargetRef:
+    """An address's `targetRef`. Comparisons ignore its resourceVersion."""
+
     kind: str
     namespace: str
     name: str
@@ -44,7 +47,7 @@ class Target:
     resource_version: str = field(default="", compare=False)
 
     @classmethod
-    def of(cls, to: Wire | None) -> "Target | None":
+    def of(cls, to: Json | None) -> "TargetRef | None":
         return None if to is None else cls(*[to.get(name, "") for name in _REFERENCE])
 
     def reference(self) -> ObjectReference:
@@ -59,12 +62,12 @@ class Target:
         )
 
 
-class Member(NamedTuple):
-    """One address of a Service. Endpoints have only the first five fields."""
+class Address(NamedTuple):
+    """One endpoint of a Service. An Endpoints object stores only the first five fields."""
 
     ip: str
     ready: bool | None
-    target: Target | None = None
+    target: TargetRef | None = None
     hostname: str | None = None
     node: str | None = None
     zone: str | None = None
@@ -75,18 +78,24 @@ class Member(NamedTuple):
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """Pods on a host's network share an address, so that alone will not do."""
+        """Identifies the endpoint across syncs.
+
+        The IP is not enough: hostNetwork pods share one.
+        """
         target = (self.target.namespace, self.target.name) if self.target else ()
         return self.ip, self.hostname or "", *target
 
-    def without_hints(self) -> "Member":
+    def without_hints(self) -> "Address":
         if not self.for_zones and not self.for_nodes:
             return self
         return self._replace(for_zones=(), for_nodes=())
 
 
 def canonical_ip(text: str) -> str | None:
-    """The server still accepts leading zeros and IPv4 within IPv6, but not in a slice."""
+    """Returns the IP in canonical form, or None if it is invalid.
+
+    The server accepts leading zeros and IPv4-mapped IPv6 in Endpoints, but not in a slice.
+    """
     if dotted := _DOTTED.fullmatch(text):
         return ".".join(dotted.groups()) if max(map(int, dotted.groups())) < 256 else None
     try:
