@@ -1,1 +1,1 @@
-"""Controllers that remove what has served its purpose."""
+"""Controllers that delete what is no longer needed: dependents, namespaces, pods and Jobs."""

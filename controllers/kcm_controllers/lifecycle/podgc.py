@@ -1,4 +1,4 @@
-"""Deletes pods that no kubelet will, and finished ones when there are too many."""
+"""Deletes pods that no kubelet will remove, and finished pods beyond a threshold."""
 
 import asyncio
 import heapq
@@ -20,7 +20,7 @@ from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 # More than this many deletes would only wait for the rate limit.
-_MAX_UNDER_WAY = 2000
+_MAX_IN_FLIGHT = 2000
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -29,7 +29,7 @@ def is_out_of_service(node: Node) -> bool:
 
 
 def surplus(finished: Collection[Pod], threshold: int) -> list[Pod]:
-    """Those beyond the threshold: evicted pods first, then the oldest."""
+    """Returns the finished pods beyond the threshold: evicted pods first, then the oldest."""
 
     def rank(pod: Pod) -> tuple[bool, datetime, str]:
         evicted = (pod.status.phase, pod.status.reason) == ("Failed", "Evicted")
@@ -40,7 +40,7 @@ def surplus(finished: Collection[Pod], threshold: int) -> list[Pod]:
 
 
 def failed_status(pod: Pod, node_is_gone: bool, now: datetime) -> dict[str, object]:
-    """The change of status that tells the pod's controller that it has ended."""
+    """Returns the status patch that marks the pod as failed, so its controller sees it end."""
     generation = pod.metadata.generation or None
     status: dict[str, object] = {"phase": "Failed", "observedGeneration": generation}
     if node_is_gone:
@@ -56,41 +56,41 @@ def failed_status(pod: Pod, node_is_gone: bool, now: datetime) -> dict[str, obje
 
 
 @dataclass
-class Survey:
-    """The pods that may have to go."""
+class Candidates:
+    """The pods that one round may have to delete."""
 
     nodes: Collection[str]
     finished: list[Pod] = field(default_factory=list)
     terminating: dict[str, list[Pod]] = field(default_factory=dict)
-    """By node; "" for those that never got one."""
-    stranded: dict[str, list[Pod]] = field(default_factory=dict)
-    """By their node, which is not among `nodes`."""
+    """Terminating pods by node name. Unscheduled pods are under the empty name."""
+    orphaned: dict[str, list[Pod]] = field(default_factory=dict)
+    """Pods whose node is not in `nodes`, by node name."""
 
     def add(self, pod: Pod) -> None:
         node = pod.spec.node_name
         if has_finished(pod):
             self.finished.append(pod)
         if node and node not in self.nodes:
-            self.stranded.setdefault(node, []).append(pod)
+            self.orphaned.setdefault(node, []).append(pod)
         elif pod.metadata.deletion_timestamp:
             self.terminating.setdefault(node, []).append(pod)
 
 
 class Quarantine:
-    """A missing node may be about to register, or to register again."""
+    """Delays acting on a missing node, which may be about to register or re-register."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._since: dict[str, float] = {}
 
     def expired(self, missing: Iterable[str], now: float) -> list[str]:
-        """Those of `missing` that have been so at every call for long enough."""
+        """Returns the nodes that have been in `missing` at every call for the whole quarantine."""
         self._since = {name: self._since.get(name, now) for name in missing}
         return [name for name, since in self._since.items() if now - since >= self._seconds]
 
 
 class _Deletes:
-    """Deletes that run at once on one client. No pod is deleted a second time."""
+    """Runs pod deletions concurrently on one client, and never deletes a pod twice."""
 
     def __init__(self, ctx: TaskContext, client: Client) -> None:
         self._ctx = ctx
@@ -115,10 +115,11 @@ class _Deletes:
 
     async def begin(self, group: TaskGroup, pods: list[Pod], node_is_gone: bool = False) -> None:
         async for pod in Pacer().each(pods):
-            if len(self._pods) < _MAX_UNDER_WAY and self._is_due(pod):
+            if len(self._pods) < _MAX_IN_FLIGHT and self._is_due(pod):
                 self._pods.add(pod.uid)
                 group.start_soon(self._delete, pod, node_is_gone)
-                await asyncio.sleep(0)  # Its request is built now, and not with all the others.
+                # Yielding lets each task build its request in a separate turn of the loop.
+                await asyncio.sleep(0)
 
     def begin_if_gone(self, group: TaskGroup, node: str, pods: list[Pod]) -> None:
         async def confirm() -> None:
@@ -127,19 +128,19 @@ class _Deletes:
             if is_gone:
                 await self.begin(group, pods, node_is_gone=True)
 
-        if node not in self._nodes and len(self._nodes) < _MAX_UNDER_WAY:
+        if node not in self._nodes and len(self._nodes) < _MAX_IN_FLIGHT:
             self._nodes.add(node)
             group.start_soon(confirm)
 
     async def _delete(self, pod: Pod, node_is_gone: bool) -> None:
-        with _until_next_time(self._ctx, f"delete the pod {pod.key}"):
-            await _force_out(pod, node_is_gone, self._ctx, self.client)
+        with _log_errors(self._ctx, f"delete the pod {pod.key}"):
+            await _force_delete(pod, node_is_gone, self._ctx, self.client)
             self._deleted[pod.uid] = pod.key
         self._pods.remove(pod.uid)
 
 
 class PodGarbageCollector(BackgroundTask):
-    """Looks through the pods every `period` seconds, and so costs nothing for each event."""
+    """Scans all pods every `period` seconds, and does no work for individual watch events."""
 
     def __init__(self, threshold: int, *, period: float = 20, quarantine: float = 40) -> None:
         super().__init__(name="pod-garbage-collector", reads=[Pod, Node])
@@ -148,7 +149,8 @@ class PodGarbageCollector(BackgroundTask):
         self._quarantine = Quarantine(quarantine)
 
     async def run(self, ctx: TaskContext) -> None:
-        # The pods of a node that is out of service hold volumes that others wait for.
+        # Pods on an out-of-service node hold volumes that other pods wait for, so their deletions
+        # get a separate rate limit.
         urgent, routine = _Deletes(ctx, ctx.client.derive()), _Deletes(ctx, ctx.client)
         async with anyio.create_task_group() as rounds:
             while True:
@@ -160,48 +162,50 @@ class PodGarbageCollector(BackgroundTask):
     async def _round(
         self, ctx: TaskContext, urgent: _Deletes, routine: _Deletes, *, task_status: TaskStatus
     ) -> None:
-        """The next round waits until this one has begun its deletes, but not for their end."""
+        """Runs one scan. The next waits until this one's deletions have started, not finished."""
         async with ctx.attempt(), anyio.create_task_group() as group:
-            survey = Survey(set(ctx.caches[Node].keys()))
+            candidates = Candidates(set(ctx.caches[Node].keys()))
             async for pod in Pacer().each(ctx.caches[Pod].list()):
-                survey.add(pod)
-            expired = self._quarantine.expired(survey.stranded, asyncio.get_running_loop().time())
-            for name, pods in survey.terminating.items():
+                candidates.add(pod)
+            expired = self._quarantine.expired(
+                candidates.orphaned, asyncio.get_running_loop().time()
+            )
+            for name, pods in candidates.terminating.items():
                 if not name:
                     await routine.begin(group, pods)
                 elif await _confirm_out_of_service(name, ctx, urgent.client):
                     await urgent.begin(group, pods)
             # Pods may name a thousand nodes that do not exist, so no round waits for these reads.
             for name in expired:
-                routine.begin_if_gone(group, name, survey.stranded[name])
-            size = len(survey.finished) if len(survey.finished) > self._threshold > 0 else 0
+                routine.begin_if_gone(group, name, candidates.orphaned[name])
+            size = len(candidates.finished) if len(candidates.finished) > self._threshold > 0 else 0
             await routine.begin(
-                group, await decide(size, surplus, survey.finished, self._threshold)
+                group, await decide(size, surplus, candidates.finished, self._threshold)
             )
             task_status.started()
 
 
 @contextmanager
-def _until_next_time(ctx: TaskContext, action: str) -> Iterator[None]:
+def _log_errors(ctx: TaskContext, action: str) -> Iterator[None]:
     try:
         yield
     except (NotFound, Conflict) as error:
         ctx.log.debug("cannot %s: %s", action, error)
     except (KubernetesError, ValueError) as error:
-        # A Binding may give a pod a node whose name fits in no URL.
+        # The ValueError comes from a node name that is invalid in a URL, which a Binding can set.
         ctx.log.warning("cannot %s: %s", action, error)
 
 
 async def _confirm_out_of_service(name: str, ctx: TaskContext, client: Client) -> bool:
     cached = ctx.caches[Node].get(name)
     if cached is not None and is_out_of_service(cached):
-        with _until_next_time(ctx, f"read the node {name}"):
+        with _log_errors(ctx, f"read the node {name}"):
             return is_out_of_service(await client.get(Node, name))
     return False
 
 
 async def _confirm_gone(name: str, ctx: TaskContext) -> bool:
-    with _until_next_time(ctx, f"read the node {name}"):
+    with _log_errors(ctx, f"read the node {name}"):
         try:
             await ctx.client.get(Node, name)
         except NotFound:
@@ -210,13 +214,13 @@ async def _confirm_gone(name: str, ctx: TaskContext) -> bool:
 
 
 def _is_fully_deleted(pod: Pod) -> bool:
-    """Whether only its finalizers keep it."""
+    """Whether the pod has been force-deleted already, and only finalizers keep it."""
     return pod.metadata.deletion_grace_period_seconds == 0 and bool(pod.metadata.finalizers)
 
 
-async def _force_out(pod: Pod, node_is_gone: bool, ctx: TaskContext, client: Client) -> None:
+async def _force_delete(pod: Pod, node_is_gone: bool, ctx: TaskContext, client: Client) -> None:
     if not has_finished(pod):
-        # With the version, a pod that has succeeded meanwhile is not turned into a failure.
+        # The resourceVersion keeps a pod that has just succeeded from being marked as failed.
         patch = {
             "metadata": {"resourceVersion": pod.resource_version},
             "status": failed_status(pod, node_is_gone, ctx.now()),

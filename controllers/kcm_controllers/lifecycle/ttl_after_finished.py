@@ -9,7 +9,7 @@ from pyinformer.api.batch.v1 import Job
 
 
 def seconds_to_live(job: Job, now: datetime) -> float | None:
-    """0 for a Job that has expired, None for one that waiting alone will not make so."""
+    """Returns 0 if the Job has expired, and None if waiting will not make it expire."""
     ttl, final = job.spec.ttl_seconds_after_finished, final_condition(job)
     finished = final.last_transition_time if final else None
     if ttl is None or finished is None or job.metadata.deletion_timestamp:
@@ -26,5 +26,5 @@ class TtlAfterFinishedController(Controller[Job]):
         if left:
             ctx.requeue_after(left)
         elif left is not None:
-            # The version makes the server refuse if the cache has missed a longer TTL.
+            # The resourceVersion precondition fails if the cache has missed a change of the TTL.
             await delete_as_read(ctx.client, job, "Foreground")

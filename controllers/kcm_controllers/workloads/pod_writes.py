@@ -1,4 +1,4 @@
-"""Creating and deleting an owner's pods, with the Events that go with that."""
+"""Creating and deleting an owner's pods, and recording the Events for those writes."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
@@ -16,7 +16,7 @@ from pyinformer.runtime import Pacer
 
 T = TypeVar("T")
 
-# A template's metadata may hold these too, but they do not pass to its pods.
+# A template's metadata may contain these fields, but its pods do not inherit them.
 _NOT_INHERITED = dict.fromkeys(
     [
         "name",
@@ -40,11 +40,15 @@ def pod_from_template(template: PodTemplateSpec, owner: Resource) -> Pod:
 
 
 async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> KubernetesError | None:
-    """Lets every write end, so that none has an unknown outcome, and returns the first error."""
+    """Runs the writes concurrently, and returns the first error.
+
+    An error does not cancel the other writes, so none is left with an unknown outcome.
+    """
     errors, pacer = [], Pacer()
 
     async def attempt(write: Callable[[], Awaitable[None]]) -> None:
-        if pacer.due():  # Hundreds of writes would otherwise be encoded in one turn of the loop.
+        # Yielding keeps hundreds of writes from being encoded in one turn of the loop.
+        if pacer.due():
             await pacer.pause()
         try:
             await write()
@@ -52,7 +56,7 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
             errors.append(error)
 
     match list(writes):
-        case [only]:  # The commonest case, in a rollout, needs no task.
+        case [only]:  # A single write, as is usual in a rollout, needs no task.
             await attempt(only)
         case several:
             async with anyio.create_task_group() as group:
@@ -62,9 +66,9 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
 
 
 def slow_start(items: Iterable[T]) -> Iterator[Iterator[T]]:
-    """Batches of 1, 2, 4 and so on, so that what is refused is not asked often.
+    """Yields batches of 1, 2, 4 and so on, so that few requests are wasted if all would fail.
 
-    An item is taken from `items` only when its batch is read. Read each batch to its end.
+    An item is taken from `items` only when its batch is read. The caller must exhaust each batch.
     """
     remaining, size = iter(items), 1
     for first in remaining:
@@ -73,7 +77,11 @@ def slow_start(items: Iterable[T]) -> Iterator[Iterator[T]]:
 
 
 async def write_batch(writes: Iterable[Callable[[], Awaitable[None]]]) -> bool:
-    """Raises the first error, unless it says that the namespace is being deleted: that is False."""
+    """Runs the writes concurrently, and returns True if all of them succeeded.
+
+    The first error is raised, unless it says that the namespace is terminating: then the result is
+    False.
+    """
     error = await all_at_once(writes)
     if error and not namespace_is_terminating(error):
         raise error
@@ -85,7 +93,10 @@ async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> No
 
 
 async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
-    """`pods` may be lazy: those after the first batch with an error are never built."""
+    """Creates pods in slow-start batches, and stops after the first batch with an error.
+
+    `pods` may be lazy, in which case the pods of later batches are never built.
+    """
 
     async def create(pod: Pod) -> None:
         try:

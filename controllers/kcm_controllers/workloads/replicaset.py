@@ -20,7 +20,9 @@ class ReplicaSetController(ReplicasController[ReplicaSet]):
         super().__init__(ReplicaSet, "replicaset-controller", _OWNERS, siblings)
 
     def related_pods(self, owner: ReplicaSet, ctx: Context) -> list[Pod]:
-        """Those of every set with the same controller, such as one Deployment's."""
+        """Returns the pods of all ReplicaSets that share this one's controller, such as a
+        Deployment.
+        """
         if owner.controller_ref is None:
             return []
         siblings = ctx.caches[ReplicaSet].by_index(_SIBLINGS, owner.controller_ref.uid)

@@ -1,6 +1,6 @@
 """Deployments and the ReplicaSets that they make."""
 
-from kcm_controllers.workloads.deployment.annotations import revision_of
+from kcm_controllers.workloads.deployment.rollout import revision_of
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 from pyinformer.api.core.v1 import Pod
 from tests.comparison import templates

@@ -7,9 +7,9 @@ import pytest
 from kcm_controllers.lifecycle import podgc
 from kcm_controllers.lifecycle.garbagecollector import decisions
 from kcm_controllers.lifecycle.garbagecollector.decisions import FOREGROUND, ORPHAN, Owner
-from kcm_controllers.lifecycle.namespace.controller import calls_for_a_pass
+from kcm_controllers.lifecycle.namespace.controller import needs_reconcile
 from kcm_controllers.lifecycle.namespace.status import (
-    Findings,
+    DeletionResult,
     describe_failed_groups,
     status_after,
 )
@@ -110,7 +110,7 @@ def test_a_change_of_metadata_removes_one_thing_or_is_empty():
 
 
 def test_a_namespaces_troubles_are_listed_in_order():
-    found = Findings(describe_failed_groups(["z/v1", "a/v1"]), ["late", "early"])
+    found = DeletionResult(describe_failed_groups(["z/v1", "a/v1"]), ["late", "early"])
     found.note_remaining([thing(kind=Deployment, finalizers=["z", "a"]), thing(), thing()])
     status = status_after(NamespaceStatus(phase="Active"), found, EARLY)
 
@@ -129,10 +129,10 @@ def test_a_namespaces_troubles_are_listed_in_order():
 
 def test_a_namespaces_conditions_move_only_when_their_status_does():
     foreign = NamespaceStatus(conditions=[{"type": "Foreign", "status": "True"}])
-    first = status_after(foreign, Findings(errors=["no"]), EARLY)
-    assert status_after(first, Findings(errors=["no"]), LATE) == first
+    first = status_after(foreign, DeletionResult(errors=["no"]), EARLY)
+    assert status_after(first, DeletionResult(errors=["no"]), LATE) == first
 
-    second = status_after(first, Findings(describe_failed_groups([])), LATE)
+    second = status_after(first, DeletionResult(describe_failed_groups([])), LATE)
     assert [(each.status, each.last_transition_time) for each in second.conditions] == [
         ("True", None),
         *[("False", time) for time in (EARLY, EARLY, LATE, EARLY, EARLY)],
@@ -178,10 +178,12 @@ def test_a_survey_sorts_pods():
     healthy, pending = pod("healthy", node="n", phase="Running"), pod("pending")
     done, lost = pod("done", node="n", phase="Succeeded"), pod("lost", node="gone", deleted=LATE)
     leaving, unbound = pod("leaving", node="n", deleted=LATE), pod("unbound", deleted=LATE)
-    survey = podgc.Survey({"n"})
+    candidates = podgc.Candidates({"n"})
     for each in healthy, pending, done, lost, leaving, unbound:
-        survey.add(each)
-    assert survey == podgc.Survey({"n"}, [done], {"n": [leaving], "": [unbound]}, {"gone": [lost]})
+        candidates.add(each)
+    assert candidates == podgc.Candidates(
+        {"n"}, [done], {"n": [leaving], "": [unbound]}, {"gone": [lost]}
+    )
 
 
 def test_a_node_that_comes_back_starts_its_quarantine_anew():
@@ -206,6 +208,6 @@ def test_a_namespaces_own_conditions_start_no_pass():
     failing = doomed.merge({"status": {"conditions": [{"type": "T", "message": "port 1 reset"}]}})
     emptied = doomed.merge({"spec": {"finalizers": None}})
     for change in (active, doomed), (None, doomed), (doomed, emptied), (doomed, None):
-        assert calls_for_a_pass(*change)
+        assert needs_reconcile(*change)
     for change in (None, active), (active, active), (doomed, failing):
-        assert not calls_for_a_pass(*change)
+        assert not needs_reconcile(*change)

@@ -205,7 +205,7 @@ async def test_slow_deletes_run_at_once_and_an_out_of_service_node_does_not_wait
     async with running(PodGarbageCollector(1, period=0.05)):
         await eventually(lambda: sum(map(is_slow, proxy.requests)) == 10)
         async with silent_node(client, here.namespace, taints=[OUT_OF_SERVICE]) as node:
-            pod = await pod_on(here, node.name, "stranded", held=True, phase="Running")
+            pod = await pod_on(here, node.name, "orphaned", held=True, phase="Running")
             await here.delete(pod)
             await is_forced_out(here, pod)
         slow = [request.path for request in proxy.requests if is_slow(request)]

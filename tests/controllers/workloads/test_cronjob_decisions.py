@@ -10,9 +10,14 @@ import pytest
 
 from batch_objects import cronjob, finished, job
 from kcm_controllers.lifecycle.ttl_after_finished import seconds_to_live
-from kcm_controllers.workloads.cronjob.runs import beyond_history, job_for
+from kcm_controllers.workloads.cronjob.runs import (
+    Unschedulable,
+    beyond_history,
+    job_for,
+    schedule_of,
+    timing_of,
+)
 from kcm_controllers.workloads.cronjob.schedule import parse_schedule
-from kcm_controllers.workloads.cronjob.timing import Unschedulable, timetable_of, timing_of
 from pyinformer.client import Invalid
 from workloads import with_metadata
 
@@ -109,7 +114,7 @@ def test_without_a_zone_the_process_has_its_own(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setenv("TZ", "XXX-9")
             time.tzset()
-            schedule, zone = timetable_of(cronjob("@daily"))
+            schedule, zone = schedule_of(cronjob("@daily"))
             assert (schedule.next(0, unix("2030-01-01")), zone) == (unix("2030-01-01 15:00"), UTC)
     finally:
         time.tzset()
@@ -164,7 +169,7 @@ def timing(schedule, last, now, **spec):
             "status": {"lastScheduleTime": last and at(last)},
         }
     )
-    return timing_of(stored, timetable_of(stored).schedule, at(now))
+    return timing_of(stored, schedule_of(stored).schedule, at(now))
 
 
 @pytest.mark.parametrize(

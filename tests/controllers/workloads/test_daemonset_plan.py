@@ -3,10 +3,9 @@
 import pytest
 
 from kcm_controllers.workloads.daemonset.daemon_pods import common_pod, pinned
-from kcm_controllers.workloads.daemonset.fit import Placement, Placements
-from kcm_controllers.workloads.daemonset.fleet import status_of, survey
-from kcm_controllers.workloads.daemonset.old_revisions import expired
+from kcm_controllers.workloads.daemonset.placement import Placement, Placements
 from kcm_controllers.workloads.daemonset.plan import decide
+from kcm_controllers.workloads.daemonset.state import expired, state_of, status_of
 from kcm_controllers.workloads.history.revisions import History
 from pod_states import in_state
 from pyinformer.api.apps.v1 import ControllerRevision
@@ -57,7 +56,7 @@ def fleet(cluster, daemons):
             pod = with_metadata(new_pod(daemons, "", name), name=f"{name}{index}", labels=labels)
             bound = {"spec": {"nodeName": None if "unbound" in words else name}}
             pods.append(in_state(pod.merge(bound), words))
-    return survey(daemons, "new", fits(daemons, nodes), pods, NOW)
+    return state_of(daemons, "new", fits(daemons, nodes), pods, NOW)
 
 
 def changes(cluster, daemons, held=None):
@@ -138,7 +137,7 @@ def test_a_host_network_needs_no_pod_network():
 
 def test_one_sync_is_bounded():
     nodes = [Node(metadata={"name": f"n{number}"}) for number in range(300)]
-    assert len(decide(survey(owner(), "new", fits(owner(), nodes), [], NOW), {}).create) == 250
+    assert len(decide(state_of(owner(), "new", fits(owner(), nodes), [], NOW), {}).create) == 250
 
 
 def test_unknown_fields_reach_the_pod():
@@ -186,8 +185,8 @@ async def test_a_node_s_update_concerns_only_those_whose_fit_changes(change, aff
     assert placements.affected_by(node, node.merge(change)) == affected.split()
 
 
-async def test_a_slow_survey_goes_on_where_it_stopped(monkeypatch):
-    monkeypatch.setattr("kcm_controllers.workloads.daemonset.fit._MAX_SECONDS", -1)
+async def test_a_slow_check_of_nodes_goes_on_where_it_stopped(monkeypatch):
+    monkeypatch.setattr("kcm_controllers.workloads.daemonset.placement._MAX_SECONDS", -1)
     placement = Placement(owner().spec.template.spec)
     nodes = [Node(metadata={"name": name, "resourceVersion": "1"}) for name in "ab"]
     found = [await placement.fits(nodes) for _ in range(3)]

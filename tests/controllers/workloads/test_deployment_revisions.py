@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from kcm_controllers.workloads.deployment import history, revisions
+from kcm_controllers.workloads.deployment import revisions
 from rollouts import PREFIX, deployment, replica_set, rollout, template
 
 
@@ -17,7 +17,7 @@ def test_the_oldest_set_with_the_template_is_current_whatever_its_hash():
     state = revisions.arrange(deployment(), [younger, older, other])
     assert (state.current, state.old) == (older, (other, younger))
     assert revisions.arrange(deployment(), [other]).current is None
-    assert revisions.arrange(deployment(), [other], stand_in="c").current == other
+    assert revisions.arrange(deployment(), [other], mutated_uid="c").current == other
 
 
 def test_a_new_set_carries_the_template_whole():
@@ -89,7 +89,7 @@ def test_rollback_by_annotation(revision, image, reason):
     owner = annotated(deployment(), {"deprecated.deployment.rollback.to": "x", "cause": "new"})
     names = {"new": 3, "one": 1, "two": 2}
     sets = [annotated(replica_set(n, revision=r), {"cause": n}) for n, r in names.items()]
-    outcome = history.roll_back(rollout(owner, *sets), revision)
+    outcome = revisions.roll_back(rollout(owner, *sets), revision)
     assert (outcome.reason, outcome.failed) == (reason, image == "new")
     assert outcome.deployment.spec.template.to_dict() == template(image)
     assert outcome.deployment.metadata.annotations == {"cause": image}
@@ -112,4 +112,4 @@ def test_history_beyond_the_limit_expires(limit, change, names):
     state = rollout(
         deployment(revisionHistoryLimit=limit), None, newest, second, first.merge(change)
     )
-    assert [each.name for each in history.expired(state)] == names
+    assert [each.name for each in revisions.expired(state)] == names

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kcm_controllers.workloads.deployment import scaling, strategies
+from kcm_controllers.workloads.deployment import scaling
 from pyinformer.api.core.v1 import Pod
 from rollouts import deployment, replica_set, rollout
 
@@ -40,7 +40,7 @@ def test_limits(replicas, surge, unavailable, max_surge, min_available):
 def test_rolling_step(limits, new, old, expected):
     olds = [replica_set(f"old{n}", *each) for n, each in enumerate(old)]
     state = rollout(deployment(10, *limits), replica_set("new", *new), *olds)
-    assert strategies.rolling_step(state) == expected
+    assert scaling.rolling_step(state) == expected
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -50,7 +50,7 @@ def test_a_rollout_ends_and_keeps_its_limits(replicas, surge, unavailable, rng):
     for _ in range(100):
         made = [replica_set(name, *counts) for name, counts in sets.items()]
         state = rollout(deployment(replicas, surge, unavailable), *made)
-        step = strategies.rolling_step(state)
+        step = scaling.rolling_step(state)
         for name, size in step.items():
             sets[name] = [size, min(size, sets[name][1])]
         assert sum(size for size, _ in sets.values()) <= replicas + surge
@@ -75,13 +75,13 @@ def test_a_rollout_ends_and_keeps_its_limits(replicas, surge, unavailable, rng):
 def test_recreate_waits_for_every_old_pod(change, phases, gone):
     state = rollout(deployment(recreate=True), None, replica_set("old").merge(change))
     pods = [Pod(status={"phase": phase}) for phase in phases]
-    assert strategies.old_pods_are_gone(state, pods) is gone
+    assert scaling.old_pods_are_gone(state, pods) is gone
 
 
 def test_recreate_step():
     state = rollout(deployment(recreate=True), replica_set("new"), replica_set("old", 10))
-    assert strategies.recreate_step(state, way_is_clear=False) == {"old": 0}
-    assert strategies.recreate_step(state, way_is_clear=True) == {"new": 10}
+    assert scaling.recreate_step(state, old_pods_gone=False) == {"old": 0}
+    assert scaling.recreate_step(state, old_pods_gone=True) == {"new": 10}
 
 
 @pytest.mark.parametrize(

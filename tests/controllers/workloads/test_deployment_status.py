@@ -16,7 +16,9 @@ def progressing(reason, age, **counts):
 
 
 def judge(state):
-    return status.with_verdict(state, status.with_counts(state, state.deployment.status, NOW), NOW)
+    return status.with_progressing_condition(
+        state, status.with_counts(state, state.deployment.status, NOW), NOW
+    )
 
 
 def test_counts_and_availability():
@@ -74,7 +76,7 @@ def test_without_a_deadline_there_is_no_progress_condition():
 )
 def test_a_pause_stops_the_deadline(reason, paused, after, seconds_left):
     owner = deployment(status=progressing(reason, 500), paused=paused)
-    noted = status.with_pause_noted(owner, NOW)
+    noted = status.with_paused_condition(owner, NOW)
     assert noted.conditions[0].reason == after
     assert status.seconds_to_deadline(owner, noted, NOW) == seconds_left
 

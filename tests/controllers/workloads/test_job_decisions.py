@@ -18,11 +18,10 @@ from batch_objects import (
     on_condition,
     on_exit,
 )
-from kcm_controllers.workloads.job.backoff import Streak, finish_time
-from kcm_controllers.workloads.job.failure_policy import ruling_on
+from kcm_controllers.workloads.job.conditions import UnstoredStatus
+from kcm_controllers.workloads.job.failures import BackoffRecord, finish_time, match_failure_policy
 from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.plan import plan
-from kcm_controllers.workloads.job.verdict import Unstored
 from pyinformer.api import equivalent
 from pyinformer.api.core.v1 import Pod
 
@@ -55,7 +54,7 @@ def step(manifest, pods=(), unstored=None, **status):
     defaults = {"backoffLimit": 6, "parallelism": 1, **manifest.spec.to_dict()}
     metadata = {"namespace": "ns", "uid": "job"}
     stored = manifest.merge({"metadata": metadata, "spec": defaults, "status": status})
-    return plan(stored, pods, Streak(), NOW, unstored or Unstored())
+    return plan(stored, pods, BackoffRecord(), NOW, unstored or UnstoredStatus())
 
 
 def names(pods):
@@ -143,8 +142,8 @@ def test_the_order_of_deletion():
 
     bound = [pod("c", phase="Pending"), pod("d"), ready("e", 1), ready("f", 9)]
     pods = [p.merge({"spec": {"nodeName": "n"}}) for p in [ready("a", 99, tracked=False), *bound]]
-    doomed = step(job(parallelism=0), [*reversed(pods), pod("b")]).delete
-    assert [each.name for each in doomed] == list("abcdef")
+    deleting = step(job(parallelism=0), [*reversed(pods), pod("b")]).delete
+    assert [each.name for each in deleting] == list("abcdef")
 
 
 def test_the_lowest_free_indexes_start():
@@ -349,22 +348,24 @@ def test_a_failing_job_stops_no_pod_that_it_has_not_listed():
     ],
 )
 def test_failure_policy(rules, failed, action):
-    assert ruling_on(failed, job(podFailurePolicy=policy(*rules))).action == action
+    assert match_failure_policy(failed, job(podFailurePolicy=policy(*rules))).action == action
 
 
 @pytest.mark.parametrize(
     ("failures", "wait"), [(0, 0), (1, 10), (2, 20), (6, 320), (7, 600), (10**9, 600)]
 )
 def test_the_wait_doubles(failures, wait):
-    assert Streak(failures, NOW).seconds_to_wait(NOW) == wait
+    assert BackoffRecord(failures, NOW).seconds_to_wait(NOW) == wait
 
 
 def test_a_streak_counts_a_pod_once_and_ends_with_a_success():
     first = pod(code=1, age=30)
-    streak = Streak().after([], [first]).after([], [first, pod(code=1, age=20)]).after([], [])
-    assert streak[:2] == (2, before(20))
-    streak = streak.after([pod(code=0, age=5)], [pod(code=1, age=6), pod(code=1, age=4)])
-    assert streak[:2] == (1, before(4))
+    backoff = (
+        BackoffRecord().after([], [first]).after([], [first, pod(code=1, age=20)]).after([], [])
+    )
+    assert backoff[:2] == (2, before(20))
+    backoff = backoff.after([pod(code=0, age=5)], [pod(code=1, age=6), pod(code=1, age=4)])
+    assert backoff[:2] == (1, before(4))
 
 
 @pytest.mark.parametrize(
@@ -397,10 +398,10 @@ def test_when_a_pod_ended(ended, age):
 
 def test_a_start_that_was_not_stored_still_sets_the_deadline():
     manifest, pods = job(activeDeadlineSeconds=60), [pod()]
-    assert step(manifest, pods).if_refused == Unstored(NOW)
+    assert step(manifest, pods).if_refused == UnstoredStatus(NOW)
     for status in {}, {"startTime": before(9000), "conditions": holding("Suspended")}:
-        assert step(manifest, pods, Unstored(before(59)), **status).wait == 1
-        assert step(manifest, pods, Unstored(before(60)), **status).delete == pods
+        assert step(manifest, pods, UnstoredStatus(before(59)), **status).wait == 1
+        assert step(manifest, pods, UnstoredStatus(before(60)), **status).delete == pods
 
 
 def test_a_failure_that_was_not_stored_stops_more_pods_than_a_status_can_list():

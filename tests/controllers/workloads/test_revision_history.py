@@ -2,9 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from kcm_controllers.workloads.daemonset.backoff import Backoff
+from kcm_controllers.workloads.daemonset.plan import Backoff
 from kcm_controllers.workloads.history import data
-from kcm_controllers.workloads.history.meaning import same_meaning
+from kcm_controllers.workloads.history.data import equal_after_defaults
 from kcm_controllers.workloads.history.revisions import find, new_revision, patch_of
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
 from pyinformer.api.core.v1 import PodTemplateSpec
@@ -118,11 +118,11 @@ def volume(**members):
     ],
 )
 def test_meaning(old, new, expected):
-    assert same_meaning({"spec": old}, {"spec": new}) is expected
+    assert equal_after_defaults({"spec": old}, {"spec": new}) is expected
 
 
 def test_the_wait_after_a_failure_doubles_and_is_forgotten():
-    backoff, web = Backoff(longest=timedelta(seconds=5)), owner()
+    backoff, web = Backoff(max_delay=timedelta(seconds=5)), owner()
     waits = [backoff.held(web, NOW)]
     for _ in range(5):
         backoff.note(web, ["n1", "n1"], NOW)

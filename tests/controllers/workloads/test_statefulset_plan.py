@@ -5,7 +5,7 @@ import pytest
 from kcm_controllers.workloads.history.revisions import History, new_revision
 from kcm_controllers.workloads.statefulset import identity, retention
 from kcm_controllers.workloads.statefulset.plan import decide
-from kcm_controllers.workloads.statefulset.roster import Roster, revision_of
+from kcm_controllers.workloads.statefulset.state import StatefulSetState, revision_of
 from pod_states import in_state
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 from rollouts import NOW
@@ -48,7 +48,7 @@ def revision(name):
     return with_metadata(new_revision(owner(0, name), 1, 0), name=name)
 
 
-def roster(web, states, others=("old",)):
+def state_of(web, states, others=("old",)):
     pods = [
         in_state(
             identity.new_pod(web, at, web.spec.template, "old" if "old" in words else "new"),
@@ -57,12 +57,14 @@ def roster(web, states, others=("old",)):
         for at, words in enumerate(states)
         if words is not None
     ]
-    return Roster(web, pods, History(revision("new"), list(map(revision, others)), 0), NOW)
+    return StatefulSetState(
+        web, pods, History(revision("new"), list(map(revision, others)), 0), NOW
+    )
 
 
 def steps(web, states, claims=()):
     lookup = {each.key: each for each in claims}.get
-    return [s for stage in decide(roster(web, states), lookup) for s in stage]
+    return [s for stage in decide(state_of(web, states), lookup) for s in stage]
 
 
 def changes(*arguments, **options):
@@ -137,14 +139,14 @@ def test_the_revision_of_a_new_pod(spec, expected):
 
 
 def test_a_pod_that_needs_nothing_keeps_its_place_in_a_batch():
-    batches = decide(roster(owner(8, **PARALLEL), ["", None, None, ""]), {}.get)
+    batches = decide(state_of(owner(8, **PARALLEL), ["", None, None, ""]), {}.get)
     ordinals = [[identity.ordinal_of(step.pod) for step in batch] for batch in batches]
     assert ordinals == [[1, 2], [4, 5, 6], [7]]
 
 
 def test_nothing_is_worked_out_beyond_the_batch_that_is_asked_for():
     web, asked = owner(500, claims=["data"], **PARALLEL), []
-    next(decide(roster(web, []), asked.append))
+    next(decide(state_of(web, []), asked.append))
     assert set(asked) == {"ns/data-web-0"}
 
 
@@ -179,7 +181,7 @@ def test_membership(name, expected):
     ],
 )
 def test_status(spec, states, counts, current):
-    status = roster(owner(2, **spec), states).status().to_dict()
+    status = state_of(owner(2, **spec), states).status().to_dict()
     names = "replicas readyReplicas availableReplicas currentReplicas updatedReplicas"
     assert tuple(status[name] for name in names.split()) == counts
     assert (status["currentRevision"], status["updateRevision"]) == (current, "new")
@@ -187,7 +189,7 @@ def test_status(spec, states, counts, current):
 
 @pytest.mark.parametrize(("limit", "expected"), [(0, "ab"), (1, "a"), (2, ""), (-1, "")])
 def test_history_limit(limit, expected):
-    found = roster(owner(1, revisionHistoryLimit=limit), [""], ["old", "a", "b"])
+    found = state_of(owner(1, revisionHistoryLimit=limit), [""], ["old", "a", "b"])
     assert "".join(each.name for each in found.expired_revisions()) == expected
 
 
@@ -238,8 +240,8 @@ def claim(owners, ordinal=0):
 def test_who_owns_a_claim(deleted, scaled, before, while_wanted, once_scaled_away):
     for replicas, after in (1, while_wanted), (0, once_scaled_away):
         web = owner(replicas, claims=["data"], **policy(deleted, scaled))
-        (pod,) = roster(web, [""]).members
-        changed = retention.with_due_owner(claim(before), web, pod)
+        (pod,) = state_of(web, [""]).members
+        changed = retention.with_policy_owner(claim(before), web, pod)
         assert changed == (None if after == before else claim(after))
 
 

@@ -1,4 +1,4 @@
-"""The garbage collector's requests. It checks with the server before it deletes or orphans."""
+"""The garbage collector's API requests. It checks with the server before it deletes or orphans."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -24,17 +24,17 @@ from pyinformer.runtime import Deferred, Pacer, TaskContext
 _MAX_ABSENT_OWNERS = 500
 _MAX_ORPHANINGS = 10_000
 _PATCH_ATTEMPTS = 5
-_PATCHES_AT_ONCE = 50
+_MAX_CONCURRENT_PATCHES = 50
 
 _OwnerId = tuple[ResourceType, str, str, str]
 
 
-class NotYet(Exception):
-    """No event is sure to come for this item, so it is tried again. That is routine."""
+class RetryLater(Exception):
+    """The item must be retried, because no watch event is sure to requeue it. This is routine."""
 
 
 class Blocked(KubernetesError):
-    """Like `NotYet`, but logged as an error, since someone may have to mend the cause."""
+    """The item must be retried, and the cause is logged because someone may have to fix it."""
 
 
 class Collector:
@@ -48,32 +48,38 @@ class Collector:
     ) -> None:
         self._orphan_timeout = orphan_timeout
         self._ctx = ctx
-        # A deletion takes a read as well, so reads get a rate limit of their own.
+        # Every deletion also needs a read, so reads get their own rate limit.
         self._reader = ctx.client.derive()
         self._kinds = kinds
         self._graph = graph
         self._lister = lister
-        # Owners that a GET did not find, and whether each is in another namespace.
+        # This caches the owners that a GET did not find, and whether each exists in another
+        # namespace.
         self._absent: FIFOCache[_OwnerId, bool] = FIFOCache(_MAX_ABSENT_OWNERS)
         self._asking: WeakValueDictionary[_OwnerId, asyncio.Lock] = WeakValueDictionary()
-        # For each owner that has lately orphaned its dependents, by UID: when its deletion began.
+        # This maps the UID of each owner that recently orphaned its dependents to its deletion
+        # time.
         self._orphanings: FIFOCache[str, datetime] = FIFOCache(_MAX_ORPHANINGS)
 
     async def process(self, item: str, client: Client) -> None:
-        """Writes go through `client`. Raises `Deferred` while the item's dependents are listed."""
+        """Deletes the item if it is garbage, or works towards removing its finalizer.
+
+        Writes go through `client`. Raises `Deferred` while the item's dependents are being listed.
+        """
         listed, obj = self._lister.take(item), self._graph.find(item)
         if obj is None:
             return
         if (finalizer := decisions.pending_finalizer(obj)) is not None:
             await self._finalize(client, item, obj, finalizer, listed)
-        elif obj.metadata.deletion_timestamp is None and self._graph.is_suspect(obj):
+        elif obj.metadata.deletion_timestamp is None and self._graph.may_be_garbage(obj):
             await self._collect(client, obj)
 
     async def _get(self, kind: ResourceType, namespace: str, name: str) -> Resource | None:
         try:
             return await self._reader.get(PartialObjectMetadata.of(kind), name, namespace=namespace)
         except NotFound as error:
-            # A 404 that names no object is about the path, as from a server that lacks the CRD.
+            # A 404 that names no object means that the path is unknown, as on a server without the
+            # CRD.
             if error.status.details and error.status.details.name == name:
                 return None
             raise
@@ -90,7 +96,7 @@ class Collector:
         async for reference in pacer.each(obj.owner_refs):
             kind = self._kinds.served(reference.api_version, reference.kind)
             if kind is not None and kind.namespaced and not obj.namespace:
-                self._report_misplaced(obj, reference)
+                self._report_invalid_namespace(obj, reference)
                 return
             if self._missed_its_orphaning(obj, reference):
                 await self._edit(client, obj, partial(decisions.without_owner, uid=reference.uid))
@@ -101,10 +107,10 @@ class Collector:
         if plan.references is not None:
             obj = await self._patch(client, obj, {"ownerReferences": plan.references})
         if plan.delete is not None:
-            # The version shows that no one has adopted or orphaned it since it was read.
+            # The resourceVersion precondition fails if it was adopted or orphaned since the read.
             await delete_as_read(client, obj, plan.delete)
-        elif self._graph.is_suspect(obj):
-            raise NotYet("it has an owner that no cache shows, whose end would go unnoticed")
+        elif self._graph.may_be_garbage(obj):
+            raise RetryLater("it has an owner that no cache shows, whose end would go unnoticed")
 
     def _missed_its_orphaning(self, obj: Resource, reference: OwnerReference) -> bool:
         """Whether `obj` should have been orphaned, but could not be listed when its owner went."""
@@ -115,10 +121,11 @@ class Collector:
         kind = self._kinds.served(reference.api_version, reference.kind)
         try:
             if kind is None:
-                raise NotYet(f"its owner's kind {reference.kind!r} is not served")
+                raise RetryLater(f"its owner's kind {reference.kind!r} is not served")
             return await self._ask_about_owner(obj, reference, kind)
-        except (NotYet, NotFound):
-            # A CRD takes its objects with it, and leaves nothing to ask. Its watch told of them.
+        except (RetryLater, NotFound):
+            # Deleting a CRD deletes its objects and their endpoint, so only the watch can show that
+            # the owner is gone.
             if self._graph.saw_deletion(obj, reference):
                 return Owner.ABSENT
             raise
@@ -128,14 +135,15 @@ class Collector:
     ) -> Owner:
         namespace = obj.namespace if kind.namespaced else ""
         owner = kind, namespace, reference.name, reference.uid
-        # The dependents of a deleted owner come all at once, and one answer serves them all.
+        # A deleted owner's dependents are queued together, so a lock lets them share one GET.
         gone = self._graph.saw_deletion(obj, reference)
         async with self._asking.setdefault(owner, asyncio.Lock()) if gone else nullcontext():
             if owner not in self._absent:
                 try:
                     found = await self._get(kind, namespace, reference.name)
                 except ValueError as error:
-                    # No object has such a name, but the one with that UID must not wait for ever.
+                    # The name is invalid, but the UID may be that of an owner in foreground
+                    # deletion, which must not wait for ever.
                     if self._graph.is_waiting(reference.uid):
                         return Owner.WAITING
                     raise Blocked(f"cannot look up its owner: {error}") from None
@@ -143,10 +151,10 @@ class Collector:
                     return state
                 self._absent[owner] = self._graph.is_elsewhere(reference, namespace)
         if self._absent[owner]:
-            self._report_misplaced(obj, reference)
+            self._report_invalid_namespace(obj, reference)
         return Owner.ABSENT
 
-    def _report_misplaced(self, obj: Resource, reference: OwnerReference) -> None:
+    def _report_invalid_namespace(self, obj: Resource, reference: OwnerReference) -> None:
         owner = (
             f"{reference.api_version}/{reference.kind}, namespace: {obj.namespace}, "
             f"name: {reference.name}, uid: {reference.uid}"
@@ -163,8 +171,8 @@ class Collector:
         listed: DependentsList | None,
     ) -> None:
         if finalizer == FOREGROUND and self._graph.is_blocked(owner):
-            return  # The graph enqueues it again as its dependents are deleted.
-        # A second deletion may have changed the policy.
+            return  # The graph requeues the owner as its dependents are deleted.
+        # A second delete request may have changed the propagation policy.
         live = await self._reread(owner)
         if live is None or decisions.pending_finalizer(live) != finalizer:
             return
@@ -183,15 +191,16 @@ class Collector:
             found = Pacer().each(listed.dependents)
             left = [each async for each in found if decisions.blocks(each, owner)]
             for dependent in left:
-                with suppress(NotYet):
+                with suppress(RetryLater):
                     await self._collect(client, dependent)
-        # A dependent that an orphaning misses gets deleted, so a passing failure is waited out.
+        # A dependent that is not orphaned would be deleted, so failed lists are retried for a
+        # while.
         waited = asyncio.get_running_loop().time() - listed.first_asked
         if finalizer == ORPHAN and listed.has_gaps and waited < self._orphan_timeout:
             self._lister.ask(item, live, listed)
             raise Deferred("its dependents are being listed")
         if left:
-            raise NotYet("it had dependents that no cache showed")
+            raise RetryLater("it had dependents that no cache showed")
         if finalizer == ORPHAN and live.metadata.deletion_timestamp is not None:
             self._orphanings[live.uid] = live.metadata.deletion_timestamp
         await self._edit(client, live, partial(decisions.without_finalizer, finalizer=finalizer))
@@ -211,7 +220,7 @@ class Collector:
                     errors.append(error)
 
         async with anyio.create_task_group() as group:
-            for _ in dependents[:_PATCHES_AT_ONCE]:
+            for _ in dependents[:_MAX_CONCURRENT_PATCHES]:
                 group.start_soon(work)
         if errors:
             raise errors[0]
@@ -219,7 +228,7 @@ class Collector:
     async def _edit(
         self, client: Client, obj: Resource, change: Callable[[Resource], Mapping[str, object]]
     ) -> None:
-        """Change the metadata of `obj`, which may be stale or gone."""
+        """Patches the metadata that `change` returns, rereading `obj` after a conflict."""
         for _ in range(_PATCH_ATTEMPTS):
             if not (metadata := change(obj)):
                 return
@@ -229,12 +238,13 @@ class Collector:
             if (live := await self._reread(obj)) is None:
                 return
             obj = live
-        raise NotYet(f"{obj!r} keeps changing")
+        raise RetryLater(f"{obj!r} keeps changing")
 
     async def _patch(
         self, client: Client, obj: Resource, metadata: Mapping[str, object]
     ) -> Resource:
-        # Every kind takes a merge patch, and it keeps the order of a ControllerRevision's `data`.
+        # Every kind accepts a merge patch, which also keeps the key order of a ControllerRevision's
+        # `data`.
         return await client.patch(
             PartialObjectMetadata.of(obj.resource_type),
             obj.name,

@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from kcm_controllers.common.discovery import DiscoveredKinds
-from kcm_controllers.lifecycle.garbagecollector.collector import Collector, NotYet
+from kcm_controllers.lifecycle.garbagecollector.collector import Collector, RetryLater
 from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsLister
 from kcm_controllers.lifecycle.garbagecollector.graph import CachedKind, Graph
 from pyinformer import Context, SharedInformer
@@ -25,10 +25,10 @@ _IGNORED = (("", "events"), ("events.k8s.io", "events"))
 
 @dataclass(frozen=True)
 class Timeouts:
-    """In seconds."""
+    """The garbage collector's timeouts, in seconds."""
 
     sync: float = 30
-    """After this, the owners of a kind that has not synced are asked for one by one."""
+    """How long to wait for a kind's informer to sync before looking up its owners with GETs."""
     listing: float = 2
     """The limit for one round of lists that look for an owner's dependents."""
     orphaning: float = 15
@@ -36,7 +36,10 @@ class Timeouts:
 
 
 class GarbageCollector(BackgroundTask):
-    """A namespace gets at most `workers` workers, and there are a few more for the others."""
+    """The garbage collector.
+
+    One namespace gets at most `workers` workers, and a few more are reserved for other namespaces.
+    """
 
     WORKERS = 20
 
@@ -64,14 +67,14 @@ class _RunningCollector:
             workers=workers + _RESERVE_WORKERS,
             workers_per_namespace=workers,
             rate_limiter=ExponentialRateLimiter(0.05, 300),
-            routine_errors=(NotYet, Conflict, NotFound),
+            routine_errors=(RetryLater, Conflict, NotFound),
         )
         enqueue = self._workers.queue.add
         self._graph: Graph = Graph(enqueue)
         self._kinds = DiscoveredKinds(
             ctx, _VERBS, self._following, ignored=_IGNORED, on_change=self._retry_failing
         )
-        # The lists get a rate limit of their own, so they and the deletions do not slow each other.
+        # The lists get their own rate limit, so that they and the deletions do not slow each other.
         self._lister = DependentsLister(ctx.client.derive(), self._graph, enqueue, timeouts.listing)
         self._collector = Collector(ctx, self._kinds, self._graph, self._lister, timeouts.orphaning)
 
@@ -94,7 +97,7 @@ class _RunningCollector:
             pass
 
     def _retry_failing(self) -> None:
-        """An item may have failed for lack of a kind that the server now serves."""
+        """Requeues the failing items, which may have needed a kind that the server now serves."""
         for item in self._failing:
             self._workers.queue.add(item)
 

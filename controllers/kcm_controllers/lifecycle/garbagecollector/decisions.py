@@ -1,4 +1,4 @@
-"""What becomes of a dependent, given what is known of its owners."""
+"""Deciding what happens to a dependent, given the state of its owners."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,34 +15,34 @@ FOREGROUND = "foregroundDeletion"
 class Owner(Enum):
     PRESENT = auto()
     WAITING = auto()
-    """It is being deleted in the foreground, and waits for its dependents to go."""
+    """The owner is being deleted in the foreground, and is waiting for its dependents."""
     ABSENT = auto()
 
 
 @dataclass(frozen=True)
 class Plan:
-    """First set the object's references, if given. Then delete it, if a policy is given."""
+    """The owner references to write, if any, and then the policy to delete with, if any."""
 
     references: tuple[OwnerReference, ...] | None = None
     delete: Literal["Background", "Foreground", "Orphan"] | None = None
 
 
 def pending_finalizer(obj: Resource) -> str | None:
-    """The finalizer of ours that the deletion of `obj` is waiting on."""
+    """Returns `orphan` or `foregroundDeletion` if the deletion of `obj` is waiting on it."""
     if obj.metadata.deletion_timestamp is None:
         return None
     return next((name for name in (ORPHAN, FOREGROUND) if name in obj.metadata.finalizers), None)
 
 
 def state_of(reference: OwnerReference, found: Resource | None) -> Owner:
-    """`found` is what has the name that `reference` gives."""
+    """Returns the owner's state. `found` is the object with the name in `reference`, if any."""
     if found is None or found.uid != reference.uid:
         return Owner.ABSENT
     return Owner.WAITING if pending_finalizer(found) == FOREGROUND else Owner.PRESENT
 
 
 def may_own(owner: Resource, dependent: Resource) -> bool:
-    """A reference that was copied out of the owner's namespace does not count."""
+    """Whether the owner is cluster-scoped or in the dependent's namespace."""
     return owner.namespace in ("", dependent.namespace)
 
 
@@ -60,14 +60,18 @@ def blocks(dependent: Resource, owner: Resource) -> bool:
 
 
 def plan(obj: Resource, owners: Sequence[Owner], dependents: Collection[Resource]) -> Plan:
-    """`owners` has the state of each of the references of `obj`, and `dependents` are its own."""
+    """Decides what to do with `obj`.
+
+    `owners` holds the state of each of its owner references, and `dependents` are the objects it
+    owns.
+    """
     if obj.metadata.deletion_timestamp or all(state is Owner.PRESENT for state in owners):
         return Plan()
     if Owner.PRESENT in owners:
         pairs = zip(obj.owner_refs, owners, strict=True)
         return Plan(tuple(reference for reference, state in pairs if state is Owner.PRESENT))
     if Owner.WAITING in owners and dependents:
-        # A dependent that already waits may be waiting, through others, for this very object.
+        # A dependent in foreground deletion may be waiting for this object, through a cycle.
         in_a_cycle = any(pending_finalizer(each) == FOREGROUND for each in dependents)
         return Plan(_unblocked(obj.owner_refs) if in_a_cycle else None, "Foreground")
     if ORPHAN in obj.metadata.finalizers:
@@ -83,7 +87,7 @@ def _unblocked(references: Sequence[OwnerReference]) -> tuple[OwnerReference, ..
 
 
 def without_owner(obj: Resource, uid: str) -> Mapping[str, object]:
-    """The change of metadata that orphans `obj`; empty if there is none to make."""
+    """Returns the metadata patch that removes this owner, which is empty if `obj` lacks it."""
     kept = [reference for reference in obj.owner_refs if reference.uid != uid]
     return {"ownerReferences": kept or None} if len(kept) < len(obj.owner_refs) else {}
 

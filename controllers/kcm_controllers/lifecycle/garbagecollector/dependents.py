@@ -1,4 +1,4 @@
-"""Asking the server for an owner's dependents, of which the caches may lack some."""
+"""Listing an owner's dependents from the server, because the caches may be missing some."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,9 +15,9 @@ from pyinformer.api import DecodeError, PartialObjectMetadata, Resource, Resourc
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import Pacer
 
-# For more namespaces than this, one list of the whole cluster takes the place of theirs.
+# Above this many namespaces, one cluster-wide list replaces the lists per namespace.
 _MAX_NAMESPACES = 4
-_LISTS_AT_ONCE = 8
+_MAX_CONCURRENT_LISTS = 8
 _PAUSE_AFTER_GAPS = 0.2
 
 
@@ -27,17 +27,17 @@ class DependentsList:
 
     owner: Resource
     first_asked: float
-    """When a list was first asked for in this deletion, on the event loop's clock."""
+    """When this deletion first requested a list, on the event loop's clock."""
     dependents: list[Resource] = field(default_factory=list)
     has_gaps: bool = False
     """Whether a list that could have shown a dependent has failed or hung."""
 
 
 class DependentsLister:
-    """Lists the metadata of every kind, once for all the owners that have asked meanwhile.
+    """Lists the metadata of every kind, in rounds that all waiting owners share.
 
-    It is a check on the caches, and one broken kind must not hold every deletion up. So it leaves
-    out what fails, and what has not answered within `timeout` seconds.
+    The lists only double-check the caches, and one broken kind must not block every deletion. A
+    kind is therefore skipped if its list fails, or takes longer than `timeout` seconds.
     """
 
     def __init__(
@@ -50,10 +50,10 @@ class DependentsLister:
         self._asked: dict[str, DependentsList] = {}
         self._listed: dict[str, DependentsList] = {}
         self._wanted = asyncio.Event()
-        self._slots = asyncio.Semaphore(_LISTS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_LISTS)
 
     def ask(self, item: str, owner: Resource, earlier: DependentsList | None = None) -> None:
-        """`item` is enqueued when its list is ready for `take`."""
+        """Requests a list of the owner's dependents. `item` is enqueued when the list is ready."""
         earlier = earlier or self._asked.get(item)
         now = asyncio.get_running_loop().time()
         self._asked[item] = DependentsList(owner, earlier.first_asked if earlier else now)
@@ -93,7 +93,8 @@ class DependentsLister:
         if "" in namespaces or len(namespaces) > _MAX_NAMESPACES:
             if await self._search(kind, "", results):
                 return
-            # One unreadable object fails such a list, but not those of the other namespaces.
+            # One unreadable object fails a cluster-wide list, so each namespace is tried
+            # separately.
             _note_gap(results, "")
         for namespace in namespaces - {""}:
             if not await self._search(kind, namespace, results):
@@ -116,7 +117,7 @@ class DependentsLister:
             except (KubernetesError, DecodeError):
                 return False
             except asyncio.CancelledError:
-                # A list that has only just begun is not one that hangs.
+                # A list that started shortly before the timeout does not count as hung.
                 if clock() - began > self._timeout / 2:
                     _note_gap(results, namespace or None)
                 raise
@@ -124,6 +125,6 @@ class DependentsLister:
 
 
 def _note_gap(results: dict[str, DependentsList], namespace: str | None) -> None:
-    """For the owners in `namespace`; "" means the cluster-scoped ones, and None all."""
+    """Sets `has_gaps` for the owners in `namespace`, where "" is cluster scope and None is all."""
     for result in results.values():
         result.has_gaps |= namespace in (None, result.owner.namespace)

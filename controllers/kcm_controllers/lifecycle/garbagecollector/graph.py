@@ -1,4 +1,4 @@
-"""Who owns what, according to the caches, and which objects therefore need a look."""
+"""The ownership graph, built from the caches, which decides which objects to enqueue."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,9 @@ class CachedKind:
     kind: ResourceType
     informer: SharedInformer[Resource]
     awaited: set[str] | None = field(default_factory=set)
-    """The UIDs of owners that were looked for here before the first list. None after it."""
+    """The UIDs of owners that were looked up before this informer synced. None once the wait is
+    over.
+    """
 
     def __post_init__(self) -> None:
         scope = "namespaced" if self.kind.namespaced else "cluster"
@@ -46,17 +48,18 @@ def _owner_key(dependent: Resource, reference: OwnerReference, kind: ResourceTyp
 
 
 class Graph:
-    """Holds only the edges: the objects stay in the informers' stores.
+    """The edges from owners to dependents. The objects stay in the informers' stores.
 
-    An item names one object of one kind. `enqueue` gets each item that may be garbage, or may be
-    ready to lose its finalizer. That is a suspicion, never proof.
+    An item is a queue key that names one object of one kind. `enqueue` is called with each item
+    that may be garbage, or may be ready to lose its finalizer. The caches can lag, so the worker
+    must confirm that with the server.
     """
 
     def __init__(self, enqueue: Callable[[str], None]) -> None:
         self._enqueue = enqueue
         self._caches: dict[str, CachedKind] = {}
         self._by_kind: dict[tuple[str, str], CachedKind] = {}
-        # By the owner's UID: each dependent's key, and whether it blocks the owner's deletion.
+        # This maps an owner's UID, a kind and a dependent's key to its `blockOwnerDeletion`.
         self._dependents: dict[str, dict[CachedKind, dict[str, bool]]] = {}
         self._finalizing: dict[str, str] = {}
         self._deleted: FIFOCache[str, tuple[ResourceType, str]] = FIFOCache(_MAX_DELETIONS)
@@ -74,7 +77,7 @@ class Graph:
             yield
         finally:
             cache.informer.remove_handler(handler)
-        self._forget(cache)  # Not at shutdown, which it would only slow down.
+        self._forget(cache)  # This is skipped at shutdown, which it would only slow down.
 
     def _forget(self, cache: CachedKind) -> None:
         if self._caches.get(cache.name) is cache:
@@ -94,11 +97,11 @@ class Graph:
         return self._caches[name].informer.store.get(key) if name in self._caches else None
 
     def dependents(self, owner: Resource) -> Iterator[Resource]:
-        """To be used up before the next await."""
+        """Yields the owner's cached dependents, which must be consumed before the next await."""
         return (obj for _, obj in self._referring_to(owner.uid) if may_own(owner, obj))
 
     def is_blocked(self, owner: Resource) -> bool:
-        """Whether a dependent holds up its foreground deletion."""
+        """Whether a cached dependent blocks the owner's foreground deletion."""
         prefix = f"{owner.namespace}/" if owner.namespace else ""
         by_cache = self._dependents.get(owner.uid, {}).values()
         return any(key.startswith(prefix) for keys in by_cache for key in keys if keys[key])
@@ -109,7 +112,7 @@ class Graph:
         return owner is not None and owner.uid == uid and pending_finalizer(owner) == FOREGROUND
 
     def kinds(self) -> list[ResourceType]:
-        """Those that have objects, and so perhaps dependents, come first."""
+        """Returns the kinds, starting with those that have objects and so may have dependents."""
         caches = sorted(self._caches.values(), key=lambda cache: not len(cache.informer.store))
         return [cache.kind for cache in caches]
 
@@ -119,11 +122,12 @@ class Graph:
         key = _owner_key(dependent, reference, cache.kind)
         return state_of(reference, cache.informer.store.get(key))
 
-    def is_suspect(self, obj: Resource) -> bool:
+    def may_be_garbage(self, obj: Resource) -> bool:
+        """Whether the caches show any owner of `obj` as missing or in foreground deletion."""
         return any(self.cached_state(obj, each) is not Owner.PRESENT for each in obj.owner_refs)
 
     def saw_deletion(self, dependent: Resource, reference: OwnerReference) -> bool:
-        """Whether the server has lately reported the end of exactly the owner that is named.
+        """Whether a watch recently reported the deletion of exactly the owner in `reference`.
 
         A reference to a version that is not served names no owner, even with a real one's UID.
         """
@@ -142,7 +146,7 @@ class Graph:
         return any(obj.uid == reference.uid and obj.namespace != namespace for obj in objects)
 
     def stop_awaiting(self, cache: CachedKind) -> Iterator[None]:
-        """Look at the dependents that waited for the first list of `cache`, an owner a step."""
+        """Examines the dependents that waited for `cache` to sync, yielding after each owner."""
         awaited, cache.awaited = cache.awaited, None
         for uid in awaited or ():
             for home, obj in self._referring_to(uid):
@@ -159,7 +163,7 @@ class Graph:
                     yield cache, obj
 
     def _changed(self, cache: CachedKind, old: Resource | None, new: Resource) -> None:
-        # Most updates pass both tests at once, since equal references are one shared tuple.
+        # Equal references share one tuple, so the identity test settles most updates.
         if old is None or (
             old.owner_refs is not new.owner_refs and old.owner_refs != new.owner_refs
         ):
@@ -194,7 +198,7 @@ class Graph:
     def _removed(self, cache: CachedKind, obj: Resource) -> None:
         self._unlink(cache, obj)
         self._finalizing.pop(obj.uid, None)
-        # A custom owner is remembered in any case: its dependents may be in a cache that lags.
+        # A custom resource's deletion is always remembered, as its dependents' cache may lag.
         if obj.uid in self._dependents or "." in cache.kind.group:
             self._deleted[obj.uid] = cache.kind, obj.key
         self._enqueue_dependents(obj.uid)

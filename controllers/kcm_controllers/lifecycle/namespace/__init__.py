@@ -1,4 +1,4 @@
-"""Empties a namespace that is being deleted, and then lets it go."""
+"""Deletes the content of a terminating namespace, and then removes its finalizer."""
 
 from kcm_controllers.lifecycle.namespace.controller import NamespaceController
 

@@ -1,27 +1,40 @@
-"""Takes a deleted namespace from Terminating to gone."""
+"""The namespace controller: when it makes a pass, and the deletions of one pass."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
-from kcm_controllers.lifecycle.namespace.content import delete_content
-from kcm_controllers.lifecycle.namespace.status import status_after
-from pyinformer import Context, Controller
-from pyinformer.api.core.v1 import Namespace
-from pyinformer.client import Conflict, KubernetesError, NotFound
+import anyio
+
+from kcm_controllers.lifecycle.namespace.status import (
+    DeletionResult,
+    describe_failed_groups,
+    status_after,
+)
+from pyinformer import Client, Context, Controller
+from pyinformer.api import DecodeError, PartialObjectMetadata, Resource
+from pyinformer.api.core.v1 import Namespace, Pod
+from pyinformer.client import ApiError, Conflict, KubernetesError, NotFound, ServedKind
+from pyinformer.runtime import Pacer
 from pyinformer.workqueue import ExponentialRateLimiter
 
 _FINALIZER = "kubernetes"
-_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 8.0
+_MIN_DELAY, _MAX_DELAY = 1.0, 8.0
+# These status codes mean that a kind does not support a verb, or is no longer served.
+_UNSUPPORTED = (404, 405)
 
 
 class NamespaceController(Controller[Namespace]):
-    """It first waits `grace` seconds, for every API server to start refusing new objects there."""
+    """Empties terminating namespaces.
+
+    It first waits `grace` seconds, so that every API server has begun to reject new objects there.
+    """
 
     def __init__(self, *, grace: float = 5) -> None:
         super().__init__(
             Namespace,
             name="namespace-controller",
-            when=calls_for_a_pass,
+            when=needs_reconcile,
             workers=10,
             rate_limiter=ExponentialRateLimiter(0.005, 60),
         )
@@ -36,7 +49,7 @@ class NamespaceController(Controller[Namespace]):
             ctx.requeue_after(-overdue)
             return
         with suppress(NotFound):
-            # The name may have gone to a new namespace that the cache has yet to hear of.
+            # A new namespace that is not in the cache yet may have taken this name.
             namespace = await ctx.client.get(Namespace, cached.name)
             if namespace.uid == cached.uid and namespace.spec.finalizers:
                 await self._empty(namespace, overdue, ctx)
@@ -53,7 +66,7 @@ class NamespaceController(Controller[Namespace]):
         return now - due
 
     async def _empty(self, namespace: Namespace, overdue: float, ctx: Context) -> None:
-        # A pass takes a request for each kind, so each has a rate limit of its own.
+        # A pass makes a request for every kind, so each pass gets its own rate limit.
         found = await delete_content(ctx.client.derive(), namespace.name)
         status = status_after(namespace.status, found, ctx.now())
         try:
@@ -61,10 +74,10 @@ class NamespaceController(Controller[Namespace]):
         except (Conflict, NotFound):
             raise
         except KubernetesError as error:
-            # The status only reports, so a webhook that refuses it does not keep the namespace.
+            # The status is informational, so a webhook that rejects it must not block the deletion.
             ctx.log.warning("cannot write the status: %s", error)
         if found.resources:
-            ctx.requeue_after(min(max(overdue / 4, _SHORTEST_WAIT), _LONGEST_WAIT))
+            ctx.requeue_after(min(max(overdue / 4, _MIN_DELAY), _MAX_DELAY))
         if failures := list(filter(None, [found.discovery_failure, *found.errors])):
             raise KubernetesError("; ".join(failures))
         if not found.resources and _FINALIZER in namespace.spec.finalizers:
@@ -77,8 +90,77 @@ def _is_terminating(namespace: Namespace | None) -> bool:
     return namespace is not None and namespace.metadata.deletion_timestamp is not None
 
 
-def calls_for_a_pass(old: Namespace | None, new: Namespace | None) -> bool:
-    """A new status does not: an error that is worded anew each time would escape the backoff."""
+def needs_reconcile(old: Namespace | None, new: Namespace | None) -> bool:
+    """Whether a namespace event needs a reconcile.
+
+    A status update does not, because an error whose text changes each time would bypass the
+    backoff.
+    """
     if old is not None and new is not None and _is_terminating(old):
         return old.uid != new.uid or old.spec != new.spec
     return _is_terminating(old) or _is_terminating(new)
+
+
+async def delete_content(client: Client, namespace: str) -> DeletionResult:
+    """Makes one pass of deleting the namespace's content, and returns what remains.
+
+    Pods are deleted first, so that none keeps running without its network policy or credentials.
+
+    If the pods cannot be listed or deleted at all, the other kinds do not wait for them.
+    """
+    try:
+        discovery = await client.discover()
+    except (KubernetesError, DecodeError) as error:
+        return DeletionResult(discovery_failure=str(error))
+    found = DeletionResult(describe_failed_groups(discovery.failed))
+    kinds = [
+        each
+        for each in discovery.kinds
+        if each.preferred and each.resource_type.namespaced and "delete" in each.verbs
+    ]
+    pods = [each for each in kinds if each.resource_type == Pod.resource_type]
+    for stage in pods, [each for each in kinds if each not in pods]:
+        async with anyio.create_task_group() as group:
+            for served in stage:
+                group.start_soon(_empty, client, namespace, served, found)
+        if found.resources:
+            break
+    return found
+
+
+async def _empty(client: Client, namespace: str, served: ServedKind, found: DeletionResult) -> None:
+    kind = PartialObjectMetadata.of(served.resource_type)
+    try:
+        objects = await _list(client, namespace, kind) if "list" in served.verbs else None
+        if objects == []:
+            return
+        if not ("deletecollection" in served.verbs and await _delete_all(client, namespace, kind)):
+            for obj in objects or ():
+                with suppress(NotFound):
+                    await client.delete(
+                        kind, obj.name, namespace=namespace, uid=obj.uid, propagation="Background"
+                    )
+        if objects is not None:
+            async for obj in Pacer().each(await _list(client, namespace, kind) or ()):
+                found.note_remaining([obj])
+    except (KubernetesError, DecodeError) as error:
+        found.errors.append(str(error))
+
+
+async def _list(client: Client, namespace: str, kind: type[Resource]) -> Sequence[Resource] | None:
+    try:
+        return await client.list(kind, namespace=namespace)
+    except ApiError as error:
+        if error.code not in _UNSUPPORTED:
+            raise
+        return None
+
+
+async def _delete_all(client: Client, namespace: str, kind: type[Resource]) -> bool:
+    try:
+        await client.delete_collection(kind, namespace=namespace, propagation="Background")
+    except ApiError as error:
+        if error.code not in _UNSUPPORTED:
+            raise
+        return False
+    return True

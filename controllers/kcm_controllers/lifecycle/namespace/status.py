@@ -8,12 +8,12 @@ from datetime import datetime
 from pyinformer.api import Resource, set_condition
 from pyinformer.api.core.v1 import NamespaceCondition, NamespaceStatus
 
-# The conditions name only so many, or the status could grow past what the server stores.
+# The conditions name at most this many finalizers, so that the status fits in an object.
 _MAX_FINALIZERS = 1000
 
 
 @dataclass
-class Findings:
+class DeletionResult:
     discovery_failure: str = ""
     errors: list[str] = field(default_factory=list)
     resources: Counter[str] = field(default_factory=Counter)
@@ -46,7 +46,7 @@ def _condition(type: str, fine: tuple[str, str], reason: str, trouble: str) -> N
     return NamespaceCondition(type=type, status=str(bool(trouble)), reason=reason, message=message)
 
 
-def _conditions(found: Findings) -> list[NamespaceCondition]:
+def _conditions(found: DeletionResult) -> list[NamespaceCondition]:
     return [
         _condition(
             "NamespaceDeletionDiscoveryFailure",
@@ -54,7 +54,7 @@ def _conditions(found: Findings) -> list[NamespaceCondition]:
             "DiscoveryFailed",
             found.discovery_failure,
         ),
-        # Discovery gives groups and versions apart, so there is nothing that could fail to parse.
+        # Discovery returns groups and versions separately, so this condition is always False.
         _condition(
             "NamespaceDeletionGroupVersionParsingFailure",
             ("ParsedGroupVersions", "All legacy kube types successfully parsed"),
@@ -90,7 +90,7 @@ def _conditions(found: Findings) -> list[NamespaceCondition]:
     ]
 
 
-def status_after(status: NamespaceStatus, found: Findings, now: datetime) -> NamespaceStatus:
+def status_after(status: NamespaceStatus, found: DeletionResult, now: datetime) -> NamespaceStatus:
     conditions = tuple(status.conditions)
     for condition in _conditions(found):
         conditions = set_condition(conditions, condition, now)

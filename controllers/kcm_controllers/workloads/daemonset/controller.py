@@ -1,4 +1,4 @@
-"""What the DaemonSet controller watches, and the writes that carry out its plan."""
+"""The DaemonSet controller: what it watches, and the writes that carry out its plan."""
 
 from datetime import timedelta
 
@@ -7,13 +7,17 @@ from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import seconds_until_next_available
 from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.common.writes import despite_errors, report_status
-from kcm_controllers.workloads.daemonset.backoff import Backoff
 from kcm_controllers.workloads.daemonset.daemon_pods import common_pod, pinned
-from kcm_controllers.workloads.daemonset.fit import Placements
-from kcm_controllers.workloads.daemonset.fleet import status_of, survey
-from kcm_controllers.workloads.daemonset.old_revisions import duplicates, expired, hash_label
-from kcm_controllers.workloads.daemonset.plan import Plan
+from kcm_controllers.workloads.daemonset.placement import Placements
+from kcm_controllers.workloads.daemonset.plan import Backoff, Plan
 from kcm_controllers.workloads.daemonset.plan import decide as plan_for
+from kcm_controllers.workloads.daemonset.state import (
+    duplicates,
+    expired,
+    hash_label,
+    state_of,
+    status_of,
+)
 from kcm_controllers.workloads.history.revisions import (
     REVISION_LABEL,
     History,
@@ -43,7 +47,7 @@ class DaemonSetController(Controller[DaemonSet]):
             indexes=[orphan_index(Pod), orphan_index(ControllerRevision), _OWNERS.by_path],
             workers=2,
         )
-        self._backoff = Backoff(longest=timedelta(minutes=15))
+        self._backoff = Backoff(max_delay=timedelta(minutes=15))
 
     async def reconcile(self, daemon_set: DaemonSet, ctx: Context) -> None:
         selector = daemon_set.spec.selector
@@ -65,21 +69,21 @@ class DaemonSetController(Controller[DaemonSet]):
             return
         size = len(fits) + size_of([daemon_set], pods, revisions)
         if copies := await decide(size, duplicates, history):
-            pods = await _merge(ctx, history, copies, pods)
+            pods = await _merge_duplicates(ctx, history, copies, pods)
             merged = {each.name for each in copies}
             history = history._replace(others=[r for r in history.others if r.name not in merged])
         now, spec, revision_hash = ctx.now(), daemon_set.spec, hash_label(history.latest)
         held = self._backoff.held(daemon_set, now)
 
         def decide_all() -> tuple[Plan, DaemonSetStatus, float | None]:
-            fleet = survey(daemon_set, revision_hash, fits, pods, now)
+            state = state_of(daemon_set, revision_hash, fits, pods, now)
             wait = seconds_until_next_available(pods, spec.min_ready_seconds, now)
-            return plan_for(fleet, held), status_of(fleet, history.collisions), wait
+            return plan_for(state, held), status_of(state, history.collisions), wait
 
         plan, status, wait = await decide(size, decide_all)
         if wait:
             ctx.requeue_after(wait)
-        self._note_endings(daemon_set, plan, ctx)
+        self._record_finished_pods(daemon_set, plan, ctx)
         await despite_errors(
             lambda: _create_pods(ctx, daemon_set, revision_hash, plan.create),
             lambda: delete_pods(ctx, daemon_set, plan.delete),
@@ -87,13 +91,13 @@ class DaemonSetController(Controller[DaemonSet]):
             lambda: report_status(ctx, daemon_set, status),
         )
 
-    def _note_endings(self, daemon_set: DaemonSet, plan: Plan, ctx: Context) -> None:
+    def _record_finished_pods(self, daemon_set: DaemonSet, plan: Plan, ctx: Context) -> None:
         if plan.waits:
             ctx.requeue_after(min(plan.waits))
         failed = [node for node, pod in plan.finished if pod.status.phase == "Failed"]
         self._backoff.note(daemon_set, failed, ctx.now())
         for node, pod in plan.finished:
-            _report_ending(ctx, daemon_set, node, pod)
+            _record_finished_event(ctx, daemon_set, node, pod)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._backoff.forget(key)
@@ -108,7 +112,7 @@ async def _create_pods(
         await create_each(ctx, daemon_set, (pinned(common, node) for node in nodes))
 
 
-def _report_ending(ctx: Context, daemon_set: DaemonSet, node: str, pod: Pod) -> None:
+def _record_finished_event(ctx: Context, daemon_set: DaemonSet, node: str, pod: Pod) -> None:
     which = f"daemon pod {pod.key} on node {node}"
     if pod.status.phase == "Failed":
         message = f"Found failed {which}, will try to kill it"
@@ -118,10 +122,13 @@ def _report_ending(ctx: Context, daemon_set: DaemonSet, node: str, pod: Pod) -> 
         ctx.event(daemon_set, "SucceededDaemonPod", message)
 
 
-async def _merge(
+async def _merge_duplicates(
     ctx: Context, history: History, copies: list[ControllerRevision], pods: list[Pod]
 ) -> list[Pod]:
-    """Move the copies' pods to the latest revision, so that none is taken for an old one."""
+    """Deletes duplicates of the latest revision, and returns the updated pods.
+
+    The duplicates' pods are relabelled first, so that they do not look outdated.
+    """
     kept = hash_label(history.latest)
     merged = {hash_label(each) for each in copies} - {kept}
 

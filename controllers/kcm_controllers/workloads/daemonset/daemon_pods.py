@@ -1,4 +1,4 @@
-"""What a daemon pod has beyond its template: tolerations, labels, and the pin to its node."""
+"""Building a daemon pod: its template, plus tolerations, labels and affinity to one node."""
 
 from kcm_controllers.common.placement import NODE_NAME_FIELD, required_affinity
 from kcm_controllers.workloads.history.revisions import REVISION_LABEL
@@ -36,7 +36,11 @@ _NO_NETWORK = _toleration("network-unavailable", "NoSchedule")
 
 
 def tolerations_of(spec: PodSpec) -> list[Toleration]:
-    """The template's, and those of every daemon, which replace the same ones with a time limit."""
+    """Returns the template's tolerations and the standard ones that every daemon pod gets.
+
+    A standard toleration replaces the same one in the template, which drops its
+    `tolerationSeconds`.
+    """
 
     def identity(toleration: Toleration) -> tuple[str, ...]:
         return toleration.key, toleration.operator, toleration.value, toleration.effect
@@ -49,13 +53,13 @@ def tolerations_of(spec: PodSpec) -> list[Toleration]:
 
 
 def revision_labels(daemon_set: DaemonSet, revision_hash: str) -> dict[str, str]:
-    """A new pod gets all of these, and a pod with any one of them is up to date."""
+    """Returns the labels that a new pod gets. A pod with any one of them is up to date."""
     generation = daemon_set.metadata.annotations.get(_GENERATION_ANNOTATION)
     return {REVISION_LABEL: revision_hash} | ({_GENERATION_LABEL: generation} if generation else {})
 
 
 def common_pod(daemon_set: DaemonSet, revision_hash: str) -> Pod:
-    """What the pods on all nodes have in common."""
+    """Builds the part of the pod that is the same on every node."""
     template = daemon_set.spec.template
     additions = {
         "metadata": {"labels": revision_labels(daemon_set, revision_hash)},
@@ -68,7 +72,10 @@ def common_pod(daemon_set: DaemonSet, revision_hash: str) -> Pod:
 
 
 def pinned(pod: Pod, node: str) -> Pod:
-    """The scheduler binds it. The pin replaces the template's terms, which the node has met."""
+    """Returns `pod` with a node affinity that makes the scheduler bind it to `node`.
+
+    This replaces the template's required terms, which the node is known to satisfy.
+    """
     name = NodeSelectorRequirement(key=NODE_NAME_FIELD, operator="In", values=[node])
     pin = NodeSelectorTerm(match_fields=[name])
     affinity = pod.spec.affinity or Affinity()
@@ -81,7 +88,7 @@ def pinned(pod: Pod, node: str) -> Pod:
 
 
 def node_of(pod: Pod) -> str | None:
-    """The node that it is bound or pinned to."""
+    """Returns the node that the pod is bound to, or that its affinity names."""
     if pod.spec.node_name:
         return pod.spec.node_name
     required = required_affinity(pod.spec)

@@ -1,56 +1,59 @@
-"""Which pods to create and delete: first one pod on each node, then the rolling update."""
+"""Which daemon pods to create and delete: first one pod for each node, then the rolling update."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from kcm_controllers.common.pods import has_finished, is_active, is_ready, is_terminating
-from kcm_controllers.workloads.daemonset.fit import Fit
-from kcm_controllers.workloads.daemonset.fleet import Fleet, Site
-from pyinformer.api import resolve_percent
+from kcm_controllers.workloads.daemonset.placement import Fit
+from kcm_controllers.workloads.daemonset.state import DaemonSetState, NodeState
+from pyinformer.api import Resource, resolve_percent
 from pyinformer.api.apps.v1 import DaemonSet
 from pyinformer.api.core.v1 import Pod
 
-_MOST_PER_SYNC = 250
+_MAX_PER_SYNC = 250
+_BASE_DELAY = timedelta(seconds=1)
 
 
 @dataclass
 class Plan:
     create: list[str] = field(default_factory=list)
-    """Names of nodes."""
+    """The names of the nodes that get a new pod."""
     delete: list[Pod] = field(default_factory=list)
     finished: list[tuple[str, Pod]] = field(default_factory=list)
-    """Those of `delete` that go because they have ended, each with its node."""
+    """The pods in `delete` that have succeeded or failed, each with its node."""
     waits: list[float] = field(default_factory=list)
-    """The seconds for which failed pods stay."""
+    """For each failed pod in backoff, the seconds until it may be deleted."""
 
 
-def decide(fleet: Fleet, held: Mapping[str, float]) -> Plan:
-    """`held` has the nodes whose failed pods must stay, and for how many more seconds."""
-    plan, daemon_set = Plan(), fleet.daemon_set
+def decide(state: DaemonSetState, held: Mapping[str, float]) -> Plan:
+    """Plans one sync. `held` maps each node in backoff to the seconds that it has left."""
+    plan, daemon_set = Plan(), state.daemon_set
     may_surge = _limits(daemon_set, 1)[0] > 0
-    for site in fleet.sites:
-        staying = [pod for pod in site.pods if not is_terminating(pod)]
-        if site.fit is Fit.GONE:
+    for node_state in state.nodes:
+        staying = [pod for pod in node_state.pods if not is_terminating(pod)]
+        if node_state.fit is Fit.GONE:
             plan.delete += [pod for pod in staying if not pod.spec.node_name]
-        elif site.fit is Fit.UNFIT:
+        elif node_state.fit is Fit.UNFIT:
             plan.delete += staying
         else:
-            _keep_one(plan, fleet, site, may_surge, held.get(site.node))
+            _keep_one(plan, state, node_state, may_surge, held.get(node_state.node))
     rolling = daemon_set.spec.update_strategy.type == "RollingUpdate"
     if rolling and not plan.create and not plan.delete:
-        surge, unavailable = _limits(daemon_set, len(fleet.wanted))
+        surge, unavailable = _limits(daemon_set, len(state.wanted))
         if surge:
-            _start_before_stopping(plan, fleet, surge)
+            _update_with_surge(plan, state, surge)
         else:
-            _stop_before_starting(plan, fleet, unavailable or min(len(fleet.wanted), 1))
-    del plan.create[_MOST_PER_SYNC:], plan.delete[_MOST_PER_SYNC:]
+            _update_without_surge(plan, state, unavailable or min(len(state.wanted), 1))
+    del plan.create[_MAX_PER_SYNC:], plan.delete[_MAX_PER_SYNC:]
     going = {pod.name for pod in plan.delete}
     plan.finished = [(node, pod) for node, pod in plan.finished if pod.name in going]
     return plan
 
 
 def _limits(daemon_set: DaemonSet, nodes: int) -> tuple[int, int]:
-    """`maxSurge` and `maxUnavailable`. Unlike a Deployment's, both round up."""
+    """Returns `maxSurge` and `maxUnavailable`. Unlike in a Deployment, both round up."""
     strategy = daemon_set.spec.update_strategy
     if strategy.type != "RollingUpdate" or strategy.rolling_update is None:
         return 0, 0
@@ -60,34 +63,40 @@ def _limits(daemon_set: DaemonSet, nodes: int) -> tuple[int, int]:
     )
 
 
-def _keep_one(plan: Plan, fleet: Fleet, site: Site, may_surge: bool, hold: float | None) -> None:
-    for pod in filter(has_finished, site.pods):
+def _keep_one(
+    plan: Plan, state: DaemonSetState, node_state: NodeState, may_surge: bool, hold: float | None
+) -> None:
+    """Plans what leaves one active pod on the node, or an old and a new one during a surge."""
+    for pod in filter(has_finished, node_state.pods):
         if hold and pod.status.phase == "Failed":
             plan.waits.append(hold)
         else:
             plan.delete.append(pod)
-            plan.finished.append((site.node, pod))
-    active = list(filter(is_active, site.pods))
-    # Only a daemon that may surge can start while its predecessor is still there.
-    vacant = not active if may_surge else not site.pods
-    if vacant and site.fit is Fit.WANTED:
-        plan.create.append(site.node)
+            plan.finished.append((node_state.node, pod))
+    active = list(filter(is_active, node_state.pods))
+    # Without surge, a new pod waits until the node's previous pod is gone.
+    vacant = not active if may_surge else not node_state.pods
+    if vacant and node_state.fit is Fit.WANTED:
+        plan.create.append(node_state.node)
     if not may_surge:
         plan.delete += active[1:]
         return
-    new, old = fleet.new_and_old(active)
+    new, old = state.new_and_old(active)
     plan.delete += new[1:] + old[1:]
-    if new and old and (fleet.is_available(new[0]) or not is_ready(old[0])):
+    if new and old and (state.is_available(new[0]) or not is_ready(old[0])):
         plan.delete.append(old[0])
 
 
-def _stop_before_starting(plan: Plan, fleet: Fleet, budget: int) -> None:
-    """An old pod that serves nobody goes at once; the others go as the budget allows."""
+def _update_without_surge(plan: Plan, state: DaemonSetState, budget: int) -> None:
+    """Plans a rolling update without surge.
+
+    Unavailable old pods are deleted at once, and available ones as `maxUnavailable` allows.
+    """
     serving = []
-    for site in fleet.sites:
-        new, old = fleet.new_and_old(site.pods)
+    for node_state in state.nodes:
+        new, old = state.new_and_old(node_state.pods)
         pods = new + old
-        if len(pods) == 1 and fleet.is_available(pods[0]):
+        if len(pods) == 1 and state.is_available(pods[0]):
             serving += old
             continue
         budget -= 1
@@ -96,22 +105,72 @@ def _stop_before_starting(plan: Plan, fleet: Fleet, budget: int) -> None:
     plan.delete += serving[: max(budget, 0)]
 
 
-def _start_before_stopping(plan: Plan, fleet: Fleet, budget: int) -> None:
-    """Start new pods beside old ones, which `_keep_one` removes when they are relieved."""
+def _update_with_surge(plan: Plan, state: DaemonSetState, budget: int) -> None:
+    """Plans a rolling update with surge, by creating new pods beside the old ones.
+
+    `_keep_one` deletes an old pod once its replacement is available.
+    """
     waiting: list[str] = []
-    stranded: list[Pod] = []
+    irreplaceable: list[Pod] = []
     available = 0
-    for site in fleet.sites:
-        new, old = fleet.new_and_old(site.pods)
+    for node_state in state.nodes:
+        new, old = state.new_and_old(node_state.pods)
         pods = old + new
-        serves = bool(pods) and fleet.is_available(pods[0])
+        serves = bool(pods) and state.is_available(pods[0])
         available += serves
         if len(pods) > 1:
             budget -= 1
-        elif old and site.fit is Fit.WANTED:
-            (waiting if serves else plan.create).append(site.node)
+        elif old and node_state.fit is Fit.WANTED:
+            (waiting if serves else plan.create).append(node_state.node)
         elif old:
-            (stranded if serves else plan.delete).append(old[0])
+            (irreplaceable if serves else plan.delete).append(old[0])
     plan.create += waiting[: max(budget, 0)]
-    # No successor can start on these nodes, so their pods go once there are enough without them.
-    plan.delete += stranded[: max(available - len(fleet.wanted), 0)]
+    # No new pod can start on these nodes, so their old pods are deleted once enough are available.
+    plan.delete += irreplaceable[: max(available - len(state.wanted), 0)]
+
+
+class _Wait(NamedTuple):
+    since: datetime
+    length: timedelta
+
+
+class Backoff:
+    """Delays the deletion, and so the replacement, of pods that keep failing on a node.
+
+    For each owner and node, the first deletion is immediate. The delay before the next one doubles
+    from a second up to `max_delay`. A node's delay is reset after twice that time, and all of an
+    owner's are reset when its spec changes.
+    """
+
+    def __init__(self, max_delay: timedelta) -> None:
+        self._max_delay = max_delay
+        self._owners: dict[str, tuple[tuple[str, int], dict[str, _Wait]]] = {}
+
+    def held(self, owner: Resource, now: datetime) -> dict[str, float]:
+        """Returns the nodes whose failed pods may not be deleted yet, with the seconds left."""
+        return {
+            node: left
+            for node, wait in self._waits(owner, now).items()
+            if (left := (wait.since + wait.length - now).total_seconds()) > 0
+        }
+
+    def note(self, owner: Resource, nodes: Iterable[str], now: datetime) -> None:
+        """Records that the failed pods on these nodes are being deleted."""
+        waits = self._waits(owner, now)
+        for node in set(nodes):
+            length = 2 * waits[node].length if node in waits else _BASE_DELAY
+            waits[node] = _Wait(now, min(length, self._max_delay))
+        self._owners[owner.key] = _uid_and_generation(owner), waits
+
+    def forget(self, key: str) -> None:
+        self._owners.pop(key, None)
+
+    def _waits(self, owner: Resource, now: datetime) -> dict[str, _Wait]:
+        version, waits = self._owners.get(owner.key, (None, {}))
+        if version != _uid_and_generation(owner):
+            return {}
+        return {node: w for node, w in waits.items() if now - w.since <= 2 * self._max_delay}
+
+
+def _uid_and_generation(owner: Resource) -> tuple[str, int]:
+    return owner.uid, owner.metadata.generation

@@ -1,18 +1,23 @@
-"""Templates and their ReplicaSets: finding, making and numbering them."""
+"""A Deployment's revisions: finding, creating and numbering ReplicaSets, rollback and cleanup."""
 
 import hashlib
 import json
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from kcm_controllers.workloads.deployment.annotations import (
+from kcm_controllers.workloads.deployment.rollout import (
     REVISION,
     REVISION_HISTORY,
+    ROLLBACK_TO,
+    Rollout,
+    by_age,
+    copied_annotations,
+    replicas_annotations,
     revision_of,
-    size_notes,
-    travelling,
+    size,
+    uncopied_annotations,
 )
-from kcm_controllers.workloads.deployment.rollout import Rollout, by_age
-from kcm_controllers.workloads.deployment.strategies import allowed_size
+from kcm_controllers.workloads.deployment.scaling import allowed_size
 from kcm_controllers.workloads.history.data import name_suffix
 from pyinformer.api import equivalent, with_owner
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet, ReplicaSetSpec
@@ -20,8 +25,8 @@ from pyinformer.api.core.v1 import PodTemplateSpec
 from pyinformer.api.meta.v1 import LabelSelector, ObjectMeta
 
 _HASH_LABEL = "pod-template-hash"
-_LONGEST_NAME = 253
-_LONGEST_HISTORY = 2000
+_MAX_NAME_LENGTH = 253
+_MAX_HISTORY_LENGTH = 2000
 
 
 def without_hash(template: PodTemplateSpec) -> PodTemplateSpec:
@@ -30,7 +35,7 @@ def without_hash(template: PodTemplateSpec) -> PodTemplateSpec:
 
 
 def has_template_of(replica_set: ReplicaSet, deployment: Deployment) -> bool:
-    """By meaning, never by hash: another manager or release hashes differently."""
+    """Compares the templates themselves, since managers and releases compute different hashes."""
     mine, theirs = replica_set.spec.template, deployment.spec.template
     return equivalent(mine.spec, theirs.spec) and equivalent(
         without_hash(mine), without_hash(theirs)
@@ -38,17 +43,21 @@ def has_template_of(replica_set: ReplicaSet, deployment: Deployment) -> bool:
 
 
 def arrange(
-    deployment: Deployment, replica_sets: Iterable[ReplicaSet], stand_in: str | None = None
+    deployment: Deployment, replica_sets: Iterable[ReplicaSet], mutated_uid: str | None = None
 ) -> Rollout:
-    """The oldest set with the template is current; failing that, the one with UID `stand_in`."""
+    """Sorts the ReplicaSets into the current one and the old ones.
+
+    The current one is the oldest with the Deployment's template, or else the one with UID
+    `mutated_uid`.
+    """
     ordered = sorted(replica_sets, key=by_age)
     current = next((each for each in ordered if has_template_of(each, deployment)), None)
-    current = current or next((each for each in ordered if each.uid == stand_in), None)
+    current = current or next((each for each in ordered if each.uid == mutated_uid), None)
     return Rollout(deployment, current, tuple(each for each in ordered if each is not current))
 
 
 def template_hash(deployment: Deployment) -> str:
-    """Only ever names a new ReplicaSet."""
+    """Returns the hash that names a new ReplicaSet. No ReplicaSet is looked up by it."""
     source = [deployment.spec.template.to_dict(), deployment.status.collision_count or 0]
     digest = hashlib.sha256(json.dumps(source, sort_keys=True).encode()).digest()
     return name_suffix(int.from_bytes(digest[:4]))
@@ -62,13 +71,13 @@ def new_replica_set(rollout: Rollout) -> ReplicaSet:
     deployment, suffix = rollout.deployment, template_hash(rollout.deployment)
     template, selector = deployment.spec.template, deployment.spec.selector or LabelSelector()
     labels = {**template.metadata.labels, _HASH_LABEL: suffix}
-    stem = deployment.name[: _LONGEST_NAME - 1 - len(suffix)].rstrip(".")
+    stem = deployment.name[: _MAX_NAME_LENGTH - 1 - len(suffix)].rstrip(".")
     revision = {REVISION: str(_next_revision(rollout))}
     replica_set = ReplicaSet(
         metadata=ObjectMeta(
             name=f"{stem}-{suffix}",
             labels=labels,
-            annotations=travelling(deployment) | size_notes(rollout) | revision,
+            annotations=copied_annotations(deployment) | replicas_annotations(rollout) | revision,
         ),
         spec=ReplicaSetSpec(
             replicas=allowed_size(rollout),
@@ -81,14 +90,18 @@ def new_replica_set(rollout: Rollout) -> ReplicaSet:
 
 
 def refreshed_current(rollout: Rollout) -> ReplicaSet | None:
-    """The current set as the newest revision, with the Deployment's annotations and
-    `minReadySeconds`. None if it is like that already."""
+    """Returns the current ReplicaSet brought up to date, or None if it needs no change.
+
+    It gets the highest revision number, and the Deployment's annotations and `minReadySeconds`.
+    """
     current, deployment = rollout.current, rollout.deployment
     assert current is not None
-    annotations = {**current.metadata.annotations, **travelling(deployment)}
+    annotations = {**current.metadata.annotations, **copied_annotations(deployment)}
     if revision_of(current) < (revision := _next_revision(rollout)):
         if former := annotations.get(REVISION):
-            annotations[REVISION_HISTORY] = _remember(annotations.get(REVISION_HISTORY, ""), former)
+            annotations[REVISION_HISTORY] = _append_revision(
+                annotations.get(REVISION_HISTORY, ""), former
+            )
         annotations[REVISION] = str(revision)
     min_ready = deployment.spec.min_ready_seconds
     if annotations == current.metadata.annotations and min_ready == current.spec.min_ready_seconds:
@@ -99,8 +112,60 @@ def refreshed_current(rollout: Rollout) -> ReplicaSet | None:
     )
 
 
-def _remember(history: str, revision: str) -> str:
+def _append_revision(history: str, revision: str) -> str:
     history = f"{history},{revision}".lstrip(",")
-    if len(history) > _LONGEST_HISTORY:
-        history = history[-_LONGEST_HISTORY - 1 :].partition(",")[2]
+    if len(history) > _MAX_HISTORY_LENGTH:
+        history = history[-_MAX_HISTORY_LENGTH - 1 :].partition(",")[2]
     return history
+
+
+class Rollback(NamedTuple):
+    deployment: Deployment
+    """The Deployment to write. Its rollback annotation is removed even if the rollback failed."""
+    reason: str
+    message: str
+    failed: bool = True
+
+
+def roll_back(rollout: Rollout, revision: int) -> Rollback:
+    """Handles the deprecated rollback annotation, in which 0 means the previous revision.
+
+    `kubectl rollout undo` does not use the annotation; it changes the template itself.
+    """
+    deployment = rollout.deployment
+    annotations = {k: v for k, v in deployment.metadata.annotations.items() if k != ROLLBACK_TO}
+    deployment = deployment.replace(metadata=deployment.metadata.replace(annotations=annotations))
+    not_found = "DeploymentRollbackRevisionNotFound"
+    revision = revision or sorted([0, 0, *map(revision_of, rollout.all)])[-2]
+    if not revision:
+        return Rollback(deployment, not_found, "Unable to find last revision.")
+    target = next((each for each in rollout.all if revision_of(each) == revision), None)
+    if target is None:
+        return Rollback(deployment, not_found, "Unable to find the revision to rollback to.")
+    if has_template_of(target, deployment):
+        message = "The rollback revision contains the same template as current deployment"
+        reason = "DeploymentRollbackTemplateUnchanged"
+        return Rollback(deployment, reason, f'{message} "{deployment.name}"')
+    restored = deployment.replace(
+        metadata=deployment.metadata.replace(
+            annotations=uncopied_annotations(deployment) | copied_annotations(target)
+        ),
+        spec=deployment.spec.replace(template=without_hash(target.spec.template)),
+    )
+    message = f'Rolled back deployment "{deployment.name}" to revision {revision}'
+    return Rollback(restored, "DeploymentRollback", message, failed=False)
+
+
+def expired(rollout: Rollout) -> list[ReplicaSet]:
+    """Returns the old ReplicaSets beyond the history limit, except those that may have pods."""
+    limit = rollout.deployment.spec.revision_history_limit
+    if limit is None:
+        return []
+    kept = [old for old in rollout.old if not old.metadata.deletion_timestamp]
+    return [
+        old
+        for old in sorted(kept, key=revision_of)[: max(0, len(kept) - limit)]
+        if not size(old)
+        and not old.status.replicas
+        and old.status.observed_generation >= old.metadata.generation
+    ]

@@ -1,14 +1,32 @@
-"""A Deployment together with its ReplicaSets, which is what every decision is made from."""
+"""A rollout's state: a Deployment, its ReplicaSets and their annotations.
 
+kubectl and the Go binary read the same annotations.
+"""
+
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pyinformer.api import resolve_percent
+from pyinformer.api import Resource, resolve_percent
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 
 Sizes = dict[str, int]
-"""The replicas to give ReplicaSets, by name, in the order in which to write them."""
+"""New replica counts by ReplicaSet name, in the order in which they must be written."""
+REVISION = "deployment.kubernetes.io/revision"
+REVISION_HISTORY = "deployment.kubernetes.io/revision-history"
+DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
+MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
+ROLLBACK_TO = "deprecated.deployment.rollback.to"
+
+_NOT_COPIED = {
+    REVISION,
+    REVISION_HISTORY,
+    DESIRED_REPLICAS,
+    MAX_REPLICAS,
+    ROLLBACK_TO,
+    "kubectl.kubernetes.io/last-applied-configuration",
+}
 
 
 def size(replica_set: ReplicaSet) -> int:
@@ -26,11 +44,14 @@ def total_available(replica_sets: Iterable[ReplicaSet]) -> int:
 
 @dataclass(frozen=True)
 class Rollout:
+    """A snapshot of a Deployment and its ReplicaSets, from which every decision is made."""
+
     deployment: Deployment
     current: ReplicaSet | None
-    """The one with the Deployment's template, once it exists."""
+    """The ReplicaSet with the Deployment's template, if it exists. Go calls it the new ReplicaSet.
+    """
     old: tuple[ReplicaSet, ...]
-    """Oldest first."""
+    """The other ReplicaSets, oldest first."""
 
     @property
     def all(self) -> tuple[ReplicaSet, ...]:
@@ -66,11 +87,43 @@ class Rollout:
             return self.replicas
         spare = resolve_percent(limits.max_unavailable or 0, self.replicas, round_up=False)
         if not spare and not self.max_surge:
-            spare = 1  # Rounding left no room to move in.
+            spare = 1  # Both limits rounded to 0, which would stall the rollout.
         return max(0, self.replicas - spare)
 
     def updated(self, written: ReplicaSet) -> Self:
-        """This rollout with the server's reply in place of the ReplicaSet it is about."""
+        """Returns a copy in which `written` replaces the ReplicaSet of the same name."""
         if self.current and self.current.name == written.name:
             return replace(self, current=written)
         return replace(self, old=tuple(written if o.name == written.name else o for o in self.old))
+
+
+def number_in(obj: Resource, annotation: str) -> int | None:
+    text = obj.metadata.annotations.get(annotation, "")
+    return int(text) if re.fullmatch(r"[+-]?[0-9]{1,18}", text) else None
+
+
+def revision_of(obj: Resource) -> int:
+    return number_in(obj, REVISION) or 0
+
+
+def copied_annotations(obj: Resource) -> dict[str, str]:
+    """Returns the annotations that are copied from a Deployment to its ReplicaSet.
+
+    A rollback copies them back.
+    """
+    return {key: text for key, text in obj.metadata.annotations.items() if key not in _NOT_COPIED}
+
+
+def uncopied_annotations(obj: Resource) -> dict[str, str]:
+    return {key: text for key, text in obj.metadata.annotations.items() if key in _NOT_COPIED}
+
+
+def replicas_annotations(rollout: Rollout) -> dict[str, str]:
+    """Returns the annotations that record what a ReplicaSet was last scaled for.
+
+    Comparing them with the Deployment reveals a later change of `replicas`.
+    """
+    return {
+        DESIRED_REPLICAS: str(rollout.replicas),
+        MAX_REPLICAS: str(rollout.replicas + rollout.max_surge),
+    }

@@ -26,8 +26,11 @@ def _deadline(deployment: Deployment) -> int | None:
 def _with_condition(
     status: DeploymentStatus, kind: str, state: str, reason: str, message: str, now: datetime | None
 ) -> DeploymentStatus:
-    """A condition whose state and reason stay is left alone, except that each advance restarts
-    the progress deadline. One that is written moves to the end, as the Go binary has it."""
+    """Sets a condition and moves it to the end of the list, as the Go binary does.
+
+    A condition with the same status and reason is left alone, except for `ReplicaSetUpdated`, whose
+    new timestamp restarts the progress deadline.
+    """
     old = find_condition(status.conditions, kind)
     same_state = old is not None and old.status == state
     if old and same_state and old.reason == reason != _ADVANCED:
@@ -51,7 +54,7 @@ def with_progress(
     message: str,
     now: datetime,
 ) -> DeploymentStatus:
-    """Only a Deployment with a deadline has a Progressing condition."""
+    """Sets the Progressing condition, which exists only if the Deployment has a deadline."""
     if _deadline(deployment) is None:
         return status
     return _with_condition(status, _PROGRESSING, state, reason, message, now)
@@ -62,8 +65,11 @@ def _progress_reason(status: DeploymentStatus) -> str | None:
     return condition.reason if condition else None
 
 
-def with_pause_noted(deployment: Deployment, now: datetime) -> DeploymentStatus:
-    """Resuming renews the condition, so that time spent paused does not count as a stall."""
+def with_paused_condition(deployment: Deployment, now: datetime) -> DeploymentStatus:
+    """Records a pause or a resume in the Progressing condition.
+
+    Resuming renews its timestamp, so time spent paused does not count towards the deadline.
+    """
     status, reason = deployment.status, _progress_reason(deployment.status)
     if reason == _TIMED_OUT or deployment.spec.paused == (reason == _PAUSED):
         return status
@@ -117,7 +123,7 @@ def _has_advanced(before: DeploymentStatus, after: DeploymentStatus) -> bool:
 def seconds_to_deadline(
     deployment: Deployment, status: DeploymentStatus, now: datetime
 ) -> float | None:
-    """Negative once it has passed; None while no deadline runs."""
+    """Returns the time left: negative if the deadline has passed, None if none is running."""
     condition, seconds = find_condition(status.conditions, _PROGRESSING), _deadline(deployment)
     if seconds is None or condition is None or condition.reason in (_COMPLETE, _TIMED_OUT):
         return None
@@ -125,8 +131,10 @@ def seconds_to_deadline(
     return seconds - (now - since).total_seconds()
 
 
-def with_verdict(rollout: Rollout, status: DeploymentStatus, now: datetime) -> DeploymentStatus:
-    """Whether the rollout is complete, advancing or stalled. `status` has the new counts."""
+def with_progressing_condition(
+    rollout: Rollout, status: DeploymentStatus, now: datetime
+) -> DeploymentStatus:
+    """Sets Progressing to complete, progressing or timed out. `status` must have the new counts."""
     deployment = rollout.deployment
     if _deadline(deployment) is None:
         return status.replace(conditions=remove_condition(status.conditions, _PROGRESSING))
@@ -146,7 +154,7 @@ def with_verdict(rollout: Rollout, status: DeploymentStatus, now: datetime) -> D
 
 
 def with_replica_failure(rollout: Rollout, status: DeploymentStatus) -> DeploymentStatus:
-    """Pass a ReplicaSet's failure up; the current one's is the most telling."""
+    """Copies a ReplicaSet's `ReplicaFailure` condition, preferring the current ReplicaSet's."""
     for each in filter(None, (rollout.current, *rollout.old)):
         if failure := find_condition(each.status.conditions, _FAILURE):
             details = failure.status, failure.reason, failure.message, failure.last_transition_time

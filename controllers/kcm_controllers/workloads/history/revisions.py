@@ -1,4 +1,4 @@
-"""Finding, making, numbering and deleting an owner's revisions."""
+"""Finding, creating, numbering and deleting an owner's ControllerRevisions."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.workloads.history import data
-from kcm_controllers.workloads.history.meaning import same_meaning
+from kcm_controllers.workloads.history.data import equal_after_defaults
 from pyinformer import Context
 from pyinformer.api import with_owner
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
@@ -18,19 +18,21 @@ from pyinformer.runtime import Pacer
 Owner: TypeAlias = DaemonSet | StatefulSet
 
 REVISION_LABEL = "controller-revision-hash"
-"""On a DaemonSet's pods and revisions, the hash; on a StatefulSet's pods, the revision's name."""
+"""Holds the hash on a DaemonSet's pods and revisions, and the revision's name on a StatefulSet's
+pods.
+"""
 
 _STATEFUL_HASH_LABEL = "controller.kubernetes.io/hash"
-_LONGEST_STEM = 223
+_MAX_PREFIX_LENGTH = 223
 
 
 class History(NamedTuple):
     latest: ControllerRevision
-    """The revision of the owner's template."""
+    """The revision that holds the owner's current template."""
     others: list[ControllerRevision]
-    """Oldest first."""
+    """The remaining revisions, oldest first."""
     collisions: int
-    """For the owner's status."""
+    """The value for the owner's `status.collisionCount`."""
 
 
 def patch_of(owner: Owner) -> dict[str, Any]:
@@ -42,10 +44,13 @@ def in_order(revisions: Iterable[ControllerRevision]) -> list[ControllerRevision
 
 
 def find(owner: Owner, ordered: Sequence[ControllerRevision]) -> ControllerRevision | None:
-    """The newest that holds the template exactly, else the newest of all if it means the same."""
+    """Returns the newest revision that holds the owner's template exactly.
+
+    Failing that, it returns the newest revision of all if that differs only by nulls and defaults.
+    """
     patch = patch_of(owner)
     exact = next((each for each in reversed(ordered) if data.patch_in(each) == patch), None)
-    if exact is None and ordered and same_meaning(data.patch_in(ordered[-1]), patch):
+    if exact is None and ordered and equal_after_defaults(data.patch_in(ordered[-1]), patch):
         return ordered[-1]
     return exact
 
@@ -55,11 +60,11 @@ def new_revision(owner: Owner, number: int, collisions: int) -> ControllerRevisi
     suffix = data.hash_of(content, collisions)
     label = _STATEFUL_HASH_LABEL if isinstance(owner, StatefulSet) else REVISION_LABEL
     metadata = ObjectMeta(
-        name=f"{owner.name[:_LONGEST_STEM].rstrip('.')}-{suffix}",
+        name=f"{owner.name[:_MAX_PREFIX_LENGTH].rstrip('.')}-{suffix}",
         labels={**owner.spec.template.metadata.labels, label: suffix},
         annotations=owner.metadata.annotations,
     )
-    # A member that came as JSON is sent as it came, and the server stores it as it was sent.
+    # A field parsed from JSON is sent byte for byte, and the server stores those bytes.
     revision = ControllerRevision.from_json(b'{"data":%b}' % content)
     return with_owner(revision.replace(metadata=metadata, revision=number), owner)
 
@@ -67,9 +72,9 @@ def new_revision(owner: Owner, number: int, collisions: int) -> ControllerRevisi
 async def record(
     ctx: Context, owner: Owner, revisions: Sequence[ControllerRevision]
 ) -> History | None:
-    """See to it that the owner's template has a revision, and that this has the highest number.
+    """Ensures that the owner's template has a revision, and that it has the highest number.
 
-    None means that it can have none, because the namespace is being deleted.
+    Returns None if the revision cannot be created because the namespace is terminating.
     """
     size, collisions = size_of([owner], revisions), owner.status.collision_count or 0
     ordered = await decide(size, in_order, revisions)
@@ -79,11 +84,12 @@ async def record(
         try:
             latest = await ctx.client.replace(latest.replace(revision=number))
         except Invalid as error:
-            # Its data was stored in a spelling that the server does not give back in JSON.
+            # `data` is immutable, and was stored as other bytes than the server returns in JSON.
             ctx.log.warning("revision %s keeps its old number: %s", latest.name, error)
     pacer = Pacer()
     while latest is None:
-        if pacer.due():  # A name that the cache shows to be taken costs no request.
+        # A collision found in the cache makes no request, so this loop might never yield.
+        if pacer.due():
             await pacer.pause()
         try:
             latest = await _create(ctx, await decide(size, new_revision, owner, number, collisions))
@@ -96,13 +102,13 @@ async def record(
 
 
 async def _create(ctx: Context, wanted: ControllerRevision) -> ControllerRevision | None:
-    """None if a revision with other data has the name."""
-    holder = ctx.caches[ControllerRevision].get(wanted.key)
-    if holder is None:
+    """Creates or finds the revision. Returns None if one with different data has its name."""
+    existing = ctx.caches[ControllerRevision].get(wanted.key)
+    if existing is None:
         with suppress(AlreadyExists):
             return await ctx.client.create(wanted)
-        holder = await ctx.client.get(ControllerRevision, wanted.name, namespace=wanted.namespace)
-    return holder if data.patch_in(holder) == data.patch_in(wanted) else None
+        existing = await ctx.client.get(ControllerRevision, wanted.name, namespace=wanted.namespace)
+    return existing if data.patch_in(existing) == data.patch_in(wanted) else None
 
 
 async def delete_revisions(ctx: Context, revisions: Iterable[ControllerRevision]) -> None:

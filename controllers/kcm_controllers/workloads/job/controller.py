@@ -1,30 +1,35 @@
-"""What the Job controller watches and remembers."""
+"""The Job controller: what it watches, and the writes that carry out its plan."""
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
 
 from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.ownership import claim, newly_adoptable, orphan_index
 from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.job import finalizers
-from kcm_controllers.workloads.job.backoff import Streak
+from kcm_controllers.workloads.job.conditions import UnstoredStatus
+from kcm_controllers.workloads.job.failures import BackoffRecord
 from kcm_controllers.workloads.job.job_pods import FINALIZER
-from kcm_controllers.workloads.job.plan import plan
-from kcm_controllers.workloads.job.verdict import Unstored
-from kcm_controllers.workloads.job.writes import Writer
+from kcm_controllers.workloads.job.plan import Plan, plan
+from kcm_controllers.workloads.pod_writes import all_at_once, create_each, delete_pods
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import KubernetesError
+from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import Caches
 from pyinformer.workqueue import ExponentialRateLimiter
 
-# A step reads all of a Job's pods, so a large Job lets their events gather, for up to a second.
+# A sync reads all of a Job's pods, so syncs are spaced by this much per pod, up to a second.
 _PAUSE_PER_POD = 0.001
 
-# A namespace may hold thousands of Jobs, too many to try on each pod that has no owner.
+# A namespace may hold thousands of Jobs, so an index finds those that could adopt an orphan.
 UNFINISHED = SelectorIndex(Job, lambda job: None if final_condition(job) else job.spec.selector)
+_STATUS_TIMEOUT = 1
+"""How many seconds pod creations and deletions wait for the response to the status write."""
 
 
 def adopters(orphan: Pod, caches: Caches) -> list[str]:
@@ -32,11 +37,13 @@ def adopters(orphan: Pod, caches: Caches) -> list[str]:
 
 
 @dataclass
-class _Memory:
+class _JobState:
+    """What the controller remembers about one Job between syncs."""
+
     uid: str
-    streak: Streak = field(default_factory=Streak)
+    backoff: BackoffRecord = field(default_factory=BackoffRecord)
     next_step: float = 0
-    unstored: Unstored = field(default_factory=Unstored)
+    unstored: UnstoredStatus = field(default_factory=UnstoredStatus)
     had_conflict: bool = False
 
 
@@ -50,48 +57,107 @@ class JobController(Controller[Job]):
             indexes=[orphan_index(Pod), finalizers.TRACKED_INDEX, UNFINISHED.by_path],
             rate_limiter=ExponentialRateLimiter(1, 60),
         )
-        self._memories: dict[str, _Memory] = {}
+        self._states: dict[str, _JobState] = {}
 
     async def reconcile(self, job: Job, ctx: Context) -> None:
         try:
-            if final_condition(job) or not finalizers.is_ours(job):
-                self._memories.pop(job.key, None)
+            if final_condition(job) or not finalizers.is_managed_here(job):
+                self._states.pop(job.key, None)
             elif job.spec.completion_mode in (None, "NonIndexed", "Indexed"):
                 await self._step(job, ctx)
             else:
                 message = "Skipped Job sync because completion mode is unknown"
                 ctx.event(job, "UnknownCompletionMode", message, warning=True)
         except KubernetesError:
-            # What a former Job of this name left behind may be using up this one's quota.
+            # Pods of an earlier Job with this name may be using up the quota that this one needs.
             await finalizers.release_abandoned(ctx, job)
             raise
         await finalizers.release_abandoned(ctx, job)
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        self._memories.pop(key, None)
+        self._states.pop(key, None)
         await finalizers.release_abandoned(ctx, None)
 
     async def _step(self, job: Job, ctx: Context) -> None:
-        memory = self._memories.get(job.key)
-        if memory is None or memory.uid != job.uid:
-            memory = self._memories[job.key] = _Memory(job.uid)
+        state = self._states.get(job.key)
+        if state is None or state.uid != job.uid:
+            state = self._states[job.key] = _JobState(job.uid)
         moment = asyncio.get_running_loop().time()
-        if moment < memory.next_step:
-            ctx.requeue_after(memory.next_step - moment)
+        if moment < state.next_step:
+            ctx.requeue_after(state.next_step - moment)
             return
         pods = await claim(ctx, job, Pod, job.spec.selector, finalizer=FINALIZER)
         if pods is None:
             return
         size = size_of([job], pods)
-        step = await decide(size, plan, job, pods, memory.streak, ctx.now(), memory.unstored)
-        memory.streak, memory.next_step = step.streak, moment + min(len(pods) * _PAUSE_PER_POD, 1)
+        step = await decide(size, plan, job, pods, state.backoff, ctx.now(), state.unstored)
+        state.backoff, state.next_step = step.backoff, moment + min(len(pods) * _PAUSE_PER_POD, 1)
         if step.wait is not None:
             ctx.requeue_after(step.wait)
-        # One conflict means an outdated Job. A second may be admission's, and stops nothing.
-        writer = Writer(job, step, ctx, despite_conflict=memory.had_conflict)
+        # A first conflict means that the cached Job is stale, and stops the sync. A second in a row
+        # may come from admission, so pods are then created and deleted regardless.
+        writer = Writer(job, step, ctx, despite_conflict=state.had_conflict)
         try:
             await writer.write()
         finally:
-            memory.had_conflict = writer.had_conflict
+            state.had_conflict = writer.had_conflict
             if not writer.is_outdated:
-                memory.unstored = Unstored() if writer.is_stored else step.if_refused
+                state.unstored = UnstoredStatus() if writer.is_stored else step.if_refused
+
+
+class Writer:
+    """Carries out a plan, whether or not the server accepts its status.
+
+    The status is sent first, so that a plan made from a stale Job ends in a conflict.
+
+    Only the counting of pods depends on the status being stored.
+    """
+
+    def __init__(self, job: Job, step: Plan, ctx: Context, *, despite_conflict: bool) -> None:
+        self._job = job
+        self._step = step
+        self._ctx = ctx
+        self._despite_conflict = despite_conflict
+        self._answered = asyncio.Event()
+        self.is_stored = False
+        self.had_conflict = False
+        self.is_outdated = False
+
+    async def write(self) -> None:
+        resizes = self._step.create or self._step.delete
+        if error := await all_at_once([self._count, self._resize] if resizes else [self._count]):
+            raise error
+
+    async def _count(self) -> None:
+        job, step, ctx = self._job, self._step, self._ctx
+        try:
+            await ctx.set_status(job, step.status)
+            self.is_stored = True
+        except NotFound:
+            self.is_outdated = True
+            return
+        except Conflict:
+            self.had_conflict, self.is_outdated = True, not self._despite_conflict
+            raise
+        finally:
+            self._answered.set()
+        for notice in step.notices:
+            ctx.event(job, notice.reason, notice.message, warning=notice.warning)
+        if error := await all_at_once(partial(finalizers.release, ctx, p) for p in step.release):
+            raise error
+
+    async def _resize(self) -> None:
+        with anyio.move_on_after(_STATUS_TIMEOUT):
+            await self._answered.wait()
+        if self.is_outdated:
+            return
+        await create_each(self._ctx, self._job, self._step.create)
+        if error := await all_at_once(partial(self._remove, pod) for pod in self._step.delete):
+            raise error
+
+    async def _remove(self, pod: Pod) -> None:
+        """Deletes a pod. A failing Job's pod keeps its finalizer until a stored status lists it."""
+        step = self._step
+        if not step.keeps_finalizers and (self.is_stored or not step.if_refused.has_failed):
+            await finalizers.release(self._ctx, pod)
+        await delete_pods(self._ctx, self._job, [pod])

@@ -1,4 +1,4 @@
-"""Taking the tracking finalizer off pods, those that no Job will count included."""
+"""Removing the tracking finalizer from pods, including pods that no Job will ever count."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -6,7 +6,7 @@ from functools import partial
 
 from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.workloads.job.job_pods import FINALIZER, is_tracked
-from kcm_controllers.workloads.job.sizing import MOST_PER_SYNC
+from kcm_controllers.workloads.job.sizing import MAX_PER_SYNC
 from kcm_controllers.workloads.pod_writes import all_at_once
 from pyinformer import Context, Index, Watch
 from pyinformer.api.batch.v1 import Job
@@ -16,14 +16,14 @@ from pyinformer.client import NotFound
 _TRACKED = "tracked-by-job-key"
 
 
-def is_ours(job: Job) -> bool:
+def is_managed_here(job: Job) -> bool:
     return job.spec.managed_by in (None, "kubernetes.io/job-controller")
 
 
 def _keys(pod: Pod) -> list[str]:
-    """The key that answers for a tracked pod: its Job's, whether or not that exists.
+    """Returns the queue key for a pod with the finalizer: its Job's, even if that Job is gone.
 
-    Orphans go under a key that no Job can have. Other kinds' pods are their owners' business.
+    Orphans get the key `<namespace>/`, which no Job can have. Pods of other kinds get no key.
     """
     owner = pod.controller_ref
     if owner and (owner.api_version, owner.kind) != ("batch/v1", "Job"):
@@ -33,7 +33,7 @@ def _keys(pod: Pod) -> list[str]:
 
 TRACKED_INDEX = Index(Pod, _TRACKED, _keys)
 TRACKED_WATCH = Watch(Pod, lambda pod, _: _keys(pod))
-"""It fires for the initial list too, which finds what was abandoned while nothing was watching."""
+"""This watch also fires for the initial list, so it finds pods abandoned while kcm was down."""
 
 
 async def release(ctx: Context, pod: Pod, *, if_unchanged: bool = False) -> None:
@@ -49,17 +49,17 @@ async def release(ctx: Context, pod: Pod, *, if_unchanged: bool = False) -> None
 
 
 def abandoned(pods: Iterable[Pod], job: Job | None) -> list[Pod]:
-    """Those of one key's pods that nobody will count, if `job` is what has that key now."""
-    if job is None or (is_ours(job) and final_condition(job)):
+    """Returns the pods that no Job will count. `job` is the Job that now has their key, if any."""
+    if job is None or (is_managed_here(job) and final_condition(job)):
         return list(pods)
     return [pod for pod in pods if not pod.controller_ref or pod.controller_ref.uid != job.uid]
 
 
 async def release_abandoned(ctx: Context, job: Job | None) -> None:
-    pods = abandoned(ctx.caches[Pod].by_index(_TRACKED, ctx.key), job)[:MOST_PER_SYNC]
+    pods = abandoned(ctx.caches[Pod].by_index(_TRACKED, ctx.key), job)[:MAX_PER_SYNC]
     namespace, _, name = ctx.key.partition("/")
     if pods and name:
-        # The pods may belong to a Job that the cache has yet to hear of.
+        # The pods may belong to a Job that is not in the cache yet.
         with suppress(NotFound):
             pods = abandoned(pods, await ctx.client.get(Job, name, namespace=namespace))
     # A pod that has changed may have been adopted, and then needs its finalizer.

@@ -9,7 +9,7 @@ _TERM = re.compile(r"\+?([0-9]{1,18})(?:-\+?([0-9]{1,18}))?")
 
 
 class Indexes:
-    """Held as runs, since a Job may have two thousand million completions."""
+    """A set of indexes, stored as ranges because a Job may have two billion completions."""
 
     def __init__(self, runs: Iterable[range] = ()) -> None:
         self._runs: list[range] = []
@@ -21,7 +21,7 @@ class Indexes:
 
     @classmethod
     def parse(cls, text: str | None, completions: int) -> Self:
-        """Reads `1,3-5`, leaving out malformed terms and what a smaller Job no longer has."""
+        """Parses text such as `1,3-5`, dropping malformed terms and out-of-range indexes."""
         terms = filter(None, map(_TERM.fullmatch, (text or "").split(",")))
         return cls(range(int(t[1]), min(int(t[2] or t[1]) + 1, completions)) for t in terms)
 

@@ -1,4 +1,4 @@
-"""What a Job writes into its pods, and reading it back."""
+"""Building a Job's pods, and reading their finalizer, index and failure counts."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,12 @@ _INDEX_VARIABLE = EnvVar(
         field_ref=ObjectFieldSelector(field_path=f"metadata.labels['{_INDEX}']")
     ),
 )
-# The server cuts a longer `generateName`, which would take the index off its end.
-_LONGEST_PREFIX = 58
+# The server truncates a longer `generateName`, which would cut off the index.
+_MAX_PREFIX_LENGTH = 58
 
 
 class Failures(NamedTuple):
-    """How often an index had failed when a pod was made for it."""
+    """How often an index had already failed when a pod was created for it."""
 
     counted: int = 0
     ignored: int = 0
@@ -44,7 +44,7 @@ def _number(pod: Pod, annotation: str) -> int | None:
 
 
 def index_of(pod: Pod, job: Job) -> int | None:
-    """None unless the pod has an index that the Job has too."""
+    """Returns the pod's completion index, or None if it is missing or out of the Job's range."""
     index = _number(pod, _INDEX) if is_indexed(job) else None
     return index if index is not None and index < (job.spec.completions or 0) else None
 
@@ -54,20 +54,20 @@ def earlier_failures(pod: Pod) -> Failures:
 
 
 def new_pod(job: Job) -> Pod:
-    """What all the Job's pods have in common."""
+    """Builds the part of the pod that is the same for every index."""
     pod = pod_from_template(job.spec.template, job)
     finalizers = list(dict.fromkeys([*pod.metadata.finalizers, FINALIZER]))
     pod = pod.replace(metadata=pod.metadata.replace(finalizers=finalizers))
     if not is_indexed(job):
         return pod
     spec = pod.spec.replace(
-        containers=[_told_its_index(each) for each in pod.spec.containers],
-        init_containers=[_told_its_index(each) for each in pod.spec.init_containers] or None,
+        containers=[_with_index_variable(each) for each in pod.spec.containers],
+        init_containers=[_with_index_variable(each) for each in pod.spec.init_containers] or None,
     )
     return pod.replace(spec=spec)
 
 
-def _told_its_index(container: Container) -> Container:
+def _with_index_variable(container: Container) -> Container:
     if any(variable.name == _INDEX_VARIABLE.name for variable in container.env):
         return container
     return container.replace(env=[*container.env, _INDEX_VARIABLE])
@@ -81,7 +81,7 @@ def with_index(pod: Pod, job: Job, index: int, failures: Failures) -> Pod:
             annotations[_IGNORED_FAILURES] = str(failures.ignored)
     suffix = f"-{index}-"
     metadata = pod.metadata.replace(
-        generate_name=job.name[: _LONGEST_PREFIX - len(suffix)] + suffix,
+        generate_name=job.name[: _MAX_PREFIX_LENGTH - len(suffix)] + suffix,
         labels={**pod.metadata.labels, _INDEX: str(index)},
         annotations=annotations,
     )
@@ -89,7 +89,7 @@ def with_index(pod: Pod, job: Job, index: int, failures: Failures) -> Pod:
 
 
 class NewPods:
-    """Pods to create. An indexed one is built only when it is about to be sent."""
+    """The pods to create. An indexed pod is built only when it is about to be sent."""
 
     def __init__(self, job: Job, indexes: Sequence[tuple[int, Failures] | None]) -> None:
         self._job = job

@@ -1,4 +1,4 @@
-"""One step of a Job: the status to store, and the writes to pods that this status allows."""
+"""Planning one sync of a Job: the status to write, and the pod writes that go with it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,22 +7,87 @@ from typing import NamedTuple
 from kcm_controllers.common.jobs import true_condition
 from kcm_controllers.common.notices import Notice
 from kcm_controllers.common.pods import is_ready
-from kcm_controllers.workloads.job.backoff import Streak
-from kcm_controllers.workloads.job.counting import count
-from kcm_controllers.workloads.job.job_pods import NewPods
-from kcm_controllers.workloads.job.sizing import MOST_PER_SYNC, Resize, resize
-from kcm_controllers.workloads.job.tally import Tally
-from kcm_controllers.workloads.job.verdict import (
+from kcm_controllers.workloads.job.conditions import (
+    FAILURE,
     SUCCESS,
-    Unstored,
-    Verdict,
+    InterimCondition,
+    UnstoredStatus,
+    interim_condition,
     seconds_to_deadline,
     start_time,
-    verdict_on,
 )
+from kcm_controllers.workloads.job.failures import BackoffRecord
+from kcm_controllers.workloads.job.job_pods import NewPods, index_of, is_indexed
+from kcm_controllers.workloads.job.pod_counts import JobPodCounts
+from kcm_controllers.workloads.job.sizing import MAX_PER_SYNC, Resize, resize
 from pyinformer.api import set_condition
-from pyinformer.api.batch.v1 import Job, JobCondition, JobStatus
+from pyinformer.api.batch.v1 import Job, JobCondition, JobStatus, UncountedTerminatedPods
 from pyinformer.api.core.v1 import Pod
+
+# This bounds the size of the status, and how long one Job keeps a worker.
+_MAX_UNCOUNTED = 500
+
+
+class Count(NamedTuple):
+    status: JobStatus
+    release: list[Pod]
+    """The pods that may lose their finalizer once `status` is stored."""
+
+
+def count(counts: JobPodCounts, interim: InterimCondition | None) -> Count:
+    """Computes the status and the finalizer removals that count each pod exactly once.
+
+    Counting takes three writes, and may be interrupted between any two:
+
+    1. The pod's UID is added to `status.uncountedTerminatedPods`.
+
+    2. The pod loses its finalizer, and may then disappear.
+
+    3. A listed UID whose pod has no finalizer moves into `succeeded` or `failed`.
+
+    An Indexed Job's success needs no third write, as adding an index twice changes nothing.
+    """
+    job, status, before = counts.job, counts.job.status, counts.uncounted
+    tracked = {pod.uid for pod in counts.tracked}
+    succeeded = [uid for uid in before.succeeded if uid in tracked]
+    failed = [uid for uid in before.failed if uid in tracked]
+    status = status.replace(
+        succeeded=status.succeeded + len(before.succeeded) - len(succeeded),
+        failed=status.failed + len(before.failed) - len(failed),
+    )
+
+    releasable = _releasable(counts, interim)
+    failures = list(counts.new_failures)
+    if interim and interim.type == FAILURE:
+        failures += [
+            p for p in counts.tracked if not counts.has_ended(p) and counts.is_uncounted(p)
+        ]
+    failures = [pod for pod in failures if pod.uid in releasable and not counts.is_ignored(pod)]
+    # Failures are listed first, because an index's pods are ignored once it is recorded as
+    # complete.
+    room = max(0, _MAX_UNCOUNTED - len(succeeded) - len(failed))
+    failed += [pod.uid for pod in failures[:room]]
+    successes = counts.new_successes[: max(0, room - len(failures))]
+    for postponed in [*failures, *counts.new_successes][room:]:
+        del releasable[postponed.uid]
+
+    if is_indexed(job):
+        completed = counts.recorded_indexes.plus(index_of(pod, job) for pod in successes)
+        status = status.replace(succeeded=len(completed), completed_indexes=str(completed))
+        if job.spec.backoff_limit_per_index is not None:
+            status = status.replace(failed_indexes=str(counts.failed_indexes))
+    else:
+        succeeded += [pod.uid for pod in successes]
+    uncounted = UncountedTerminatedPods(succeeded=succeeded or None, failed=failed or None)
+    release = list(releasable.values())[:_MAX_UNCOUNTED]
+    return Count(status.replace(uncounted_terminated_pods=uncounted), release)
+
+
+def _releasable(counts: JobPodCounts, interim: InterimCondition | None) -> dict[str, Pod]:
+    if interim or counts.job.metadata.deletion_timestamp:
+        return {pod.uid: pod for pod in counts.tracked}
+    kept = {pod.uid for pod in counts.awaiting_retry.values()}
+    return {pod.uid: pod for pod in counts.tracked if counts.has_ended(pod) and pod.uid not in kept}
 
 
 class Plan(NamedTuple):
@@ -30,44 +95,48 @@ class Plan(NamedTuple):
     notices: Sequence[Notice]
     release: Sequence[Pod]
     delete: Sequence[Pod]
-    """These lose their finalizer first, so that being deleted does not count as failing."""
+    """The pods to delete. Unless the Job has failed, they lose their finalizer first, uncounted."""
     create: NewPods | tuple[()]
     wait: float | None
-    streak: Streak
-    if_refused: Unstored
-    """What to give the next step if `status` is not stored."""
+    backoff: BackoffRecord
+    if_refused: UnstoredStatus
+    """The input for the next sync if `status` is not stored."""
     keeps_finalizers: bool
-    """Whether the pods in `delete` lose their finalizer only by being in `release`."""
+    """If True, a pod in `delete` keeps its finalizer unless it is also in `release`."""
 
 
-def plan(job: Job, pods: Sequence[Pod], streak: Streak, now: datetime, unstored: Unstored) -> Plan:
+def plan(
+    job: Job, pods: Sequence[Pod], backoff: BackoffRecord, now: datetime, unstored: UnstoredStatus
+) -> Plan:
     started = unstored.start_time or now
-    tally = Tally(job, pods)
-    streak = streak.after(tally.new_successes, tally.new_failures)
-    verdict = verdict_on(tally, now, unstored)
-    status, release = count(tally, verdict)
+    counts = JobPodCounts(job, pods)
+    backoff = backoff.after(counts.new_successes, counts.new_failures)
+    interim = interim_condition(counts, now, unstored)
+    status, release = count(counts, interim)
     status = status.replace(
         start_time=job.status.start_time or start_time(job, started),
-        active=len(tally.active),
-        ready=sum(map(is_ready, tally.active)),
-        terminating=len(tally.terminating),
+        active=len(counts.active),
+        ready=sum(map(is_ready, counts.active)),
+        terminating=len(counts.terminating),
     )
     notices: list[Notice] = []
     change, deadline = Resize(), None
-    if verdict:
-        status, notices = _concluding(status, tally, verdict, now)
-        # A pod whose failure did not fit into this status keeps running until the next.
-        unlisted = {pod.uid for pod in tally.tracked} - {pod.uid for pod in release}
-        stoppable = (p for p in tally.active if unstored.has_failed or p.uid not in unlisted)
-        change = Resize(delete=list(stoppable)[:MOST_PER_SYNC])
+    if interim:
+        status, notices = _with_final_conditions(status, counts, interim, now)
+        # A pod that did not fit into `uncountedTerminatedPods` keeps running until a later sync.
+        unlisted = {pod.uid for pod in counts.tracked} - {pod.uid for pod in release}
+        stoppable = (p for p in counts.active if unstored.has_failed or p.uid not in unlisted)
+        change = Resize(delete=list(stoppable)[:MAX_PER_SYNC])
     elif not job.metadata.deletion_timestamp:
-        status, notices = _suspending(status, job, started, now)
-        change, deadline = resize(tally, streak, now), seconds_to_deadline(job, now, unstored)
-    # After a refused failure, a pod is deleted whether or not this status has room to list it.
-    doomed = set() if unstored.has_failed else {pod.uid for pod in change.delete}
-    release = [pod for pod in release if pod.uid not in doomed]
+        status, notices = _with_suspended_condition(status, job, started, now)
+        change, deadline = resize(counts, backoff, now), seconds_to_deadline(job, now, unstored)
+    # Pods to delete lose their finalizer in `Writer._remove`. But once a status with
+    # `FailureTarget` has been rejected, pods are deleted whether or not they are listed, so the
+    # listed ones stay in `release`.
+    deleting = set() if unstored.has_failed else {pod.uid for pod in change.delete}
+    release = [pod for pod in release if pod.uid not in deleting]
     wait = min(filter(None, [change.wait, deadline]), default=None)
-    if_refused = Unstored(None if job.spec.suspend else started, verdict)
+    if_refused = UnstoredStatus(None if job.spec.suspend else started, interim)
     return Plan(
         status,
         notices,
@@ -75,7 +144,7 @@ def plan(job: Job, pods: Sequence[Pod], streak: Streak, now: datetime, unstored:
         change.delete,
         change.create,
         wait,
-        streak,
+        backoff,
         if_refused,
         unstored.has_failed,
     )
@@ -90,7 +159,7 @@ def _with_condition(
     return status.replace(conditions=set_condition(status.conditions, condition, now))
 
 
-def _suspending(
+def _with_suspended_condition(
     status: JobStatus, job: Job, started: datetime, now: datetime
 ) -> tuple[JobStatus, list[Notice]]:
     suspend = bool(job.spec.suspend)
@@ -103,22 +172,22 @@ def _suspending(
     return status, [Notice(word, message, warning=False)]
 
 
-def _concluding(
-    status: JobStatus, tally: Tally, verdict: Verdict, now: datetime
+def _with_final_conditions(
+    status: JobStatus, counts: JobPodCounts, interim: InterimCondition, now: datetime
 ) -> tuple[JobStatus, list[Notice]]:
-    """The final condition waits until every pod has stopped and has been counted."""
-    if not true_condition(tally.job, verdict.type):
-        status = _with_condition(status, *verdict, now)
-    if tally.active or tally.terminating or tally.tracked:
+    """Adds the interim condition, and the final one once every pod has stopped and been counted."""
+    if not true_condition(counts.job, interim.type):
+        status = _with_condition(status, *interim, now)
+    if counts.active or counts.terminating or counts.tracked:
         return status, []
-    _, reason, message = verdict
-    if verdict.type != SUCCESS:
+    _, reason, message = interim
+    if interim.type != SUCCESS:
         status = _with_condition(status, "Failed", reason, message, now)
         return status, [Notice(reason, message, warning=True)]
     notices = [Notice("Completed", "Job completed", warning=False)]
-    if tally.job.spec.completions is not None and status.succeeded > tally.completions:
+    if counts.job.spec.completions is not None and status.succeeded > counts.completions:
         excess = "Too many succeeded pods running after completion count reached"
         notices.insert(0, Notice("TooManySucceededPods", excess, warning=True))
-    # The server refuses an end before the start, which another manager's clock may have set.
+    # The server rejects an end before `startTime`, which a manager with another clock may have set.
     status = status.replace(completion_time=max(now, status.start_time or now))
     return _with_condition(status, "Complete", reason, message, now), notices

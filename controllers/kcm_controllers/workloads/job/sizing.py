@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kcm_controllers.common.pods import is_ready, ready_since
 from kcm_controllers.workloads.job import job_pods
-from kcm_controllers.workloads.job.backoff import Streak, streak_of_index
+from kcm_controllers.workloads.job.failures import BackoffRecord, backoff_of_index
 from kcm_controllers.workloads.job.job_pods import (
     Failures,
     NewPods,
@@ -15,10 +15,10 @@ from kcm_controllers.workloads.job.job_pods import (
     is_indexed,
     is_tracked,
 )
-from kcm_controllers.workloads.job.tally import Tally, waits_for_termination
+from kcm_controllers.workloads.job.pod_counts import JobPodCounts, waits_for_termination
 from pyinformer.api.core.v1 import Pod
 
-MOST_PER_SYNC = 500
+MAX_PER_SYNC = 500
 _PHASES = {"Unknown": 1, "Running": 2}
 
 
@@ -26,45 +26,45 @@ class Resize(NamedTuple):
     create: NewPods | tuple[()] = ()
     delete: Sequence[Pod] = ()
     wait: float | None = None
-    """Seconds until a pod that is being held back may be created."""
+    """The seconds until a pod that is in backoff may be created."""
 
 
-def resize(tally: Tally, streak: Streak, now: datetime) -> Resize:
-    job, wanted = tally.job, _wanted(tally)
-    if surplus := _surplus(tally, wanted):
-        return Resize(delete=surplus[:MOST_PER_SYNC])
-    occupying = [*tally.active, *(tally.terminating if waits_for_termination(job) else ())]
-    missing = min(wanted - len(occupying), MOST_PER_SYNC)
+def resize(counts: JobPodCounts, backoff: BackoffRecord, now: datetime) -> Resize:
+    job, wanted = counts.job, _wanted(counts)
+    if surplus := _surplus(counts, wanted):
+        return Resize(delete=surplus[:MAX_PER_SYNC])
+    occupying = [*counts.active, *(counts.terminating if waits_for_termination(job) else ())]
+    missing = min(wanted - len(occupying), MAX_PER_SYNC)
     if missing <= 0:
         return Resize()
-    if job.spec.backoff_limit_per_index is None and (wait := streak.seconds_to_wait(now)):
+    if job.spec.backoff_limit_per_index is None and (wait := backoff.seconds_to_wait(now)):
         return Resize(wait=wait)
     if not is_indexed(job):
         return Resize(create=NewPods(job, [None] * missing))
-    settled = tally.completed_indexes | tally.failed_indexes
+    settled = counts.completed_indexes | counts.failed_indexes
     taken = settled.plus(index_of(pod, job) for pod in occupying)
-    return _fill(tally, list(islice(taken.missing(tally.completions), missing)), now)
+    return _create_indexes(counts, list(islice(taken.missing(counts.completions), missing)), now)
 
 
-def _wanted(tally: Tally) -> int:
-    spec = tally.job.spec
+def _wanted(counts: JobPodCounts) -> int:
+    spec = counts.job.spec
     if spec.suspend:
         return 0
     if spec.completions is None:
-        return len(tally.active) if tally.succeeded else spec.parallelism or 0
-    return max(0, min(spec.parallelism or 0, spec.completions - tally.succeeded))
+        return len(counts.active) if counts.succeeded else spec.parallelism or 0
+    return max(0, min(spec.parallelism or 0, spec.completions - counts.succeeded))
 
 
-def _surplus(tally: Tally, wanted: int) -> list[Pod]:
-    """Pods with no index of their own, and then the least advanced."""
-    if len(tally.active) <= wanted and not is_indexed(tally.job):
+def _surplus(counts: JobPodCounts, wanted: int) -> list[Pod]:
+    """Returns the pods to delete: those with a bad or duplicate index, and the least advanced."""
+    if len(counts.active) <= wanted and not is_indexed(counts.job):
         return []
-    ranked = sorted(tally.active, key=_progress)
+    ranked = sorted(counts.active, key=_progress)
     useful = ranked
-    if is_indexed(tally.job):
-        best = {index_of(pod, tally.job): pod for pod in ranked}
+    if is_indexed(counts.job):
+        best = {index_of(pod, counts.job): pod for pod in ranked}
         useful = [
-            pod for pod in ranked if (i := index_of(pod, tally.job)) is not None if best[i] is pod
+            pod for pod in ranked if (i := index_of(pod, counts.job)) is not None if best[i] is pod
         ]
     kept = {pod.uid for pod in useful[max(0, len(useful) - wanted) :]}
     return [pod for pod in ranked if pod.uid not in kept]
@@ -73,7 +73,7 @@ def _surplus(tally: Tally, wanted: int) -> list[Pod]:
 def _progress(pod: Pod) -> tuple[object, ...]:
     ready, created = ready_since(pod), pod.metadata.creation_timestamp
     return (
-        is_tracked(pod),  # Otherwise its removal has begun, and its result would not count.
+        is_tracked(pod),  # An untracked pod's result would not be counted.
         bool(pod.spec.node_name),
         _PHASES.get(pod.status.phase, 0),
         is_ready(pod),
@@ -84,17 +84,20 @@ def _progress(pod: Pod) -> tuple[object, ...]:
     )
 
 
-def _fill(tally: Tally, indexes: list[int], now: datetime) -> Resize:
-    """An index that is backing off keeps its place among those that may run at once."""
+def _create_indexes(counts: JobPodCounts, indexes: list[int], now: datetime) -> Resize:
+    """Plans a pod for each index that is not in backoff.
+
+    An index in backoff still counts towards `parallelism`.
+    """
     ready, waits = [], []
     for index in indexes:
         failures = Failures()
-        if failed := tally.awaiting_retry.get(index):
-            if wait := streak_of_index(failed).seconds_to_wait(now):
+        if failed := counts.awaiting_retry.get(index):
+            if wait := backoff_of_index(failed).seconds_to_wait(now):
                 waits.append(wait)
                 continue
             counted, ignored = job_pods.earlier_failures(failed)
-            excused = tally.is_ignored(failed)
-            failures = Failures(counted + (not excused), ignored + excused)
+            is_ignored = counts.is_ignored(failed)
+            failures = Failures(counted + (not is_ignored), ignored + is_ignored)
         ready.append((index, failures))
-    return Resize(create=NewPods(tally.job, ready) if ready else (), wait=min(waits, default=None))
+    return Resize(create=NewPods(counts.job, ready) if ready else (), wait=min(waits, default=None))

@@ -1,1 +1,1 @@
-"""Keeping a number of pods, for ReplicaSets and ReplicationControllers alike."""
+"""The logic that the ReplicaSet and ReplicationController controllers share."""

@@ -1,4 +1,4 @@
-"""Creates and deletes pods until their number is the one asked for."""
+"""Creates and deletes an owner's pods until there are `spec.replicas` of them."""
 
 from typing import TypeVar
 
@@ -7,10 +7,10 @@ from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import is_active
 from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.pod_writes import create_pods, delete_pods, pod_from_template
-from kcm_controllers.workloads.replicas.ranking import least_valuable
-from kcm_controllers.workloads.replicas.status import (
+from kcm_controllers.workloads.replicas.decisions import (
     Failure,
     Replicated,
+    in_deletion_order,
     seconds_until_more_available,
     status_of,
 )
@@ -20,7 +20,7 @@ from pyinformer.client import KubernetesError, NotFound
 
 R = TypeVar("R", bound=Replicated)
 
-_MOST_PER_SYNC = 500
+_MAX_PER_SYNC = 500
 
 
 class ReplicasController(Controller[R]):
@@ -59,12 +59,12 @@ class ReplicasController(Controller[R]):
 
     async def _scale(self, owner: R, pods: list[Pod], ctx: Context) -> Failure | None:
         wanted = owner.spec.replicas or 0
-        missing = max(-_MOST_PER_SYNC, min(wanted - len(pods), _MOST_PER_SYNC))
+        missing = max(-_MAX_PER_SYNC, min(wanted - len(pods), _MAX_PER_SYNC))
         try:
             if missing < 0:
                 related = self.related_pods(owner, ctx)
                 size = size_of(pods, related)
-                ranked = await decide(size, least_valuable, pods, related, ctx.now())
+                ranked = await decide(size, in_deletion_order, pods, related, ctx.now())
                 await delete_pods(ctx, owner, ranked[:-missing])
             elif missing > 0 and owner.spec.template:
                 await create_pods(
@@ -75,5 +75,5 @@ class ReplicasController(Controller[R]):
         return None
 
     def related_pods(self, owner: R, ctx: Context) -> list[Pod]:
-        """The active ones of these count as crowding a node, when some must be deleted."""
+        """Returns the whole workload's pods. Scaling down prefers nodes that run many of them."""
         return []

@@ -1,4 +1,4 @@
-"""What follows from an ordinal: a pod's name, labels, host name and volumes, and its claims."""
+"""A StatefulSet pod's stable identity: its name, labels, host name, volumes and claims."""
 
 import re
 
@@ -34,7 +34,7 @@ def wanted_ordinals(stateful_set: StatefulSet) -> range:
 
 
 def claim_names(stateful_set: StatefulSet, pod: Pod) -> dict[str, str]:
-    """By the name of the template, which is also that of the pod's volume."""
+    """Returns the pod's claim names by template name, which is also the name of the volume."""
     templates = stateful_set.spec.volume_claim_templates
     return {template.name: f"{template.name}-{pod.name}" for template in templates}
 
@@ -80,7 +80,7 @@ def has_storage(stateful_set: StatefulSet, pod: Pod) -> bool:
 
 
 def with_storage(stateful_set: StatefulSet, pod: Pod) -> Pod:
-    """The claims come first, and replace the volumes that have their templates' names."""
+    """Puts a volume for each claim first, replacing any volume that has the template's name."""
     names = claim_names(stateful_set, pod)
     claimed = [
         Volume(name=name, persistent_volume_claim=PersistentVolumeClaimVolumeSource(claim_name=to))

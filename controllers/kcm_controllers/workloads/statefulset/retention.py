@@ -1,6 +1,7 @@
-"""Who owns a claim. The controller deletes none: the garbage collector does, once its owner goes.
+"""Which owner a claim gets under `persistentVolumeClaimRetentionPolicy`.
 
-So a reference written here is a decision to delete data.
+The controller never deletes a claim; the garbage collector does, once the claim's owner is gone.
+Writing an owner reference here is therefore a decision to delete data.
 """
 
 from kcm_controllers.workloads.statefulset.identity import ordinal_of, wanted_ordinals
@@ -20,14 +21,14 @@ def _deletes_when_deleted(stateful_set: StatefulSet) -> bool:
     return policy is not None and policy.when_deleted == "Delete"
 
 
-def goes_with_pod(stateful_set: StatefulSet, pod: Pod) -> bool:
-    """Whether the policy has this pod's claims deleted along with it."""
+def deletes_claims_with_pod(stateful_set: StatefulSet, pod: Pod) -> bool:
+    """Whether the pod is being scaled away, and the policy deletes its claims with it."""
     scaled_away = ordinal_of(pod) not in wanted_ordinals(stateful_set)
     return scaled_away and deletes_when_scaled(stateful_set)
 
 
-def belongs_to_namesake(claim: PersistentVolumeClaim, owner: Resource) -> bool:
-    """Whether an earlier object of this name owns it, so that it is about to be collected."""
+def has_stale_owner(claim: PersistentVolumeClaim, owner: Resource) -> bool:
+    """Whether an earlier object with `owner`'s name owns the claim, which is then garbage."""
     kind = owner.resource_type
     return any(
         (each.api_version, each.kind, each.name) == (kind.api_version, kind.kind, owner.name)
@@ -37,11 +38,13 @@ def belongs_to_namesake(claim: PersistentVolumeClaim, owner: Resource) -> bool:
 
 
 def _is_left_over(claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Pod) -> bool:
-    return belongs_to_namesake(claim, stateful_set) or belongs_to_namesake(claim, pod)
+    return has_stale_owner(claim, stateful_set) or has_stale_owner(claim, pod)
 
 
-def is_disputed(claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Pod) -> bool:
-    """Whether the policy would have it deleted some day, and must yield to another owner."""
+def has_conflicting_owner(
+    claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Pod
+) -> bool:
+    """Whether a Delete policy must be ignored, because the claim belongs to another owner."""
     if not (deletes_when_scaled(stateful_set) or _deletes_when_deleted(stateful_set)):
         return False
     controller = claim.controller_ref
@@ -49,25 +52,27 @@ def is_disputed(claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Po
     return foreign or _is_left_over(claim, stateful_set, pod)
 
 
-def _due(claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Pod) -> list[OwnerReference]:
-    if is_disputed(claim, stateful_set, pod):
+def _policy_owners(
+    claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Pod
+) -> list[OwnerReference]:
+    if has_conflicting_owner(claim, stateful_set, pod):
         return []
-    if goes_with_pod(stateful_set, pod):
+    if deletes_claims_with_pod(stateful_set, pod):
         return [owner_reference(pod)]
     return [owner_reference(stateful_set)] if _deletes_when_deleted(stateful_set) else []
 
 
-def with_due_owner(
+def with_policy_owner(
     claim: PersistentVolumeClaim, stateful_set: StatefulSet, pod: Pod
 ) -> PersistentVolumeClaim | None:
-    """The claim with the owner that the policy calls for, or None if it needs no change.
+    """Returns the claim with the owner that the policy requires, or None if it already has it.
 
-    References to anything but this very set and pod are never touched.
+    References to objects other than this StatefulSet and this pod are never changed.
     """
     if _is_left_over(claim, stateful_set, pod):
         return None
     references, uids = claim.metadata.owner_references, (stateful_set.uid, pod.uid)
-    due = _due(claim, stateful_set, pod)
+    due = _policy_owners(claim, stateful_set, pod)
     present = [(each.uid, bool(each.controller)) for each in references if each.uid in uids]
     if present == [(each.uid, True) for each in due]:
         return None

@@ -1,4 +1,4 @@
-"""A StatefulSet with its pods and revisions, and the status that follows from them."""
+"""A snapshot of a StatefulSet with its pods and revisions, and the status computed from it."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ def revision_of(pod: Pod) -> str:
 
 
 @dataclass(frozen=True)
-class Roster:
+class StatefulSetState:
     stateful_set: StatefulSet
     members: list[Pod]
     history: History
@@ -30,7 +30,7 @@ class Roster:
 
     @cached_property
     def pods(self) -> dict[int, Pod]:
-        """By ordinal, lowest first."""
+        """The pods by ordinal, lowest first."""
         ordered = sorted(self.members, key=identity.ordinal_of)
         return {identity.ordinal_of(pod): pod for pod in ordered}
 
@@ -50,15 +50,19 @@ class Roster:
 
     @property
     def partition(self) -> int | None:
-        """It counts from the first ordinal."""
+        """The rolling update's partition, which is counted from `ordinals.start`."""
         settings = self.stateful_set.spec.update_strategy.rolling_update
         return None if settings is None else settings.partition or 0
 
     def is_healthy(self, pod: Pod) -> bool:
-        return not is_terminating(pod) and _serves(self.stateful_set, pod, self.now)
+        return not is_terminating(pod) and _is_running_and_available(
+            self.stateful_set, pod, self.now
+        )
 
     def new_pod(self, ordinal: int) -> Pod:
-        """Where the rolling update has not reached, a pod comes back as it was."""
+        """Builds the pod, from the current revision if the rolling update has not reached
+        `ordinal`.
+        """
         stateful_set, revision = self.stateful_set, self.history.latest
         behind = stateful_set.status.current_replicas if self.partition is None else self.partition
         template = stateful_set.spec.template
@@ -71,7 +75,7 @@ class Roster:
         return identity.new_pod(stateful_set, ordinal, template, revision.name)
 
     def status(self, deleted: Collection[str] = ()) -> StatefulSetStatus:
-        """`deleted` names the pods that are terminating, though the cache does not show it yet."""
+        """Computes the status. `deleted` names pods whose deletion the cache does not show yet."""
         latest = self.history.latest.name
         status = self.stateful_set.status.replace(
             current_revision=self.current.name,
@@ -85,7 +89,7 @@ class Roster:
         return status
 
     def expired_revisions(self) -> list[ControllerRevision]:
-        """The oldest beyond the limit, towards which those in use do not count."""
+        """Returns the oldest unused revisions beyond the limit. Revisions in use do not count."""
         limit = self.stateful_set.spec.revision_history_limit
         if limit is None or limit < 0:
             return []
@@ -94,7 +98,7 @@ class Roster:
         return unused[: max(len(unused) - limit, 0)]
 
 
-def _serves(stateful_set: StatefulSet, pod: Pod, now: datetime) -> bool:
+def _is_running_and_available(stateful_set: StatefulSet, pod: Pod, now: datetime) -> bool:
     min_ready = stateful_set.spec.min_ready_seconds
     return pod.status.phase == "Running" and is_available(pod, min_ready, now)
 
@@ -102,14 +106,14 @@ def _serves(stateful_set: StatefulSet, pod: Pod, now: datetime) -> bool:
 def counted(
     stateful_set: StatefulSet, members: Iterable[Pod], now: datetime, deleted: Collection[str] = ()
 ) -> StatefulSetStatus:
-    """The set's status with fresh counts, of the revisions that it names."""
+    """Returns the status with new pod counts, for the revisions that it already names."""
     pods, status = list(members), stateful_set.status
     revisions = [revision_of(p) for p in pods if not is_terminating(p) and p.name not in deleted]
     return status.replace(
         observed_generation=stateful_set.metadata.generation,
         replicas=len(pods),
         ready_replicas=sum(pod.status.phase == "Running" and is_ready(pod) for pod in pods),
-        available_replicas=sum(_serves(stateful_set, pod, now) for pod in pods),
+        available_replicas=sum(_is_running_and_available(stateful_set, pod, now) for pod in pods),
         current_replicas=revisions.count(status.current_revision),
         updated_replicas=revisions.count(status.update_revision),
     )

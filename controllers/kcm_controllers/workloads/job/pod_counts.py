@@ -1,10 +1,9 @@
-"""Where a Job stands: its status, together with what its pods show that is not yet in it."""
+"""A Job's pod counts: those in its status, plus the outcomes not yet recorded there."""
 
 from collections.abc import Sequence
 
 from kcm_controllers.common.pods import has_finished, is_active
-from kcm_controllers.workloads.job.backoff import streak_of_index
-from kcm_controllers.workloads.job.failure_policy import ruling_on
+from kcm_controllers.workloads.job.failures import backoff_of_index, match_failure_policy
 from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.job_pods import (
     earlier_failures,
@@ -17,12 +16,16 @@ from pyinformer.api.core.v1 import Pod
 
 
 def waits_for_termination(job: Job) -> bool:
-    """Whether a deleted pod keeps its place until it has stopped. Else it has failed at once."""
+    """Whether a deleted pod is replaced only after it stops, and not counted as failed at once."""
     return job.spec.pod_replacement_policy == "Failed" or job.spec.pod_failure_policy is not None
 
 
-class Tally:
-    """Only a tracked pod can be news: any other has been counted, or is never to be."""
+class JobPodCounts:
+    """Groups and counts a Job's pods.
+
+    Only pods with the tracking finalizer are still uncounted. Any other pod has been counted
+    already, or never will be.
+    """
 
     def __init__(self, job: Job, pods: Sequence[Pod]) -> None:
         self.job = job
@@ -39,13 +42,13 @@ class Tally:
         self.recorded_indexes = Indexes.parse(status.completed_indexes, self.completions)
         failed_before = Indexes.parse(status.failed_indexes, self.completions)
 
-        news = [pod for pod in self.tracked if self.has_ended(pod) and self.is_news(pod)]
+        ended = [pod for pod in self.tracked if self.has_ended(pod) and self.is_uncounted(pod)]
         self.new_successes = [
             pod
-            for pod in news
+            for pod in ended
             if pod.status.phase == "Succeeded" and index_of(pod, job) not in failed_before
         ]
-        self.new_failures = [pod for pod in news if pod.status.phase != "Succeeded"]
+        self.new_failures = [pod for pod in ended if pod.status.phase != "Succeeded"]
         self.completed_indexes = self.recorded_indexes.plus(
             index_of(pod, job) for pod in self.new_successes
         )
@@ -64,8 +67,11 @@ class Tally:
     def has_ended(self, pod: Pod) -> bool:
         return has_finished(pod) if waits_for_termination(self.job) else not is_active(pod)
 
-    def is_news(self, pod: Pod) -> bool:
-        """The first outcome that reached the status stands, whatever the pod's phase does later."""
+    def is_uncounted(self, pod: Pod) -> bool:
+        """Whether the status has no outcome for this pod yet.
+
+        The first outcome that reached the status stands, even if the pod's phase changes later.
+        """
         if pod.uid in self._listed:
             return False
         index = index_of(pod, self.job)
@@ -74,25 +80,29 @@ class Tally:
         )
 
     def is_ignored(self, pod: Pod) -> bool:
-        return ruling_on(pod, self.job).action == "Ignore"
+        return match_failure_policy(pod, self.job).action == "Ignore"
 
     def _fails_its_index(self, pod: Pod) -> bool:
         limit = self.job.spec.backoff_limit_per_index
         if limit is None or index_of(pod, self.job) in self.completed_indexes:
             return False
-        action = ruling_on(pod, self.job).action
+        action = match_failure_policy(pod, self.job).action
         return action == "FailIndex" or (
             action != "Ignore" and earlier_failures(pod).counted >= limit
         )
 
     def _awaiting_retry(self) -> dict[int | None, Pod]:
-        """By index, the failed pod that alone holds the failure count until it has a successor."""
+        """Returns, by index, the last failed pod that has no replacement yet.
+
+        Such a pod keeps its finalizer, because it holds the only record of the index's failure
+        count.
+        """
         if self.job.spec.backoff_limit_per_index is None:
             return {}
         settled = self.completed_indexes | self.failed_indexes
         taken = settled.plus(index_of(pod, self.job) for pod in self.active)
         return {
             index: pod
-            for pod in sorted(self.new_failures, key=streak_of_index)
+            for pod in sorted(self.new_failures, key=backoff_of_index)
             if (index := index_of(pod, self.job)) not in taken
         }

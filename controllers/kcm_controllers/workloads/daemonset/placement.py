@@ -1,4 +1,4 @@
-"""Whether a node suits a DaemonSet, and which DaemonSets a change of a node concerns."""
+"""Which nodes should run a DaemonSet's pod, and which DaemonSets a node update affects."""
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
@@ -12,7 +12,7 @@ from pyinformer.api.apps.v1 import DaemonSet
 from pyinformer.api.core.v1 import Node, PodSpec
 from pyinformer.runtime import Caches, Pacer
 
-# A DaemonSet whose nodes take longer to judge gives up its worker, and goes on later.
+# If checking the nodes takes longer than this, the reconcile frees its worker and requeues.
 _MAX_SECONDS = 0.5
 _MAX_SIZE_IN_HANDLER = 25
 _MAX_TAINTS_IN_HANDLER = 100
@@ -20,16 +20,16 @@ _MAX_TAINTS_IN_HANDLER = 100
 
 class Fit(Enum):
     WANTED = auto()
-    """A pod may start here, and should."""
+    """The node should run a pod."""
     MAY_STAY = auto()
-    """A NoSchedule taint keeps new pods off, and drives none away."""
+    """A NoSchedule taint forbids new pods, but a running one may stay."""
     UNFIT = auto()
     GONE = auto()
-    """Pods name this node, and there is no such Node."""
+    """A pod names this node, but the Node does not exist."""
 
 
 class Placement:
-    """What one pod spec asks of a node. Each version of a node is judged once."""
+    """Checks nodes against one pod spec, and caches the result for each version of a node."""
 
     def __init__(self, spec: PodSpec) -> None:
         self.spec = spec
@@ -47,7 +47,7 @@ class Placement:
         return Fit.MAY_STAY if "NoSchedule" in effects else Fit.WANTED
 
     async def fits(self, nodes: Sequence[Node]) -> dict[str, Fit] | None:
-        """By node name. None if the time ran out; what was found is kept for the next call."""
+        """Returns each node's fit by name, or None on a timeout; the next call then resumes."""
         pacer, ends = Pacer(), monotonic() + _MAX_SECONDS
         fits = {}
         for node in nodes:
@@ -57,7 +57,8 @@ class Placement:
                     await pacer.pause()
                 fit = await decide(self.size, self.fit, node)
                 self._known[node.name] = node.resource_version, fit
-                # With as many changed nodes as it can judge, it would otherwise never finish.
+                # Only nodes seen for the first time can cause a timeout. Otherwise a steady stream
+                # of node updates could keep this from ever finishing.
                 if version is None and monotonic() > ends:
                     return None
             fits[node.name] = fit
@@ -78,7 +79,9 @@ class Placements:
         )
 
     async def of(self, daemon_set: DaemonSet) -> Placement:
-        """List the nodes only after this, so that no update of one goes unnoticed."""
+        """Returns the DaemonSet's placement. Call it before listing nodes, or an update may be
+        missed.
+        """
         spec, placement = daemon_set.spec.template.spec, self._by_key.get(daemon_set.key)
         if placement is None or placement.spec.to_json() != spec.to_json():
             placement = self._by_key[daemon_set.key] = await decide(
@@ -90,12 +93,12 @@ class Placements:
         self._by_key.pop(key, None)
 
     def _note_update(self, old: Node | None, new: Node | None) -> bool:
-        """Only a predicate sees both versions, so it leaves the keys for its `Watch` to read."""
+        """Stores the affected keys for the `Watch`, because only a predicate sees both versions."""
         self._affected = self.affected_by(old, new) if old and new else []
         return bool(self._affected)
 
     def affected_by(self, old: Node, new: Node) -> list[str]:
-        """The DaemonSets whose fit changes, and those that would take too long to ask."""
+        """Returns the DaemonSets whose fit changes, and those too costly to check in a handler."""
         changed = {key for key, _ in old.metadata.labels.items() ^ new.metadata.labels.items()}
         same_spec = old.spec.to_json() == new.spec.to_json()
         if same_spec and not changed:
