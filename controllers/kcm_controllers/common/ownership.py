@@ -1,7 +1,6 @@
 """Adopting and releasing objects by selector, as Go's ControllerRefManager does."""
 
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ from kcm_controllers.common.selectors import PodSelector, SelectorIndex
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, Selector, owner_reference
 from pyinformer.cache import Lister
-from pyinformer.client import Invalid, NotFound
+from pyinformer.client import Invalid, KubernetesError, NotFound
 from pyinformer.runtime import Pacer
 
 Child = TypeVar("Child", bound=Resource)
@@ -74,7 +73,8 @@ async def claim(
     """Adopts and releases objects, and returns the eligible ones that `owner` then controls.
 
     An object that is not `eligible` is left alone. An object must satisfy `belongs` as well as the
-    selector. An adopted object gets `finalizer` in the same write.
+    selector. An adopted object gets `finalizer` in the same write. A failed write does not stop the
+    others; the first error is raised at the end.
 
     Returns None if the cached owner has been deleted or replaced. The caller should then do
     nothing, because the watch event for that change will requeue the owner.
@@ -98,9 +98,14 @@ async def claim(
             (kept if matches(child) else to_release).append(child)
     if owner.metadata.deletion_timestamp:
         return kept
-    for released in to_release:
-        with suppress(NotFound, Invalid):  # The child is gone or has been replaced.
-            await _patch_owners(ctx, released, {"$patch": "delete", "uid": owner.uid})
+    errors: list[KubernetesError] = []
+    for child in to_release:
+        try:
+            await _patch_owners(ctx, child, {"$patch": "delete", "uid": owner.uid})
+        except (NotFound, Invalid):
+            pass  # The child is gone or has been replaced.
+        except KubernetesError as error:
+            errors.append(error)
     orphans = [
         orphan
         async for orphan in pacer.each(candidates)
@@ -109,8 +114,14 @@ async def claim(
     if orphans and not await _is_alive(ctx, owner):
         return None
     for orphan in orphans:
-        with suppress(NotFound):
+        try:
             kept.append(await _patch_owners(ctx, orphan, owner_reference(owner), finalizer))
+        except NotFound:
+            pass
+        except KubernetesError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
     return kept
 
 

@@ -15,7 +15,7 @@ from pyinformer.testing import SimulatedNodes, refuse
 from sandbox import Sandbox, becomes, stays
 from sets import daemon_set, images, named_pod, retention, rolls_out, set_image, stateful_set
 from waiting import consistently, eventually
-from workloads import controlled_by
+from workloads import bare_pod, controlled_by
 
 
 @pytest.fixture
@@ -156,3 +156,20 @@ async def test_a_daemon_follows_its_node_s_labels(ns):
     for value, count in ("yes", 1), ("no", 0):
         await ns.client.patch(Node, f"{ns.name}-1", {"metadata": {"labels": {"wanted": value}}})
         await rolls_out(ns, owner, count)
+
+
+async def test_a_refused_adoption_does_not_hold_up_the_others(ns, proxy):
+    for name in "web-0", "web-1":
+        await ns.create(bare_pod(name))
+    patched = []
+
+    def patches_the_first_pod(request):
+        if request.method != "PATCH" or "/pods/" not in request.path:
+            return False
+        patched.append(request.path)
+        return request.path == patched[0]
+
+    proxy.intercept(patches_the_first_pod, refuse(403, "Forbidden"), times=None)
+    owner = await ns.create(stateful_set(2, updateStrategy={"type": "OnDelete"}))
+    adopted = await eventually(lambda: ns.pod_names(owner))
+    assert adopted == {"web-0", "web-1"} - {patched[0].rpartition("/")[2]}
