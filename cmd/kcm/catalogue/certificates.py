@@ -4,17 +4,19 @@ from pathlib import Path
 
 from kcm.catalogue.entry import Entry, Part, Skipped
 from kcm.options import Options
-from kcm_controllers.identity.csr import signers
+from kcm_controllers.identity.csr import request
 from kcm_controllers.identity.csr.approving import ApprovingController
-from kcm_controllers.identity.csr.authority import Authority
+from kcm_controllers.identity.csr.authority import CertificateAuthority
 from kcm_controllers.identity.csr.cleaning import CleaningController
 from kcm_controllers.identity.csr.signing import SigningController
 from pyinformer.client import ConfigError
 
 
-def _authority(stem: str, certificate: Path | None, key: Path | None) -> Authority | None:
+def _authority(
+    stem: str, certificate: Path | None, key: Path | None
+) -> CertificateAuthority | None:
     if certificate and key:
-        return Authority(certificate, key)
+        return CertificateAuthority(certificate, key)
     if certificate or key:
         flag = f"--cluster-signing{stem}"
         raise ConfigError(f"{flag}-cert-file and {flag}-key-file must be given together")
@@ -23,22 +25,22 @@ def _authority(stem: str, certificate: Path | None, key: Path | None) -> Authori
 
 def _signing(options: Options) -> Part:
     found = {
-        signers.KUBELET_SERVING: _authority(
+        request.KUBELET_SERVING: _authority(
             "-kubelet-serving",
             options.cluster_signing_kubelet_serving_cert_file,
             options.cluster_signing_kubelet_serving_key_file,
         ),
-        signers.KUBELET_CLIENT: _authority(
+        request.KUBELET_CLIENT: _authority(
             "-kubelet-client",
             options.cluster_signing_kubelet_client_cert_file,
             options.cluster_signing_kubelet_client_key_file,
         ),
-        signers.CLIENT: _authority(
+        request.CLIENT: _authority(
             "-kube-apiserver-client",
             options.cluster_signing_kube_apiserver_client_cert_file,
             options.cluster_signing_kube_apiserver_client_key_file,
         ),
-        signers.LEGACY: _authority(
+        request.LEGACY: _authority(
             "-legacy-unknown",
             options.cluster_signing_legacy_unknown_cert_file,
             options.cluster_signing_legacy_unknown_key_file,
@@ -51,7 +53,7 @@ def _signing(options: Options) -> Part:
             raise ConfigError(
                 "--cluster-signing-cert-file cannot be given with one signer's own files"
             )
-        authorities = dict.fromkeys(signers.RULES, general)
+        authorities = dict.fromkeys(request.RULES, general)
     if not authorities:
         raise Skipped("there is no --cluster-signing-cert-file")
     return SigningController(authorities, options.cluster_signing_duration)

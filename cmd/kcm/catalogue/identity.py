@@ -3,14 +3,12 @@
 from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part, Skipped
 from kcm.options import Options
 from kcm_controllers.identity import pem
-from kcm_controllers.identity.bootstrap_signer import BootstrapSigner
+from kcm_controllers.identity.bootstrap import BootstrapSigner, TokenCleaner
 from kcm_controllers.identity.clusterrole_aggregation import ClusterRoleAggregationController
 from kcm_controllers.identity.legacy_token_cleaner import LegacyTokenCleaner
-from kcm_controllers.identity.root_ca_publisher import RootCAPublisher
-from kcm_controllers.identity.serviceaccount import ServiceAccountController
+from kcm_controllers.identity.namespace_defaults import RootCAPublisher, ServiceAccountController
 from kcm_controllers.identity.serviceaccount_token import TokenController
-from kcm_controllers.identity.token_cleaner import TokenCleaner
-from kcm_controllers.identity.token_signer import TokenSigner
+from kcm_controllers.identity.token_secrets import TokenSigner
 
 
 def _root_ca(options: Options) -> str:

@@ -3,12 +3,16 @@
 from kcm.catalogue.entry import Entry
 from kcm.options import Options
 from kcm_controllers.policy.disruption import DisruptionController, StaleTargetController
-from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, FirstSyncs, Tuning
+from kcm_controllers.policy.horizontalpodautoscaling import (
+    AutoscalerController,
+    AutoscalerSettings,
+    InitialSyncs,
+)
 from kcm_controllers.policy.resourcequota import ResourceQuotaController
 
 
 def _autoscaler(options: Options) -> AutoscalerController:
-    tuning = Tuning(
+    tuning = AutoscalerSettings(
         sync_period=options.horizontal_pod_autoscaler_sync_period,
         tolerance=options.horizontal_pod_autoscaler_tolerance,
         downscale_stabilization=options.horizontal_pod_autoscaler_downscale_stabilization,
@@ -33,7 +37,7 @@ ENTRIES = (
     Entry(
         "horizontal-pod-autoscaler-controller",
         "horizontalpodautoscaling",
-        lambda options: [_autoscaler(options), FirstSyncs()],
+        lambda options: [_autoscaler(options), InitialSyncs()],
     ),
     Entry("resourcequota-controller", "resourcequota", _quotas),
 )

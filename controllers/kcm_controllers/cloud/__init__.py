@@ -1,4 +1,4 @@
-"""The controllers that work through a cloud provider, and what a provider is."""
+"""The cloud controllers, and the interface that a cloud provider implements."""
 
 from kcm_controllers.cloud.provider import (
     CloudError,

@@ -1,4 +1,4 @@
-"""Fills in new nodes from their machines, and keeps their addresses current."""
+"""Initializes new nodes from the provider's machines, and keeps their addresses current."""
 
 from collections.abc import Sequence
 from ipaddress import ip_address
@@ -13,7 +13,7 @@ _PROVIDED_IP = "alpha.kubernetes.io/provided-node-ip"
 _RESERVED_DOMAINS = (".kubernetes.io", ".k8s.io")
 
 
-def _is_new(node: Node) -> bool:
+def _is_uninitialized(node: Node) -> bool:
     return any(taint.key == UNINITIALIZED for taint in node.spec.taints)
 
 
@@ -23,7 +23,11 @@ def _is_reserved(label: str) -> bool:
 
 
 def initialized(node: Node, machine: Machine) -> Node:
-    """A machine's own labels replace none of the node's, and cannot pose as Kubernetes'."""
+    """Returns the node with its provider ID and labels, and without the `uninitialized` taint.
+
+    A machine's custom labels never replace the node's, and those in Kubernetes' domains are
+    dropped.
+    """
     labels = {key: value for key, value in machine.labels.items() if not _is_reserved(key)}
     labels |= node.metadata.labels
     for value, *keys in [
@@ -48,7 +52,10 @@ def initialized(node: Node, machine: Machine) -> Node:
 
 
 def addresses_of(node: Node, machine: Machine) -> Sequence[NodeAddress]:
-    """Those that the kubelet's `--node-ip` names come first, and displace others of their type."""
+    """Returns the node's addresses.
+
+    Those from `--node-ip` come first and replace their type's others.
+    """
     if not machine.addresses:
         return node.status.addresses
     offered = list(machine.addresses)
@@ -73,9 +80,11 @@ def _same_ip(a: str, b: str) -> bool:
         return False
 
 
-def _concerns_us(old: Node | None, new: Node | None) -> bool:
-    """Heartbeats must not each cost a call to the cloud."""
-    return new is not None and (old is None or (_is_new(new) and not _is_new(old)))
+def _needs_sync(old: Node | None, new: Node | None) -> bool:
+    """Passes only new or newly tainted nodes, so that heartbeats cause no calls to the cloud."""
+    return new is not None and (
+        old is None or (_is_uninitialized(new) and not _is_uninitialized(old))
+    )
 
 
 class CloudNodeController(Controller[Node]):
@@ -83,7 +92,7 @@ class CloudNodeController(Controller[Node]):
         super().__init__(
             Node,
             name="cloud-node-controller",
-            when=_concerns_us,
+            when=_needs_sync,
             workers=1,
             rate_limiter=ExponentialRateLimiter(0.1, 60),
         )
@@ -92,14 +101,15 @@ class CloudNodeController(Controller[Node]):
 
     async def reconcile(self, node: Node, ctx: Context) -> None:
         ctx.requeue_after(self._refresh)
-        is_new = _is_new(node)
+        is_new = _is_uninitialized(node)
         if not is_new and not node.spec.provider_id:
-            return  # Its kubelet does not use a cloud provider.
+            return  # The node's kubelet does not use a cloud provider.
         if (machine := await self._machines.find(node)) is None:
             if is_new:
                 raise CloudError("the cloud provider has no machine for it")
             return
-        # Addresses come first, so that no pod lands on a node that cannot be reached.
+        # The addresses are written before the taint is removed, so that pods land only on a
+        # reachable node.
         if (addresses := addresses_of(node, machine)) != node.status.addresses:
             node = await ctx.set_status(node, node.status.replace(addresses=addresses))
         if is_new:

@@ -1,4 +1,4 @@
-"""Asks the cloud about nodes that are not ready: is the machine shut down, or gone?"""
+"""Taints an unready node whose machine is shut down, and deletes one whose machine is gone."""
 
 from kcm_controllers.cloud.provider import Machines
 from kcm_controllers.common.nodes import is_ready
@@ -9,7 +9,7 @@ from pyinformer.api.core.v1 import Node, Taint
 SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown"
 
 
-def _concerns_us(old: Node | None, new: Node | None) -> bool:
+def _needs_sync(old: Node | None, new: Node | None) -> bool:
     return new is not None and (
         old is None or is_ready(old) != is_ready(new) or old.spec != new.spec
     )
@@ -17,7 +17,7 @@ def _concerns_us(old: Node | None, new: Node | None) -> bool:
 
 class CloudNodeLifecycleController(Controller[Node]):
     def __init__(self, machines: Machines, period: float) -> None:
-        super().__init__(Node, name="cloud-node-lifecycle-controller", when=_concerns_us)
+        super().__init__(Node, name="cloud-node-lifecycle-controller", when=_needs_sync)
         self._machines = machines
         self._period = period
 
@@ -28,7 +28,8 @@ class CloudNodeLifecycleController(Controller[Node]):
             if is_tainted:
                 await ctx.client.replace(node.replace(spec=node.spec.replace(taints=others)))
             return
-        # Without an ID it was never matched to a machine, so finding none would prove nothing.
+        # A node without a provider ID was never matched to a machine, so finding none proves
+        # nothing.
         if not node.spec.provider_id or node.metadata.deletion_timestamp:
             return
         ctx.requeue_after(self._period)
@@ -39,7 +40,8 @@ class CloudNodeLifecycleController(Controller[Node]):
             await ctx.client.replace(node.replace(spec=node.spec.replace(taints=taints)))
 
     async def _delete(self, node: Node, ctx: Context) -> None:
-        # The version spares a node that has become ready since the cache saw it.
+        # The resourceVersion precondition protects a node that has become ready since it was
+        # cached.
         if await delete_as_read(ctx.client, node):
             message = f"Deleting node {node.name} because it does not exist in the cloud provider"
             ctx.event(node, "DeletingNode", message)

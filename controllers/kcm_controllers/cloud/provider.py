@@ -1,4 +1,4 @@
-"""What a cloud provider supplies. Any call may be repeated, so each must be idempotent."""
+"""The interface of a cloud provider. Any call may be repeated, so each must be idempotent."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from pyinformer.client import KubernetesError
 
 
 class CloudError(KubernetesError):
-    """A failure that explains itself. Its text goes into the log and into Events."""
+    """A provider's failure, with a message for users. It goes into the log and into Events."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,34 +26,37 @@ class Machine:
 
 class Machines(Protocol):
     async def find(self, node: Node) -> Machine | None:
-        """By `spec.provider_id`, or by name while that is empty.
+        """Finds the node's machine by `spec.provider_id`, or by name while that is empty.
 
-        None says for certain that there is no such machine, and can get the node deleted. When in
-        doubt, raise.
+        Return None only if the machine certainly does not exist, since that can get the node
+        deleted. When in doubt, raise.
         """
 
 
 class LoadBalancers(Protocol):
-    """Calls come one at a time."""
+    """The service controller makes one call at a time."""
 
     async def ensure(
         self, service: Service, nodes: Sequence[Node], taken: Container[str]
     ) -> LoadBalancerStatus:
-        """Create or update the balancer. `taken` has the addresses in other Services' statuses."""
+        """Creates or updates the balancer.
+
+        `taken` has the addresses in other Services' statuses.
+        """
 
     async def remove(self, service: Service) -> None:
-        """Return once the balancer is gone, or if there is none."""
+        """Deletes the balancer, if there is one, and returns once it is gone."""
 
 
 class Route(NamedTuple):
     destination: IPv4Network | IPv6Network
     node: str | None
-    """None for a route that leads to no machine."""
+    """The target node's name, or None if the route leads to no known machine."""
 
 
 class Routes(Protocol):
     async def list(self) -> Sequence[Route]:
-        """This cluster's routes only, since any that no node needs may be deleted."""
+        """Returns only this cluster's routes, because a route that no node needs may be deleted."""
 
     async def create(self, route: Route) -> None: ...
 
@@ -62,7 +65,7 @@ class Routes(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Provider:
-    """The controllers of a part that is None do not run."""
+    """The parts that a provider implements. If a part is None, its controllers do not run."""
 
     machines: Machines | None = None
     load_balancers: LoadBalancers | None = None

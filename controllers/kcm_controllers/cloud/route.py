@@ -1,4 +1,4 @@
-"""Keeps a route to each node's pods."""
+"""Keeps a cloud route to each node's pod CIDRs, and sets `NetworkUnavailable` to match."""
 
 import asyncio
 import re
@@ -16,23 +16,26 @@ from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 Network = IPv4Network | IPv6Network
 
-_AT_ONCE = 200
+_MAX_CONCURRENT_CALLS = 200
 _LEADING_ZEROS = re.compile(r"(?<![0-9A-Fa-f])0+(?=[0-9A-Fa-f])")
 _CONDITION = "NetworkUnavailable"
 
 
 def routes_to(node: Node) -> list[Route]:
-    """The server takes leading zeros in an IPv4 range, and reads the numbers as decimal."""
+    """Returns the node's routes.
+
+    The server accepts leading zeros in IPv4, and reads them as decimal.
+    """
     cidrs = (_LEADING_ZEROS.sub("", cidr) for cidr in node.spec.pod_cidrs)
     return [Route(ip_network(cidr, strict=False), node.name) for cidr in cidrs]
 
 
 def stale(existing: Iterable[Route], wanted: set[Route], cluster: Sequence[Network]) -> list[Route]:
-    """What lies outside the cluster's ranges is someone else's."""
+    """Returns the routes to delete. A route outside the cluster's CIDRs is left alone."""
 
     def is_ours(network: Network) -> bool:
         first, last = network.network_address, network.broadcast_address
-        return any(first in whole and last in whole for whole in cluster)
+        return any(first in cidr and last in cidr for cidr in cluster)
 
     return [route for route in existing if route not in wanted and is_ours(route.destination)]
 
@@ -43,7 +46,7 @@ class RouteController(BackgroundTask):
         self._routes = routes
         self._cluster = cluster
         self._period = period
-        self._limit = asyncio.Semaphore(_AT_ONCE)
+        self._limit = asyncio.Semaphore(_MAX_CONCURRENT_CALLS)
 
     async def run(self, ctx: TaskContext) -> None:
         changed = asyncio.Event()
@@ -65,7 +68,7 @@ class RouteController(BackgroundTask):
     async def _attempt(
         self, ctx: TaskContext, what: str, call: Callable[[], Awaitable[object]]
     ) -> Exception | None:
-        """A provider is a plug-in, and no failure of its may stop the manager."""
+        """Logs and returns any exception, so that a faulty provider cannot stop the manager."""
         try:
             await call()
         except Exception as error:
@@ -88,8 +91,8 @@ class RouteController(BackgroundTask):
         async with anyio.create_task_group() as group:
             async for node, routes in pacer.each(nodes):
                 missing = [route for route in routes if route not in existing]
-                if missing or not _says(node, routed=True):
-                    group.start_soon(self._connect, ctx, node, missing)
+                if missing or not _condition_matches(node, routed=True):
+                    group.start_soon(self._create_routes, ctx, node, missing)
 
     async def _change(
         self, ctx: TaskContext, verb: str, call: Callable[[Route], Awaitable[None]], route: Route
@@ -98,7 +101,7 @@ class RouteController(BackgroundTask):
             what = f"{verb} the route to {route.destination}"
             return await self._attempt(ctx, what, lambda: call(route))
 
-    async def _connect(self, ctx: TaskContext, node: Node, missing: list[Route]) -> None:
+    async def _create_routes(self, ctx: TaskContext, node: Node, missing: list[Route]) -> None:
         routed = True
         for route in missing:
             if error := await self._change(ctx, "create", self._routes.create, route):
@@ -107,16 +110,18 @@ class RouteController(BackgroundTask):
                     f"Could not create route {route.destination} for node {node.name}: {error}"
                 )
                 ctx.event(node, "FailedToCreateRoute", message, warning=True)
-        if not _says(node, routed):
-            await self._attempt(ctx, f"update {node.name}", lambda: _report(ctx, node, routed))
+        if not _condition_matches(node, routed):
+            await self._attempt(
+                ctx, f"update {node.name}", lambda: _set_condition(ctx, node, routed)
+            )
 
 
-def _says(node: Node, routed: bool) -> bool:
+def _condition_matches(node: Node, routed: bool) -> bool:
     condition = find_condition(node.status.conditions, _CONDITION)
     return condition is not None and condition.status == str(not routed)
 
 
-async def _report(ctx: TaskContext, node: Node, routed: bool) -> None:
+async def _set_condition(ctx: TaskContext, node: Node, routed: bool) -> None:
     condition = NodeCondition(
         type=_CONDITION,
         status=str(not routed),

@@ -1,4 +1,4 @@
-"""Keeps a load balancer for each Service of that type."""
+"""Keeps a cloud load balancer for each Service of type LoadBalancer."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,7 +28,7 @@ def wants_balancer(service: Service) -> bool:
 
 
 def is_backend(node: Node) -> bool:
-    """Readiness plays no part: a balancer has its own health checks."""
+    """Ignores the node's readiness, because a balancer has its own health checks."""
     return (
         not node.metadata.deletion_timestamp
         and node.metadata.labels.get(_EXCLUDED, "false") in _FALSE
@@ -36,8 +36,8 @@ def is_backend(node: Node) -> bool:
     )
 
 
-def _as_backend(node: Node | None) -> tuple[object, ...]:
-    """All that a balancer needs to hear of, when it changes."""
+def _backend_fields(node: Node | None) -> tuple[object, ...]:
+    """Returns the fields of a node whose change requires an update of the balancers."""
     if node is None or not is_backend(node):
         return ()
     return node.name, node.spec.provider_id, node.status.addresses
@@ -60,19 +60,19 @@ def _in_state(state: str, caches: Caches) -> list[str]:
 
 
 def _with_defaults(status: LoadBalancerStatus) -> LoadBalancerStatus:
-    """As the server will store it, or it would never compare equal."""
+    """Applies the server's defaults, or the status would never equal the stored one."""
     ingress = [e.replace(ip_mode=e.ip_mode or "VIP") if e.ip else e for e in status.ingress]
     return status.replace(ingress=ingress)
 
 
 @dataclass(frozen=True)
-class _Taken:
+class _TakenAddresses:
     services: Lister[Service]
-    asker: Service
+    service: Service
 
     def __contains__(self, address: object, /) -> bool:
         holders = self.services.by_index(_BY_ADDRESS, str(address))
-        return any(holder.uid != self.asker.uid for holder in holders)
+        return any(holder.uid != self.service.uid for holder in holders)
 
 
 @dataclass
@@ -80,9 +80,9 @@ class _Balancer:
     service: Service
     backends: object = None
     status: LoadBalancerStatus | None = None
-    """None until the provider has ensured it for this service and these backends."""
+    """The provider's last result. It is None until `ensure` has succeeded."""
 
-    def serves(self, service: Service) -> bool:
+    def is_current_for(self, service: Service) -> bool:
         before = self.service.spec, self.service.metadata.annotations
         return self.status is not None and before == (service.spec, service.metadata.annotations)
 
@@ -114,19 +114,19 @@ class ServiceController(Controller[Service]):
         self._backends: tuple[Sequence[Node], object] | None = None
 
     def _note_node(self, old: Node | None, new: Node | None) -> bool:
-        if has_changed := _as_backend(old) != _as_backend(new):
+        if has_changed := _backend_fields(old) != _backend_fields(new):
             self._backends = None
         return has_changed
 
     def _current_backends(self, caches: Caches) -> tuple[Sequence[Node], object]:
-        """Returns the nodes and what balancers hear of them, which all Services share."""
+        """Returns the backend nodes and their `_backend_fields`, cached for all Services."""
         if self._backends is None:
             nodes = sorted(filter(is_backend, caches[Node].list()), key=lambda node: node.name)
-            self._backends = tuple(nodes), list(map(_as_backend, nodes))
+            self._backends = tuple(nodes), list(map(_backend_fields, nodes))
         return self._backends
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        """Only after someone has taken the finalizer off by hand is there anything left."""
+        """Removes a balancer that outlived its Service because someone removed the finalizer."""
         if key in self._balancers:
             await self._remove(self._balancers[key].service, ctx)
 
@@ -137,7 +137,7 @@ class ServiceController(Controller[Service]):
                 await self._remove(known.service, ctx)
             if wants_balancer(service):
                 await self._ensure(service, ctx)
-            elif self._is_left_over(service):
+            elif self._needs_cleanup(service):
                 await self._remove(service, ctx)
                 await self._release(service, ctx)
         except CloudError as error:
@@ -145,7 +145,7 @@ class ServiceController(Controller[Service]):
             ctx.event(service, "SyncLoadBalancerFailed", message, warning=True)
             raise
 
-    def _is_left_over(self, service: Service) -> bool:
+    def _needs_cleanup(self, service: Service) -> bool:
         ours = FINALIZER in service.metadata.finalizers and not service.spec.load_balancer_class
         return ours or service.key in self._balancers
 
@@ -156,26 +156,27 @@ class ServiceController(Controller[Service]):
             self._current_backends(ctx.caches),
             self._balancers.get(service.key),
         )
-        if known and known.status is not None and known.serves(service):
+        if known and known.status is not None and known.is_current_for(service):
             status = known.status
             if known.backends is not backends and known.backends != backends:
-                status = await self._ask(service, nodes, ctx)
+                status = await self._call_provider(service, nodes, ctx)
                 ctx.event(service, "UpdatedLoadBalancer", "Updated load balancer with new hosts")
         else:
             ctx.event(service, "EnsuringLoadBalancer", "Ensuring load balancer")
-            status = await self._ask(service, nodes, ctx)
+            status = await self._call_provider(service, nodes, ctx)
             ctx.event(service, "EnsuredLoadBalancer", "Ensured load balancer")
         self._balancers[service.key] = _Balancer(service, backends, status)
-        await _publish(service, status, ctx)
+        await _write_status(service, status, ctx)
 
-    async def _ask(
+    async def _call_provider(
         self, service: Service, nodes: Sequence[Node], ctx: Context
     ) -> LoadBalancerStatus:
         if not nodes:
             message = "There are no available nodes for LoadBalancer"
             ctx.event(service, "UnAvailableLoadBalancer", message, warning=True)
-        self._balancers[service.key] = _Balancer(service)  # A failure may leave half of one.
-        taken = _Taken(ctx.caches[Service], service)
+        # A failed call may leave part of a balancer, so it is recorded for cleanup first.
+        self._balancers[service.key] = _Balancer(service)
+        taken = _TakenAddresses(ctx.caches[Service], service)
         # The provider gets each node's latest version.
         nodes = [ctx.caches[Node].get(node.name) or node for node in nodes]
         return _with_defaults(await self._provider.ensure(service, nodes, taken))
@@ -189,18 +190,18 @@ class ServiceController(Controller[Service]):
     async def _release(self, service: Service, ctx: Context) -> None:
         if not service.spec.load_balancer_class:
             with suppress(NotFound):
-                await _publish(service, LoadBalancerStatus(), ctx)
+                await _write_status(service, LoadBalancerStatus(), ctx)
                 change = {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}
                 await _patch_metadata(service, change, ctx)
 
 
-async def _publish(service: Service, status: LoadBalancerStatus, ctx: Context) -> None:
+async def _write_status(service: Service, status: LoadBalancerStatus, ctx: Context) -> None:
     if not equivalent(service.status.load_balancer, status):
         await ctx.set_status(service, service.status.replace(load_balancer=status))
 
 
 async def _patch_metadata(service: Service, change: dict[str, Any], ctx: Context) -> Service:
-    """Through /status, which is all that the stock role may write."""
+    """Patches through the status subresource, which is all that the default role may write."""
     return await ctx.client.patch(
         Service,
         service.name,

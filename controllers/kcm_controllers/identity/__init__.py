@@ -1,1 +1,1 @@
-"""Controllers of accounts, tokens and certificates."""
+"""The controllers of service accounts, tokens, certificates and aggregated ClusterRoles."""

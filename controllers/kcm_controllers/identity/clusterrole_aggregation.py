@@ -13,9 +13,9 @@ _NAME = "clusterrole-aggregation-controller"
 _AGGREGATES = "aggregates"
 
 
-def aggregated_rules(role: ClusterRole, everyone: Iterable[ClusterRole]) -> tuple[PolicyRule, ...]:
-    """By selector, then by role name, then as listed. Only exact repeats are dropped."""
-    others = sorted((other for other in everyone if other.name != role.name), key=lambda r: r.name)
+def aggregated_rules(role: ClusterRole, all_roles: Iterable[ClusterRole]) -> tuple[PolicyRule, ...]:
+    """Returns the rules ordered by selector, role name and position, without exact duplicates."""
+    others = sorted((other for other in all_roles if other.name != role.name), key=lambda r: r.name)
     selectors = role.aggregation_rule.cluster_role_selectors if role.aggregation_rule else ()
     chosen = {
         other.name: other
@@ -26,11 +26,11 @@ def aggregated_rules(role: ClusterRole, everyone: Iterable[ClusterRole]) -> tupl
     return tuple(dict.fromkeys(rule for other in chosen.values() for rule in other.rules))
 
 
-def _new_rules(role: ClusterRole, everyone: list[ClusterRole]) -> ClusterRole | None:
-    """Returns what to apply, unless the role has its rules."""
-    if (rules := aggregated_rules(role, everyone)) == role.rules:
+def _new_rules(role: ClusterRole, all_roles: list[ClusterRole]) -> ClusterRole | None:
+    """Returns the object to apply, or None if the role already has the right rules."""
+    if (rules := aggregated_rules(role, all_roles)) == role.rules:
         return None
-    # With the version, no rule lands on a role that has since ceased to select it.
+    # The resourceVersion makes the apply fail if the role's selectors have changed meanwhile.
     metadata = ObjectMeta(name=role.name, uid=role.uid, resource_version=role.resource_version)
     return ClusterRole(metadata=metadata, rules=rules or None)
 
@@ -52,10 +52,10 @@ class ClusterRoleAggregationController(Controller[ClusterRole]):
     async def reconcile(self, role: ClusterRole, ctx: Context) -> None:
         if role.aggregation_rule is None:
             return
-        everyone = ctx.caches[ClusterRole].list()
+        all_roles = ctx.caches[ClusterRole].list()
         size = (
-            size_of(everyone)
-            + len(everyone) * len(role.aggregation_rule.cluster_role_selectors) // 10
+            size_of(all_roles)
+            + len(all_roles) * len(role.aggregation_rule.cluster_role_selectors) // 10
         )
-        if applied := await decide(size, _new_rules, role, everyone):
+        if applied := await decide(size, _new_rules, role, all_roles):
             await ctx.client.apply(applied, field_manager=_NAME, force=True)

@@ -1,4 +1,4 @@
-"""Keys and certificates from PEM files. No error quotes a file's contents."""
+"""Reads keys and certificates from PEM files. No error quotes a file's contents."""
 
 import codecs
 import logging
@@ -39,7 +39,10 @@ def private_key(data: bytes, file: Path) -> PrivateKeyTypes:
 
 
 def ca_bundle(file: Path) -> str:
-    """As it is, so that another manager with the same file finds nothing to change."""
+    """Returns the file's text unchanged, so that the Go binary would publish the same bytes.
+
+    If the file holds a private key, only its certificates are returned.
+    """
     data = read(file)
     found = certificates(data, file)
     if b"PRIVATE KEY" in data:

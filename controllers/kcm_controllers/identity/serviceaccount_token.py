@@ -7,12 +7,12 @@ from kcm_controllers.common.writes import delete_as_read
 from kcm_controllers.identity.token_secrets import (
     ACCOUNT_NAME,
     ACCOUNT_UID,
+    TokenSigner,
     account_key,
     belongs_to,
     is_token,
     listed_secrets,
 )
-from kcm_controllers.identity.token_signer import TokenSigner
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Secret, ServiceAccount
 from pyinformer.client import NotFound
@@ -31,7 +31,7 @@ def _is_gone(old: ServiceAccount | None, new: ServiceAccount | None) -> bool:
 
 async def _live_account(secret: Secret, ctx: Context) -> ServiceAccount | None:
     name = secret.metadata.annotations.get(ACCOUNT_NAME, "")
-    # A ValueError is a name that no object can have.
+    # The client raises ValueError for a name that no object can have.
     with suppress(NotFound, ValueError):
         account = await ctx.client.get(ServiceAccount, name, namespace=secret.namespace)
         return account if belongs_to(secret, account) else None
@@ -49,7 +49,7 @@ class TokenController(Controller[Secret]):
         )
         self._signer = signer
         self._ca = {"ca.crt": ca_bundle.encode()} if ca_bundle else {}
-        # Each token as last seen, to tell whose it was once it is gone.
+        # The last version of each token Secret tells which account to update after its deletion.
         self._seen: dict[str, Secret] = {}
 
     async def reconcile(self, secret: Secret, ctx: Context) -> None:
@@ -62,7 +62,7 @@ class TokenController(Controller[Secret]):
         is_complete = await decide(size, self._is_complete, secret)
         if account and belongs_to(secret, account) and is_complete:
             return
-        # Neither a token nor a deletion may rest on a cache.
+        # The cache may be stale, so the account is read from the server before signing or deleting.
         account = await _live_account(secret, ctx)
         if account is None:
             await delete_as_read(ctx.client, secret)

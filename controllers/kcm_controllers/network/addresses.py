@@ -11,8 +11,7 @@ from pyinformer.api.core.v1 import ObjectReference
 _DOTTED = re.compile(r"\.".join([r"0*([0-9]{1,3})"] * 4))
 
 Json = Mapping[str, Any]
-"""Stored endpoints are read as JSON, because decoded models would stay in the cache and use memory.
-"""
+"""Stored endpoints are read as JSON, because decoded models would stay in the cache."""
 
 
 class Port(NamedTuple):

@@ -1,1 +1,1 @@
-"""The controllers that enforce budgets and quotas, and that scale by metrics."""
+"""The controllers of PodDisruptionBudgets, ResourceQuotas and HorizontalPodAutoscalers."""

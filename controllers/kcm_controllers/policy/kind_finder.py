@@ -1,4 +1,4 @@
-"""From the kind in a reference to the resource that serves it."""
+"""Resolves the kind in an owner or scale target reference to its resource, through discovery."""
 
 import asyncio
 import math
@@ -7,16 +7,16 @@ from pyinformer import Client
 from pyinformer.api import PartialObjectMetadata, ResourceType
 from pyinformer.client import KubernetesError, ServedKind, Subresource
 
-_KEEP = 30.0
-_KEEP_A_MISS = 1.0
+_TTL_SECONDS = 30.0
+_MISS_TTL_SECONDS = 1.0
 
 
 class UnknownKind(ValueError):
-    """The server does not serve it."""
+    """The server does not serve the kind."""
 
 
 def qualified(kind: ResourceType) -> str:
-    """Such as `deployments.apps`, or `pods`."""
+    """Returns the group-qualified resource name, such as `deployments.apps` or `pods`."""
     return f"{kind.plural}.{kind.group}".rstrip(".")
 
 
@@ -26,7 +26,7 @@ def scale_of(client: Client, kind: ServedKind, namespace: str, name: str) -> Sub
 
 
 class KindFinder:
-    """Remembers discovery for a while, so that references to nothing cannot flood the server."""
+    """Caches discovery, so that references to unknown kinds cannot flood the server."""
 
     def __init__(self) -> None:
         self._kinds: dict[tuple[str, str], ServedKind] = {}
@@ -34,13 +34,13 @@ class KindFinder:
         self._reading = asyncio.Lock()
 
     async def find(self, client: Client, api_version: str, kind: str) -> ServedKind:
-        """In its preferred version: a reference outlives the version that it was written with."""
+        """Returns the kind in its preferred version, as the given one may no longer be served."""
         group, clock = api_version.rpartition("/")[0], asyncio.get_running_loop().time
         known = self._kinds.get((group, kind))
-        if known and (self._reading.locked() or clock() - self._read_at <= _KEEP):
+        if known and (self._reading.locked() or clock() - self._read_at <= _TTL_SECONDS):
             return known
         async with self._reading:
-            if clock() - self._read_at > _KEEP_A_MISS:
+            if clock() - self._read_at > _MISS_TTL_SECONDS:
                 try:
                     await self._discover(client)
                 except KubernetesError:
@@ -52,7 +52,7 @@ class KindFinder:
         return self._kinds[group, kind]
 
     async def _discover(self, client: Client) -> None:
-        """A kind is not gone while the discovery of its group fails."""
+        """Reads discovery again, keeping the known kinds of any group version that fails."""
         found = await client.discover()
         kinds = [k for k in self._kinds.values() if k.resource_type.api_version in found.failed]
         kinds += (each for each in found.kinds if each.preferred)

@@ -1,4 +1,4 @@
-"""What a pod requests as a whole, and what it is limited to."""
+"""Computes a pod's total resource requests and limits."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -18,58 +18,58 @@ def added(parts: Iterable[Amounts]) -> dict[str, Quantity]:
 
 
 def _largest(parts: Iterable[Amounts]) -> dict[str, Quantity]:
-    most: dict[str, Quantity] = {}
+    largest: dict[str, Quantity] = {}
     for part in parts:
-        most |= {name: max(most.get(name, amount), amount) for name, amount in part.items()}
-    return most
+        largest |= {name: max(largest.get(name, amount), amount) for name, amount in part.items()}
+    return largest
 
 
 def _peak(
     pod: Pod,
-    wanted: Callable[[Container], Amounts],
-    held: Callable[[ContainerStatus], Amounts],
+    from_spec: Callable[[Container], Amounts],
+    from_status: Callable[[ContainerStatus], Amounts],
 ) -> dict[str, Quantity]:
-    """The most at any time: an init container runs beside the sidecars that precede it.
+    """Returns the most that the pod's containers use at any one time.
 
-    During a resize a container counts for the larger of its two sizes, unless the node has
-    refused the new one.
+    An init container runs alongside the sidecars listed before it. During a resize, a container
+    counts for the larger of its spec and its status, unless the resize is infeasible.
     """
     statuses = *pod.status.container_statuses, *pod.status.init_container_statuses
-    holdings = {each.name: held(each) for each in statuses if each.resources is not None}
-    pending = find_condition(pod.status.conditions, "PodResizePending") if holdings else None
+    actual_sizes = {each.name: from_status(each) for each in statuses if each.resources is not None}
+    pending = find_condition(pod.status.conditions, "PodResizePending") if actual_sizes else None
 
     def size(container: Container) -> Amounts:
-        if (holding := holdings.get(container.name)) is None:
-            return wanted(container)
+        if (actual := actual_sizes.get(container.name)) is None:
+            return from_spec(container)
         refused = pending is not None and pending.reason == "Infeasible"
-        return holding if refused else _largest([wanted(container), holding])
+        return actual if refused else _largest([from_spec(container), actual])
 
     sidecars: dict[str, Quantity] = {}
     starting = []
     for container in pod.spec.init_containers:
-        # What a container does not name cannot peak while it starts.
-        own = size(container) if is_sidecar(container) else wanted(container)
-        beside = added([own, {name: sidecars[name] for name in own if name in sidecars}])
+        # A resource that an init container does not name cannot peak while that container runs.
+        own = size(container) if is_sidecar(container) else from_spec(container)
+        with_sidecars = added([own, {name: sidecars[name] for name in own if name in sidecars}])
         if is_sidecar(container):
-            sidecars |= beside
+            sidecars |= with_sidecars
         else:
-            starting.append(beside)
+            starting.append(with_sidecars)
     return _largest([added([*map(size, pod.spec.containers), sidecars]), *starting])
 
 
-def _held_requests(status: ContainerStatus) -> Amounts:
+def _actual_requests(status: ContainerStatus) -> Amounts:
     applied = status.resources.requests if status.resources else {}
     return _largest([applied, status.allocated_resources])
 
 
 def pod_requests(pod: Pod) -> dict[str, Quantity]:
-    peak = _peak(pod, lambda container: container.resources.requests, _held_requests)
+    peak = _peak(pod, lambda container: container.resources.requests, _actual_requests)
     own = pod.spec.resources.requests if pod.spec.resources else {}
     return added([{**peak, **own}, pod.spec.overhead])
 
 
 def pod_limits(pod: Pod) -> dict[str, Quantity]:
-    """Overhead adds to a limit, and makes none."""
+    """Returns the pod's limits. Overhead is added only to resources that have a limit."""
     peak = _peak(
         pod,
         lambda container: container.resources.limits,

@@ -1,13 +1,13 @@
-"""A label selector as the Go binary prints it in Events and conditions."""
+"""Formats a label selector as the Go binary prints it in Events and conditions."""
 
 from pyinformer.api.meta.v1 import LabelSelector
 
 
 def selector_text(selector: LabelSelector | None) -> str:
-    """With any other spelling, a hand-over would rewrite the conditions that quote one."""
+    """The format must match, or a hand-over would rewrite each condition that quotes a selector."""
     if selector is None:
         return "nil"
-    wire = selector.to_dict()  # Unlike the model's fields, this is not kept.
+    wire = selector.to_dict()  # Decoded fields would stay in the cache, but this does not.
     labels = "".join(f"{k}: {v}," for k, v in sorted((wire.get("matchLabels") or {}).items()))
     expressions = "".join(
         f"LabelSelectorRequirement{{Key:{each['key']},Operator:{each['operator']},"

@@ -1,1 +1,1 @@
-"""The controllers of volumes and of claims on devices."""
+"""The controllers of volumes, PersistentVolumeClaims and ResourceClaims."""

@@ -1,7 +1,7 @@
 """Creates the claim of each of a pod's ephemeral volumes."""
 
 from kcm_controllers.common.writes import namespace_is_terminating
-from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, outlines, was_made_for
+from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, is_owned_by, volume_summaries
 from pyinformer import Context, Controller, PermanentError, Watch
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, Volume
@@ -9,7 +9,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import Caches, Pacer
 
-# A reconcile creates only so many, or a few pods with thousands would hold every worker.
+# A reconcile creates at most this many, or a few pods with thousands would hold every worker.
 _MAX_CREATES = 10
 
 
@@ -26,10 +26,10 @@ def claim_for(pod: Pod, volume: Volume) -> PersistentVolumeClaim:
 
 
 def _is_new_with_volumes(old: Pod | None, new: Pod | None) -> bool:
-    """A pod's volumes never change."""
+    """Passes only new pods with ephemeral volumes, since a pod's volumes cannot change."""
     if new is None or (old is not None and old.uid == new.uid):
         return False
-    return any(each.ephemeral for each in outlines(new))
+    return any(each.ephemeral for each in volume_summaries(new))
 
 
 def _pods_naming(claim: PersistentVolumeClaim, caches: Caches) -> list[str]:
@@ -56,12 +56,12 @@ class EphemeralVolumeController(Controller[Pod]):
         if pod.metadata.deletion_timestamp:
             return
         created = 0
-        async for place, volume in Pacer().each(enumerate(outlines(pod))):
+        async for position, volume in Pacer().each(enumerate(volume_summaries(pod))):
             if volume.ephemeral is None:
                 continue
             found = ctx.caches[PersistentVolumeClaim].get(f"{pod.key}-{volume.name}")
             if found is not None:
-                if not was_made_for(found, pod):
+                if not is_owned_by(found, pod):
                     problem = (
                         f"PVC {found.key} was not created for pod {pod.key} (pod is not owner)"
                     )
@@ -70,7 +70,7 @@ class EphemeralVolumeController(Controller[Pod]):
             elif created == _MAX_CREATES:
                 ctx.requeue_after(0)
                 return
-            elif await _create(pod, pod.spec.volumes[place], ctx):
+            elif await _create(pod, pod.spec.volumes[position], ctx):
                 created += 1
             else:
                 return
@@ -81,7 +81,7 @@ def _report(pod: Pod, volume: str, problem: str, ctx: Context) -> None:
 
 
 async def _create(pod: Pod, volume: Volume, ctx: Context) -> bool:
-    """Returns False if the namespace takes no more claims."""
+    """Creates the volume's claim. Returns False if the namespace is terminating."""
     claim = claim_for(pod, volume)
     try:
         await ctx.client.create(claim)

@@ -1,4 +1,4 @@
-"""Says who is to expand a claim whose request has grown. A CSI resizer does the work."""
+"""Hands a claim whose requested size has grown to its CSI resizer, which expands the volume."""
 
 from kcm_controllers.storage import in_tree
 from pyinformer import Context, Controller
@@ -6,16 +6,16 @@ from pyinformer.api import Quantity
 from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim
 
 _RESIZER = "volume.kubernetes.io/storage-resizer"
-_LOOK_AGAIN_SECONDS = 60
+_RECHECK_SECONDS = 60
 
 
-def _growth(claim: PersistentVolumeClaim | None) -> Quantity | None:
-    """The size that a bound claim asks for, if it has less."""
+def _pending_size(claim: PersistentVolumeClaim | None) -> Quantity | None:
+    """Returns the size that a bound claim requests, if that exceeds its capacity."""
     if claim is None or claim.status.phase != "Bound":
         return None
     wanted = claim.spec.resources.requests.get("storage")
-    has = claim.status.capacity.get("storage", Quantity(0))
-    return wanted if wanted is not None and wanted > has else None
+    capacity = claim.status.capacity.get("storage", Quantity(0))
+    return wanted if wanted is not None and wanted > capacity else None
 
 
 class ExpandController(Controller[PersistentVolumeClaim]):
@@ -23,19 +23,19 @@ class ExpandController(Controller[PersistentVolumeClaim]):
         super().__init__(
             PersistentVolumeClaim,
             name="volume_expand",
-            when=lambda old, new: _growth(old) != _growth(new),
+            when=lambda old, new: _pending_size(old) != _pending_size(new),
             reads=[PersistentVolume],
             workers=10,
         )
 
     async def reconcile(self, claim: PersistentVolumeClaim, ctx: Context) -> None:
-        if _growth(claim) is None:
+        if _pending_size(claim) is None:
             return
         volume = ctx.caches[PersistentVolume].get(claim.spec.volume_name)
         if volume is None or not _is_bound_to(volume, claim):
             volume = await ctx.client.get(PersistentVolume, claim.spec.volume_name)
         if not _is_bound_to(volume, claim):
-            ctx.requeue_after(_LOOK_AGAIN_SECONDS)
+            ctx.requeue_after(_RECHECK_SECONDS)
         elif migration := in_tree.migration_of(volume.spec):
             await _name_resizer(claim, migration, ctx)
         elif volume.spec.flex_volume:
@@ -53,12 +53,12 @@ def _is_bound_to(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool
 async def _name_resizer(
     claim: PersistentVolumeClaim, migration: in_tree.Migration, ctx: Context
 ) -> None:
-    """A CSI resizer takes an in-tree volume only if its claim names that resizer."""
+    """A CSI resizer expands an in-tree volume only if the claim's annotation names that resizer."""
     waiting = "waiting for external resizer to expand the pvc"
     ctx.event(
         claim, "ExternalExpanding", f"CSI migration enabled for {migration.plugin}; {waiting}"
     )
     if claim.metadata.annotations.get(_RESIZER) != migration.driver:
-        # The stock role may write only the status, which takes annotations too.
+        # The default role may write only the status subresource, which accepts annotations too.
         named = claim.merge({"metadata": {"annotations": {_RESIZER: migration.driver}}})
         await ctx.client.replace(named, subresource="status")

@@ -1,7 +1,7 @@
-"""Which PersistentVolumeClaims and in-tree disks a pod names.
+"""Finds the PersistentVolumeClaims and in-tree disks in a pod's volumes.
 
-Every version of every pod passes through here, and one pod may have 50,000 volumes. So they are
-read from its JSON in one pass, which is some ten times quicker than by attribute and keeps nothing.
+Every version of every pod is read here, and one pod may have 50,000 volumes. They are therefore
+decoded from JSON in one pass, which is about ten times quicker than the models and caches nothing.
 """
 
 import msgspec
@@ -11,14 +11,14 @@ from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 
 
 class _Present(msgspec.Struct, gc=False):
-    """Stands for a source whose members do not matter here."""
+    """A volume source of which only the presence matters."""
 
 
 class _ClaimSource(msgspec.Struct, rename="camel", gc=False):
     claim_name: str = ""
 
 
-class VolumeOutline(msgspec.Struct, rename="camel", gc=False):
+class VolumeSummary(msgspec.Struct, rename="camel", gc=False):
     name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
     ephemeral: _Present | None = None
@@ -41,21 +41,21 @@ class VolumeOutline(msgspec.Struct, rename="camel", gc=False):
 
 
 class _Spec(msgspec.Struct, gc=False):
-    volumes: list[VolumeOutline] | None = None
+    volumes: list[VolumeSummary] | None = None
 
 
 _decode = msgspec.json.Decoder(_Spec).decode
 
 
-def outlines(pod: Pod) -> list[VolumeOutline]:
-    """The outlines are in the order of `pod.spec.volumes`."""
+def volume_summaries(pod: Pod) -> list[VolumeSummary]:
+    """Returns a summary of each volume, in the order of `pod.spec.volumes`."""
     return _decode(pod.spec.to_json()).volumes or []
 
 
 def claims_of(pod: Pod) -> dict[str, bool]:
-    """For each claim's name, whether the pod has it only as an ephemeral volume."""
+    """Maps each of the pod's claim names to whether only an ephemeral volume uses it."""
     found: dict[str, bool] = {}
-    for volume in outlines(pod):
+    for volume in volume_summaries(pod):
         if volume.ephemeral is not None:
             found.setdefault(f"{pod.name}-{volume.name}", True)
         elif volume.persistent_volume_claim is not None:
@@ -67,8 +67,8 @@ def claim_keys(pod: Pod) -> list[str]:
     return [f"{pod.namespace}/{name}" for name in claims_of(pod)]
 
 
-def was_made_for(claim: PersistentVolumeClaim, pod: Pod) -> bool:
-    """A claim that merely has an ephemeral volume's name must never be taken for it."""
+def is_owned_by(claim: PersistentVolumeClaim, pod: Pod) -> bool:
+    """An ephemeral volume may use only a claim that its pod owns, not any claim of that name."""
     return claim.controller_ref is not None and claim.controller_ref.uid == pod.uid
 
 

@@ -1,4 +1,4 @@
-"""A finalizer that keeps an object from being deleted while it is in use."""
+"""The base of the protection controllers, whose finalizer keeps an object while it is in use."""
 
 from abc import abstractmethod
 from contextlib import suppress
@@ -12,12 +12,12 @@ T = TypeVar("T", bound=Resource)
 
 
 async def put_finalizers(obj: T, finalizers: list[str], ctx: Context) -> None:
-    """By PUT, which is all that the stock roles allow."""
+    """Writes the finalizers with an update, because the default roles do not allow a patch."""
     with suppress(NotFound):
         await ctx.client.replace(obj.replace(metadata=obj.metadata.replace(finalizers=finalizers)))
 
 
-def is_going(obj: Resource | None) -> bool:
+def is_being_deleted(obj: Resource | None) -> bool:
     return obj is not None and obj.metadata.deletion_timestamp is not None
 
 
@@ -30,7 +30,7 @@ class ProtectionController(Controller[T]):
     async def reconcile(self, obj: T, ctx: Context) -> None:
         others = [name for name in obj.metadata.finalizers if name != self.finalizer]
         is_protected = self.finalizer in obj.metadata.finalizers
-        if not is_going(obj):
+        if not is_being_deleted(obj):
             if not is_protected:
                 await put_finalizers(obj, [*others, self.finalizer], ctx)
         elif is_protected and not await self.is_in_use(obj, ctx):

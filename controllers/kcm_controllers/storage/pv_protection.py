@@ -1,4 +1,4 @@
-"""Holds up the deletion of a volume that is bound."""
+"""Delays the deletion of a PersistentVolume while it is bound."""
 
 from kcm_controllers.storage.protection import ProtectionController
 from pyinformer import Context
@@ -12,5 +12,5 @@ class VolumeProtectionController(ProtectionController[PersistentVolume]):
         super().__init__(PersistentVolume, name="pv-protection-controller", workers=1)
 
     async def is_in_use(self, volume: PersistentVolume, ctx: Context) -> bool:
-        # The write that follows carries this version, so a stale phase does no harm.
+        # The finalizer's removal carries this resourceVersion, so a stale phase causes a conflict.
         return volume.status.phase == "Bound"

@@ -1,34 +1,37 @@
-"""Holds up the deletion of a claim that a scheduled pod uses."""
+"""Delays the deletion of a PersistentVolumeClaim while a scheduled pod uses it."""
 
 import asyncio
 from weakref import WeakValueDictionary
 
 from kcm_controllers.storage.pod_claims import claim_keys, claims_of
-from kcm_controllers.storage.protection import ProtectionController, is_going
+from kcm_controllers.storage.protection import ProtectionController, is_being_deleted
 from pyinformer import Context, Index, Watch
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 from pyinformer.runtime import Caches, Pacer
 
 Use = tuple[str, str]
-"""A claim's key, and for an ephemeral volume the UID of the pod that must own the claim."""
+"""A claim's key, and the UID of the pod that must own it if the volume is ephemeral, or else ""."""
 
-# A pod that only the server knew of may leave no trace in a cache that had to list again.
-_LOOK_AGAIN_SECONDS = 30
+# After a relist, the cache may never report the deletion of a pod that only a live list showed.
+_RECHECK_SECONDS = 30
 
 
-def _has_let_go(pod: Pod) -> bool:
-    return is_going(pod) and pod.metadata.deletion_grace_period_seconds == 0
+def _is_shut_down(pod: Pod) -> bool:
+    return is_being_deleted(pod) and pod.metadata.deletion_grace_period_seconds == 0
 
 
 def _uses_by(pod: Pod) -> list[Use]:
-    """A pod that has ended counts too. One with no node never starts on a claim that is going."""
+    """A finished pod still uses its claims.
+
+    An unscheduled one cannot start on a terminating claim.
+    """
     if not pod.spec.node_name:
         return []
     return [
         (f"{pod.namespace}/{name}", pod.uid if is_ephemeral else "")
         for name, is_ephemeral in claims_of(pod).items()
-        # An ephemeral claim may be what its pod's own deletion is waiting for.
-        if not (is_ephemeral and _has_let_go(pod))
+        # The pod's own deletion may be waiting for its ephemeral claim to go.
+        if not (is_ephemeral and _is_shut_down(pod))
     ]
 
 
@@ -37,19 +40,21 @@ def _uses_of(claim: PersistentVolumeClaim) -> list[Use]:
     return [(claim.key, ""), (claim.key, owner.uid if owner else "")]
 
 
-def _may_have_let_go(old: Pod | None, new: Pod | None) -> bool:
-    return old is not None and (new is None or new.uid != old.uid or _has_let_go(new))
+def _may_have_released(old: Pod | None, new: Pod | None) -> bool:
+    return old is not None and (new is None or new.uid != old.uid or _is_shut_down(new))
 
 
 def _waiting_claims(pod: Pod, caches: Caches) -> list[str]:
     claims = caches[PersistentVolumeClaim]
-    if not claims.count_by_index(_GOING.name, pod.namespace):
+    if not claims.count_by_index(_TERMINATING.name, pod.namespace):
         return []
-    return [key for key in claim_keys(pod) if is_going(claims.get(key))]
+    return [key for key in claim_keys(pod) if is_being_deleted(claims.get(key))]
 
 
 _PODS_BY_USE = Index(Pod, "claim-uses", _uses_by)
-_GOING = Index(PersistentVolumeClaim, "going", lambda c: [c.namespace] if is_going(c) else [])
+_TERMINATING = Index(
+    PersistentVolumeClaim, "going", lambda c: [c.namespace] if is_being_deleted(c) else []
+)
 
 
 class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
@@ -59,12 +64,12 @@ class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
         super().__init__(
             PersistentVolumeClaim,
             name="pvc-protection-controller",
-            watches=[Watch(Pod, _waiting_claims, when=_may_have_let_go)],
-            indexes=[_PODS_BY_USE, _GOING],
+            watches=[Watch(Pod, _waiting_claims, when=_may_have_released)],
+            indexes=[_PODS_BY_USE, _TERMINATING],
             workers=10,
         )
         self._listing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        # The UIDs, by key, of the claims for which the server's list showed no pod.
+        # This maps keys to UIDs for the claims that a live list of pods showed to be unused.
         self._unused: dict[str, str] = {}
 
     async def deleted(self, key: str, ctx: Context) -> None:
@@ -77,19 +82,19 @@ class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
         if not self._is_unused(claim):
             async with self._listing.setdefault(claim.namespace, asyncio.Lock()):
                 if not self._is_unused(claim):
-                    await self._ask_the_server(claim.namespace, ctx)
+                    await self._find_unused_claims(claim.namespace, ctx)
         if self._is_unused(claim):
             return False
-        ctx.requeue_after(_LOOK_AGAIN_SECONDS)
+        ctx.requeue_after(_RECHECK_SECONDS)
         return True
 
     def _is_unused(self, claim: PersistentVolumeClaim) -> bool:
         return self._unused.get(claim.key) == claim.uid
 
-    async def _ask_the_server(self, namespace: str, ctx: Context) -> None:
-        """One list of pods decides for every claim whose deletion began before the list did."""
+    async def _find_unused_claims(self, namespace: str, ctx: Context) -> None:
+        """Lists the pods once for all the claims whose deletion began before the list."""
         claims, pacer = ctx.caches[PersistentVolumeClaim], Pacer()
-        batch = claims.by_index(_GOING.name, namespace)
+        batch = claims.by_index(_TERMINATING.name, namespace)
         sought = {use async for claim in pacer.each(batch) for use in _uses_of(claim)}
         found: set[Use] = set()
         async for page in ctx.client.pages(Pod, namespace=namespace):

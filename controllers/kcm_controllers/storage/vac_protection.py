@@ -1,4 +1,4 @@
-"""Holds up the deletion of a VolumeAttributesClass that a volume or a claim refers to."""
+"""Delays the deletion of a VolumeAttributesClass while a volume or a claim refers to it."""
 
 from kcm_controllers.storage.protection import ProtectionController
 from pyinformer import Context, Index, Watch
@@ -12,7 +12,10 @@ _BY_CLASS = "volume-attributes-class"
 
 
 def classes_of(user: User | None) -> set[str]:
-    """A claim that is being modified needs the class it has and the one it is to get."""
+    """Returns the classes in use.
+
+    A claim that is being modified uses its current and target ones.
+    """
     if user is None:
         return set()
     names = [user.spec.volume_attributes_class_name]

@@ -24,9 +24,8 @@ from certificates import (
 from kcm import command_line
 from kcm.catalogue.entry import Skipped
 from kcm_controllers.identity.csr import approving, cleaning
-from kcm_controllers.identity.csr.authority import Authority
-from kcm_controllers.identity.csr.request import Refused, Request
-from kcm_controllers.identity.csr.signers import RULES
+from kcm_controllers.identity.csr.authority import CertificateAuthority
+from kcm_controllers.identity.csr.request import RULES, InvalidRequest, Request
 from kcm_controllers.identity.csr.signing import lifetime
 from pyinformer.client import ConfigError
 
@@ -55,7 +54,7 @@ def test_a_request_can_only_shorten_a_life(asked, most, seconds):
     ("hours", "ends"), [(7, 7 * HOUR), (8, 8 * HOUR - 5 * MINUTE), (100, 24 * HOUR)]
 )
 def test_validity(tmp_path, hours, ends):
-    authority = Authority(*write_authority(tmp_path, "ca", until=NOW + 24 * HOUR))
+    authority = CertificateAuthority(*write_authority(tmp_path, "ca", until=NOW + 24 * HOUR))
     made = issue(authority, span=hours * HOUR)
     assert (made.not_valid_before_utc, made.not_valid_after_utc) == (NOW - 5 * MINUTE, NOW + ends)
     with pytest.raises(ConfigError, match="expired at 2030-01-02"):
@@ -71,7 +70,7 @@ def test_even_the_legacy_signer_makes_no_ca(tmp_path, key):
     csr = request(LEGACY, "", usages, names, [x509.BasicConstraints(True, 3)])
     RULES[LEGACY](Request.of(csr))
     files = write_authority(tmp_path, "ca", key)
-    made = issue(Authority(*files), csr)
+    made = issue(CertificateAuthority(*files), csr)
     made.verify_directly_issued_by(issuer(files))
     assert extension(made, x509.BasicConstraints) == x509.BasicConstraints(False, None)
     assert list(extension(made, x509.ExtendedKeyUsage)) == [ExtendedKeyUsageOID.EMAIL_PROTECTION]
@@ -101,7 +100,7 @@ def test_a_request_that_approvers_cannot_see_is_refused():
         hidden.replace(end, end + b"x") + shown,
         hidden.replace(b"\n" + end, end) + shown,
     ]:
-        with pytest.raises(Refused, match="cannot be read"):
+        with pytest.raises(InvalidRequest, match="cannot be read"):
             read(text)
     for text in [
         b"made by openssl req -text\n" + shown.replace(b"\n", b"\r\n"),
@@ -141,7 +140,7 @@ def test_names_that_approvers_cannot_see_are_left_out():
 
 def test_a_forged_or_broken_request_is_neither_read_nor_approved():
     csr = request(KUBELET_CLIENT)
-    assert approving.grounds(csr) == ["nodeclient"]
+    assert approving.approving_subresources(csr) == ["nodeclient"]
     der = x509.load_pem_x509_csr(csr.spec.request).public_bytes(serialization.Encoding.DER)
     forged = base64.encodebytes(der.replace(b"node:n1", b"node:n2"))
     label = b"CERTIFICATE REQUEST-----\n"
@@ -150,22 +149,22 @@ def test_a_forged_or_broken_request_is_neither_read_nor_approved():
         (b"nonsense", "cannot be read"),
     ]:
         broken = csr.merge({"spec": {"request": text}})
-        with pytest.raises(Refused, match=message):
+        with pytest.raises(InvalidRequest, match=message):
             Request.of(broken)
-        assert approving.grounds(broken) == []
+        assert approving.approving_subresources(broken) == []
 
 
 @pytest.mark.filterwarnings("ignore:Attribute's length")
 def test_a_nodes_name_may_be_longer_than_x509_likes(tmp_path):
     user = "system:node:" + "n" * 63
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, user, _validate=False)])
-    made = issue(Authority(*write_authority(tmp_path, "ca")), request(CLIENT, subject))
+    made = issue(CertificateAuthority(*write_authority(tmp_path, "ca")), request(CLIENT, subject))
     assert made.subject.rfc4514_string() == f"CN={user}"
 
 
 def test_the_ca_is_reloaded_once_both_files_agree(tmp_path, caplog):
     files = write_authority(tmp_path, "ca")
-    authority, first = Authority(*files), issuer(files)
+    authority, first = CertificateAuthority(*files), issuer(files)
     write_key(files[1], key := ec_key())
     issue(authority).verify_directly_issued_by(first)
     assert "is not the key of" in caplog.text

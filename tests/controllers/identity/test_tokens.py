@@ -8,17 +8,16 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from accounts import bootstrap_token, token_secret, who_is
 from certificates import ec_key, write_authority, write_key
 from kcm_controllers.identity import pem
-from kcm_controllers.identity.bootstrap_signer import BootstrapSigner
-from kcm_controllers.identity.bootstrap_tokens import expiry_of
+from kcm_controllers.identity.bootstrap import BootstrapSigner, expiry_of
 from kcm_controllers.identity.legacy_token_cleaner import (
     INVALID_SINCE,
     LAST_USED,
     LegacyTokenCleaner,
+    cleanup_action,
     secret_names,
-    verdict,
 )
 from kcm_controllers.identity.serviceaccount_token import TokenController
-from kcm_controllers.identity.token_signer import TokenSigner
+from kcm_controllers.identity.token_secrets import TokenSigner
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap, Secret, ServiceAccount
 from pyinformer.client import ConfigError
@@ -103,7 +102,10 @@ async def test_a_lagging_cache_neither_costs_a_token_nor_grants_one(
 def test_legacy_verdicts(labels, metadata, account, expected):
     changes = {"namespace": "n", "creationTimestamp": "2020-01-01T00:00:00Z", **metadata}
     secret = token_secret("t", "robot", labels).merge({"metadata": changes})
-    assert verdict(secret, account and with_metadata(account, namespace="n"), CUTOFF) == expected
+    assert (
+        cleanup_action(secret, account and with_metadata(account, namespace="n"), CUTOFF)
+        == expected
+    )
 
 
 def test_every_way_in_which_a_pod_uses_a_secret():

@@ -3,18 +3,18 @@ from datetime import timedelta
 import pytest
 
 from autoscaling import autoscaler, running
-from kcm_controllers.policy.horizontalpodautoscaling import Tuning
+from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerSettings
 from kcm_controllers.policy.horizontalpodautoscaling.behaviour import History, next_step
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
-    Fleet,
     MetricError,
     Sample,
+    ScaleTarget,
     by_average,
-    by_share,
+    by_average_of_total,
     by_total,
     by_utilization,
 )
-from kcm_controllers.policy.horizontalpodautoscaling.targets import Claims
+from kcm_controllers.policy.horizontalpodautoscaling.selectors import SelectorRegistry
 from policy_objects import NOW, ago, container, pod_of
 from pyinformer.api import Selector
 
@@ -36,7 +36,9 @@ def fleet(states, wanted=None, existing=None):
         for index, s in enumerate(states)
     ]
     wanted = len(pods) if wanted is None else wanted
-    return Fleet(wanted, wanted if existing is None else existing, pods, NOW, Tuning())
+    return ScaleTarget(
+        wanted, wanted if existing is None else existing, pods, NOW, AutoscalerSettings()
+    )
 
 
 def samples(*values):
@@ -84,7 +86,7 @@ def test_utilization(states, usages, wanted, target, replicas):
 )
 def test_when_a_new_pods_cpu_counts(started, changed, ready, counts):
     pods = [*fleet("r").pods, pod_of("1").merge({"status": running(started, changed, ready, NOW)})]
-    both = Fleet(2, 2, pods, NOW + timedelta(seconds=5), Tuning())
+    both = ScaleTarget(2, 2, pods, NOW + timedelta(seconds=5), AutoscalerSettings())
     taken = {"0": Sample(10, NOW, 30), "1": Sample(30, NOW, 30)}
     assert by_average(both, taken, 10, is_cpu=True).value == (20 if counts else 10)
     assert by_average(both, taken, 10).value == 20
@@ -98,9 +100,9 @@ def test_when_a_new_pods_cpu_counts(started, changed, ready, counts):
         (lambda: by_total(fleet("", 0), 25, 10), (3, 25)),
         (lambda: by_total(fleet("r"), 2**62, 1), (2**31 - 1, 2**62)),
         (lambda: by_total(fleet("r"), -50, 1), (0, -50)),
-        (lambda: by_share(fleet("", 5, 3), 32, 10), (3, 11)),
-        (lambda: by_share(fleet("", 5, 3), 41, 10), (5, 14)),
-        (lambda: by_share(fleet("", 1, 0), 41, 10), (5, 41)),
+        (lambda: by_average_of_total(fleet("", 5, 3), 32, 10), (3, 11)),
+        (lambda: by_average_of_total(fleet("", 5, 3), 41, 10), (5, 14)),
+        (lambda: by_average_of_total(fleet("", 1, 0), 41, 10), (5, 41)),
         (lambda: by_average(fleet("rrrr"), samples(1, 1, 1), 10), (2, 1)),
     ],
 )
@@ -171,7 +173,7 @@ def test_history_does_not_grow():
 
 
 async def test_autoscalers_that_share_a_pod():
-    claims = Claims()
+    claims = SelectorRegistry()
     selectors = {"a": "app=web", "b": "app in (db,web)", "c": "app!=web", "d": "app=web,tier=x"}
     for key, selector in selectors.items():
         claims.put(key, "here", Selector(selector))

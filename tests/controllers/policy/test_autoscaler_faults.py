@@ -8,7 +8,7 @@ from aiohttp import web
 
 from autoscaling import autoscaler, clear_away, metric, resource, still_target
 from kcm_controllers.policy import kind_finder
-from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, Tuning
+from kcm_controllers.policy.horizontalpodautoscaling import AutoscalerController, AutoscalerSettings
 from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import MetricError
 from kcm_controllers.policy.kind_finder import KindFinder
@@ -33,7 +33,7 @@ async def ns(client, namespace, plane):
 @asynccontextmanager
 async def running(client, sync_period):
     manager = Manager("kcm")
-    manager.add(AutoscalerController(Tuning(sync_period=sync_period)))
+    manager.add(AutoscalerController(AutoscalerSettings(sync_period=sync_period)))
     async with manager.running(client):
         yield
 
@@ -143,8 +143,8 @@ async def test_one_request_serves_all_resource_metrics_of_a_sync(ns, proxy, prox
 
 
 async def test_a_known_kind_outlasts_a_failure_of_discovery(proxy, proxied, monkeypatch):
-    monkeypatch.setattr(kind_finder, "_KEEP", 0)
-    monkeypatch.setattr(kind_finder, "_KEEP_A_MISS", 0)
+    monkeypatch.setattr(kind_finder, "_TTL_SECONDS", 0)
+    monkeypatch.setattr(kind_finder, "_MISS_TTL_SECONDS", 0)
     kinds = KindFinder()
     found = await kinds.find(proxied, "apps/v1", "Deployment")
     proxy.intercept(lambda request: request.path == "/apis", refuse(403), times=None)

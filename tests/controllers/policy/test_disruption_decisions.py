@@ -1,7 +1,7 @@
 import pytest
 
 from kcm_controllers.policy.disruption.budget import evictions, failed_status, status_of
-from kcm_controllers.policy.disruption.stale_targets import seconds_until_stale
+from kcm_controllers.policy.disruption.controller import seconds_until_stale
 from policy_objects import NOW, ago, budget, pod_of
 from pyinformer.api import equivalent
 

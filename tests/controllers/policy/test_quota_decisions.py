@@ -2,9 +2,13 @@ import pytest
 
 from kcm_controllers.policy.pod_resources import pod_limits, pod_requests
 from kcm_controllers.policy.resourcequota import recount
-from kcm_controllers.policy.resourcequota.charges import charges, kind_charged
+from kcm_controllers.policy.resourcequota.evaluators import (
+    charges,
+    in_scope,
+    kind_charged,
+    traits_of,
+)
 from kcm_controllers.policy.resourcequota.recount import count, status_of
-from kcm_controllers.policy.resourcequota.scopes import in_scope, traits_of
 from policy_objects import NOW, ago, container, pod_of, quota
 from pyinformer.api import Quantity
 from pyinformer.api.core.v1 import PersistentVolumeClaim

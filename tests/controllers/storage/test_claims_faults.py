@@ -14,7 +14,7 @@ from claims import (
 )
 from kcm_controllers.storage.pvc_protection import ClaimProtectionController
 from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
-from kcm_controllers.storage.resourceclaim.pods import name_stem
+from kcm_controllers.storage.resourceclaim.controllers import generate_name_for
 from pyinformer import Manager
 from pyinformer.api.core.v1 import PersistentVolumeClaim
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
@@ -133,4 +133,4 @@ async def test_a_pod_gets_one_claim_whatever_is_lost_on_the_way(ns, proxy, start
     ],
 )
 def test_a_generated_name_stays_valid(pod, entry, stem):
-    assert name_stem(pod, entry) == stem
+    assert generate_name_for(pod, entry) == stem

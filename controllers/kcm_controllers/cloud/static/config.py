@@ -1,4 +1,4 @@
-"""The file that `--cloud-config` names."""
+"""Parses and validates the static provider's `--cloud-config` file."""
 
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from pathlib import Path
@@ -15,14 +15,14 @@ Address = IPv4Address | IPv6Address
 
 
 class Host:
-    """One address. The class tells msgspec to leave the parsing to us."""
+    """One IP address. It has its own class so that msgspec passes the text to `_parse`."""
 
     def __init__(self, text: str) -> None:
         self.address = ip_address(text)
 
 
 class Span:
-    """`first-last`, a CIDR with all its addresses, or one address."""
+    """A range of addresses, written as `first-last`, as a CIDR, or as one address."""
 
     def __init__(self, text: str) -> None:
         first, dash, last = text.partition("-")
@@ -51,7 +51,7 @@ class MachineEntry(_Section, frozen=True):
     shut_down: bool = False
 
     def __post_init__(self) -> None:
-        Selector(self.labels)  # Refuses what no label may be.
+        Selector(self.labels)  # This raises if a label is invalid.
         Selector({"instanceType": self.instance_type, "zone": self.zone, "region": self.region})
 
 
@@ -61,7 +61,7 @@ class LoadBalancerSettings(_Section, frozen=True):
 
 class RouteSettings(_Section, frozen=True):
     table: Annotated[int, Meta(ge=1, lt=2**32)] = 254
-    # Up to 4 are the kernel's and the administrator's, whose routes must not pass for ours.
+    # Protocols 0 to 4 mark the kernel's and the administrator's routes, which kcm must not claim.
     protocol: Annotated[int, Meta(ge=5, le=255)] = 77
 
 

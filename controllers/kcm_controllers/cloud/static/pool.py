@@ -1,4 +1,4 @@
-"""Load-balancer addresses from a pool."""
+"""Allocates load-balancer addresses from a configured pool."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,9 +12,9 @@ from pyinformer.runtime import Pacer
 
 
 class AddressPool:
-    """The Services' statuses are the record of who has which address, so a restart moves none.
+    """The Services' statuses record who has which address, so a restart reassigns none.
 
-    Reservations cover the time until the cache shows a status.
+    An address is also reserved in memory, to cover the time until the cache shows the new status.
     """
 
     def __init__(self, spans: Sequence[Span]) -> None:
@@ -58,7 +58,10 @@ class AddressPool:
 
 
 async def _first(test: Callable[[Address], bool], addresses: Iterable[Address]) -> Address | None:
-    """Thousands may be taken. The controller has one worker, so none is taken during a pause."""
+    """Returns the first address that passes `test`, yielding to the event loop on a long search.
+
+    The controller has one worker, so no address is allocated meanwhile.
+    """
     async for address in Pacer().each(addresses):
         if test(address):
             return address

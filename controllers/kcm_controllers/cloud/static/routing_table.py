@@ -1,4 +1,4 @@
-"""Pod routes in this host's routing table. Ours are those with our protocol number."""
+"""Keeps pod routes in this host's routing table. A protocol number marks the routes as kcm's."""
 
 import errno
 import os
@@ -30,14 +30,14 @@ async def _netlink() -> AsyncIterator[Any]:
 
 
 class RoutingTable:
-    """Gateways come from the inventory, not from what a node says of itself."""
+    """Takes gateways from the config file, never from the addresses that a node reports."""
 
     def __init__(self, machines: Iterable[MachineEntry], settings: RouteSettings) -> None:
-        self._ours = {"table": settings.table, "proto": settings.protocol}
+        self._route_attributes = {"table": settings.table, "proto": settings.protocol}
         self._gateways = {
             (machine.name, host.address.version): host.address
             for machine in machines
-            for host in reversed(machine.internal_ips)  # The first of each family holds.
+            for host in reversed(machine.internal_ips)  # Each family's first address wins.
         }
         self._machines = {address: name for (name, _), address in self._gateways.items()}
 
@@ -46,7 +46,10 @@ class RoutingTable:
         async with _netlink() as kernel:
             async for entry in await kernel.route("dump"):
                 is_ip = entry["family"] in (socket.AF_INET, socket.AF_INET6)
-                ours = {"table": entry.get("table"), "proto": entry["proto"]} == self._ours
+                ours = {
+                    "table": entry.get("table"),
+                    "proto": entry["proto"],
+                } == self._route_attributes
                 if is_ip and ours and entry.get("dst"):
                     gateway = entry.get("gateway")
                     node = self._machines.get(ip_address(gateway)) if gateway else None
@@ -59,15 +62,17 @@ class RoutingTable:
             raise CloudError(f"the inventory has no internal IPv{version} address of {route.node}")
         async with _netlink() as kernel:
             local = [entry.get("address") async for entry in await kernel.addr("dump")]
-            # The way to this host's own pods is its network plug-in's business.
+            # The network plug-in routes to this host's own pods.
             if str(gateway) not in local:
                 destination = str(route.destination)
-                await kernel.route("add", dst=destination, gateway=str(gateway), **self._ours)
+                await kernel.route(
+                    "add", dst=destination, gateway=str(gateway), **self._route_attributes
+                )
 
     async def delete(self, route: Route) -> None:
         async with _netlink() as kernel:
             try:
-                await kernel.route("del", dst=str(route.destination), **self._ours)
+                await kernel.route("del", dst=str(route.destination), **self._route_attributes)
             except NetlinkError as error:
                 if error.code != errno.ESRCH:
                     raise

@@ -1,10 +1,15 @@
-"""Approves kubelets' client certificates, for requesters whom RBAC allows one."""
+"""Approves a kubelet's client certificate request if a SubjectAccessReview allows it."""
 
 import asyncio
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.identity.csr.request import Refused, Request, has
-from kcm_controllers.identity.csr.signers import KUBELET_CLIENT, check_kubelet_client
+from kcm_controllers.identity.csr.request import (
+    KUBELET_CLIENT,
+    InvalidRequest,
+    Request,
+    check_kubelet_client,
+    has_condition,
+)
 from pyinformer import Context, Controller
 from pyinformer.api.authorization.v1 import (
     ResourceAttributes,
@@ -17,81 +22,84 @@ from pyinformer.api.certificates.v1 import (
 )
 from pyinformer.workqueue import ExponentialRateLimiter
 
-_WHAT = {"selfnodeclient": "self kubelet", "nodeclient": "kubelet"}
-_FIRST_WAIT, _LONGEST_WAIT = 0.2, 1000
+_DESCRIPTIONS = {"selfnodeclient": "self kubelet", "nodeclient": "kubelet"}
+_BASE_DELAY, _MAX_DELAY = 0.2, 1000
 _LARGE_BYTES = 20_000
 
 
-def _is_ours_to_decide(csr: CertificateSigningRequest) -> bool:
+def _is_pending_kubelet_client(csr: CertificateSigningRequest) -> bool:
     if csr.spec.signer_name != KUBELET_CLIENT:
         return False
-    return not (csr.status.certificate or has(csr, "Approved") or has(csr, "Denied"))
+    return not (
+        csr.status.certificate or has_condition(csr, "Approved") or has_condition(csr, "Denied")
+    )
 
 
-def grounds(csr: CertificateSigningRequest) -> list[str]:
-    """The subresources of which any one, if the requester may create it, gets `csr` approved."""
-    if not _is_ours_to_decide(csr):
+def approving_subresources(csr: CertificateSigningRequest) -> list[str]:
+    """Returns the subresources to check. Permission to create any one of them approves `csr`."""
+    if not _is_pending_kubelet_client(csr):
         return []
     try:
         check_kubelet_client(request := Request.of(csr))
-    except Refused:
+    except InvalidRequest:
         return []
     return ["selfnodeclient", "nodeclient"] if request.user == csr.spec.username else ["nodeclient"]
 
 
 class ApprovingController(Controller[CertificateSigningRequest]):
     def __init__(self) -> None:
-        backoff = ExponentialRateLimiter(_FIRST_WAIT, _LONGEST_WAIT)
+        backoff = ExponentialRateLimiter(_BASE_DELAY, _MAX_DELAY)
         super().__init__(CertificateSigningRequest, name="csrapproving", rate_limiter=backoff)
-        self._refusals = ExponentialRateLimiter(_FIRST_WAIT, _LONGEST_WAIT)
+        self._denied_backoff = ExponentialRateLimiter(_BASE_DELAY, _MAX_DELAY)
         # A request's spec never changes, so it is parsed once for each UID.
-        self._grounds: dict[str, tuple[str, list[str]]] = {}
+        self._subresources: dict[str, tuple[str, list[str]]] = {}
         self._parsing = asyncio.Lock()
 
     async def reconcile(self, csr: CertificateSigningRequest, ctx: Context) -> None:
-        if not _is_ours_to_decide(csr):
+        if not _is_pending_kubelet_client(csr):
             return
-        uid, subresources = self._grounds.get(csr.key, ("", []))
+        uid, subresources = self._subresources.get(csr.key, ("", []))
         if uid != csr.uid:
             if len(csr.spec.request) < _LARGE_BYTES:
-                subresources = grounds(csr)
+                subresources = approving_subresources(csr)
             elif self._parsing.locked():
-                # Large requests wait in the queue, so that they leave the workers to the others.
+                # Large requests are parsed one at a time, and wait in the queue so as to hold no
+                # worker.
                 ctx.requeue_after(1)
                 return
             else:
                 async with self._parsing:
-                    subresources = await decide(size_of([csr]), grounds, csr)
-            self._grounds[csr.key] = csr.uid, subresources
+                    subresources = await decide(size_of([csr]), approving_subresources, csr)
+            self._subresources[csr.key] = csr.uid, subresources
         for subresource in subresources:
             if await _may_create(csr, subresource, ctx):
                 await _approve(csr, subresource, ctx)
                 return
-        if subresources:  # It stays pending, since the permission may yet be granted.
-            ctx.requeue_after(self._refusals.when(csr.key))
+        if subresources:  # The request stays pending, because the permission may be granted later.
+            ctx.requeue_after(self._denied_backoff.when(csr.key))
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        self._refusals.forget(key)
-        self._grounds.pop(key, None)
+        self._denied_backoff.forget(key)
+        self._subresources.pop(key, None)
 
 
 async def _may_create(csr: CertificateSigningRequest, subresource: str, ctx: Context) -> bool:
-    asked, kind = csr.spec, csr.resource_type
+    requester, kind = csr.spec, csr.resource_type
     action = ResourceAttributes(
         verb="create", group=kind.group, version="*", resource=kind.plural, subresource=subresource
     )
     spec = SubjectAccessReviewSpec(
-        user=asked.username,
-        uid=asked.uid,
-        groups=asked.groups,
-        extra=asked.extra,
+        user=requester.username,
+        uid=requester.uid,
+        groups=requester.groups,
+        extra=requester.extra,
         resource_attributes=action,
     )
     return (await ctx.client.create(SubjectAccessReview(spec=spec))).status.allowed
 
 
 async def _approve(csr: CertificateSigningRequest, subresource: str, ctx: Context) -> None:
-    what = _WHAT[subresource]
+    what = _DESCRIPTIONS[subresource]
     approved = CertificateSigningRequestCondition(
         type="Approved",
         status="True",

@@ -1,4 +1,4 @@
-"""A certificate authority whose files may be replaced."""
+"""Issues certificates from a CA whose files may be replaced while kcm runs."""
 
 import logging
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.controller.certificate-controller")
 
-_BACKDATE, _SHORT = timedelta(minutes=5), timedelta(hours=8)
+_BACKDATE, _SHORT_LIFETIME = timedelta(minutes=5), timedelta(hours=8)
 _KEY_USAGES = {
     "digital_signature": {"signing", "digital signature"},
     "content_commitment": {"content commitment"},
@@ -30,7 +30,7 @@ _KEY_USAGES = {
     "encipher_only": {"encipher only"},
     "decipher_only": {"decipher only"},
 }
-_PURPOSES = {
+_EXTENDED_KEY_USAGES = {
     "any": "2.5.29.37.0",
     "server auth": "1.3.6.1.5.5.7.3.1",
     "client auth": "1.3.6.1.5.5.7.3.2",
@@ -48,7 +48,7 @@ _PURPOSES = {
 
 
 @dataclass(frozen=True)
-class _Pair:
+class _KeyPair:
     certificate: x509.Certificate
     key: rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 
@@ -74,28 +74,29 @@ class _Pair:
         return hashes.SHA512() if size > 384 else hashes.SHA384() if size > 256 else hashes.SHA256()
 
 
-class Authority:
-    """Reads its files for each certificate, so call it in a thread."""
+class CertificateAuthority:
+    """Reads its files again for each certificate, so call `issue` in a thread."""
 
     def __init__(self, certificate: Path, key: Path) -> None:
         self._files = certificate, key
         contents = list(map(pem.read, self._files))
-        self._loaded = contents, _Pair.parse(self._files, contents)
+        self._loaded = contents, _KeyPair.parse(self._files, contents)
 
-    def _current(self) -> _Pair:
+    def _current(self) -> _KeyPair:
         try:
             if (contents := list(map(pem.read, self._files))) != self._loaded[0]:
-                self._loaded = contents, _Pair.parse(self._files, contents)
+                self._loaded = contents, _KeyPair.parse(self._files, contents)
         except ConfigError as error:
             log.warning("%s; signing with the last good pair", error)
         return self._loaded[1]
 
     def issue(self, request: Request, lifetime: timedelta, now: datetime) -> bytes:
-        """In PEM. It is never a CA's, and does not outlive this one."""
+        """Returns a PEM certificate. It is never a CA certificate, and never outlives the CA's."""
         pair = self._current()
         if now >= (limit := pair.certificate.not_valid_after_utc):
             raise ConfigError(f"the certificate in {self._files[0]} expired at {limit}")
-        # It is backdated for clocks that lag. Only a short life gets those minutes on top.
+        # The certificate is backdated to allow for clock skew. Those minutes count towards its
+        # lifetime, unless the lifetime is short.
         start = now - _BACKDATE
         builder = (
             x509.CertificateBuilder()
@@ -104,7 +105,7 @@ class Authority:
             .public_key(request.public_key)
             .serial_number(x509.random_serial_number())
             .not_valid_before(start)
-            .not_valid_after(min((now if lifetime < _SHORT else start) + lifetime, limit))
+            .not_valid_after(min((now if lifetime < _SHORT_LIFETIME else start) + lifetime, limit))
         )
         for extension, critical in _extensions(request, pair.certificate):
             builder = builder.add_extension(extension, critical)
@@ -115,11 +116,13 @@ def _extensions(
     request: Request, issuer: x509.Certificate
 ) -> Iterator[tuple[x509.ExtensionType, bool]]:
     bits = {bit: bool(words & request.usages) for bit, words in _KEY_USAGES.items()}
-    if not bits["key_agreement"]:  # These two only qualify that one.
+    if not bits["key_agreement"]:  # The next two usages mean nothing without key agreement.
         bits["encipher_only"] = bits["decipher_only"] = False
     if any(bits.values()):
         yield x509.KeyUsage(**bits), True
-    if purposes := dict.fromkeys(oid for word, oid in _PURPOSES.items() if word in request.usages):
+    if purposes := dict.fromkeys(
+        oid for word, oid in _EXTENDED_KEY_USAGES.items() if word in request.usages
+    ):
         yield x509.ExtendedKeyUsage(map(x509.ObjectIdentifier, purposes)), False
     yield x509.BasicConstraints(ca=False, path_length=None), True
     for extension in issuer.extensions:

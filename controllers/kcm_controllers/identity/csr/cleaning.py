@@ -1,4 +1,4 @@
-"""Deletes requests that are finished with."""
+"""Deletes CertificateSigningRequests that are old or whose certificates have expired."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -13,6 +13,7 @@ _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 
 
 def expiry_of(csr: CertificateSigningRequest) -> datetime | None:
+    """Returns when to delete the request, or None to keep it."""
     conditions, issued = csr.status.conditions, csr.status.certificate
     if not conditions:
         created = csr.metadata.creation_timestamp

@@ -1,9 +1,11 @@
-"""What a CertificateSigningRequest asks for. Rules are checked on, and certificates made from,
-this one reading of it."""
+"""Parses a CertificateSigningRequest, and checks it against its signer's rules.
+
+The checks and the certificate both use the same parsed `Request`, so they cannot disagree.
+"""
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,8 +17,8 @@ from cryptography.x509.oid import NameOID
 from pyinformer.api import find_condition
 from pyinformer.api.certificates.v1 import CertificateSigningRequest
 
-# The only parts of a subject that are kept, in the order that Go gives them.
-_PARTS = (
+# Only these attributes of a subject are kept, and in this order, which is Go's.
+_SUBJECT_ATTRIBUTES = (
     NameOID.COUNTRY_NAME,
     NameOID.STATE_OR_PROVINCE_NAME,
     NameOID.LOCALITY_NAME,
@@ -27,12 +29,12 @@ _PARTS = (
     NameOID.COMMON_NAME,
     NameOID.SERIAL_NUMBER,
 )
-_SINGLE = NameOID.COMMON_NAME, NameOID.SERIAL_NUMBER
+_SINGLE_VALUED = NameOID.COMMON_NAME, NameOID.SERIAL_NUMBER
 _NAME_TYPES = x509.DNSName, x509.RFC822Name, x509.IPAddress, x509.UniformResourceIdentifier
-# The DER tags of UTF8, Numeric, Printable, T61, IA5 and BMP strings.
+# These are the DER tags of UTF8, Numeric, Printable, T61, IA5 and BMP strings.
 _TAGS_THAT_GO_READS = 12, 18, 19, 20, 22, 30
-_OID_OF_A_PART = b"\x06\x03\x55\x04"
-# An attribute in which `cryptography` finds extensions, and Go does not.
+_ATTRIBUTE_OID_PREFIX = b"\x06\x03\x55\x04"
+# `cryptography` reads extensions from this attribute, but Go does not.
 _OID_OF_MICROSOFT_EXTENSIONS = bytes.fromhex("060a2b06010401823702010e")
 _BLOCK = re.compile(
     rb"^-----BEGIN CERTIFICATE REQUEST-----[ \t]*\r?\n(?:[^:\n]*+:.*\n)*+"
@@ -40,12 +42,20 @@ _BLOCK = re.compile(
     re.MULTILINE,
 )
 
+KUBELET_CLIENT = "kubernetes.io/kube-apiserver-client-kubelet"
+KUBELET_SERVING = "kubernetes.io/kubelet-serving"
+CLIENT = "kubernetes.io/kube-apiserver-client"
+LEGACY = "kubernetes.io/legacy-unknown"
 
-class Refused(Exception):
-    """The request breaks a rule. The message goes into its `Failed` condition."""
+_NODES, _NODE_PREFIX = "system:nodes", "system:node:"
+_SIGNATURE, _ENCIPHERMENT = "digital signature", "key encipherment"
 
 
-def has(csr: CertificateSigningRequest, condition: str) -> bool:
+class InvalidRequest(Exception):
+    """The request is malformed or breaks a rule. The message goes into its `Failed` condition."""
+
+
+def has_condition(csr: CertificateSigningRequest, condition: str) -> bool:
     return find_condition(csr.status.conditions, condition) is not None
 
 
@@ -58,14 +68,14 @@ class Request:
 
     @classmethod
     def of(cls, csr: CertificateSigningRequest) -> Self:
-        """Of the extensions that it asks for, only the alternative names are read."""
+        """Parses the request. Of the requested extensions, only subjectAltName is kept."""
         try:
             parsed = x509.load_der_x509_csr(der := _first_block(csr.spec.request))
             if not parsed.is_signature_valid:
-                raise Refused("the request's own signature is not valid")
+                raise InvalidRequest("the request's own signature is not valid")
             names = [
                 name
-                for extension in x509.load_der_x509_csr(_without_microsofts(der)).extensions
+                for extension in x509.load_der_x509_csr(_hide_microsoft_extensions(der)).extensions
                 if isinstance(extension.value, x509.SubjectAlternativeName)
                 for kind in _NAME_TYPES
                 for name in extension.value
@@ -81,10 +91,10 @@ class Request:
             x509.DuplicateExtension,
             x509.UnsupportedGeneralNameType,
         ) as error:
-            raise Refused(f"the request cannot be read: {error}") from None
+            raise InvalidRequest(f"the request cannot be read: {error}") from None
 
-    def _values(self, part: x509.ObjectIdentifier) -> list[str]:
-        return [str(each.value) for each in self.subject.get_attributes_for_oid(part)]
+    def _values(self, oid: x509.ObjectIdentifier) -> list[str]:
+        return [str(each.value) for each in self.subject.get_attributes_for_oid(oid)]
 
     @property
     def user(self) -> str:
@@ -99,19 +109,22 @@ class Request:
 
 
 def _first_block(text: bytes) -> bytes:
-    """PEM readers disagree on which block follows a broken one, so that one request could be
-    approved and another signed. The first block must therefore be beyond doubt."""
+    """Returns the DER of the first PEM block, which must be strictly well formed.
+
+    PEM parsers disagree on which block follows a broken one, so one request could otherwise be
+    approved and another signed.
+    """
     block = _BLOCK.match(text, max(text.find(b"-----BEGIN"), 0))
     if block is None or text.count(b"-----", 0, block.end()) != 4:
-        raise Refused("the request cannot be read: its first PEM block is broken")
+        raise InvalidRequest("the request cannot be read: its first PEM block is broken")
     body = b"".join(block[1].split())
     if base64.b64encode(der := base64.b64decode(body, validate=True)) != body:
-        raise Refused("the request cannot be read: its first PEM block is broken")
+        raise InvalidRequest("the request cannot be read: its first PEM block is broken")
     return der
 
 
 def _contents(der: bytes, start: int) -> range:
-    """Returns where the contents lie of the DER value that begins at `start`."""
+    """Returns the byte range of the contents of the DER value that begins at `start`."""
     first, length = start + 2, der[start + 1]
     if length > 0x80:
         first += length - 0x80
@@ -120,7 +133,7 @@ def _contents(der: bytes, start: int) -> range:
 
 
 def _items(der: bytes, start: int) -> Iterator[int]:
-    """Yields where each value begins within the DER value at `start`."""
+    """Yields the offset of each value inside the DER value at `start`."""
     contents = _contents(der, start)
     at = contents.start
     while at < contents.stop:
@@ -128,8 +141,8 @@ def _items(der: bytes, start: int) -> Iterator[int]:
         at = _contents(der, at).stop
 
 
-def _without_microsofts(der: bytes) -> bytes:
-    """Gives Microsoft's attribute an unknown OID in a request that is known to be well formed."""
+def _hide_microsoft_extensions(der: bytes) -> bytes:
+    """Gives Microsoft's extensions attribute an unknown OID. `der` must be well formed."""
     if _OID_OF_MICROSOFT_EXTENSIONS not in der:
         return der
     changed = bytearray(der)
@@ -140,18 +153,65 @@ def _without_microsofts(der: bytes) -> bytes:
     return bytes(changed)
 
 
-def _is_shown(attribute: x509.NameAttribute[str | bytes]) -> bool:
+def _is_readable_by_go(attribute: x509.NameAttribute[str | bytes]) -> bool:
     encoded = x509.Name([attribute]).public_bytes()
-    return encoded[encoded.index(_OID_OF_A_PART) + 5] in _TAGS_THAT_GO_READS
+    return encoded[encoded.index(_ATTRIBUTE_OID_PREFIX) + 5] in _TAGS_THAT_GO_READS
 
 
-def _subject(asked: x509.Name) -> x509.Name:
-    """As kubectl and admission see it, since that is what was approved."""
+def _subject(requested: x509.Name) -> x509.Name:
+    """Returns the subject as kubectl and admission see it, because that is what was approved."""
     kept = []
-    for part in _PARTS:
-        found = list(filter(_is_shown, asked.get_attributes_for_oid(part)))
-        found = found[-1:] if part in _SINGLE else found
-        # The values of one part form a set, unless there is a repeat, which a set cannot hold.
+    for oid in _SUBJECT_ATTRIBUTES:
+        found = list(filter(_is_readable_by_go, requested.get_attributes_for_oid(oid)))
+        found = found[-1:] if oid in _SINGLE_VALUED else found
+        # The values of one attribute form a single RDN, unless one repeats, which an RDN forbids.
         sets = [found] if len(set(found)) == len(found) else [[each] for each in found]
         kept += [x509.RelativeDistinguishedName(each) for each in sets if each]
     return x509.Name(kept)
+
+
+_NAME_LABELS: dict[type[x509.GeneralName], str] = {
+    x509.DNSName: "DNS",
+    x509.RFC822Name: "Email",
+    x509.IPAddress: "IP",
+    x509.UniformResourceIdentifier: "URI",
+}
+
+
+def _check_node(request: Request, purpose: str, *forbidden: type[x509.GeneralName]) -> None:
+    if request.groups != [_NODES]:
+        raise InvalidRequest(f"subject organization is not {_NODES}")
+    for kind in forbidden:
+        if request.has_name(kind):
+            raise InvalidRequest(f"{_NAME_LABELS[kind]} subjectAltNames are not allowed")
+    if not request.user.startswith(_NODE_PREFIX):
+        raise InvalidRequest(f"subject common name does not begin with {_NODE_PREFIX}")
+    if request.usages - {_ENCIPHERMENT} != {_SIGNATURE, purpose}:
+        wanted = " ".join(sorted([_SIGNATURE, _ENCIPHERMENT, purpose]))
+        raise InvalidRequest(f"usages did not match [{wanted}]")
+
+
+def check_kubelet_client(request: Request) -> None:
+    _check_node(request, "client auth", *_NAME_LABELS)
+
+
+def _check_kubelet_serving(request: Request) -> None:
+    if request.groups == [_NODES] and not request.has_name(x509.DNSName, x509.IPAddress):
+        raise InvalidRequest("DNS or IP subjectAltName is required")
+    _check_node(request, "server auth", x509.RFC822Name, x509.UniformResourceIdentifier)
+
+
+def _check_client(request: Request) -> None:
+    if others := request.usages - {_SIGNATURE, _ENCIPHERMENT, "client auth"}:
+        raise InvalidRequest(f"invalid usage for client certificate: {min(others)}")
+    if "client auth" not in request.usages:
+        raise InvalidRequest("missing required usage for client certificate: client auth")
+
+
+RULES: dict[str, Callable[[Request], None]] = {
+    KUBELET_SERVING: _check_kubelet_serving,
+    KUBELET_CLIENT: check_kubelet_client,
+    CLIENT: _check_client,
+    LEGACY: lambda request: None,
+}
+"""The check of each built-in signer. It raises `InvalidRequest` with the Go binary's message."""

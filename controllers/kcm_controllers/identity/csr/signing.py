@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.identity.csr.authority import Authority
-from kcm_controllers.identity.csr.request import Refused, Request, has
-from kcm_controllers.identity.csr.signers import RULES
+from kcm_controllers.identity.csr.authority import CertificateAuthority
+from kcm_controllers.identity.csr.request import RULES, InvalidRequest, Request, has_condition
 from pyinformer import Context, Controller
 from pyinformer.api.certificates.v1 import (
     CertificateSigningRequest,
@@ -15,17 +14,21 @@ from pyinformer.api.certificates.v1 import (
 )
 from pyinformer.workqueue import ExponentialRateLimiter
 
-_LEAST_SECONDS = 600
+_MIN_SECONDS = 600
 
 
-def lifetime(asked: int | None, most: float) -> timedelta:
-    """A request can only shorten it."""
-    return timedelta(seconds=most if asked is None or asked > most else max(asked, _LEAST_SECONDS))
+def lifetime(requested: int | None, maximum: float) -> timedelta:
+    """Returns the certificate's lifetime. A request can shorten it, but not extend it."""
+    return timedelta(
+        seconds=maximum
+        if requested is None or requested > maximum
+        else max(requested, _MIN_SECONDS)
+    )
 
 
 class SigningController(Controller[CertificateSigningRequest]):
-    def __init__(self, authorities: Mapping[str, Authority], duration: float) -> None:
-        """`authorities` is by signer name. Requests for any other are left alone."""
+    def __init__(self, authorities: Mapping[str, CertificateAuthority], duration: float) -> None:
+        """`authorities` maps signer names to CAs. Requests for other signers are ignored."""
         super().__init__(
             CertificateSigningRequest,
             name="csrsigning",
@@ -38,17 +41,21 @@ class SigningController(Controller[CertificateSigningRequest]):
         authority, status = self._authorities.get(csr.spec.signer_name), csr.status
         if authority is None or status.certificate:
             return
-        if not has(csr, "Approved") or has(csr, "Denied") or has(csr, "Failed"):
+        if (
+            not has_condition(csr, "Approved")
+            or has_condition(csr, "Denied")
+            or has_condition(csr, "Failed")
+        ):
             return
         try:
             request = await decide(size_of([csr]), Request.of, csr)
             RULES[csr.spec.signer_name](request)
-        except Refused as refusal:
+        except InvalidRequest as error:
             failed = CertificateSigningRequestCondition(
                 type="Failed",
                 status="True",
                 reason="SignerValidationFailure",
-                message=str(refusal),
+                message=str(error),
                 last_update_time=ctx.now(),
             )
             await ctx.set_status(csr, status.replace(conditions=[*status.conditions, failed]))

@@ -81,9 +81,7 @@ class EndpointSliceController(Controller[Service]):
             raise
 
     def _await_nodes(self, service: Service, nodeless: list[Pod], ctx: Context) -> None:
-        """Remembers the missing nodes of the Service's pods, and warns once of each of the first
-        few.
-        """
+        """Remembers which nodes are missing, and warns about the first few new ones."""
         reported = self._missing_nodes.pop(service.key, set())
         if not (missing := {pod.spec.node_name: pod.name for pod in reversed(nodeless)}):
             return

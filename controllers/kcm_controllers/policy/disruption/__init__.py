@@ -1,6 +1,5 @@
-"""Keeps the status of PodDisruptionBudgets, from which the eviction API decides."""
+"""Keeps the status of PodDisruptionBudgets, which the eviction API reads to allow evictions."""
 
-from kcm_controllers.policy.disruption.controller import DisruptionController
-from kcm_controllers.policy.disruption.stale_targets import StaleTargetController
+from kcm_controllers.policy.disruption.controller import DisruptionController, StaleTargetController
 
 __all__ = ["DisruptionController", "StaleTargetController"]

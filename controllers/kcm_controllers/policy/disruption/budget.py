@@ -1,4 +1,4 @@
-"""What a budget allows, given its pods."""
+"""Computes a PodDisruptionBudget's status from its pods."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -10,30 +10,33 @@ from pyinformer.api.meta.v1 import Condition
 from pyinformer.api.policy.v1 import PodDisruptionBudget, PodDisruptionBudgetStatus
 
 EVICTION_TIMEOUT = timedelta(minutes=2)
-"""How long the deletion may take to follow an eviction that was granted."""
+"""A pod whose eviction was granted is expected to be deleted within this time."""
 
 _ALLOWED, _FAILED = "DisruptionAllowed", "SyncFailed"
 
 
 def needs_scale(budget: PodDisruptionBudget) -> bool:
-    """Whether it is relative to how many pods their owners want."""
+    """Returns whether the budget is relative to the replica count of its pods' owners."""
     return budget.spec.max_unavailable is not None or isinstance(budget.spec.min_available, str)
 
 
 def evictions(
     budget: PodDisruptionBudget, pods: Sequence[Pod], now: datetime
 ) -> tuple[dict[str, datetime], list[Pod]]:
-    """Of the granted evictions that no deletion has followed: those awaited, and those overdue."""
+    """Splits `status.disruptedPods` into the deletions still awaited and the pods overdue.
+
+    Pods that are gone or terminating are in neither.
+    """
     granted = budget.status.disrupted_pods
-    staying = [pod for pod in pods if pod.name in granted and not is_terminating(pod)]
-    awaited = {p.name: at for p in staying if now - (at := granted[p.name]) < EVICTION_TIMEOUT}
-    return awaited, [pod for pod in staying if pod.name not in awaited]
+    not_deleted = [pod for pod in pods if pod.name in granted and not is_terminating(pod)]
+    awaited = {p.name: at for p in not_deleted if now - (at := granted[p.name]) < EVICTION_TIMEOUT}
+    return awaited, [pod for pod in not_deleted if pod.name not in awaited]
 
 
 def status_of(
     budget: PodDisruptionBudget, pods: Sequence[Pod], scale: int, now: datetime
 ) -> PodDisruptionBudgetStatus:
-    """`scale` counts only if the budget `needs_scale`."""
+    """Computes the status. `scale` is the owners' replica count, used only if `needs_scale`."""
     spec, expected, desired = budget.spec, 0, 0
     if spec.max_unavailable is not None:
         expected = scale
@@ -52,14 +55,14 @@ def status_of(
         disrupted_pods=awaited or None,
         observed_generation=budget.metadata.generation,
     )
-    return _explained(status, "SufficientPods" if allowed else "InsufficientPods", "", now)
+    return _with_condition(status, "SufficientPods" if allowed else "InsufficientPods", "", now)
 
 
 def failed_status(
     budget: PodDisruptionBudget, message: str, now: datetime
 ) -> PodDisruptionBudgetStatus:
-    """When the numbers cannot be had, nothing may be evicted."""
-    return _explained(budget.status.replace(disruptions_allowed=0), _FAILED, message, now)
+    """Returns a status that allows no eviction, for when the sync has failed."""
+    return _with_condition(budget.status.replace(disruptions_allowed=0), _FAILED, message, now)
 
 
 def has_failed(budget: PodDisruptionBudget) -> bool:
@@ -67,7 +70,7 @@ def has_failed(budget: PodDisruptionBudget) -> bool:
     return bool(condition and condition.reason == _FAILED and not budget.status.disruptions_allowed)
 
 
-def _explained(
+def _with_condition(
     status: PodDisruptionBudgetStatus, reason: str, message: str, now: datetime
 ) -> PodDisruptionBudgetStatus:
     condition = Condition(

@@ -2,8 +2,8 @@
 
 from kcm_controllers.policy.horizontalpodautoscaling.controller import (
     AutoscalerController,
-    FirstSyncs,
+    InitialSyncs,
 )
-from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
+from kcm_controllers.policy.horizontalpodautoscaling.replicas import AutoscalerSettings
 
-__all__ = ["AutoscalerController", "FirstSyncs", "Tuning"]
+__all__ = ["AutoscalerController", "AutoscalerSettings", "InitialSyncs"]

@@ -1,4 +1,7 @@
-"""From the metrics' recommendation to the size to scale to. Times are monotonic seconds."""
+"""Applies stabilization windows and scaling policies to a recommended replica count.
+
+Times are monotonic seconds.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,34 +14,34 @@ from pyinformer.api.autoscaling.v2 import (
     HPAScalingRules,
 )
 
-_LONGEST_PERIOD = 1800  # Of a policy, as the server validates it.
+_MAX_PERIOD_SECONDS = 1800  # The server allows no longer `periodSeconds` in a policy.
 
-Dated = tuple[float, int]
+Timestamped = tuple[float, int]
 
 
 @dataclass
 class History:
-    """One autoscaler's recent recommendations, and the changes of size that it made."""
+    """One autoscaler's recent recommendations, and its recent changes to the replica count."""
 
-    recommendations: list[Dated]
-    changes: list[Dated] = field(default_factory=list)
+    recommendations: list[Timestamped]
+    changes: list[Timestamped] = field(default_factory=list)
 
     def recommend(self, replicas: int, now: float, keep: float) -> None:
         self.recommendations = [*_within(self.recommendations, keep, now), (now, replicas)]
 
     def change(self, by: int, now: float) -> None:
-        self.changes = [*_within(self.changes, _LONGEST_PERIOD, now), (now, by)]
+        self.changes = [*_within(self.changes, _MAX_PERIOD_SECONDS, now), (now, by)]
 
 
 class Step(NamedTuple):
-    """The reasons are those of the conditions `AbleToScale` and `ScalingLimited`."""
+    """The count to scale to, with the reasons for `AbleToScale` and `ScalingLimited`."""
 
     replicas: int
     stabilization: str
     limit: str
 
 
-def _within(entries: Sequence[Dated], seconds: float, now: float) -> list[Dated]:
+def _within(entries: Sequence[Timestamped], seconds: float, now: float) -> list[Timestamped]:
     return [entry for entry in entries if now - entry[0] < seconds]
 
 
@@ -47,7 +50,7 @@ def min_replicas(spec: HorizontalPodAutoscalerSpec) -> int:
 
 
 def windows(spec: HorizontalPodAutoscalerSpec, default_down: float) -> tuple[float, float]:
-    """For how long a recommendation holds back scaling up, and scaling down."""
+    """Returns the stabilization windows for scaling up and for scaling down."""
     up, down = (_rules(spec, is_up).stabilization_window_seconds for is_up in (True, False))
     return up or 0, default_down if down is None else down
 
@@ -71,13 +74,13 @@ def next_step(
         for window in windows(spec, default_down)
     )
     if spec.behavior is None:
-        stable, holding = max(down), "ScaleDownStabilized"
+        stable, stabilized_reason = max(down), "ScaleDownStabilized"
         floor, ceiling = 0, max(2 * current, 4)
     else:
         stable = min(max(current, min(up)), max(down))
-        holding = "ScaleUpStabilized" if recommended >= current else "ScaleDownStabilized"
+        stabilized_reason = "ScaleUpStabilized" if recommended >= current else "ScaleDownStabilized"
         floor, ceiling = (
-            _furthest(_rules(spec, sign > 0), sign, current, history, now) for sign in (-1, 1)
+            _policy_limit(_rules(spec, sign > 0), sign, current, history, now) for sign in (-1, 1)
         )
     replicas = max(min(stable, ceiling, spec.max_replicas), floor, min_replicas(spec))
     if replicas < stable:
@@ -86,11 +89,13 @@ def next_step(
         limit = "ScaleDownLimit" if floor > min_replicas(spec) else "TooFewReplicas"
     else:
         limit = "DesiredWithinRange"
-    return Step(replicas, "ReadyForNewScale" if stable == recommended else holding, limit)
+    return Step(replicas, "ReadyForNewScale" if stable == recommended else stabilized_reason, limit)
 
 
-def _furthest(rules: HPAScalingRules, sign: int, current: int, history: History, now: float) -> int:
-    """The size that the policies let it reach in the direction of `sign`."""
+def _policy_limit(
+    rules: HPAScalingRules, sign: int, current: int, history: History, now: float
+) -> int:
+    """Returns the furthest count that the policies allow, upwards if `sign` is 1, else down."""
 
     def room(policy: HPAScalingPolicy) -> int:
         start = current - sum(by for _, by in _within(history.changes, policy.period_seconds, now))

@@ -1,4 +1,4 @@
-"""Reading the resource, custom and external metrics APIs. Amounts are in thousandths."""
+"""A client of the resource, custom and external metrics APIs. Values are in milli-units."""
 
 import asyncio
 import copy
@@ -24,9 +24,9 @@ from pyinformer.runtime import Pacer
 _CUSTOM = "custom.metrics.k8s.io"
 _CUSTOM_VERSIONS = ("v1beta2", "v1beta1")
 _BYTES_PER_TERM = 100
-_KEEP_VERSION = 15.0
-_LARGEST = 2**63 - 1
-# What the aggregation layer's plain-text answers mean, in the Go binary's words.
+_VERSION_TTL_SECONDS = 15.0
+_MAX_MILLI_VALUE = 2**63 - 1
+# The aggregation layer sends these errors as plain text. The messages are the Go binary's.
 _PLAIN_FAILURES = {
     404: "the server could not find the requested resource",
     503: "the server is currently unable to handle the request",
@@ -60,7 +60,7 @@ class _Values(Model):
 
 @contextmanager
 def _fetching(api: str) -> Iterator[None]:
-    """Replies are decoded late, so a malformed one can fail anywhere in the block."""
+    """Turns failures into `MetricError`. Replies decode lazily, so any line of a block can fail."""
     try:
         yield
     except (KubernetesError, ValueError) as error:
@@ -72,8 +72,8 @@ def _require(items: Sequence[object], api: str) -> None:
         raise MetricError(f"no metrics returned from {api} metrics API")
 
 
-def _thousandths(amount: Quantity | None) -> int:
-    if amount is None or abs(amount.milli_value) > _LARGEST:
+def _milli_value(amount: Quantity | None) -> int:
+    if amount is None or abs(amount.milli_value) > _MAX_MILLI_VALUE:
         raise ValueError("a metric's value is missing or out of range")
     return amount.milli_value
 
@@ -88,7 +88,7 @@ def _samples(pods: Sequence[_PodUsage], resource: str, container: str) -> dict[s
     for pod in pods:
         used = [c.usage.get(resource) for c in pod.containers if container in ("", c.name)]
         if used and None not in used:
-            total, window = sum(map(_thousandths, used)), parse_duration(pod.window)
+            total, window = sum(map(_milli_value, used)), parse_duration(pod.window)
             samples[pod.metadata.name] = Sample(total, pod.timestamp, window)
     return samples
 
@@ -97,7 +97,7 @@ async def _get(
     client: Client, api: str, namespace: str, *path: str, **selectors: Selector
 ) -> bytes:
     for part in path:
-        # The server decodes a path before it splits it, so escaping would not contain these.
+        # The server unescapes a path before splitting it, so escaping cannot make these safe.
         if part in ("", ".", "..") or "/" in part or "%" in part:
             raise ValueError(f"{part!r} cannot be part of a path")
     query = {name: str(selector) for name, selector in selectors.items() if selector}
@@ -129,7 +129,7 @@ class MetricsApi:
         self._usages: dict[tuple[str, Selector], tuple[int, Sequence[_PodUsage]] | str] = {}
 
     def for_one_sync(self) -> Self:
-        """A view in which one request serves all the resource metrics of the same pods."""
+        """Returns a copy that fetches the resource metrics of a set of pods only once."""
         view = copy.copy(self)
         view._usages = {}
         return view
@@ -137,7 +137,7 @@ class MetricsApi:
     async def usage(
         self, namespace: str, pods: Selector, resource: str, container: str
     ) -> dict[str, Sample]:
-        """A pod has no sample unless all its containers, or the one named, report `resource`."""
+        """Samples each pod in which every container, or the named one, reports `resource`."""
         if (found := self._usages.get((namespace, pods))) is None:
             try:
                 found = await self._read_usages(namespace, pods)
@@ -163,14 +163,14 @@ class MetricsApi:
         with _fetching("custom"):
             _require(items := await self._custom(namespace, ("pods", "*"), metric, pods), "custom")
             return {
-                each.described_object.name: Sample(_thousandths(each.value))
+                each.described_object.name: Sample(_milli_value(each.value))
                 async for each in Pacer().each(items)
             }
 
     async def of_object(
         self, namespace: str, obj: CrossVersionObjectReference, metric: MetricIdentifier
     ) -> int:
-        """A Namespace is always the autoscaler's own, whatever name it gives."""
+        """Reads an object's metric. A Namespace means the autoscaler's own, whatever its name."""
         with _fetching("custom"):
             if obj.kind != "Namespace" or "/" in obj.api_version:
                 kind = await self._kinds.find(self._custom_client, obj.api_version, obj.kind)
@@ -183,19 +183,20 @@ class MetricsApi:
                     f"the custom metrics API server returned {len(items)} results "
                     "when we asked for exactly one"
                 )
-            return _thousandths(items[0].value)
+            return _milli_value(items[0].value)
 
     async def external(self, namespace: str, metric: MetricIdentifier) -> int:
-        """The sum of the series that match.
+        """Returns the sum of the matching series.
 
-        Its name is a resource's name in the path, which client-go always sends in lower case.
+        The metric's name takes the place of a resource in the path, so client-go sends it in lower
+        case.
         """
         with _fetching("external"):
             api, name = "external.metrics.k8s.io/v1beta1", metric.name.lower()
             series = await _selector(metric)
             reply = await _get(self._external_client, api, namespace, name, labelSelector=series)
             _require(items := _Values.from_json(reply).items, "external")
-            return sum([_thousandths(each.value) async for each in Pacer().each(items)])
+            return sum([_milli_value(each.value) async for each in Pacer().each(items)])
 
     async def _custom(
         self, namespace: str, path: Sequence[str], metric: MetricIdentifier, objects: Selector
@@ -206,9 +207,9 @@ class MetricsApi:
         return _Values.from_json(reply).items
 
     async def _find_custom_api(self) -> str:
-        """Adapters serve either version. What is read here is the same in both."""
+        """Finds the version that the adapter serves. Both have the fields that are read here."""
         now, version = asyncio.get_running_loop().time(), self._custom_version
-        if now - version.asked_at > _KEEP_VERSION:
+        if now - version.asked_at > _VERSION_TTL_SECONDS:
             try:
                 reply = await self._custom_client.request("GET", f"/apis/{_CUSTOM}")
             except NotFound:

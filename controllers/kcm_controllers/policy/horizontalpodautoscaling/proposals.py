@@ -1,4 +1,7 @@
-"""What each of an autoscaler's metrics proposes, with the Go binary's words for it."""
+"""Turns each of an autoscaler's metrics into a proposed replica count, or into a failure.
+
+The messages are the Go binary's.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +14,10 @@ from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.policy.horizontalpodautoscaling.metrics_api import MetricsApi
 from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
     Estimate,
-    Fleet,
     MetricError,
+    ScaleTarget,
     by_average,
-    by_share,
+    by_average_of_total,
     by_total,
     by_utilization,
 )
@@ -34,18 +37,18 @@ class Failure(NamedTuple):
     reason: str
     message: str
     summary: str
-    """The message, after the metric that it is about."""
+    """The message, prefixed with the metric that failed."""
 
 
 @contextmanager
-def _explained(prefix: str) -> Iterator[None]:
+def _error_prefix(prefix: str) -> Iterator[None]:
     try:
         yield
     except MetricError as error:
         raise MetricError(f"{prefix}{error}") from None
 
 
-def _goal(amount: Quantity | None) -> int:
+def _target_value(amount: Quantity | None) -> int:
     if amount is None or amount.milli_value <= 0:
         raise MetricError("invalid metric source: it has no positive target of its type")
     return amount.milli_value
@@ -54,7 +57,8 @@ def _goal(amount: Quantity | None) -> int:
 def _current(
     estimate: Estimate, resource: str = "", *, is_average: bool = True
 ) -> v2.MetricValueStatus:
-    unit = Quantity("1Ki" if resource == "memory" else 1)  # It lends its notation.
+    # The result is printed in this quantity's format.
+    unit = Quantity("1Ki" if resource == "memory" else 1)
     value = unit * Fraction(estimate.value, unit.milli_value)
     if is_average:
         return v2.MetricValueStatus(average_value=value, average_utilization=estimate.utilization)
@@ -67,12 +71,12 @@ def _external_name(metric: v2.MetricIdentifier) -> str:
 
 @dataclass(frozen=True)
 class Proposer:
-    """For one sync of one autoscaler."""
+    """Evaluates the metrics of one autoscaler during one sync."""
 
     api: MetricsApi
     namespace: str
     selector: Selector
-    fleet: Fleet
+    workload: ScaleTarget
 
     async def propose(self, spec: v2.MetricSpec) -> Proposal | Failure:
         if resource := spec.resource:
@@ -103,21 +107,21 @@ class Proposer:
         self, resource: str, target: v2.MetricTarget, container: str = ""
     ) -> tuple[Estimate, str]:
         percent = target.average_utilization if target.average_value is None else None
-        with _explained(f"failed to get {resource} {'utilization' if percent else 'usage'}: "):
-            with _explained(f"unable to get metrics for resource {resource}: "):
+        with _error_prefix(f"failed to get {resource} {'utilization' if percent else 'usage'}: "):
+            with _error_prefix(f"unable to get metrics for resource {resource}: "):
                 samples = await self.api.usage(self.namespace, self.selector, resource, container)
             if percent:
-                arguments = self.fleet, samples, percent, resource, container
+                arguments = self.workload, samples, percent, resource, container
                 estimate = await decide(await self._containers(), by_utilization, *arguments)
                 kind = "container resource" if container else "resource"
                 return estimate, f"{resource} {kind} utilization (percentage of request)"
             average = partial(by_average, is_cpu=resource == "cpu")
-            goal = _goal(target.average_value)
-            estimate = await decide(len(self.fleet.pods), average, self.fleet, samples, goal)
+            goal = _target_value(target.average_value)
+            estimate = await decide(len(self.workload.pods), average, self.workload, samples, goal)
             return estimate, f"{resource} resource"
 
     async def _containers(self) -> int:
-        specs = Pacer().each(pod.spec for pod in self.fleet.pods)
+        specs = Pacer().each(pod.spec for pod in self.workload.pods)
         return sum([len(spec.containers) + len(spec.init_containers) async for spec in specs])
 
     async def _resource(self, source: v2.ResourceMetricSource) -> Proposal:
@@ -135,10 +139,10 @@ class Proposer:
 
     async def _pods(self, source: v2.PodsMetricSource) -> Proposal:
         metric = source.metric
-        with _explained(f"unable to get metric {metric.name}: "):
+        with _error_prefix(f"unable to get metric {metric.name}: "):
             samples = await self.api.of_pods(self.namespace, self.selector, metric)
-        goal = _goal(source.target.average_value)
-        estimate = await decide(len(self.fleet.pods), by_average, self.fleet, samples, goal)
+        goal = _target_value(source.target.average_value)
+        estimate = await decide(len(self.workload.pods), by_average, self.workload, samples, goal)
         part = v2.PodsMetricStatus(metric=metric, current=_current(estimate))
         status = v2.MetricStatus(type="Pods", pods=part)
         return Proposal(estimate.replicas, f"pods metric {metric.name}", status)
@@ -146,10 +150,10 @@ class Proposer:
     async def _object(self, source: v2.ObjectMetricSource) -> Proposal:
         metric, obj = source.metric, source.described_object
         where = f"{obj.kind} on {self.namespace} {obj.name}"
-        with _explained(f"unable to get metric {metric.name}: {where}/"):
+        with _error_prefix(f"unable to get metric {metric.name}: {where}/"):
             total = await self.api.of_object(self.namespace, obj, metric)
         is_average = source.target.type == "AverageValue"
-        replicas, current = self._of_whole(total, source.target, is_average)
+        replicas, current = self._from_total(total, source.target, is_average)
         name = _external_name(metric) if is_average else f"{obj.kind} metric {metric.name}"
         part = v2.ObjectMetricStatus(described_object=obj, metric=metric, current=current)
         return Proposal(replicas, name, v2.MetricStatus(type="Object", object=part))
@@ -157,19 +161,21 @@ class Proposer:
     async def _external(self, source: v2.ExternalMetricSource) -> Proposal:
         metric = source.metric
         where = f"{self.namespace}/{metric.name}/{selector_text(metric.selector)}"
-        with _explained(f"unable to get external metric {where}: "):
+        with _error_prefix(f"unable to get external metric {where}: "):
             total = await self.api.external(self.namespace, metric)
         is_average = source.target.average_value is not None
-        replicas, current = self._of_whole(total, source.target, is_average)
+        replicas, current = self._from_total(total, source.target, is_average)
         part = v2.ExternalMetricStatus(metric=metric, current=current)
         status = v2.MetricStatus(type="External", external=part)
         return Proposal(replicas, _external_name(metric), status)
 
-    def _of_whole(
+    def _from_total(
         self, total: int, target: v2.MetricTarget, is_average: bool
     ) -> tuple[int, v2.MetricValueStatus]:
         if is_average:
-            estimate = by_share(self.fleet, total, _goal(target.average_value))
+            estimate = by_average_of_total(
+                self.workload, total, _target_value(target.average_value)
+            )
         else:
-            estimate = by_total(self.fleet, total, _goal(target.value))
+            estimate = by_total(self.workload, total, _target_value(target.value))
         return estimate.replicas, _current(estimate, is_average=is_average)

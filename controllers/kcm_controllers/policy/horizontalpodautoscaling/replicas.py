@@ -1,6 +1,7 @@
-"""From one metric's samples to a number of replicas. Amounts are in thousandths.
+"""Computes a replica count from one metric's samples.
 
-Ratios are floats, as in the Go binary, so that both round alike and a hand-over moves nothing.
+Values are in milli-units. Ratios are floats, as in the Go binary, so that both round alike and a
+hand-over rescales nothing.
 """
 
 import math
@@ -10,17 +11,26 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kcm_controllers.common.pods import is_ready, is_sidecar, is_terminating
-from kcm_controllers.policy.horizontalpodautoscaling.tuning import Tuning
 from kcm_controllers.policy.pod_resources import pod_requests
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Pod
 
-_MOST_REPLICAS = 2**31 - 1
+_MAX_REPLICAS = 2**31 - 1
 _NO_PODS = "no pods returned by selector while calculating replica count"
 
 
+class AutoscalerSettings(NamedTuple):
+    """The flags that all autoscalers share. Times are in seconds."""
+
+    sync_period: float = 15
+    tolerance: float = 0.1
+    downscale_stabilization: float = 300
+    cpu_initialization_period: float = 300
+    initial_readiness_delay: float = 30
+
+
 class MetricError(Exception):
-    """A metric gives no number of replicas. The message goes into a condition and an Event."""
+    """No replica count can be computed. The message goes into a condition and an Event."""
 
 
 class Sample(NamedTuple):
@@ -32,67 +42,78 @@ class Sample(NamedTuple):
 class Estimate(NamedTuple):
     replicas: int
     value: int
-    """What was measured: the whole, or the average if the target is one."""
+    """The measured value, which is an average per pod unless the target is a total."""
     utilization: int | None = None
 
 
 @dataclass(frozen=True)
-class Fleet:
-    """A scale target now. `wanted` and `existing` are its spec's and its status's replicas."""
+class ScaleTarget:
+    """The scaled workload and its pods, as one sync sees them."""
 
-    wanted: int
-    existing: int
+    spec_replicas: int
+    status_replicas: int
     pods: Sequence[Pod]
     now: datetime
-    tuning: Tuning
+    settings: AutoscalerSettings
 
     def tolerates(self, ratio: float) -> bool:
-        return 1 - self.tuning.tolerance <= ratio <= 1 + self.tuning.tolerance
+        return 1 - self.settings.tolerance <= ratio <= 1 + self.settings.tolerance
 
 
-class _Census(NamedTuple):
+class _PodGroups(NamedTuple):
+    """The usable samples, and the pods sorted into ready, missing a sample, and unready."""
+
     measured: dict[str, int]
     ready: int
     missing: list[str]
     unready: list[str]
 
 
-def by_total(fleet: Fleet, total: int, target: int) -> Estimate:
-    """For an object or external metric with a `value` target."""
+def by_total(workload: ScaleTarget, total: int, target: int) -> Estimate:
+    """Estimates replicas for an object or external metric with a `value` target."""
     ratio = total / target
-    if not fleet.wanted:
-        return Estimate(_whole(ratio), total)
-    if fleet.tolerates(ratio):
-        return Estimate(fleet.wanted, total)
-    if not fleet.pods:
+    if not workload.spec_replicas:
+        return Estimate(_round_up(ratio), total)
+    if workload.tolerates(ratio):
+        return Estimate(workload.spec_replicas, total)
+    if not workload.pods:
         raise MetricError(f"unable to calculate ready pods: {_NO_PODS}")
-    ready = sum(pod.status.phase == "Running" and is_ready(pod) for pod in fleet.pods)
-    return Estimate(_whole(ratio * ready), total)
+    ready = sum(pod.status.phase == "Running" and is_ready(pod) for pod in workload.pods)
+    return Estimate(_round_up(ratio * ready), total)
 
 
-def by_share(fleet: Fleet, total: int, target: int) -> Estimate:
-    """For an object or external metric with an `averageValue` target."""
-    is_close = fleet.existing and fleet.tolerates(total / (target * fleet.existing))
-    replicas = fleet.existing if is_close else _whole(total / target)
-    return Estimate(replicas, math.ceil(total / max(fleet.existing, 1)))
+def by_average_of_total(workload: ScaleTarget, total: int, target: int) -> Estimate:
+    """Estimates replicas for an object or external metric with an `averageValue` target."""
+    is_close = workload.status_replicas and workload.tolerates(
+        total / (target * workload.status_replicas)
+    )
+    replicas = workload.status_replicas if is_close else _round_up(total / target)
+    return Estimate(replicas, math.ceil(total / max(workload.status_replicas, 1)))
 
 
 def by_average(
-    fleet: Fleet, samples: Mapping[str, Sample], target: int, *, is_cpu: bool = False
+    workload: ScaleTarget, samples: Mapping[str, Sample], target: int, *, is_cpu: bool = False
 ) -> Estimate:
-    """For a metric of each pod with an `averageValue` target."""
-    census = _census(fleet, samples, is_cpu)
-    replicas = _replicas(fleet, census, lambda values: _mean(values) / target, lambda _: target)
-    return Estimate(replicas, _mean(census.measured))
+    """Estimates replicas for a per-pod metric with an `averageValue` target."""
+    groups = _group_pods(workload, samples, is_cpu)
+    replicas = _replicas(workload, groups, lambda values: _mean(values) / target, lambda _: target)
+    return Estimate(replicas, _mean(groups.measured))
 
 
 def by_utilization(
-    fleet: Fleet, samples: Mapping[str, Sample], target: int, resource: str, container: str = ""
+    workload: ScaleTarget,
+    samples: Mapping[str, Sample],
+    target: int,
+    resource: str,
+    container: str = "",
 ) -> Estimate:
-    """`target` is a percentage of what the pods, or their containers of that name, request."""
-    census = _census(fleet, samples, resource == "cpu")
-    requests = {pod.name: _request(pod, resource, container) for pod in fleet.pods}
-    known = {name: value for name, value in census.measured.items() if name in requests}
+    """Estimates replicas for a `target` that is a percentage of the pods' requests.
+
+    With `container`, only the containers of that name count.
+    """
+    groups = _group_pods(workload, samples, resource == "cpu")
+    requests = {pod.name: _request(pod, resource, container) for pod in workload.pods}
+    known = {name: value for name, value in groups.measured.items() if name in requests}
     if not sum(requests[name] for name in known):
         raise MetricError("no metrics returned matched known pods")
 
@@ -101,16 +122,16 @@ def by_utilization(
         return 100 * sum(values[name] for name in names) // sum(requests[name] for name in names)
 
     replicas = _replicas(
-        fleet,
-        census,
+        workload,
+        groups,
         lambda values: percent(values) / target,
         lambda name: requests[name] * max(100, target) // 100,
     )
-    return Estimate(replicas, _mean(known), min(percent(known), _MOST_REPLICAS))
+    return Estimate(replicas, _mean(known), min(percent(known), _MAX_REPLICAS))
 
 
-def _whole(replicas: float) -> int:
-    return max(0, min(math.ceil(replicas), _MOST_REPLICAS))
+def _round_up(replicas: float) -> int:
+    return max(0, min(math.ceil(replicas), _MAX_REPLICAS))
 
 
 def _mean(values: Mapping[str, int]) -> int:
@@ -118,38 +139,43 @@ def _mean(values: Mapping[str, int]) -> int:
 
 
 def _replicas(
-    fleet: Fleet,
-    census: _Census,
+    workload: ScaleTarget,
+    groups: _PodGroups,
     ratio_of: Callable[[Mapping[str, int]], float],
-    busy: Callable[[str], int],
+    busy_value: Callable[[str], int],
 ) -> int:
-    """Pods that tell nothing are assumed to argue against the change: idle on the way up, `busy`
-    on the way down. If that turns the change around, there is none."""
-    first = ratio_of(census.measured)
-    if first > 1:
-        assumed = dict.fromkeys([*census.missing, *census.unready], 0)
+    """Computes the count, assuming that pods without a usable sample oppose the change.
+
+    When scaling up, missing and unready pods count as idle. When scaling down, missing pods count
+    as `busy_value`. If that reverses the direction, the count stays as it is.
+    """
+    ratio = ratio_of(groups.measured)
+    if ratio > 1:
+        assumed = dict.fromkeys([*groups.missing, *groups.unready], 0)
     else:
-        assumed = {name: busy(name) for name in census.missing}
-    if fleet.tolerates(first):
-        return fleet.wanted
+        assumed = {name: busy_value(name) for name in groups.missing}
+    if workload.tolerates(ratio):
+        return workload.spec_replicas
     if not assumed:
-        return _whole(first * census.ready)
-    second = ratio_of(values := census.measured | assumed)
-    if fleet.tolerates(second) or (first > 1) != (second > 1):
-        return fleet.wanted
-    return (max if second > 1 else min)(fleet.wanted, _whole(second * len(values)))
+        return _round_up(ratio * groups.ready)
+    adjusted = ratio_of(values := groups.measured | assumed)
+    if workload.tolerates(adjusted) or (ratio > 1) != (adjusted > 1):
+        return workload.spec_replicas
+    return (max if adjusted > 1 else min)(workload.spec_replicas, _round_up(adjusted * len(values)))
 
 
-def _census(fleet: Fleet, samples: Mapping[str, Sample], is_cpu: bool) -> _Census:
-    if not fleet.pods:
+def _group_pods(workload: ScaleTarget, samples: Mapping[str, Sample], is_cpu: bool) -> _PodGroups:
+    if not workload.pods:
         raise MetricError(_NO_PODS)
     measured = {name: sample.value for name, sample in samples.items()}
     ready, missing, unready = 0, [], []
-    for pod in fleet.pods:
+    for pod in workload.pods:
         sample = samples.get(pod.name)
         if is_terminating(pod) or pod.status.phase == "Failed":
             measured.pop(pod.name, None)
-        elif pod.status.phase == "Pending" or (sample and is_cpu and _is_cold(pod, sample, fleet)):
+        elif pod.status.phase == "Pending" or (
+            sample and is_cpu and _is_starting_up(pod, sample, workload)
+        ):
             measured.pop(pod.name, None)
             unready.append(pod.name)
         elif sample is None:
@@ -158,19 +184,22 @@ def _census(fleet: Fleet, samples: Mapping[str, Sample], is_cpu: bool) -> _Censu
             ready += 1
     if not measured:
         raise MetricError("did not receive metrics for targeted pods (pods might be unready)")
-    return _Census(measured, ready, missing, unready)
+    return _PodGroups(measured, ready, missing, unready)
 
 
-def _is_cold(pod: Pod, sample: Sample, fleet: Fleet) -> bool:
-    """Whether its CPU use may be that of starting up, and so says nothing of the load."""
+def _is_starting_up(pod: Pod, sample: Sample, workload: ScaleTarget) -> bool:
+    """Returns whether the pod's CPU sample may reflect its start-up and not its load."""
     ready, started = find_condition(pod.status.conditions, "Ready"), pod.status.start_time
     if ready is None or started is None:
         return True
     changed, is_unready = ready.last_transition_time or started, ready.status == "False"
-    if (fleet.now - started).total_seconds() < fleet.tuning.cpu_initialization_period:
+    if (workload.now - started).total_seconds() < workload.settings.cpu_initialization_period:
         taken = sample.taken or started
         return is_unready or (taken - changed).total_seconds() < sample.window
-    return is_unready and (changed - started).total_seconds() < fleet.tuning.initial_readiness_delay
+    return (
+        is_unready
+        and (changed - started).total_seconds() < workload.settings.initial_readiness_delay
+    )
 
 
 def _request(pod: Pod, resource: str, container: str) -> int:

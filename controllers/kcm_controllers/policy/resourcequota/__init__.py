@@ -1,4 +1,4 @@
-"""Keeps the usage in the status of ResourceQuotas, from which admission decides."""
+"""Keeps the usage in each ResourceQuota's status, which quota admission checks."""
 
 from kcm_controllers.policy.resourcequota.controller import ResourceQuotaController
 

@@ -1,8 +1,8 @@
-"""When a quota is recounted.
+"""Decides when a quota is recounted.
 
 Admission adds an object's charge just before the object is stored, and a recount in between would
-take it off again. So only what frees quota, and a new spec, cause one at once. After anything else
-the quota must first have been left alone for a moment.
+remove that charge. So only a deletion, a changed charge or a new spec causes a recount at once.
+After any other event, the recount waits until the quota has been quiet for a few seconds.
 """
 
 import asyncio
@@ -13,14 +13,9 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from kcm_controllers.policy.resourcequota.charges import (
-    METERED,
-    Kind,
-    names_by_kind,
-)
-from kcm_controllers.policy.resourcequota.recount import charge_of, size_of
-from kcm_controllers.policy.resourcequota.sources import Sources
-from kcm_controllers.policy.resourcequota.sync import QuotaSync
+from kcm_controllers.policy.resourcequota.evaluators import METERED, Kind, names_by_kind
+from kcm_controllers.policy.resourcequota.monitors import QuotaMonitors
+from kcm_controllers.policy.resourcequota.recount import QuotaSync, charge_of, size_of
 from pyinformer import Index, SharedInformer
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ResourceQuota
@@ -28,14 +23,14 @@ from pyinformer.cache import InformerStopped
 from pyinformer.runtime import BackgroundTask, TaskContext
 from pyinformer.workqueue import Priority
 
-_MAX_FILED_KINDS = 64
+_MAX_INDEXED_KINDS = 64
 _MANY_KINDS = "many kinds"
 _MAX_COMPARED_SIZE = 1000
 
 
 def _limited_kinds(quota: ResourceQuota) -> Iterator[Hashable]:
     kinds = names_by_kind(quota)
-    for kind in kinds if len(kinds) <= _MAX_FILED_KINDS else [_MANY_KINDS]:
+    for kind in kinds if len(kinds) <= _MAX_INDEXED_KINDS else [_MANY_KINDS]:
         yield from (kind, (quota.namespace, kind))
 
 
@@ -43,7 +38,7 @@ _BY_KIND = Index(ResourceQuota, "by-limited-kind", _limited_kinds)
 
 
 class ResourceQuotaController(BackgroundTask):
-    """Recounts each quota every `sync_period` seconds, and `quiet` seconds after it was in use."""
+    """Recounts each quota every `sync_period` seconds, and `quiet` seconds after its last use."""
 
     WORKERS = 5
 
@@ -58,12 +53,12 @@ class ResourceQuotaController(BackgroundTask):
     async def run(self, ctx: TaskContext) -> None:
         with ctx.informer(ResourceQuota) as quotas:
             async with anyio.create_task_group() as group:
-                triggers = _Triggers(ctx, group, quotas, self._quiet, self._workers)
-                await triggers.run(self._sync_period)
+                handlers = _EventHandlers(ctx, group, quotas, self._quiet, self._workers)
+                await handlers.run(self._sync_period)
 
 
-class _Triggers:
-    """The handlers that put quotas into the queue."""
+class _EventHandlers:
+    """The informer event handlers that queue quotas."""
 
     def __init__(
         self,
@@ -78,8 +73,8 @@ class _Triggers:
         self._quotas = quotas
         self._quiet = quiet
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._sources = Sources(ctx, self._is_needed, self._following)
-        self._sync = QuotaSync(ctx, group, self._sources, workers)
+        self._monitors = QuotaMonitors(ctx, self._is_needed, self._handling_events)
+        self._sync = QuotaSync(ctx, group, self._monitors, workers)
         self._queue = self._sync.workers.queue
 
     async def run(self, sync_period: float) -> None:
@@ -91,7 +86,7 @@ class _Triggers:
         )
         try:
             self._group.start_soon(self._sync.workers.run)
-            await self._sources.run()
+            await self._monitors.run()
         finally:
             self._quotas.remove_handler(handler)
             for timer in self._timers.values():
@@ -109,8 +104,8 @@ class _Triggers:
 
     def _quota_added(self, quota: ResourceQuota) -> None:
         self._queue.add(quota.key)
-        if not all(map(self._sources.get, names_by_kind(quota))):
-            self._sources.review()
+        if not all(map(self._monitors.get, names_by_kind(quota))):
+            self._monitors.review()
 
     def _quota_updated(self, old: ResourceQuota, new: ResourceQuota) -> None:
         if old is new:
@@ -122,13 +117,13 @@ class _Triggers:
             self._recount_when_quiet(new.key)
 
     def _quota_deleted(self, quota: ResourceQuota) -> None:
-        self._queue.add(quota.key)  # The worker drops what is kept for it.
+        self._queue.add(quota.key)  # The worker drops the quota's state.
         self._review_if_unneeded(quota)
 
     def _review_if_unneeded(self, old: ResourceQuota) -> None:
         kinds = names_by_kind(old)
-        if len(kinds) > _MAX_FILED_KINDS or not all(map(self._is_needed, kinds)):
-            self._sources.review()
+        if len(kinds) > _MAX_INDEXED_KINDS or not all(map(self._is_needed, kinds)):
+            self._monitors.review()
 
     def _recount_when_quiet(self, key: str) -> None:
         def recount() -> None:
@@ -140,7 +135,7 @@ class _Triggers:
         self._timers[key] = asyncio.get_running_loop().call_later(self._quiet, recount)
 
     @contextmanager
-    def _following(self, kind: Kind, informer: SharedInformer[Any]) -> Iterator[None]:
+    def _handling_events(self, kind: Kind, informer: SharedInformer[Any]) -> Iterator[None]:
         def added(obj: Resource) -> None:
             for quota in self._quotas_on(kind, obj.namespace):
                 self._recount_when_quiet(quota.key)

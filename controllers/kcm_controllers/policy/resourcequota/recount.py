@@ -1,34 +1,59 @@
-"""Counting what one quota covers."""
+"""Recounts one quota's usage and writes its status.
 
+A recount lowers a usage straight from the cache only after an object of that kind has freed quota.
+In any other case the cache may just lack an object that admission has charged, so it must first
+catch up with the server.
+"""
+
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
+
+from anyio.abc import TaskGroup
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.policy.pod_resources import Amounts
-from kcm_controllers.policy.resourcequota.charges import METERED, charges, kind_of, written_off_at
-from kcm_controllers.policy.resourcequota.scopes import Traits, in_scope, traits_of
-from pyinformer.api import Quantity, Resource, equivalent
+from kcm_controllers.policy.resourcequota.evaluators import (
+    METERED,
+    Kind,
+    Traits,
+    charged_until,
+    charges,
+    in_scope,
+    kind_of,
+    names_by_kind,
+    traits_of,
+)
+from kcm_controllers.policy.resourcequota.monitors import QuotaMonitors
+from pyinformer import Context, SharedInformer
+from pyinformer.api import DecodeError, Quantity, Resource, equivalent
 from pyinformer.api.core.v1 import ResourceQuota, ResourceQuotaStatus
-from pyinformer.runtime import Pacer
+from pyinformer.cache import InformerStopped
+from pyinformer.client import Conflict, KubernetesError, NotFound
+from pyinformer.runtime import Pacer, TaskContext
+from pyinformer.workqueue import ExponentialRateLimiter
 
 _BYTES_PER_AMOUNT = 50
 _ZERO = Quantity(0)
+
+_TIMEOUT = 5.0
+_TIMEOUT_PER_OBJECT = 0.005  # A large namespace takes many pages to list.
 
 
 class Count(NamedTuple):
     used: Amounts
     expires: datetime | None
-    """When it changes with no event to say so."""
+    """The time at which the usage drops without an event, because a pod's grace period ends."""
 
 
 @dataclass(frozen=True, eq=False)
 class Charge:
-    """Objects that are charged alike, such as replicas, share one."""
+    """One object's usage and scope traits. Objects with equal ones, such as replicas, share it."""
 
     amounts: Amounts
     traits: Traits
@@ -39,27 +64,28 @@ _CHARGES = WeakValueDictionary[object, Charge]()
 
 
 def size_of(obj: Resource) -> int:
-    """Roughly how many amounts it could hold."""
+    """Estimates how many quantities the object holds, from the length of its JSON."""
     return len(obj.to_json()) // _BYTES_PER_AMOUNT
 
 
 @per_version
 def _known_charge(_: Resource) -> list[Charge]:
+    """Returns a list in which `charge_of` caches the charge of this version of the object."""
     return []
 
 
 def charge_of(obj: Resource, now: datetime) -> Charge:
     known = _known_charge(obj)
     if not known or (known[0].until and now >= known[0].until):
-        amounts, traits, end = charges(obj, now), traits_of(obj), written_off_at(obj)
+        amounts, traits, end = charges(obj, now), traits_of(obj), charged_until(obj)
         charge = Charge(amounts, traits, end if end and end > now else None)
-        # The text keeps each amount's notation, which equality ignores.
+        # The key holds quantities as text, because equality ignores their format.
         key = traits, charge.until, *amounts, *map(str, amounts.values())
         known[:] = [_CHARGES.setdefault(key, charge)]
     return known[0]
 
 
-async def _alike(objects: Sequence[Resource], now: datetime) -> Counter[Charge]:
+async def _count_by_charge(objects: Sequence[Resource], now: datetime) -> Counter[Charge]:
     if objects and kind_of(objects[0].resource_type) not in METERED:
         return Counter({charge_of(objects[0], now): len(objects)})
     pacer, found = Pacer(), []
@@ -76,11 +102,14 @@ async def _alike(objects: Sequence[Resource], now: datetime) -> Counter[Charge]:
 async def count(
     quota: ResourceQuota, names: Sequence[str], objects: Sequence[Resource], now: datetime
 ) -> Count:
-    """`objects` are of one kind. Only those that have changed since any count are read."""
+    """Sums the usage of `objects`, which are of one kind.
+
+    Unchanged objects are not decoded again.
+    """
     used = dict.fromkeys(names, _ZERO)
     covered: dict[Traits, bool] = {}
     ends = []
-    async for charge, times in Pacer().each((await _alike(objects, now)).items()):
+    async for charge, times in Pacer().each((await _count_by_charge(objects, now)).items()):
         if charge.traits not in covered:
             covered[charge.traits] = await decide(size_of(quota), in_scope, charge.traits, quota)
         if covered[charge.traits]:
@@ -91,9 +120,109 @@ async def count(
 
 
 def status_of(quota: ResourceQuota, counted: Amounts) -> ResourceQuotaStatus | None:
-    """None if it is the same. What was not counted keeps its last value, or its absence, at which
-    admission refuses."""
+    """Returns the new status, or None if it has not changed.
+
+    A resource that was not counted keeps its last usage. If it has none, admission rejects requests
+    for it.
+    """
     used = {**quota.status.used, **counted}
     hard = quota.spec.hard
     status = quota.status.replace(hard=hard, used={n: used[n] for n in hard if n in used})
     return None if equivalent(status, quota.status) else status
+
+
+@dataclass
+class _MayLower:
+    """The kinds whose usage the next recount of a quota may lower."""
+
+    freed: set[Kind] = field(default_factory=set)
+    caught_up: dict[Kind, Amounts] = field(default_factory=dict)
+    """The kinds whose caches have caught up, each with the quota's usage before the catch-up."""
+
+
+class _Incomplete(Exception):
+    """A kind could not be counted, because its informer is not following the server."""
+
+
+class QuotaSync:
+    """The queue of quotas, and the workers that recount them."""
+
+    def __init__(
+        self, ctx: TaskContext, group: TaskGroup, monitors: QuotaMonitors, workers: int
+    ) -> None:
+        self._log = ctx.log
+        self._group = group
+        self._monitors = monitors
+        self._may_lower: dict[str, _MayLower] = {}
+        self._catching_up: set[tuple[str, Kind]] = set()
+        self.workers = ctx.workers(
+            "resource_quota",
+            self._process,
+            ResourceQuota,
+            workers=2 * workers,  # The Go binary has two pools of this size.
+            workers_per_namespace=workers,
+            rate_limiter=ExponentialRateLimiter(0.05, 30),
+            routine_errors=(_Incomplete, Conflict, NotFound),
+        )
+        self._queue = self.workers.queue
+
+    def freed(self, key: str, kind: Kind) -> None:
+        """Queues the quota, because an object of `kind` may now use less of it."""
+        self._may_lower.setdefault(key, _MayLower()).freed.add(kind)
+        self._queue.add(key)
+
+    async def _process(self, key: str, ctx: Context) -> None:
+        may_lower = self._may_lower.pop(key, None) or _MayLower()
+        if (quota := ctx.caches[ResourceQuota].get(key)) is None:
+            return
+        try:
+            is_complete = await self._recount(quota, may_lower, ctx)
+        except Exception:
+            self._may_lower.setdefault(key, _MayLower()).freed |= may_lower.freed
+            raise
+        if not is_complete:
+            raise _Incomplete("a kind that it limits cannot be watched")
+
+    async def _recount(self, quota: ResourceQuota, may_lower: _MayLower, ctx: Context) -> bool:
+        """Writes the usage that can be counted. Returns False if a synced informer is failing."""
+        now, complete, size = ctx.now(), True, size_of(quota)
+        before = await decide(size, lambda: quota.status.used)
+        counted: dict[str, Quantity] = {}
+        async for kind, names in Pacer().each(names_by_kind(quota).items()):
+            if (informer := self._monitors.get(kind)) is None:
+                continue
+            if informer.problem:  # The store is out of date. The informer logs why.
+                complete = False
+                continue
+            objects = informer.store.list(namespace=quota.namespace)
+            used, expires = await count(quota, names, objects, now)
+            if expires:
+                self._queue.add_after(quota.key, (expires - now).total_seconds())
+            lower = {name for name in names if name in before and used[name] < before[name]}
+            checked = may_lower.caught_up.get(kind, {})
+            if kind not in may_lower.freed and any(before[n] != checked.get(n) for n in lower):
+                used = {name: used[name] for name in names if name not in lower}
+                if (quota.key, kind) not in self._catching_up:
+                    self._catching_up.add((quota.key, kind))
+                    self._group.start_soon(self._catch_up, quota, kind, informer, len(objects))
+            counted |= used
+        if status := await decide(size, status_of, quota, counted):
+            await ctx.client.replace(quota.replace(status=status), subresource="status")
+        return complete
+
+    async def _catch_up(
+        self, quota: ResourceQuota, kind: Kind, informer: SharedInformer[Any], objects: int
+    ) -> None:
+        """Waits for the cache in a separate task, so that a slow list blocks no worker."""
+        try:
+            async with asyncio.timeout(_TIMEOUT + _TIMEOUT_PER_OBJECT * objects):
+                await informer.catch_up(namespace=quota.namespace)
+        except (TimeoutError, KubernetesError, DecodeError, InformerStopped) as error:
+            reason = str(error) or "its cache is behind"
+            self._log.warning("%s: cannot count %s: %s", quota.key, kind[1], reason)
+            self._queue.add_after(quota.key, _TIMEOUT)
+        else:
+            self._may_lower.setdefault(quota.key, _MayLower()).caught_up[kind] = quota.status.used
+            self._queue.add(quota.key)
+        finally:
+            self._catching_up.remove((quota.key, kind))

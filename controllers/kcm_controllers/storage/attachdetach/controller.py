@@ -1,83 +1,163 @@
-"""One node at a time. The VolumeAttachments are the record of what is attached."""
+"""Reconciles each node's VolumeAttachments and `status.volumesAttached` with its pods.
+
+The VolumeAttachments are the only record of what is attached.
+"""
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from kcm_controllers.common.large_inputs import decide
-from kcm_controllers.storage.attachdetach import decisions, triggers
-from kcm_controllers.storage.attachdetach.attaching import BY_NODE, LOOK_AGAIN_SECONDS, Attacher
-from kcm_controllers.storage.attachdetach.disks import attachment_name
-from kcm_controllers.storage.attachdetach.translation import disk_of
-from kcm_controllers.storage.attachdetach.wants import PODS_BY_NODE, NodeVolumes, Wants
+from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
+from kcm_controllers.common.pods import is_active
+from kcm_controllers.storage.attachdetach import decisions, desired_state
+from kcm_controllers.storage.attachdetach.attaching import BY_NODE, RECHECK_SECONDS, Attacher
+from kcm_controllers.storage.attachdetach.desired_state import (
+    PODS_BY_NODE,
+    DesiredState,
+    NodeVolumes,
+)
+from kcm_controllers.storage.attachdetach.disks import attachment_name, disk_of
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM
-from kcm_controllers.storage.protection import is_going
+from kcm_controllers.storage.protection import is_being_deleted
 from pyinformer import Context, Controller, Watch
-from pyinformer.api.core.v1 import AttachedVolume, Node, NodeStatus, PersistentVolume, Pod
+from pyinformer.api.core.v1 import (
+    AttachedVolume,
+    Node,
+    NodeStatus,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Pod,
+)
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.api.storage.v1 import VolumeAttachment
+from pyinformer.api.storage.v1 import CSIDriver, CSINode, VolumeAttachment
 from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime import Caches, Pacer
 from pyinformer.workqueue import ExponentialRateLimiter
 
+T = TypeVar("T")
+
 _MAX_DELETES = 10
 
 
+def _changed(fields: Callable[[T | None], object]) -> Callable[[T | None, T | None], bool]:
+    return lambda old, new: fields(old) != fields(new)
+
+
+def _node_fields(node: Node | None) -> object:
+    if node is None or not decisions.is_managed(node):
+        return None
+    attached = [each.name for each in node.status.volumes_attached]
+    return attached, node.status.volumes_in_use, has_out_of_service_taint(node), is_ready(node)
+
+
+node_changed = _changed(_node_fields)
+
+
+def _pod_changed(old: Pod | None, new: Pod | None) -> bool:
+    if not old or not new or (old.uid, old.spec.node_name) != (new.uid, new.spec.node_name):
+        return True
+    if (is_active(old) and is_active(new)) or not desired_state.node_if_it_has_volumes(new):
+        return False
+    return desired_state.needs_volumes(old) != desired_state.needs_volumes(new)
+
+
+def _claim_fields(claim: PersistentVolumeClaim | None) -> object:
+    if claim is None or claim.status.phase != "Bound":
+        return None
+    return claim.uid, claim.spec.volume_name, claim.controller_ref and claim.controller_ref.uid
+
+
+def _volume_fields(volume: PersistentVolume | None) -> object:
+    if volume is None or volume.spec.claim_ref is None:
+        return None
+    return volume.spec.claim_ref.uid, disk_of(volume)
+
+
+def _nodes_using(claim: str, caches: Caches) -> set[str]:
+    return {pod.spec.node_name for pod in caches[Pod].by_index(PODS_BY_CLAIM.name, claim)} - {""}
+
+
+def _by_volume(volume: PersistentVolume, caches: Caches) -> set[str]:
+    reference = volume.spec.claim_ref
+    return _nodes_using(f"{reference.namespace}/{reference.name}", caches) if reference else set()
+
+
+WATCHES: list[Watch[Any]] = [
+    Watch(Pod, lambda pod, _: desired_state.node_if_it_has_volumes(pod), when=_pod_changed),
+    Watch(
+        PersistentVolumeClaim,
+        lambda claim, caches: _nodes_using(claim.key, caches),
+        when=_changed(_claim_fields),
+    ),
+    Watch(PersistentVolume, _by_volume, when=_changed(_volume_fields)),
+    Watch(CSINode, lambda node, _: [node.name], when=_changed(desired_state.migrates_portworx)),
+    Watch(
+        CSIDriver,
+        lambda _, caches: map(str, caches[Pod].index_values(desired_state.PODS_BY_NODE.name)),
+        when=_changed(desired_state.needs_attaching),
+    ),
+]
+"""Thousands of pods may share a volume, so each watch passes only the changes that matter."""
+
+
 @dataclass
-class _Memory:
+class _NodeState:
     node: Node
-    """As last seen, which stands in for it after its deletion."""
+    """The node as last seen, which is still needed after its deletion."""
     volumes: NodeVolumes
-    wants: Wants = field(default_factory=Wants)
-    ours: set[str] | None = None
-    """The attachments that are this controller's to delete. None before the first reconcile."""
+    desired: DesiredState = field(default_factory=DesiredState)
+    managed: set[str] | None = None
+    """The attachments that this controller may delete. It is None before the first reconcile."""
     unwanted_since: dict[str, float] = field(default_factory=dict)
-    refused: dict[str, float] = field(default_factory=dict)
-    """When each attachment's delete last failed."""
+    failed_deletes: dict[str, float] = field(default_factory=dict)
+    """The time at which each attachment's delete last failed."""
 
 
 class AttachDetachController(Controller[Node]):
     def __init__(self, *, force_after: float = 360) -> None:
-        """A mounted volume leaves a node that is not ready `force_after` seconds after its pod."""
+        """`force_after` is the timeout in seconds for force-detaching from an unready node."""
         super().__init__(
             Node,
             name="attachdetach-controller",
-            when=triggers.node_changed,
-            watches=[*triggers.WATCHES, Watch(VolumeAttachment, self._nodes_concerned_by)],
+            when=node_changed,
+            watches=[*WATCHES, Watch(VolumeAttachment, self._affected_nodes)],
             indexes=[BY_NODE, PODS_BY_NODE, PODS_BY_CLAIM],
             workers=20,
             rate_limiter=ExponentialRateLimiter(0.1, 122),
         )
         self._force_after = force_after
-        self._memory: dict[str, _Memory] = {}
+        self._states: dict[str, _NodeState] = {}
         self._attacher = Attacher(self._users)
 
-    def _nodes_concerned_by(self, attachment: VolumeAttachment, caches: Caches) -> list[str]:
+    def _affected_nodes(self, attachment: VolumeAttachment, caches: Caches) -> list[str]:
         is_gone = attachment.name not in caches[VolumeAttachment]
         waiting = self._attacher.nodes_waiting_for(attachment.name) if is_gone else ()
         return [attachment.spec.node_name, *waiting]
 
     def _users(self, attachment: str, node: str) -> Sequence[Pod]:
-        wants = self._memory[node].wants if node in self._memory else Wants()
-        want = wants.by_attachment.get(attachment)
-        return want.pods if want else wants.kept.get(attachment, ())
+        desired = self._states[node].desired if node in self._states else DesiredState()
+        wanted = desired.by_attachment.get(attachment)
+        return wanted.pods if wanted else desired.kept.get(attachment, ())
 
-    def _memory_of(self, node: Node) -> _Memory:
-        return self._memory.setdefault(node.name, _Memory(node, NodeVolumes(node.name)))
+    def _state_of(self, node: Node) -> _NodeState:
+        return self._states.setdefault(node.name, _NodeState(node, NodeVolumes(node.name)))
 
     async def reconcile(self, node: Node, ctx: Context) -> None:
         if not decisions.is_managed(node):
             self._attacher.forget(node.name)
             return
-        memory = self._memory_of(node)
-        memory.node = node
-        present = await self._observe(memory, ctx)
-        # A write that is slow or refused on one side must not hold up the other.
+        state = self._state_of(node)
+        state.node = node
+        present = await self._observe(state, ctx)
+        # Attaching and detaching run concurrently, so that a slow or failed write in one does not
+        # block the other.
         for outcome in await asyncio.gather(
-            self._attacher.attach(node.name, memory.wants, present, ctx),
-            self._detach(memory, present, ctx, exists=True),
+            self._attacher.attach(node.name, state.desired, present, ctx),
+            self._detach(state, present, ctx, exists=True),
             return_exceptions=True,
         ):
             if outcome is not None:
@@ -85,100 +165,107 @@ class AttachDetachController(Controller[Node]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._attacher.forget(key)
-        memory = self._memory_of(Node(metadata=ObjectMeta(name=key)))
-        status = NodeStatus(volumes_in_use=memory.node.status.volumes_in_use)
-        memory.node = memory.node.replace(status=status)
-        present = await self._observe(memory, ctx)
-        await self._detach(memory, present, ctx, exists=False)
+        state = self._state_of(Node(metadata=ObjectMeta(name=key)))
+        status = NodeStatus(volumes_in_use=state.node.status.volumes_in_use)
+        state.node = state.node.replace(status=status)
+        present = await self._observe(state, ctx)
+        await self._detach(state, present, ctx, exists=False)
         if not present:
-            del self._memory[key]
+            del self._states[key]
 
-    async def _observe(self, memory: _Memory, ctx: Context) -> dict[str, VolumeAttachment]:
-        """Brings `memory` up to date, and returns the node's attachments."""
-        node, pacer = memory.node, Pacer()
+    async def _observe(self, state: _NodeState, ctx: Context) -> dict[str, VolumeAttachment]:
+        """Updates `state` from the caches, and returns the node's attachments by name."""
+        node, pacer = state.node, Pacer()
         found = ctx.caches[VolumeAttachment].by_index(BY_NODE.name, node.name)
         present = {each.name: each for each in found}
-        memory.wants = await memory.volumes.wants(found, ctx.caches)
-        if memory.ours is None:
-            memory.ours = {a.name async for a in pacer.each(found) if _is_for_its_volume(a, ctx)}
-        ours = memory.ours.intersection(present)
-        ours.update(memory.wants.by_attachment, memory.wants.kept)
-        if strangers := present.keys() - ours:
+        state.desired = await state.volumes.desired_state(found, ctx.caches)
+        if state.managed is None:
+            state.managed = {a.name async for a in pacer.each(found) if _is_for_its_volume(a, ctx)}
+        managed = state.managed.intersection(present)
+        managed.update(state.desired.by_attachment, state.desired.kept)
+        if unknown := present.keys() - managed:
             listed = {attachment_name(v.name, node.name) for v in node.status.volumes_attached}
-            # One that keeps a disk from another node has thereby shown which disk it holds.
-            ours |= {n for n in strangers if n in listed or self._attacher.nodes_waiting_for(n)}
-            if any(name.startswith("csi-") for name in strangers - ours):
-                ctx.requeue_after(LOOK_AGAIN_SECONDS)
-        memory.ours = ours
+            # An attachment that blocks another node has a known disk's name, so it is managed.
+            managed |= {n for n in unknown if n in listed or self._attacher.nodes_waiting_for(n)}
+            if any(name.startswith("csi-") for name in unknown - managed):
+                ctx.requeue_after(RECHECK_SECONDS)
+        state.managed = managed
         return present
 
     async def _detach(
         self,
-        memory: _Memory,
+        state: _NodeState,
         present: Mapping[str, VolumeAttachment],
         ctx: Context,
         *,
         exists: bool,
     ) -> None:
-        node, wants, pacer = memory.node, memory.wants, Pacer()
-        live = {a.name async for a in pacer.each(present.values()) if not is_going(a)}
-        spare = live.intersection(memory.ours or ()).difference(wants.by_attachment, wants.kept)
-        unwanted = self._overdue(memory, spare, ctx)
+        node, desired, pacer = state.node, state.desired, Pacer()
+        live = {a.name async for a in pacer.each(present.values()) if not is_being_deleted(a)}
+        unneeded = live.intersection(state.managed or ()).difference(
+            desired.by_attachment, desired.kept
+        )
+        unwanted = self._overdue(state, unneeded, ctx)
         leaving = decisions.detachable(unwanted, node)
         if exists:
             staying = {n async for n in pacer.each(live - leaving) if present[n].status.attached}
-            await _report(node, wants, staying, ctx)
-        memory.refused = {name: at for name, at in memory.refused.items() if name in leaving}
+            await _update_node_status(node, desired, staying, ctx)
+        state.failed_deletes = {
+            name: at for name, at in state.failed_deletes.items() if name in leaving
+        }
         if not leaving:
             return
-        # The kubelet marks a volume as in use before it looks whether it is attached. So once
-        # it is off the list, a mount that may still begin shows in a read from the server.
+        # The kubelet adds a volume to `volumesInUse` before it checks `volumesAttached`. The volume
+        # has now left `volumesAttached`, so a live read shows any mount that can still begin.
         with suppress(NotFound):
             node = await ctx.client.get(Node, node.name)
-        safe = leaving & decisions.detachable(unwanted, node) if _is_ours(node) else set()
+        safe = leaving & decisions.detachable(unwanted, node) if _may_detach_from(node) else set()
         if safe != leaving:
-            ctx.requeue_after(LOOK_AGAIN_SECONDS)
-        chosen = sorted(safe, key=lambda name: memory.refused.get(name, 0))[:_MAX_DELETES]
-        errors = await asyncio.gather(*(_delete(present[name], memory, ctx) for name in chosen))
+            ctx.requeue_after(RECHECK_SECONDS)
+        chosen = sorted(safe, key=lambda name: state.failed_deletes.get(name, 0))[:_MAX_DELETES]
+        errors = await asyncio.gather(*(_delete(present[name], state, ctx) for name in chosen))
         if error := next(filter(None, errors), None):
             raise error
 
-    def _overdue(self, memory: _Memory, unwanted: set[str], ctx: Context) -> dict[str, bool]:
+    def _overdue(self, state: _NodeState, unwanted: set[str], ctx: Context) -> dict[str, bool]:
+        """Returns, for each unwanted attachment, whether its force-detach timeout has passed."""
         now = asyncio.get_running_loop().time()
-        memory.unwanted_since = {name: memory.unwanted_since.get(name, now) for name in unwanted}
-        left = {name: at + self._force_after - now for name, at in memory.unwanted_since.items()}
+        state.unwanted_since = {name: state.unwanted_since.get(name, now) for name in unwanted}
+        left = {name: at + self._force_after - now for name, at in state.unwanted_since.items()}
         for seconds in left.values():
             if 0 < seconds < math.inf:
                 ctx.requeue_after(seconds)
         return {name: seconds <= 0 for name, seconds in left.items()}
 
 
-def _is_ours(node: Node) -> bool:
-    """A node without a UID stands in for one that was gone before we ever saw it."""
+def _may_detach_from(node: Node) -> bool:
+    """A node without a UID is a placeholder for one that was deleted before kcm saw it."""
     return decisions.is_managed(node) or not node.uid
 
 
 def _is_for_its_volume(attachment: VolumeAttachment, ctx: Context) -> bool:
-    """Whether it has the name that a controller manager gives its PersistentVolume's."""
+    """Returns whether the attachment has the name that is derived from its PersistentVolume."""
     volume = ctx.caches[PersistentVolume].get(attachment.spec.source.persistent_volume_name or "")
     disk = disk_of(volume) if volume else None
     return disk is not None and disk.attachment_name(attachment.spec.node_name) == attachment.name
 
 
 async def _delete(
-    attachment: VolumeAttachment, memory: _Memory, ctx: Context
+    attachment: VolumeAttachment, state: _NodeState, ctx: Context
 ) -> KubernetesError | None:
     try:
         with suppress(NotFound):
             await ctx.client.delete(VolumeAttachment, attachment.name, uid=attachment.uid)
     except KubernetesError as error:
-        memory.refused[attachment.name] = asyncio.get_running_loop().time()
+        state.failed_deletes[attachment.name] = asyncio.get_running_loop().time()
         return error
     return None
 
 
-async def _report(node: Node, wants: Wants, staying: set[str], ctx: Context) -> None:
-    ready = {w.disk.status_name: w for name, w in wants.by_attachment.items() if name in staying}
+async def _update_node_status(
+    node: Node, desired: DesiredState, staying: set[str], ctx: Context
+) -> None:
+    ready = {w.disk.status_name: w for name, w in desired.by_attachment.items() if name in staying}
     before = {each.name: each for each in node.status.volumes_attached}
     names = await decide(len(before) + len(ready), decisions.reported, node, ready, staying)
     if names == list(before):

@@ -1,4 +1,4 @@
-"""When a volume may be taken from a node, and what the node and its pods are told."""
+"""Decides which volumes may be detached, and what a node's status and pods' Events say."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -14,35 +14,44 @@ def is_managed(node: Node) -> bool:
 
 
 def detachable(unwanted: dict[str, bool], node: Node) -> set[str]:
-    """Taking a mounted volume can corrupt it, so that needs a node that is known or thought dead.
+    """Returns the unwanted attachments that are safe to delete.
 
-    `unwanted` says of each attachment whether it is long since a pod wanted it.
+    Detaching a mounted volume can corrupt it, so that happens only on a node that is out of
+    service, or unready past the timeout. `unwanted` maps each attachment to whether its timeout has
+    passed.
     """
     if not unwanted or has_out_of_service_taint(node):
         return set(unwanted)
     mounted = {attachment_name(name, node.name) for name in node.status.volumes_in_use}
     is_down = not is_ready(node)
-    return {name for name, late in unwanted.items() if name not in mounted or (late and is_down)}
+    return {
+        name
+        for name, timed_out in unwanted.items()
+        if name not in mounted or (timed_out and is_down)
+    }
 
 
 def reported(node: Node, wanted: Iterable[str], staying: Collection[str]) -> list[str]:
-    """The names for `volumesAttached`, given the attachments that are done and are `staying`.
+    """Returns the names for `volumesAttached`.
 
-    What is not CSI is neither added nor removed.
+    `staying` holds the completed attachments that are not about to be deleted. Volumes that are not
+    CSI are neither added nor removed.
     """
     listed = [each.name for each in node.status.volumes_attached]
-    theirs = {name for name in listed if attachment_name(name, node.name) is None}
-    # One in use is put back if it was taken off the list for a detach that then could not be.
+    not_csi = {name for name in listed if attachment_name(name, node.name) is None}
+    # A volume in use is listed again if it was removed for a detach that then proved unsafe.
     names = dict.fromkeys([*listed, *wanted, *node.status.volumes_in_use])
-    return [name for name in names if name in theirs or attachment_name(name, node.name) in staying]
+    return [
+        name for name in names if name in not_csi or attachment_name(name, node.name) in staying
+    ]
 
 
 def multi_attach_message(volume: str, namespace: str, holders: Sequence[Pod]) -> str:
-    """Pods of other namespaces are counted, and not named."""
-    near = sorted(each.name for each in holders if each.namespace == namespace)
-    parts = [f"pod(s) {', '.join(near)}"] if near else []
-    if far := len(holders) - len(near):
-        parts.append(f"{far} pod(s) in different namespaces")
+    """Words the Multi-Attach Event. Pods in other namespaces are counted but not named."""
+    same_namespace = sorted(each.name for each in holders if each.namespace == namespace)
+    parts = [f"pod(s) {', '.join(same_namespace)}"] if same_namespace else []
+    if elsewhere := len(holders) - len(same_namespace):
+        parts.append(f"{elsewhere} pod(s) in different namespaces")
     why = (
         f"Volume is already used by {' and '.join(parts)}"
         if parts

@@ -1,10 +1,9 @@
-"""The four writes of a binding. Each is skipped if it has been made, so any cut can be resumed,
-and each carries the version that was read, so a volume cannot be given away twice."""
+"""The writes that bind a claim to a volume, and the indexes that lead from one to the other."""
 
 from contextlib import suppress
 
-from kcm_controllers.storage.binder.matching import is_meant_for
-from pyinformer import Context
+from kcm_controllers.storage.binder.matching import class_of, is_free, is_reserved_for
+from pyinformer import Context, Index
 from pyinformer.api import Quantity
 from pyinformer.api.core.v1 import (
     ObjectReference,
@@ -12,6 +11,7 @@ from pyinformer.api.core.v1 import (
     PersistentVolumeClaim,
     PersistentVolumeClaimStatus,
 )
+from pyinformer.runtime import Caches
 
 COMPLETED = "pv.kubernetes.io/bind-completed"
 BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
@@ -19,12 +19,12 @@ _BEFORE_RESIZE = "volume.alpha.kubernetes.io/pre-resize-capacity"
 
 
 def is_bound(claim: PersistentVolumeClaim) -> bool:
-    """The phase only follows this."""
+    """The annotation is what says that a claim is bound. Its phase is written afterwards."""
     return COMPLETED in claim.metadata.annotations
 
 
-def _pointing_at_claim(volume: PersistentVolume, claim: PersistentVolumeClaim) -> PersistentVolume:
-    if is_meant_for(volume, claim) and volume.spec.claim_ref and volume.spec.claim_ref.uid:
+def _with_claim_ref(volume: PersistentVolume, claim: PersistentVolumeClaim) -> PersistentVolume:
+    if is_reserved_for(volume, claim) and volume.spec.claim_ref and volume.spec.claim_ref.uid:
         return volume
     reference = ObjectReference(
         api_version="v1",
@@ -34,16 +34,18 @@ def _pointing_at_claim(volume: PersistentVolume, claim: PersistentVolumeClaim) -
         uid=claim.uid,
         resource_version=claim.resource_version,
     )
-    if not is_meant_for(volume, claim):
+    if not is_reserved_for(volume, claim):
         volume = volume.merge({"metadata": {"annotations": {BY_CONTROLLER: "yes"}}})
     return volume.replace(spec=volume.spec.replace(claim_ref=reference))
 
 
-def _pointing_at_volume(
+def _with_volume_name(
     claim: PersistentVolumeClaim, volume: PersistentVolume
 ) -> PersistentVolumeClaim:
-    marks = [COMPLETED] if claim.spec.volume_name else [COMPLETED, BY_CONTROLLER]
-    if not (missing := {mark: "yes" for mark in marks if mark not in claim.metadata.annotations}):
+    annotations = [COMPLETED] if claim.spec.volume_name else [COMPLETED, BY_CONTROLLER]
+    if not (
+        missing := {key: "yes" for key in annotations if key not in claim.metadata.annotations}
+    ):
         return claim
     return claim.merge({"metadata": {"annotations": missing}, "spec": {"volumeName": volume.name}})
 
@@ -51,7 +53,7 @@ def _pointing_at_volume(
 def bound_status(
     claim: PersistentVolumeClaim, volume: PersistentVolume
 ) -> PersistentVolumeClaimStatus:
-    """Once it is bound, its capacity and attributes are the resizer's to report."""
+    """Returns a bound claim's status. After binding, the resizer owns capacity and attributes."""
     status = claim.status.replace(phase="Bound", access_modes=volume.spec.access_modes)
     if claim.status.phase != "Bound":
         capacity = dict(volume.spec.capacity)
@@ -67,7 +69,7 @@ def bound_status(
 async def _set_claim_status(
     claim: PersistentVolumeClaim, status: PersistentVolumeClaimStatus, ctx: Context
 ) -> None:
-    """Most reconciles change nothing, and this spares them comparing the rest of a large claim."""
+    """Compares the status alone first, since it rarely changes and the claim may be large."""
     if status != claim.status:
         await ctx.set_status(claim, status)
 
@@ -85,9 +87,41 @@ async def set_phase(volume: PersistentVolume, phase: str, ctx: Context, message:
 
 
 async def bind(claim: PersistentVolumeClaim, volume: PersistentVolume, ctx: Context) -> None:
-    if (pointing := _pointing_at_claim(volume, claim)) is not volume:
-        volume = await ctx.client.replace(pointing)
+    """Makes the four writes of a binding: the volume, its status, the claim and its status.
+
+    A write that was already made is skipped, so an interrupted binding can be resumed. Each carries
+    the resourceVersion that was read, so a volume cannot go to two claims.
+    """
+    if (reserved := _with_claim_ref(volume, claim)) is not volume:
+        volume = await ctx.client.replace(reserved)
     await set_phase(volume, "Bound", ctx)
-    if (completed := _pointing_at_volume(claim, volume)) is not claim:
+    if (completed := _with_volume_name(claim, volume)) is not claim:
         claim = await ctx.client.replace(completed)
     await _set_claim_status(claim, bound_status(claim, volume), ctx)
+
+
+def claim_key(volume: PersistentVolume) -> list[str]:
+    reference = volume.spec.claim_ref
+    return [f"{reference.namespace}/{reference.name}"] if reference else []
+
+
+VOLUMES_BY_CLAIM = Index(PersistentVolume, "claim", claim_key)
+FREE_BY_CLASS = Index(PersistentVolume, "free", lambda v: [class_of(v)] if is_free(v) else [])
+CLAIMS_BY_VOLUME = Index(PersistentVolumeClaim, "volume", lambda c: [c.spec.volume_name])
+WAITING_BY_CLASS = Index(
+    PersistentVolumeClaim, "waiting", lambda c: [] if is_bound(c) else [class_of(c)]
+)
+
+
+def volumes_reserved_for(claim: PersistentVolumeClaim, caches: Caches) -> list[PersistentVolume]:
+    return caches[PersistentVolume].by_index(VOLUMES_BY_CLAIM.name, claim.key)
+
+
+def keys_waiting_in(storage_class: str, caches: Caches) -> list[str]:
+    found = caches[PersistentVolumeClaim].by_index(WAITING_BY_CLASS.name, storage_class)
+    return [claim.key for claim in found]
+
+
+def claim_keys_for(volume: PersistentVolume, caches: Caches) -> list[str]:
+    naming = caches[PersistentVolumeClaim].by_index(CLAIMS_BY_VOLUME.name, volume.name)
+    return [*claim_key(volume), *(claim.key for claim in naming)]

@@ -1,4 +1,4 @@
-"""Which volume suits a claim."""
+"""Decides which volumes match a claim."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ _IS_DEFAULT = (
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
 )
-_NOTHING = Quantity(0)
+_ZERO = Quantity(0)
 
 
 def class_of(obj: PersistentVolume | PersistentVolumeClaim) -> str:
@@ -19,27 +19,27 @@ def class_of(obj: PersistentVolume | PersistentVolumeClaim) -> str:
 
 
 def names_a_class(claim: PersistentVolumeClaim) -> bool:
-    """An empty name counts: it asks for no class, and never gets the default."""
+    """An empty class name counts too: it asks for no class, so the claim never gets the default."""
     return _BETA_CLASS in claim.metadata.annotations or claim.spec.storage_class_name is not None
 
 
 def default_class(classes: Iterable[StorageClass]) -> StorageClass | None:
-    """Of several, the newest, and then the first by name."""
+    """Returns the default class. If there are several, the newest wins, then the first by name."""
     marked = [c for c in classes if "true" in map(c.metadata.annotations.get, _IS_DEFAULT)]
     by_name = sorted(marked, key=lambda each: each.name)
     return max(by_name, key=lambda each: str(each.metadata.creation_timestamp), default=None)
 
 
-def is_meant_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
-    """A reference with no UID is a reservation for whichever claim has the name."""
-    meant = volume.spec.claim_ref
-    if meant is None or (meant.namespace, meant.name) != (claim.namespace, claim.name):
+def is_reserved_for(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    """A claimRef without a UID reserves the volume for whichever claim has that name."""
+    reference = volume.spec.claim_ref
+    if reference is None or (reference.namespace, reference.name) != (claim.namespace, claim.name):
         return False
-    return meant.uid in ("", claim.uid)
+    return reference.uid in ("", claim.uid)
 
 
 def _size(volume: PersistentVolume) -> Quantity:
-    return volume.spec.capacity.get("storage", _NOTHING)
+    return volume.spec.capacity.get("storage", _ZERO)
 
 
 def modes_differ(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
@@ -49,11 +49,11 @@ def modes_differ(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool
 def mismatch(
     volume: PersistentVolume, claim: PersistentVolumeClaim, *, any_class: bool = False
 ) -> str | None:
-    """Why they cannot be bound, in the Go binary's words."""
+    """Returns why the two cannot be bound, in the Go binary's words, or None if they can."""
     offered, asked = volume.spec, claim.spec
     if volume.metadata.deletion_timestamp:
         return f'the volume is marked for deletion "{volume.name}"'
-    if _size(volume) < asked.resources.requests.get("storage", _NOTHING):
+    if _size(volume) < asked.resources.requests.get("storage", _ZERO):
         return "requested PV is too small"
     if not any_class and class_of(volume) != class_of(claim):
         return "storageClassName does not match"
@@ -73,8 +73,13 @@ def is_free(volume: PersistentVolume) -> bool:
 def reserved_match(
     claim: PersistentVolumeClaim, volumes: Iterable[PersistentVolume]
 ) -> PersistentVolume | None:
-    """Its class and labels do not matter. One that a binding has begun on comes first."""
-    fit = [v for v in volumes if is_meant_for(v, claim) and not mismatch(v, claim, any_class=True)]
+    """Returns a matching volume that is reserved for the claim, whatever its class and labels.
+
+    A volume whose binding has already begun is preferred.
+    """
+    fit = [
+        v for v in volumes if is_reserved_for(v, claim) and not mismatch(v, claim, any_class=True)
+    ]
     return min(
         fit, key=lambda v: (not (v.spec.claim_ref and v.spec.claim_ref.uid), v.name), default=None
     )
@@ -83,7 +88,7 @@ def reserved_match(
 def matches(
     claim: PersistentVolumeClaim, volumes: Iterable[PersistentVolume]
 ) -> list[PersistentVolume]:
-    """The free ones that fit: first those with the fewest access modes, and then the smallest."""
+    """Returns the free volumes that match, sorted by fewest access modes and then by size."""
     selector = Selector(claim.spec.selector or "")
     fit = [
         volume

@@ -1,37 +1,37 @@
-"""A volume's side of binding: its phase, and what becomes of it after its claim."""
+"""Reconciles PersistentVolumes: sets their phase, and releases them when their claim is gone."""
 
 from typing import Literal
 
 from kcm_controllers.storage import in_tree
-from kcm_controllers.storage.binder import lookups
+from kcm_controllers.storage.binder import binding
 from kcm_controllers.storage.binder.binding import BY_CONTROLLER, set_phase
-from kcm_controllers.storage.binder.migration import migrated_volume
+from kcm_controllers.storage.in_tree import migrated_volume
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ObjectReference, PersistentVolume, PersistentVolumeClaim
 from pyinformer.client import NotFound
 from pyinformer.workqueue import ExponentialRateLimiter
 
-_LOOK_AGAIN_SECONDS = 15
+_RECHECK_SECONDS = 15
 
 
-def fate(
+def next_action(
     volume: PersistentVolume, claim: PersistentVolumeClaim | None
 ) -> Literal["release", "wait", "keep", "unbind"]:
-    """Of a volume that names a claim by UID. `claim` is that one, if it exists."""
+    """Decides for a volume whose claimRef has a UID. `claim` is that claim, or None if gone."""
     if claim is None:
         return "release"
     if not claim.spec.volume_name:
         return "wait"
     if claim.spec.volume_name == volume.name:
         return "keep"
-    # The claim took another. A volume that was made for it was never used.
-    was_made = in_tree.PROVISIONED_BY in volume.metadata.annotations
-    disposable = was_made and volume.spec.persistent_volume_reclaim_policy == "Delete"
+    # The claim is bound to another volume, so a volume provisioned for it was never used.
+    was_provisioned = in_tree.PROVISIONED_BY in volume.metadata.annotations
+    disposable = was_provisioned and volume.spec.persistent_volume_reclaim_policy == "Delete"
     return "release" if disposable else "unbind"
 
 
 def unbound(volume: PersistentVolume) -> PersistentVolume:
-    """A reservation that someone made by hand stays, without its UID."""
+    """Clears the claimRef. One that a user wrote stays as a reservation, without its UID."""
     if BY_CONTROLLER in volume.metadata.annotations:
         annotations = {BY_CONTROLLER: None}
         return volume.merge({"metadata": {"annotations": annotations}, "spec": {"claimRef": None}})
@@ -39,20 +39,20 @@ def unbound(volume: PersistentVolume) -> PersistentVolume:
 
 
 def reclaim_warning(volume: PersistentVolume) -> tuple[str, str] | None:
-    """The reason and the message, unless the volume is retained or an external deleter's."""
+    """Returns the Event's reason and message if reclaiming the volume needs an in-tree plug-in."""
     policy, annotations = volume.spec.persistent_volume_reclaim_policy, volume.metadata.annotations
     if policy == "Retain" or annotations.get(in_tree.MIGRATED_TO):
         return None
     if policy == "Recycle":
         return "VolumeFailedRecycle", in_tree.unsupported("recycling")
-    maker = annotations.get(in_tree.PROVISIONED_BY)
-    if volume.spec.csi is not None or (maker and not in_tree.is_in_tree(maker)):
+    provisioner = annotations.get(in_tree.PROVISIONED_BY)
+    if volume.spec.csi is not None or (provisioner and not in_tree.is_in_tree(provisioner)):
         return None
     return "VolumeFailedDelete", in_tree.unsupported("deleting this volume")
 
 
 def _has_no_deleter(volume: PersistentVolume) -> bool:
-    """A CSI provisioner deletes an in-tree volume only if an annotation gives it the volume."""
+    """A CSI provisioner deletes an in-tree volume only if an annotation names it as the owner."""
     annotations = volume.metadata.annotations
     return (
         volume.spec.persistent_volume_reclaim_policy == "Delete"
@@ -66,31 +66,31 @@ class VolumeReclaimer(Controller[PersistentVolume]):
     def __init__(self) -> None:
         claims = Watch(
             PersistentVolumeClaim,
-            lambda claim, caches: [v.key for v in lookups.volumes_meant_for(claim, caches)],
+            lambda claim, caches: [v.key for v in binding.volumes_reserved_for(claim, caches)],
         )
         super().__init__(
             PersistentVolume,
             name="persistentvolume-reclaimer",
             watches=[claims],
-            indexes=[lookups.VOLUMES_BY_CLAIM],
-            rate_limiter=ExponentialRateLimiter(maximum=_LOOK_AGAIN_SECONDS),
+            indexes=[binding.VOLUMES_BY_CLAIM],
+            rate_limiter=ExponentialRateLimiter(maximum=_RECHECK_SECONDS),
         )
 
     async def reconcile(self, volume: PersistentVolume, ctx: Context) -> None:
         if (migrated := migrated_volume(volume)) is not volume:
             await ctx.client.replace(migrated)
-            return  # That write brings the volume back here.
-        meant = volume.spec.claim_ref
-        if meant is None or not meant.uid:
+            return  # That write triggers another reconcile.
+        reference = volume.spec.claim_ref
+        if reference is None or not reference.uid:
             await set_phase(volume, "Available", ctx)
             return
-        if not meant.namespace or not meant.name:
-            return  # There is no asking whether such a claim exists.
+        if not reference.namespace or not reference.name:
+            return  # A claim without a namespace or a name cannot be looked up.
         is_released = volume.status.phase in ("Released", "Failed")
-        claim = ctx.caches[PersistentVolumeClaim].get(f"{meant.namespace}/{meant.name}")
-        if claim is None or claim.uid != meant.uid:
-            claim = None if is_released else await _live_claim(meant, ctx)
-        match fate(volume, claim):
+        claim = ctx.caches[PersistentVolumeClaim].get(f"{reference.namespace}/{reference.name}")
+        if claim is None or claim.uid != reference.uid:
+            claim = None if is_released else await _live_claim(reference, ctx)
+        match next_action(volume, claim):
             case "keep":
                 await set_phase(volume, "Bound", ctx)
             case "unbind":
@@ -107,13 +107,15 @@ class VolumeReclaimer(Controller[PersistentVolume]):
                 ctx.event(volume, *warning, warning=True)
 
 
-async def _live_claim(meant: ObjectReference, ctx: Context) -> PersistentVolumeClaim | None:
-    """A provisioner destroys what is released, so only the server can say that a claim is gone."""
+async def _live_claim(reference: ObjectReference, ctx: Context) -> PersistentVolumeClaim | None:
+    """Reads the claim from the server, because releasing a volume can destroy its data."""
     try:
-        claim = await ctx.client.get(PersistentVolumeClaim, meant.name, namespace=meant.namespace)
+        claim = await ctx.client.get(
+            PersistentVolumeClaim, reference.name, namespace=reference.namespace
+        )
     except NotFound:
         return None
-    if claim.uid != meant.uid:
+    if claim.uid != reference.uid:
         return None
-    ctx.requeue_after(_LOOK_AGAIN_SECONDS)
+    ctx.requeue_after(_RECHECK_SECONDS)
     return claim

@@ -1,6 +1,8 @@
-"""ResourceClaims: made for pods from templates, and given up when their pods are done."""
+"""Creates ResourceClaims for pods from templates, and releases them when the pods are done."""
 
-from kcm_controllers.storage.resourceclaim.claims import ClaimReleaseController
-from kcm_controllers.storage.resourceclaim.pods import PodClaimsController
+from kcm_controllers.storage.resourceclaim.controllers import (
+    ClaimReleaseController,
+    PodClaimsController,
+)
 
 __all__ = ["ClaimReleaseController", "PodClaimsController"]

@@ -1,6 +1,6 @@
-"""How pods and ResourceClaims refer to each other.
+"""Reads the references between pods and ResourceClaims.
 
-A pod may name 30,000 claims, so its entries are read from its JSON in one pass.
+A pod may name 30,000 claims, so its entries are decoded from JSON in one pass.
 """
 
 import msgspec
@@ -31,7 +31,7 @@ def entries_of(pod: Pod) -> list[Entry]:
 
 
 def generated_names(pod: Pod) -> dict[str, str | None]:
-    """The claim that the pod's status names for each entry. None says that none is needed."""
+    """Maps each entry to the claim that the pod's status names, or to None if none is needed."""
     statuses = _decode(pod.status.to_json()).resource_claim_statuses or []
     return {each.name: each.resource_claim_name for each in statuses}
 
@@ -50,7 +50,7 @@ def template_keys(pod: Pod) -> list[str]:
 
 
 def is_done(pod: Pod) -> bool:
-    """Whether it runs no more, or never will."""
+    """Returns whether the pod has finished, or was deleted before it was scheduled."""
     return has_finished(pod) or (is_terminating(pod) and not pod.spec.node_name)
 
 

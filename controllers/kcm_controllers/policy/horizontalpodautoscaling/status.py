@@ -1,4 +1,4 @@
-"""An autoscaler's status as one sync builds it up."""
+"""The conditions of an autoscaler's status, with the Go binary's reasons and messages."""
 
 from pyinformer import Context
 from pyinformer.api import set_condition
@@ -45,14 +45,16 @@ _CONDITIONS = {
 _METRIC_FAILED = (_ACTIVE, False, "the HPA was unable to compute the replica count: ")
 
 
-class Report:
+class StatusBuilder:
+    """Builds an autoscaler's status and records its warnings during one sync."""
+
     def __init__(self, autoscaler: HorizontalPodAutoscaler, ctx: Context) -> None:
         self._autoscaler = autoscaler
         self._ctx = ctx
         self.status = autoscaler.status
 
-    def note(self, reason: str, detail: object = "") -> None:
-        """Set the condition that has this reason. `detail` completes its message."""
+    def set_condition(self, reason: str, detail: object = "") -> None:
+        """Sets the condition that has this reason. `detail` is appended to its message."""
         type_, holds, message = _CONDITIONS.get(reason, _METRIC_FAILED)
         condition = HorizontalPodAutoscalerCondition(
             type=type_, status=str(holds), reason=reason, message=f"{message}{detail}"

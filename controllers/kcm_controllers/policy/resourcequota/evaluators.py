@@ -1,9 +1,11 @@
-"""Which kind a quota's resource name is about, and what one object is charged."""
+"""Decides what one object is charged against a quota, and whether it is in the quota's scopes."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
 
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.pods import has_finished
@@ -12,6 +14,7 @@ from pyinformer.api import DecodeError, Quantity, Resource, ResourceType
 from pyinformer.api.core.v1 import (
     PersistentVolumeClaim,
     Pod,
+    PodAffinityTerm,
     ResourceQuota,
     ResourceQuotaSpec,
     Service,
@@ -19,7 +22,7 @@ from pyinformer.api.core.v1 import (
 from pyinformer.api.resource.v1 import DeviceSubRequest, ExactDeviceRequest, ResourceClaim
 
 Kind = tuple[str, str]
-"""A group and a plural."""
+"""An API group and a plural resource name."""
 
 
 def kind_of(resource_type: ResourceType) -> Kind:
@@ -30,14 +33,14 @@ METERED: dict[Kind, type[Resource]] = {
     kind_of(kind.resource_type): kind
     for kind in (Pod, Service, PersistentVolumeClaim, ResourceClaim)
 }
-"""The kinds that are charged for more than existing. Of the rest, metadata is enough."""
+"""The kinds whose usage depends on their contents. Other kinds need only a metadata informer."""
 _PODS, _SERVICES, _VOLUME_CLAIMS, _DEVICE_CLAIMS = METERED
 
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _STORAGE = ("persistentvolumeclaims", "requests.storage")
 _STORAGE_CLASS = ".storageclass.storage.k8s.io/"
 _DEVICES = ".deviceclass.resource.k8s.io/devices"
-_MOST_DEVICES = 32
+_MAX_DEVICES = 32
 _SHORT_COUNTS = (
     "configmaps",
     "persistentvolumeclaims",
@@ -50,7 +53,7 @@ _ONE = Quantity(1)
 
 
 def kind_charged(name: str) -> Kind | None:
-    """None for a name that nothing is ever charged."""
+    """Returns the kind that a resource name in a quota counts, or None if it counts nothing."""
     if name.startswith("count/"):
         plural, _, group = name.removeprefix("count/").partition(".")
         return group, plural
@@ -83,6 +86,7 @@ def _names_by_kind(spec: ResourceQuotaSpec) -> dict[Kind, list[str]]:
 
 
 def charges(obj: Resource, now: datetime) -> Amounts:
+    """Returns the quota usage of one object."""
     group, plural = kind_of(obj.resource_type)
     counted = {f"count/{plural}.{group}".rstrip("."): _ONE}
     if not group and plural in _SHORT_COUNTS:
@@ -99,8 +103,8 @@ def charges(obj: Resource, now: datetime) -> Amounts:
     return counted
 
 
-def written_off_at(obj: Resource) -> datetime | None:
-    """When a deleted pod stops being charged, so that a lost node cannot block its replacement."""
+def charged_until(obj: Resource) -> datetime | None:
+    """Returns when a terminating pod stops counting, so a lost node cannot block its successor."""
     if not isinstance(obj, Pod) or (due := obj.metadata.deletion_timestamp) is None:
         return None
     grace = obj.metadata.deletion_grace_period_seconds
@@ -111,7 +115,7 @@ def written_off_at(obj: Resource) -> datetime | None:
 
 
 def _of_pod(pod: Pod, now: datetime) -> Amounts:
-    if has_finished(pod) or ((end := written_off_at(pod)) and now >= end):
+    if has_finished(pod) or ((end := charged_until(pod)) and now >= end):
         return {}
     amounts = {"pods": _ONE}
     try:
@@ -138,7 +142,7 @@ def _of_service(service: Service) -> Amounts:
 
 
 def _of_volume_claim(claim: PersistentVolumeClaim) -> Amounts:
-    """Asking for less after a failed expansion does not free what was already allocated."""
+    """A claim counts for its allocated size if that is larger, as after a failed resize."""
     amounts = {"persistentvolumeclaims": _ONE}
     if (size := claim.spec.resources.requests.get("storage")) is not None:
         size = max(size, claim.status.allocated_resources.get("storage", size))
@@ -151,13 +155,94 @@ def _of_volume_claim(claim: PersistentVolumeClaim) -> Amounts:
 
 
 def _of_device_claim(claim: ResourceClaim) -> Amounts:
-    """A request with alternatives is charged the worst case in each class."""
+    """A request with alternatives counts for its largest alternative in each device class."""
     devices = Counter[str]()
     for request in claim.spec.devices.requests:
         choices: list[ExactDeviceRequest | DeviceSubRequest] = [*request.first_available]
         worst = Counter[str]()
         for choice in [request.exactly] if request.exactly else choices:
-            count = _MOST_DEVICES if choice.allocation_mode == "All" else choice.count
+            count = _MAX_DEVICES if choice.allocation_mode == "All" else choice.count
             worst |= Counter({choice.device_class_name: count})
         devices += worst
     return {f"{name}{_DEVICES}": Quantity(count) for name, count in devices.items()}
+
+
+class Traits(NamedTuple):
+    """The properties of an object that quota scopes can select on."""
+
+    scopes: frozenset[str] = frozenset()
+    """The scopes without values that the object matches, such as `BestEffort`."""
+    class_scope: str = ""
+    classes: frozenset[str] = frozenset()
+    """The object's priority class or attributes classes, which `class_scope` selects on."""
+
+
+class _Term(NamedTuple):
+    scope: str
+    operator: str = "Exists"
+    values: frozenset[str] = frozenset()
+
+
+def traits_of(obj: Resource) -> Traits:
+    match obj:
+        case Pod():
+            scopes = {
+                "NotTerminating" if obj.spec.active_deadline_seconds is None else "Terminating",
+                "BestEffort" if obj.status.qos_class == "BestEffort" else "NotBestEffort",
+            }
+            if any(t.namespaces or t.namespace_selector is not None for t in _affinities(obj)):
+                scopes.add("CrossNamespacePodAffinity")
+            return _traits(frozenset(scopes), "PriorityClass", obj.spec.priority_class_name)
+        case PersistentVolumeClaim():
+            change = obj.status.modify_volume_status
+            return _traits(
+                frozenset(),
+                "VolumeAttributesClass",
+                obj.spec.volume_attributes_class_name,
+                obj.status.current_volume_attributes_class_name,
+                change.target_volume_attributes_class_name if change else None,
+            )
+    return Traits()
+
+
+@lru_cache(maxsize=256)  # Similar objects share one value.
+def _traits(scopes: frozenset[str], class_scope: str, *classes: str | None) -> Traits:
+    return Traits(scopes, class_scope, frozenset(filter(None, classes)))
+
+
+def in_scope(traits: Traits, quota: ResourceQuota) -> bool:
+    """Returns whether the object matches all the quota's scopes.
+
+    Another kind's scope never does.
+    """
+    return all(_matches_term(traits, term) for term in _terms(quota.spec))
+
+
+@per_version
+def _terms(spec: ResourceQuotaSpec) -> set[_Term]:
+    wire = spec.scope_selector.to_dict() if spec.scope_selector else {}
+    return {_Term(scope) for scope in spec.scopes} | {
+        _Term(each["scopeName"], each["operator"], frozenset(each.get("values") or ()))
+        for each in wire.get("matchExpressions") or ()
+    }
+
+
+def _matches_term(traits: Traits, term: _Term) -> bool:
+    """A scope with values matches if any of the object's classes satisfies `term`."""
+    if term.scope != traits.class_scope:
+        return term.scope in traits.scopes
+    names = traits.classes
+    if term.operator == "Exists":
+        return bool(names)
+    if term.operator == "In":
+        return not names.isdisjoint(term.values)
+    return not names or (term.operator == "NotIn" and not names <= term.values)
+
+
+def _affinities(pod: Pod) -> Iterator[PodAffinityTerm]:
+    affinity = pod.spec.affinity
+    for rules in (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ():
+        if rules is not None:
+            yield from rules.required_during_scheduling_ignored_during_execution
+            for weighted in rules.preferred_during_scheduling_ignored_during_execution:
+                yield weighted.pod_affinity_term

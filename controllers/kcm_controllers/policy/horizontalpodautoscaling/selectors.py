@@ -1,4 +1,4 @@
-"""The pods of each autoscaler's target, and the autoscalers that share some."""
+"""Finds the pods that a scale's selector matches, and the autoscalers whose pods overlap."""
 
 import re
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ _EQUALITY = re.compile(r"(?:^|,)([^,=!]+)=([^,]*)")
 
 _MAX_LABELS = 64
 
-_Shelf = tuple[str, tuple[str, str] | None]
+_Bucket = tuple[str, tuple[str, str] | None]
 
 
 def _required(selector: Selector) -> dict[str, str]:
-    """Some of the labels that a match must have."""
+    """Returns up to `_MAX_LABELS` of the labels that a matching pod must have."""
     return {each[1]: each[2] for each in islice(_EQUALITY.finditer(str(selector)), _MAX_LABELS)}
 
 
@@ -28,28 +28,28 @@ async def pods_of(namespace: str, selector: Selector, caches: Caches) -> list[Po
     return sorted(pods, key=lambda pod: pod.name)
 
 
-class Claims:
-    """Each autoscaler's selector as of its last sync, filed under the rarest label it requires."""
+class SelectorRegistry:
+    """Each autoscaler's selector as of its last sync, indexed by its rarest required label."""
 
     def __init__(self) -> None:
-        self._shelves: dict[_Shelf, dict[str, Selector]] = {}
-        self._shelf_of: dict[str, _Shelf] = {}
+        self._buckets: dict[_Bucket, dict[str, Selector]] = {}
+        self._bucket_of: dict[str, _Bucket] = {}
 
     def put(self, key: str, namespace: str, selector: Selector) -> None:
         self.forget(key)
-        choices: list[_Shelf] = [(namespace, label) for label in _required(selector).items()]
-        shelf = min(choices or [(namespace, None)], key=lambda s: len(self._shelves.get(s, ())))
-        self._shelves.setdefault(shelf, {})[key] = selector
-        self._shelf_of[key] = shelf
+        choices: list[_Bucket] = [(namespace, label) for label in _required(selector).items()]
+        bucket = min(choices or [(namespace, None)], key=lambda s: len(self._buckets.get(s, ())))
+        self._buckets.setdefault(bucket, {})[key] = selector
+        self._bucket_of[key] = bucket
 
     def forget(self, key: str) -> None:
-        if shelf := self._shelf_of.pop(key, None):
-            del self._shelves[shelf][key]
-            if not self._shelves[shelf]:
-                del self._shelves[shelf]
+        if bucket := self._bucket_of.pop(key, None):
+            del self._buckets[bucket][key]
+            if not self._buckets[bucket]:
+                del self._buckets[bucket]
 
     async def on(self, namespace: str, pods: Sequence[Pod]) -> set[str]:
-        """The keys of the autoscalers that select any of `pods`."""
+        """Returns the keys of the autoscalers that select any of `pods`."""
         found: set[str] = set()
         pacer, previous = Pacer(), None
         async for pod in pacer.each(pods):
@@ -57,8 +57,8 @@ class Claims:
                 continue
             previous = labels
             for label in None, *labels.items():
-                if shelf := self._shelves.get((namespace, label)):
-                    found.update([k for k in shelf.keys() - found if shelf[k].matches(labels)])
+                if bucket := self._buckets.get((namespace, label)):
+                    found.update([k for k in bucket.keys() - found if bucket[k].matches(labels)])
                     if pacer.due():
                         await pacer.pause()
         return found

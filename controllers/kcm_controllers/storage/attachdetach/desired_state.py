@@ -1,13 +1,12 @@
-"""Which disks a node's pods need attached."""
+"""Works out which disks a node's pods need attached."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kcm_controllers.common.pods import has_finished, is_terminating
 from kcm_controllers.storage import in_tree
-from kcm_controllers.storage.attachdetach.disks import Disk
-from kcm_controllers.storage.attachdetach.translation import disk_of, inline_disk_of
-from kcm_controllers.storage.pod_claims import claims_of, outlines, was_made_for
+from kcm_controllers.storage.attachdetach.disks import Disk, disk_of, inline_disk_of
+from kcm_controllers.storage.pod_claims import claims_of, is_owned_by, volume_summaries
 from pyinformer import Index
 from pyinformer.api.core.v1 import (
     PersistentVolume,
@@ -23,8 +22,8 @@ _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 
 
 def node_if_it_has_volumes(pod: Pod) -> list[str]:
-    """Only claims and inline disks count, and most pods have neither."""
-    for each in outlines(pod) if pod.spec.node_name else ():
+    """Returns the pod's node if the pod has a claim or an inline disk. Most pods have neither."""
+    for each in volume_summaries(pod) if pod.spec.node_name else ():
         if each.persistent_volume_claim or each.ephemeral or each.is_inline_disk:
             return [pod.spec.node_name]
     return []
@@ -34,7 +33,7 @@ PODS_BY_NODE = Index(Pod, "volume-users", node_if_it_has_volumes)
 
 
 def needs_volumes(pod: Pod) -> bool:
-    """A pod that is being deleted does, until its containers have stopped."""
+    """A terminating pod still needs its volumes until its containers have stopped."""
     if has_finished(pod):
         return False
     if not is_terminating(pod):
@@ -49,7 +48,7 @@ def needs_volumes(pod: Pod) -> bool:
 
 
 def migrates_portworx(node: CSINode | None) -> bool:
-    """Portworx is the one migrated plug-in that a kubelet may still run itself."""
+    """Returns whether the node uses CSI for Portworx, the one plug-in that may not be migrated."""
     listed = node.metadata.annotations.get(_MIGRATED_PLUGINS, "") if node else ""
     return in_tree.PORTWORX.plugin in listed.split(",")
 
@@ -58,47 +57,49 @@ def needs_attaching(driver: CSIDriver | None) -> bool:
     return driver is None or driver.spec.attach_required is not False
 
 
-def _plugin_we_lack(source: PersistentVolumeSpec | Volume) -> str | None:
+def _unsupported_plugin(source: PersistentVolumeSpec | Volume) -> str | None:
     return "iscsi" if source.iscsi else "fc" if source.fc else None
 
 
 @dataclass
-class Want:
+class DesiredAttachment:
     disk: Disk
     pods: list[Pod] = field(default_factory=list)
 
 
 @dataclass
 class _PodVolumes:
-    """A pod's volumes never change, so they are read once."""
+    """One pod's volumes. They cannot change, so they are read once."""
 
     claims: dict[str, bool]
     inline: dict[str, Disk] = field(default_factory=dict)
-    """The inline disks by their attachments' names. Those of Portworx are kept apart."""
+    """The inline disks other than Portworx, keyed by attachment name."""
     portworx: dict[str, Disk] = field(default_factory=dict)
     unsupported: set[str] = field(default_factory=set)
     used: set[str] = field(default_factory=set)
-    """The attachments that the pod's volumes have ever led to."""
+    """Every attachment that the pod's volumes have resolved to at some time."""
 
 
 @dataclass
-class Wants:
-    by_attachment: dict[str, Want] = field(default_factory=dict)
+class DesiredState:
+    by_attachment: dict[str, DesiredAttachment] = field(default_factory=dict)
     kept: dict[str, list[Pod]] = field(default_factory=dict)
-    """Attachments that must stay, with the pods whose claims no longer lead to them."""
+    """The attachments that must stay although their pods' claims no longer resolve to them."""
     unsupported: list[tuple[Pod, str]] = field(default_factory=list)
-    """The pods that wait for a volume which only an in-tree plug-in can attach, and its type."""
+    """The pending pods with a volume that only an in-tree plug-in can attach, and its type."""
 
 
 class NodeVolumes:
-    """The volumes of one node's pods."""
+    """Computes one node's desired state, and remembers its pods' volumes between reconciles."""
 
     def __init__(self, node: str) -> None:
         self._node = node
         self._pods: dict[str, _PodVolumes] = {}
 
-    async def wants(self, present: Collection[VolumeAttachment], caches: Caches) -> Wants:
-        found, pacer = Wants(), Pacer()
+    async def desired_state(
+        self, present: Collection[VolumeAttachment], caches: Caches
+    ) -> DesiredState:
+        found, pacer = DesiredState(), Pacer()
         pods = caches[Pod].by_index(PODS_BY_NODE.name, self._node)
         pods = [pod async for pod in pacer.each(pods) if needs_volumes(pod)]
         self._pods = {pod.uid: self._pods[pod.uid] for pod in pods if pod.uid in self._pods}
@@ -113,13 +114,13 @@ class NodeVolumes:
                 disks |= known.portworx
             async for name, is_ephemeral in pacer.each(known.claims.items()):
                 claim = caches[PersistentVolumeClaim].get(f"{pod.namespace}/{name}")
-                if claim is None or (is_ephemeral and not was_made_for(claim, pod)):
+                if claim is None or (is_ephemeral and not is_owned_by(claim, pod)):
                     continue
                 if (volume := _bound_volume(claim, caches)) is None:
                     # The claim may have lost its volume before kcm started.
                     if pod.status.phase == "Running" and claim.spec.volume_name in by_volume:
                         known.used.add(by_volume[claim.spec.volume_name])
-                elif kind := _plugin_we_lack(volume.spec):
+                elif kind := _unsupported_plugin(volume.spec):
                     unsupported.add(kind)
                 elif (disk := disk_of(volume)) and (
                     has_portworx or not volume.spec.portworx_volume
@@ -130,17 +131,21 @@ class NodeVolumes:
             known.used.update(disks)
             async for attachment, disk in pacer.each(disks.items()):
                 if needs_attaching(caches[CSIDriver].get(disk.driver)):
-                    found.by_attachment.setdefault(attachment, Want(disk)).pods.append(pod)
+                    found.by_attachment.setdefault(attachment, DesiredAttachment(disk)).pods.append(
+                        pod
+                    )
             if pod.status.phase == "Pending":
                 found.unsupported += [(pod, kind) for kind in unsupported]
         return found
 
     async def _read(self, pod: Pod, pacer: Pacer) -> _PodVolumes:
         found = _PodVolumes(claims_of(pod))
-        places = [place for place, each in enumerate(outlines(pod)) if each.is_inline_disk]
-        async for place in pacer.each(places):
-            volume = pod.spec.volumes[place]
-            if kind := _plugin_we_lack(volume):
+        positions = [
+            position for position, each in enumerate(volume_summaries(pod)) if each.is_inline_disk
+        ]
+        async for position in pacer.each(positions):
+            volume = pod.spec.volumes[position]
+            if kind := _unsupported_plugin(volume):
                 found.unsupported.add(kind)
             elif disk := inline_disk_of(volume, pod.namespace):
                 disks = found.portworx if volume.portworx_volume else found.inline
@@ -149,9 +154,9 @@ class NodeVolumes:
 
 
 def _bound_volume(claim: PersistentVolumeClaim, caches: Caches) -> PersistentVolume | None:
-    """Both sides must agree, or a claim could name a volume that is someone else's."""
+    """Returns the claim's volume if its claimRef agrees, since a claim can name any volume."""
     if claim.status.phase != "Bound":
         return None
     volume = caches[PersistentVolume].get(claim.spec.volume_name)
-    meant = volume.spec.claim_ref if volume else None
-    return volume if meant is not None and meant.uid == claim.uid else None
+    reference = volume.spec.claim_ref if volume else None
+    return volume if reference is not None and reference.uid == claim.uid else None

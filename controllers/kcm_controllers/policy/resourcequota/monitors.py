@@ -1,4 +1,4 @@
-"""The caches of the kinds that some quota limits, and of no others."""
+"""Runs informers for the kinds that some quota limits, and for no others."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import anyio
 
 from kcm_controllers.common.discovery import DiscoveredKinds
-from kcm_controllers.policy.resourcequota.charges import METERED, Kind, kind_of
+from kcm_controllers.policy.resourcequota.evaluators import METERED, Kind, kind_of
 from pyinformer import SharedInformer
 from pyinformer.api import DecodeError, ResourceType
 from pyinformer.client import KubernetesError
@@ -18,8 +18,11 @@ _VERBS = ("create", "list", "watch", "delete")
 _IGNORED = (("", "events"), ("events.k8s.io", "events"), *METERED)
 
 
-class Sources:
-    """`follow(kind, informer)` is entered while a kind is `needed` and served."""
+class QuotaMonitors:
+    """Keeps an informer for each kind that is `needed` and that the server serves.
+
+    The context manager `follow(kind, informer)` stays entered for as long as the informer is kept.
+    """
 
     def __init__(
         self,
@@ -41,25 +44,25 @@ class Sources:
         )
 
     def get(self, kind: Kind) -> SharedInformer[Any] | None:
-        """None unless it has synced."""
+        """Returns the kind's informer, or None if there is none or it has not synced."""
         newest = self._informers.get(kind, [])[-1:]
         return newest[0] if newest and newest[0].has_synced else None
 
     def review(self) -> None:
-        """Call this when what is `needed` has changed."""
+        """Starts and stops informers soon. Call it when the result of `needed` has changed."""
         self._changed.set()
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
             group.start_soon(self._discovered.run)
-            group.start_soon(self._keep_up)
+            group.start_soon(self._update_informers)
 
     def _is_counted(self, kind: ResourceType) -> bool:
         return bool(kind.namespaced) and self._needed(kind_of(kind))
 
     @contextmanager
     def _following(self, kind: Kind, informer: SharedInformer[Any]) -> Iterator[None]:
-        # When a kind's preferred version changes, the old one's informer lingers beside the new.
+        # When a kind's preferred version changes, the old and new informers briefly run together.
         self._informers.setdefault(kind, []).append(informer)
         try:
             with self._follow(kind, informer):
@@ -69,7 +72,7 @@ class Sources:
             if not self._informers[kind]:
                 del self._informers[kind]
 
-    async def _keep_up(self) -> NoReturn:
+    async def _update_informers(self) -> NoReturn:
         with ExitStack() as everything:
             stacks = {kind: everything.enter_context(ExitStack()) for kind in METERED}
             while True:
@@ -81,5 +84,6 @@ class Sources:
                     elif kind not in self._informers:
                         informer = stack.enter_context(self._ctx.informer(METERED[kind]))
                         stack.enter_context(self._following(kind, informer))
-                with suppress(KubernetesError, DecodeError):  # Its own loop reports and retries.
+                # Discovery's own loop logs the failure and retries.
+                with suppress(KubernetesError, DecodeError):
                     await self._discovered.refresh()
