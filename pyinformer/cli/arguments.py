@@ -1,10 +1,12 @@
-"""An argument parser that never silently ignores a value."""
+"""Flags that choose objects, where argparse would silently drop all but the last value."""
 
 import argparse
 from typing import Any
 
 
-class _StoreOnce(argparse.Action):
+class StoreOnce(argparse.Action):
+    """Refuses a second value, since whoever gives two expects both to count."""
+
     def __call__(
         self,
         parser: argparse.ArgumentParser,
@@ -16,14 +18,3 @@ class _StoreOnce(argparse.Action):
         if given.setdefault(self.dest, values) != values:
             raise argparse.ArgumentError(self, "was given twice, but takes only one value")
         setattr(namespace, self.dest, values)
-
-
-class Parser(argparse.ArgumentParser):
-    """Refuses a second value for a flag, where argparse would keep the last.
-
-    A flag for which a later value plainly overrides an earlier one says `action="store"`.
-    """
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.register("action", None, _StoreOnce)

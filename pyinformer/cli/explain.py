@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from pyinformer.cli.arguments import StoreOnce
 from pyinformer.cli.log_formats import one_line
 from pyinformer.cli.process import run_command
 from pyinformer.runtime.manifests.installation import TRACE_PORT
@@ -38,7 +39,7 @@ def add_to(commands: Any) -> None:
     summary = "show a running manager's latest reconciles that concern an object"
     parser = commands.add_parser("explain", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("object", type=_object, metavar="KIND/NAME", help="such as deployment/web")
-    parser.add_argument("-n", "--namespace", metavar="NAME", help="default: any")
+    parser.add_argument("-n", "--namespace", action=StoreOnce, metavar="NAME", help="default: any")
     parser.add_argument(
         "--address",
         type=_url,

@@ -1,5 +1,6 @@
 """The `pyinformer` command."""
 
+import argparse
 import logging
 import os
 import signal
@@ -7,7 +8,6 @@ import sys
 from importlib.metadata import version
 
 from pyinformer.cli import explain, manifests, new, record, run
-from pyinformer.cli.arguments import Parser
 from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
 from pyinformer.runtime.crds import DefinitionError
@@ -25,7 +25,7 @@ def main() -> int:
 
 
 def _main() -> int:
-    parser = Parser("pyinformer", allow_abbrev=False)
+    parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     for command in new, run, manifests, explain, record:

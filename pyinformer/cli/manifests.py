@@ -12,6 +12,7 @@ import yaml
 
 from pyinformer.api import Resource
 from pyinformer.cli import target
+from pyinformer.cli.arguments import StoreOnce
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.runtime.manifests.rbac import guessed_plurals
@@ -52,6 +53,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "-n",
         "--namespace",
+        action=StoreOnce,
         type=target.namespace_name,
         metavar="NAME",
         help="an existing namespace to run in (default: a new one, <manager>-system)",
@@ -59,6 +61,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--image", help="default: <manager>:latest")
     parser.add_argument(
         "--ca-bundle",
+        action=StoreOnce,
         type=_certificates_in,
         metavar="FILE",
         help="the CA of your own webhook certificate (default: ask cert-manager for one)",

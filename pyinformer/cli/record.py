@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinformer.api import ResourceType, Selector
+from pyinformer.cli.arguments import StoreOnce
 from pyinformer.cli.process import run_command
 from pyinformer.client import Client, Discovery
 from pyinformer.client.discovery import kind_named
@@ -34,8 +35,10 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="a new file"
     )
-    parser.add_argument("-n", "--namespace", help="default: all")
-    parser.add_argument("-l", "--selector", type=_selector, default="", help="a label selector")
+    parser.add_argument("-n", "--namespace", action=StoreOnce, help="default: all")
+    parser.add_argument(
+        "-l", "--selector", action=StoreOnce, type=_selector, default="", help="a label selector"
+    )
     parser.add_argument("--seconds", type=_seconds, metavar="N", help="default: until Ctrl-C")
     parser.add_argument("--kubeconfig", type=Path, metavar="FILE")
     parser.add_argument("--context", metavar="NAME")

@@ -23,11 +23,8 @@ def add_to(commands: Any) -> None:
     add = parser.add_argument
     add("--kubeconfig", type=Path, metavar="FILE")
     add("--context", metavar="NAME")
-    overridable = partial(add, action="store")
-    overridable(
-        "--qps", type=float, default=20, metavar="N", help="for each controller (default: 20)"
-    )
-    overridable("--burst", type=int, default=30, metavar="N", help="requests at once (default: 30)")
+    add("--qps", type=float, default=20, metavar="N", help="for each controller (default: 20)")
+    add("--burst", type=int, default=30, metavar="N", help="requests at once (default: 30)")
     add("--leader-elect", action="store_true", help="work only while holding the manager's Lease")
     add(
         "--leader-elect-namespace",
@@ -48,8 +45,8 @@ def add_to(commands: Any) -> None:
         metavar="DIRECTORY",
         help="holds tls.crt and tls.key; without it, webhooks are not served",
     )
-    overridable("--log-format", choices=["text", "json"], default="text")
-    overridable("--log-level", choices=["debug", "info", "warning", "error"], default="info")
+    add("--log-format", choices=["text", "json"], default="text")
+    add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     parser.set_defaults(run=partial(_run, parser))
 
 

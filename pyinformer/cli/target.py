@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from pyinformer.cli.arguments import StoreOnce
 from pyinformer.runtime import Manager
 from pyinformer.runtime.manager.manager import manager_spec
 
@@ -25,7 +26,7 @@ class Target(NamedTuple):
 
 def namespace_name(text: str) -> str:
     if not _NAMESPACE.fullmatch(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not the name of one namespace")
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
     return text
 
 
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--watch-namespace",
+        action=StoreOnce,
         type=namespace_name,
         metavar="NAME",
         help="limit the caches to one namespace, as Manager(namespace=) does",

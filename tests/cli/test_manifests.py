@@ -225,7 +225,7 @@ async def test_only_a_guessed_plural_of_anothers_kind_is_warned_of(tmp_path):
     assert "guessed the plural 'prometheuses' for monitoring.coreos.com/v1 Prometheus" in warning
 
 
-@pytest.mark.parametrize("flag", ["--watch-namespace", "--namespace", "--image"])
+@pytest.mark.parametrize("flag", ["--watch-namespace", "--namespace"])
 def test_a_second_value_is_refused(flag, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["pyinformer", "manifests", "big.py", flag, "a", flag, "b"])
     with pytest.raises(SystemExit, match="2"):

@@ -1,6 +1,7 @@
 """Cases that aim at the controllers of budgets, quotas and autoscalers."""
 
 import asyncio
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -9,7 +10,7 @@ from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler
 from pyinformer.api.core.v1 import Pod, ResourceQuota
 from pyinformer.api.policy.v1 import PodDisruptionBudget
-from pyinformer.client import Forbidden
+from pyinformer.client import Forbidden, retry_on_conflict
 from pyinformer.testing import MetricsServer
 
 _ALL_SYNCED = "until every autoscaler has synced, s"
@@ -88,7 +89,8 @@ async def _churn(scene: Scene) -> None:
         await asyncio.sleep(began + n / _CREATES_PER_SECOND - monotonic())
         await scene.client.delete(Pod, f"web-{n}", namespace=scene.namespace)
         try:
-            await _pod(scene, f"new-{n}")
+            # Admission gives up with a 409 if the manager writes the quota during its few tries.
+            await retry_on_conflict(partial(_pod, scene, f"new-{n}"))
         except Forbidden:
             refused += 1
     scene.timings[_REFUSED] = refused / _CREATES_PER_SECOND

@@ -52,7 +52,7 @@ async def test_nothing_is_left_after_a_kill():
     with subprocess.Popen([sys.executable, "-c", HOLD], stdout=subprocess.PIPE, text=True) as owner:
         try:
             directory = Path((await asyncio.to_thread(owner.stdout.readline)).strip())
-            await eventually(lambda: len(mentioning(directory)) == 6)  # Three, and their watchdogs.
+            await eventually(lambda: len(mentioning(directory)) == 8)  # Four, and their watchdogs.
         finally:
             os.kill(owner.pid, signal.SIGKILL)
     await eventually(lambda: not mentioning(directory) and not directory.exists())

@@ -12,9 +12,9 @@ from kcm_controllers.lifecycle.garbagecollector.collector import Collector, Retr
 from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsLister
 from kcm_controllers.lifecycle.garbagecollector.graph import CachedKind, Graph
 from pyinformer import Context, SharedInformer
-from pyinformer.api import Resource, ResourceType
+from pyinformer.api import DecodeError, Resource, ResourceType
 from pyinformer.cache import InformerStopped, SyncTimeout
-from pyinformer.client import Conflict, NotFound
+from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import BackgroundTask, Deferred, Pacer, TaskContext
 from pyinformer.workqueue import ExponentialRateLimiter
 
@@ -67,7 +67,7 @@ class _RunningCollector:
             workers=workers + _RESERVE_WORKERS,
             workers_per_namespace=workers,
             rate_limiter=ExponentialRateLimiter(0.05, 300),
-            routine_errors=(RetryLater, Conflict, NotFound),
+            routine_errors=(RetryLater, KubernetesError, DecodeError),
         )
         enqueue = self._workers.queue.add
         self._graph: Graph = Graph(enqueue)
@@ -106,7 +106,11 @@ class _RunningCollector:
             await self._collector.process(item, ctx.client)
         except Deferred:
             raise
-        except Exception:
+        except Exception as error:
             self._failing.add(item)
+            # A broken API is no fault of the collector's, so it gets a warning and not an error.
+            is_refusal = isinstance(error, KubernetesError | DecodeError)
+            if is_refusal and not isinstance(error, Conflict | NotFound):
+                ctx.log.warning("retrying: %s", error)
             raise
         self._failing.discard(item)
