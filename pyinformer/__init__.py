@@ -20,11 +20,16 @@ if TYPE_CHECKING:
     from pyinformer.runtime import (
         Context,
         Controller,
+        DaemonContext,
         Finalizer,
         Index,
         Manager,
+        Owned,
         PermanentError,
+        Referenced,
+        RetryAfter,
         Watch,
+        field_changed,
     )
     from pyinformer.workqueue import RateLimitingQueue
 
@@ -33,18 +38,23 @@ __all__ = [
     "Context",
     "Controller",
     "CustomResource",
+    "DaemonContext",
     "DeltaFIFO",
     "Finalizer",
     "Index",
     "Indexer",
     "Manager",
     "Model",
+    "Owned",
     "PermanentError",
     "RateLimitingQueue",
+    "Referenced",
     "Reflector",
+    "RetryAfter",
     "SharedInformer",
     "SharedInformerFactory",
     "Watch",
+    "field_changed",
 ]
 
 if not TYPE_CHECKING:

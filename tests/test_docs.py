@@ -3,13 +3,16 @@
 import asyncio
 import importlib
 import re
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 from objects import config_map, pod
+from pyinformer.api import content_hash, with_owner
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -123,7 +126,9 @@ async def test_background_work(client, monkeypatch):
         async with run_examples("docs/guides/background-work.md")["manager"].running(client):
             await eventually(lambda: {"name": "default"} in dict(received).values())
             assert await eventually(lambda: dict(received).get("/count")) >= 4
-            await eventually(lambda: "/audits/default" in dict(received))
+            await eventually(
+                lambda: {"/audits/default", "/heartbeats/default"} <= {*dict(received)}
+            )
 
 
 async def test_webhooks(client, namespace, tmp_path):
@@ -160,7 +165,7 @@ async def test_triggers(client, namespace):
 
     async def has_restarted_for(config):
         template = (await client.get(Deployment, "web", namespace=namespace)).spec.template
-        return config.resource_version in template.metadata.annotations.values()
+        return content_hash(config) in template.metadata.annotations.values()
 
     async with run_examples("docs/guides/triggers.md")["manager"].running(client):
         first = await client.create(config_map("c", namespace))
@@ -196,3 +201,29 @@ async def test_production(plane, monkeypatch, caplog):
     finally:
         running.cancel()
         await asyncio.wait([running])
+
+
+async def test_from_kopf(client, namespace, monkeypatch):
+    queues = {}
+    broker = SimpleNamespace(
+        is_up=lambda: True, declare=queues.__setitem__, delete=queues.pop, depth=lambda _: 7
+    )
+    monkeypatch.setitem(sys.modules, "broker", broker)
+    guide = run_examples("docs/guides/from-kopf.md")
+    kind = guide["Queue"]
+    await install_crds(client, kind)
+    finalizers = ["kopf.zalando.org/KopfFinalizerMarker"]
+    metadata = ObjectMeta(name="q", namespace=namespace, finalizers=finalizers)
+    queue = await client.create(kind(metadata=metadata, spec={"size": 3}))
+    await client.create(with_owner(config_map("q", namespace), queue))
+
+    async def is_taken_over():
+        found = await client.get(kind, "q", namespace=namespace)
+        assert (found.status.size, found.status.depth, queues) == (3, 7, {"q": 3})
+        assert found.metadata.finalizers == ("example.com/queue",)
+
+    async with guide["manager"].running(client):
+        await eventually(is_taken_over)
+        assert (await client.get(ConfigMap, "q", namespace=namespace)).data["size"] == "3"
+        await client.delete(kind, "q", namespace=namespace)
+        await eventually(lambda: not queues)

@@ -10,6 +10,7 @@ from pyinformer.api.dynamic import PartialObjectMetadata, Unstructured
 from pyinformer.api.equivalence import equivalent
 from pyinformer.api.field_selectors import FieldSelector
 from pyinformer.api.fields import EMPTY, field
+from pyinformer.api.hashing import content_hash
 from pyinformer.api.interop import from_kubernetes_asyncio, to_kubernetes_asyncio
 from pyinformer.api.intstr import resolve_percent
 from pyinformer.api.kinds import Resource, ResourceType
@@ -36,6 +37,7 @@ __all__ = [
     "Schema",
     "Selector",
     "Unstructured",
+    "content_hash",
     "equivalent",
     "field",
     "find_condition",

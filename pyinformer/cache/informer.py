@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
@@ -32,7 +33,77 @@ class SyncTimeout(TimeoutError):
     """Names the informers that have not synced, and why."""
 
 
-class SharedInformer(Generic[T]):
+class Informer(ABC, Generic[T]):
+    """What a `SharedInformer` and a group of them have in common."""
+
+    def __init__(self) -> None:
+        self._streams: set[ChangeStream[T]] = set()
+        self._stopped = False
+
+    @property
+    @abstractmethod
+    def store(self) -> Lister[T]: ...
+
+    @property
+    @abstractmethod
+    def has_synced(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def problem(self) -> str | None: ...
+
+    @abstractmethod
+    def add_index(self, name: str, function: IndexFunction[T]) -> None: ...
+
+    @abstractmethod
+    def add_handler(
+        self,
+        *,
+        on_add: Callable[[T], object] | None = None,
+        on_update: Callable[[T, T], object] | None = None,
+        on_delete: Callable[[T], object] | None = None,
+        on_initial: Callable[[T], object] | None = None,
+        resync: float | None = None,
+    ) -> Handler[T]: ...
+
+    @abstractmethod
+    def remove_handler(self, handler: Handler[T]) -> None: ...
+
+    @abstractmethod
+    async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None: ...
+
+    @abstractmethod
+    def _unsettled(self) -> asyncio.Event | None:
+        """An event to wait for, unless it has synced and told its handlers, or has stopped."""
+
+    def _check_running(self) -> None:
+        if self._stopped:
+            raise InformerStopped(f"the informer for {self} has stopped")
+
+    @asynccontextmanager
+    async def events(self, capacity: int = 1000) -> AsyncIterator[ChangeStream[T]]:
+        """A stream of changes, for a slow or async consumer. It ends when the informer stops."""
+        stream = ChangeStream[T](capacity)
+        handler = self.add_handler(
+            on_add=lambda obj: stream._push(Change("ADDED", obj)),
+            on_update=lambda old, new: stream._push(Change("MODIFIED", new, old)),
+            on_delete=lambda obj: stream._push(Change("DELETED", obj)),
+        )
+        self._streams.add(stream)
+        try:
+            yield stream
+        finally:
+            self._streams.remove(stream)
+            self.remove_handler(handler)
+            stream._close()
+
+    async def wait_for_sync(self, timeout: float | None = None) -> None:
+        """Wait until the first list is in the store and the handlers have heard of it."""
+        await wait_for_all([self], timeout)
+        self._check_running()
+
+
+class SharedInformer(Informer[T]):
     """One watch and one store for any number of handlers. A `SharedInformerFactory` runs it.
 
     Each handler sees a consistent history per key: an add, updates whose `old` is the previous
@@ -56,6 +127,7 @@ class SharedInformer(Generic[T]):
         streaming: bool = True,
         gc_freeze: bool = False,
     ) -> None:
+        super().__init__()
         self._client = client
         self._indexer = Indexer[T]()
         self._fifo = DeltaFIFO[T]()
@@ -76,8 +148,7 @@ class SharedInformer(Generic[T]):
             gc_freeze=gc_freeze,
         )
         self._scope = self._reflector._scope
-        self._streams: set[ChangeStream[T]] = set()
-        self._started = self._stopped = False
+        self._started = False
 
     def __str__(self) -> str:
         return str(self._scope)
@@ -131,10 +202,6 @@ class SharedInformer(Generic[T]):
         for stream in self._streams:
             stream._close()
 
-    def _check_running(self) -> None:
-        if self._stopped:
-            raise InformerStopped(f"the informer for {self} has stopped")
-
     def add_index(self, name: str, function: IndexFunction[T]) -> None:
         """Adds an index, at any time. `function` gives the values to find an object by."""
         self._indexer.add_index(name, function)
@@ -162,28 +229,6 @@ class SharedInformer(Generic[T]):
     def remove_handler(self, handler: Handler[T]) -> None:
         """The handler is not called again, even if this is called from within a handler."""
         self._dispatcher.remove(handler)
-
-    @asynccontextmanager
-    async def events(self, capacity: int = 1000) -> AsyncIterator[ChangeStream[T]]:
-        """A stream of changes, for a slow or async consumer. It ends when the informer stops."""
-        stream = ChangeStream[T](capacity)
-        handler = self.add_handler(
-            on_add=lambda obj: stream._push(Change("ADDED", obj)),
-            on_update=lambda old, new: stream._push(Change("MODIFIED", new, old)),
-            on_delete=lambda obj: stream._push(Change("DELETED", obj)),
-        )
-        self._streams.add(stream)
-        try:
-            yield stream
-        finally:
-            self._streams.remove(stream)
-            self.remove_handler(handler)
-            stream._close()
-
-    async def wait_for_sync(self, timeout: float | None = None) -> None:
-        """Wait until the first list is in the store and the handlers have heard of it."""
-        await wait_for_all([self], timeout)
-        self._check_running()
 
     async def wait_for(self, key: str, condition: Callable[[T | None], object]) -> T | None:
         """Return the object once `condition` holds for it; an absent object is None.
@@ -242,26 +287,30 @@ class SharedInformer(Generic[T]):
             for obj in stale:
                 await self.wait_for(obj.key, is_settled)
 
+    def _unsettled(self) -> asyncio.Event | None:
+        return None if self._dispatcher.settled.is_set() else self._dispatcher.settled
+
     async def _settle(self) -> None:
         if not self.has_synced:
             await self._dispatcher.settled.wait()
         self._check_running()
 
 
-async def wait_for_all(informers: Sequence[SharedInformer[Any]], timeout: float | None) -> None:
+async def wait_for_all(informers: Sequence[Informer[Any]], timeout: float | None) -> None:
     """Waits until each informer has synced or stopped, and logs now and then which have not."""
 
-    def unsettled() -> list[SharedInformer[Any]]:
-        return [informer for informer in informers if not informer._dispatcher.settled.is_set()]
+    def first_event() -> asyncio.Event | None:
+        return next(filter(None, (informer._unsettled() for informer in informers)), None)
 
     def reasons() -> str:
-        return "; ".join(i.problem or f"{i}: its handlers are catching up" for i in unsettled())
+        waiting = (informer for informer in informers if informer._unsettled())
+        return "; ".join(i.problem or f"{i}: its handlers are catching up" for i in waiting)
 
     try:
         async with asyncio.timeout(timeout):
-            while waiting := unsettled():
+            while event := first_event():
                 with anyio.move_on_after(_REMINDER_SECONDS) as reminder:
-                    await waiting[0]._dispatcher.settled.wait()
+                    await event.wait()
                 if reminder.cancelled_caught:
                     log.warning("still waiting for %s", reasons())
     except TimeoutError:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from pyinformer.api import Selector
 from pyinformer.cli.arguments import StoreOnce
 from pyinformer.runtime import Manager
 from pyinformer.runtime.manager.manager import manager_spec
@@ -30,18 +31,33 @@ def namespace_name(text: str) -> str:
     return text
 
 
+def _selector(text: str) -> Selector:
+    try:
+        return Selector(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="MODULE[:NAME]",
         help="a module or a .py file, and the Manager in it (default: manager)",
     )
-    parser.add_argument(
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument(
         "--watch-namespace",
-        action=StoreOnce,
         type=namespace_name,
+        action="append",
         metavar="NAME",
-        help="limit the caches to one namespace, as Manager(namespace=) does",
+        help="limit the caches to this namespace; repeat it for several",
+    )
+    scope.add_argument(
+        "--watch-namespace-selector",
+        type=_selector,
+        action=StoreOnce,
+        metavar="SELECTOR",
+        help="limit the caches to the namespaces with these labels, such as team=x",
     )
 
 
@@ -72,6 +88,6 @@ def load(given: argparse.Namespace) -> Target:
         others = [key for key, value in vars(module).items() if isinstance(value, Manager)]
         hint = f"; did you mean {name}:{others[0]}?" if others else ""
         raise TargetError(f"{where} has no Manager named {attribute!r}{hint}")
-    if given.watch_namespace:
-        manager_spec(manager).namespace = given.watch_namespace
+    if given.watch_namespace or given.watch_namespace_selector is not None:
+        manager_spec(manager).limit_to(None, given.watch_namespace, given.watch_namespace_selector)
     return Target(manager, name, attribute)

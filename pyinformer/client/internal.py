@@ -9,6 +9,7 @@ from typing import TypeVar
 from pyinformer.api import DecodeError, FieldSelector, Resource, ResourceType, Selector
 from pyinformer.client.auth.credentials import BorrowedCredentials
 from pyinformer.client.client import Client
+from pyinformer.client.discovery import Resolver
 from pyinformer.client.http.connections import Connections
 from pyinformer.client.http.limits import ConnectionShare
 from pyinformer.client.http.transport import Meter
@@ -54,6 +55,11 @@ async def on_this_loop(client: Client, home: asyncio.AbstractEventLoop) -> Async
 async def locate(client: Client, obj: Resource) -> tuple[ResourceType, str]:
     """The kind of `obj` with its plural and scope, and the namespace that a write would go to."""
     return await client._locate(type(obj), obj.namespace)
+
+
+async def look_up(client: Client, kind: ResourceType) -> ResourceType:
+    """Asks the server now for the kind's plural and scope. Raises `KindNotServed`."""
+    return await Resolver().resolve(client._transport, replace(kind, plural=None, namespaced=None))
 
 
 def forget_discovery(client: Client, kind: ResourceType) -> None:

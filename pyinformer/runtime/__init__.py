@@ -5,16 +5,18 @@ from pyinformer.runtime.cluster.caches import Caches, Index
 from pyinformer.runtime.cluster.events import EventRecorder
 from pyinformer.runtime.controller.apply import AlreadyOwned
 from pyinformer.runtime.controller.context import Context
-from pyinformer.runtime.controller.controller import Controller, Owned, Watch
+from pyinformer.runtime.controller.controller import Controller, Owned, Referenced, Watch
+from pyinformer.runtime.controller.daemons import DaemonContext
+from pyinformer.runtime.controller.failures import Deferred, PermanentError, RetryAfter
 from pyinformer.runtime.controller.finalizers import Finalizer
 from pyinformer.runtime.controller.predicates import (
+    field_changed,
     generation_changed,
     labels_changed,
     labels_match,
 )
 from pyinformer.runtime.controller.requirements import Permission
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, Workers
-from pyinformer.runtime.controller.worker_loop import Deferred, PermanentError
 from pyinformer.runtime.manager.election import LeaderElection, LeadershipLost
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.manager import Manager
@@ -32,6 +34,7 @@ __all__ = [
     "Caches",
     "Context",
     "Controller",
+    "DaemonContext",
     "Deferred",
     "Denied",
     "EventRecorder",
@@ -46,10 +49,13 @@ __all__ = [
     "PermanentError",
     "Permission",
     "ReconcileFilter",
+    "Referenced",
+    "RetryAfter",
     "Serving",
     "TaskContext",
     "Watch",
     "Workers",
+    "field_changed",
     "generation_changed",
     "labels_changed",
     "labels_match",

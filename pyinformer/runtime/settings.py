@@ -56,13 +56,19 @@ class ManagerSettings:
     shutdown_timeout: float
     stall_limit: float
     gc_freeze: bool
-    namespace: str | None
+    namespaces: tuple[str, ...]
+    """With neither these nor a selector, the manager follows every namespace."""
+    namespace_selector: Selector | None
     cache_filters: tuple[CacheFilter, ...]
     around: Around | None
 
     def filter_for(self, kind: type[Resource]) -> CacheFilter:
-        """Which objects of `kind` the manager sees. A filter covers every version of its kind."""
+        """The filter for `kind`, which may be empty. One filter covers every version of a kind."""
         wanted = kind.resource_type
         found = (each for each in self.cache_filters if same_kind(each.kind.resource_type, wanted))
-        own = next(found, CacheFilter(kind))
-        return replace(own, kind=kind, namespace=own.namespace or self.namespace)
+        return replace(next(found, CacheFilter(kind)), kind=kind)
+
+    def namespaces_for(self, kind: type[Resource]) -> tuple[str, ...]:
+        """The namespaces that the cache of `kind` is limited to by name, if it is."""
+        own = self.filter_for(kind).namespace
+        return (own,) if own else self.namespaces

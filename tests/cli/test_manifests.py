@@ -107,6 +107,27 @@ def test_a_manager_of_one_namespace_needs_little_outside_it(command):
     assert "kind: Namespace" not in text
 
 
+def test_a_list_of_namespaces_gets_a_role_in_each_and_no_other(command):
+    _, text, _ = command("manifests", "big.py", "--watch-namespace=a", "--watch-namespace=b")
+    rules = rules_in(text)
+    assert [rule for rule in rules if rule[0] is None] == [(None, "nodes")]
+    assert rules["a", "proxies"] == rules["b", "proxies"] == "get list patch watch"
+    assert text.count("--watch-namespace=") == 2
+    hooks = (hook for each in yaml.safe_load_all(text) for hook in each.get("webhooks", ()))
+    assert {str(h["namespaceSelector"]["matchExpressions"][0]["values"]) for h in hooks} == {
+        "['a', 'b']"
+    }
+
+
+def test_a_namespace_selector_reaches_the_rbac_the_command_and_the_webhooks(command):
+    _, text, _ = command("manifests", "big.py", "--watch-namespace-selector=team=x")
+    assert rules_in(text)[None, "namespaces"] == "list watch"
+    assert "--watch-namespace-selector=team=x" in text
+    assert text.count("key: team") == 2
+    both = "--watch-namespace=a", "--watch-namespace-selector=team=x"
+    assert "not allowed with" in command("manifests", "big.py", *both)[2]
+
+
 async def test_the_server_takes_everything(command, plane, client, namespace, tmp_path):
     strict = {"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}}
     await client.patch(Namespace, namespace, strict)
@@ -225,7 +246,7 @@ async def test_only_a_guessed_plural_of_anothers_kind_is_warned_of(tmp_path):
     assert "guessed the plural 'prometheuses' for monitoring.coreos.com/v1 Prometheus" in warning
 
 
-@pytest.mark.parametrize("flag", ["--watch-namespace", "--namespace"])
+@pytest.mark.parametrize("flag", ["--watch-namespace-selector", "--namespace"])
 def test_a_second_value_is_refused(flag, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["pyinformer", "manifests", "big.py", flag, "a", flag, "b"])
     with pytest.raises(SystemExit, match="2"):

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from pyinformer.api import Resource
-from pyinformer.cache import Lister, SharedInformer
+from pyinformer.cache import Lister
+from pyinformer.cache.group import GroupLister, InformerGroup
+from pyinformer.cache.informer import Informer
 
 T = TypeVar("T", bound=Resource)
 
@@ -29,8 +31,9 @@ class Index(Generic[T]):
 class Caches:
     """`caches[Pod]` is the read-only store of a kind. All have synced before anyone sees them."""
 
-    def __init__(self, user: str, informers: Mapping[type[Any], SharedInformer[Any]]) -> None:
+    def __init__(self, user: str, informers: Mapping[type[Any], Informer[Any]]) -> None:
         self._user = user
+        self._informers = informers
         self._stores = {kind: informer.store for kind, informer in informers.items()}
 
     def __getitem__(self, kind: type[T]) -> Lister[T]:
@@ -42,8 +45,27 @@ class Caches:
                 f"reads=[{kind.__name__}] to it, or ask the server with ctx.client"
             ) from None
 
+    def is_served(self, kind: type[Resource]) -> bool:
+        """Whether the server has `kind`. It is only ever false for an optional kind."""
+        _ = self[kind]  # An undeclared kind gets the usual error.
+        informer = self._informers[kind]
+        return not isinstance(informer, InformerGroup) or informer.is_served
+
     def owned(self, kind: type[T], owner: Resource) -> list[T]:
         """The objects of `kind` whose controller is `owner`, from an index."""
-        found = self[kind].by_index(BY_CONTROLLER, owner.uid)
+        store: Lister[T] | None = self[kind]
+        if isinstance(store, GroupLister) and owner.namespace:
+            store = store.part_for(owner.namespace)
+        found = [] if store is None else store.by_index(BY_CONTROLLER, owner.uid)
         # A reference that was copied into another namespace does not point at this owner.
         return [obj for obj in found if owner.namespace in ("", obj.namespace)]
+
+
+class ManagerCaches(Caches):
+    """These can be read before they have synced, when an empty answer would be a wrong one."""
+
+    def __getitem__(self, kind: type[T]) -> Lister[T]:
+        store, informer = super().__getitem__(kind), self._informers[kind]
+        if not informer.has_synced:
+            raise RuntimeError(f"the cache has not synced: {informer.problem}")
+        return store

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from pyinformer._async.backoff import jittered_backoff
 from pyinformer.api import DecodeError
-from pyinformer.cache import SharedInformer
+from pyinformer.cache.informer import Informer
 from pyinformer.client import KubernetesError
 
 log = logging.getLogger("pyinformer.runtime")
@@ -37,10 +37,10 @@ class _Lists:
     slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_CONCURRENT_LISTS))
 
 
-_lists: WeakKeyDictionary[SharedInformer[Any], _Lists] = WeakKeyDictionary()
+_lists: WeakKeyDictionary[Informer[Any], _Lists] = WeakKeyDictionary()
 
 
-async def catch_up(informer: SharedInformer[Any], namespace: str, name: str | None) -> None:
+async def catch_up(informer: Informer[Any], namespace: str, name: str | None) -> None:
     """`informer.catch_up`, tried until it works.
 
     Writes time out together when the server is overloaded. So a namespace has one list at a time,

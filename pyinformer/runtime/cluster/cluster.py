@@ -1,26 +1,30 @@
 """A cluster's client and the informers that all of a manager's controllers share."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.api.kinds import same_kind
-from pyinformer.cache import SharedInformer, SharedInformerFactory
-from pyinformer.cache.internal import wait_until_closed
+from pyinformer.cache import SharedInformerFactory
+from pyinformer.cache.group import EVERYWHERE, InformerGroup
+from pyinformer.cache.informer import Informer
+from pyinformer.cache.internal import run_beside, wait_until_closed
 from pyinformer.client import Client
 from pyinformer.client.internal import metered
 from pyinformer.runtime.cluster.caches import BY_CONTROLLER, Index, controller_uid
 from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.events import EventRecorder
+from pyinformer.runtime.cluster.membership import Membership, SelectedNamespaces, start_informer
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.trace import Trace
 from pyinformer.runtime.settings import ManagerSettings
 
 T = TypeVar("T", bound=Resource)
 
-Informers = Mapping[type[Any], SharedInformer[Any]]
+Informers = Mapping[type[Any], Informer[Any]]
 
 
 class Cluster:
@@ -31,20 +35,27 @@ class Cluster:
 
     def __init__(self, client: Client, settings: ManagerSettings, metrics: Metrics) -> None:
         self.client = metered(client, metrics.note_request)
-        self.informers: dict[type[Resource], SharedInformer[Any]] = {}
-        """The informers that controllers have declared. Borrowed ones are not among them."""
+        self.informers: dict[tuple[type[Resource], bool], Informer[Any]] = {}
+        """The declared informers, by kind and by whether that is optional. None is borrowed."""
         self.traces: dict[tuple[str, str], Trace] = {}
         """The trace of each worker loop, by the names of its controller and its queue."""
         self._settings = settings
         self._metrics = metrics
         self._factory = SharedInformerFactory(self.client, gc_freeze=settings.gc_freeze)
-        self._caught_up: dict[SharedInformer[Any], asyncio.Event] = {}
+        self._caught_up: dict[Informer[Any], asyncio.Event] = {}
+        self._groups: set[InformerGroup[Any]] = set()
+        self._selected: SelectedNamespaces | None = None
 
     async def __aenter__(self) -> Self:
         await self._factory.__aenter__()
+        self._discovery_client = self.client.derive()
+        if (selector := self._settings.namespace_selector) is not None:
+            self._selected = SelectedNamespaces(self._factory, selector)
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
+        for group in self._groups:
+            group.stop()
         await self._factory.__aexit__(exc_type, exc, tb)
 
     async def wait(self) -> None:
@@ -63,38 +74,68 @@ class Cluster:
         return EventRecorder(client, source, clock=self._settings.clock)
 
     def informers_for(
-        self, kinds: Iterable[type[Resource]], indexes: Iterable[Index[Any]]
+        self,
+        kinds: Iterable[type[Resource]],
+        indexes: Iterable[Index[Any]] = (),
+        optional: Container[type[Resource]] = (),
     ) -> Informers:
-        """Informers that run for as long as the cluster is open."""
-        informers = {kind: self._informer(kind) for kind in kinds}
-        for informer in informers.values():
-            informer.add_index(BY_CONTROLLER, controller_uid)
+        """Informers that run for as long as the cluster is open.
+
+        The informer of a kind in `optional` is empty while the server does not have that kind.
+        """
+        informers = {kind: self._declared(kind, kind in optional) for kind in kinds}
         for index in indexes:
             informers[index.kind].add_index(index.name, index.values)
-        self.informers |= informers
         return informers
 
+    def _declared(self, kind: type[Resource], is_optional: bool) -> Informer[Any]:
+        if (kind, is_optional) not in self.informers:
+            informer, _ = self._start(kind, is_optional)
+            informer.add_index(BY_CONTROLLER, controller_uid)
+            self.informers[kind, is_optional] = informer
+        return self.informers[kind, is_optional]
+
     @contextmanager
-    def borrow_informer(self, kind: type[T]) -> Iterator[SharedInformer[T]]:
+    def borrow_informer(self, kind: type[T]) -> Iterator[Informer[T]]:
         """The informer stops at the end of the block, unless someone else uses it too."""
-        informer = self._informer(kind)
+        if (declared := self.informers.get((kind, False))) is not None:
+            yield declared
+            return
+        informer, release = self._start(kind, is_optional=False)
         try:
             yield informer
         finally:
-            self._factory.release(informer)
+            release()
 
-    def _informer(self, kind: type[T]) -> SharedInformer[T]:
-        limits = self._settings.filter_for(kind)
-        return self._factory.informer(
-            kind,
-            namespace=limits.namespace,
-            selector=limits.selector,
-            field_selector=limits.field_selector,
+    def _start(
+        self, kind: type[Resource], is_optional: bool
+    ) -> tuple[Informer[Any], Callable[[], None]]:
+        """Returns a plain informer where one will do, or else a group, and how to release it."""
+        limits, names = self._settings.filter_for(kind), self._settings.namespaces_for(kind)
+        selected = None if names else self._selected
+        if selected is None and len(names) <= 1 and not is_optional:
+            informer = start_informer(self._factory, limits, names[0] if names else EVERYWHERE)
+            return informer, partial(self._factory.release, informer)
+        membership = Membership(
+            self._discovery_client,
+            self._factory,
+            limits,
+            selected or names or [EVERYWHERE],
+            is_optional=is_optional,
         )
+        cancel = run_beside(self._factory, membership.run, f"the informers for {membership.group}")
+        self._groups.add(membership.group)
+
+        def release() -> None:
+            cancel()
+            membership.close()
+            self._groups.remove(membership.group)
+
+        return membership.group, release
 
     def class_for_metadata(self, wanted: ResourceType) -> type[Resource]:
         """The typed class if the kind is cached already, since that saves a second watch."""
-        cached = (kind for kind in self.informers if same_kind(kind.resource_type, wanted))
+        cached = (kind for kind, _ in self.informers if same_kind(kind.resource_type, wanted))
         return next(cached, None) or PartialObjectMetadata.of(wanted)
 
     async def catch_up_with_last_leader(self, informers: Informers) -> None:
@@ -108,4 +149,8 @@ class Cluster:
 
     def problems(self) -> list[str]:
         """A line for each declared informer that is not following the server."""
-        return list(filter(None, (informer.problem for informer in self.informers.values())))
+        informers = [
+            *self.informers.values(),
+            *([self._selected.informer] if self._selected else []),
+        ]
+        return list(dict.fromkeys(filter(None, (informer.problem for informer in informers))))

@@ -3,7 +3,7 @@
 import hashlib
 from typing import TypeVar
 
-from pyinformer.api import Resource
+from pyinformer.api import Resource, ResourceType
 from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Client, Conflict, Forbidden, Invalid, KubernetesError, NotFound
@@ -16,6 +16,8 @@ T = TypeVar("T", bound=Resource)
 Applied = dict[tuple[str, str, str], tuple[bytes, str]]
 """By kind, group and key: the digest of the body that was applied, and the resulting version."""
 
+_NOT_APPLIED = b""
+"""In place of a digest: someone else made this version, so it is not to be pruned."""
 _MAX_TRIES = 4
 
 
@@ -26,11 +28,28 @@ class AlreadyOwned(KubernetesError, ValueError):
 class Applier:
     """Applies one reconcile's objects, and remembers them for the key's next reconcile."""
 
-    __slots__ = ("_previous", "applied")
+    __slots__ = ("_previous", "_wanted", "applied")
 
     def __init__(self, previous: Applied) -> None:
         self._previous = previous
         self.applied: Applied = {}
+        self._wanted: set[tuple[str, str, str]] = set()
+
+    def keep(self, kind: ResourceType, key: str) -> None:
+        """Notes that this reconcile wants the object, so that pruning spares it."""
+        self._wanted.add((kind.kind, kind.group, key))
+
+    def spares(self, child: Resource) -> bool:
+        """Whether this reconcile wants `child`, or this version is known not to be ours."""
+        identity = child.resource_type.kind, child.resource_type.group, child.key
+        if self._previous.get(identity) == (_NOT_APPLIED, child.resource_version):
+            self.applied.setdefault(identity, self._previous[identity])
+            return True
+        return identity in self._wanted
+
+    def note_not_applied(self, child: Resource) -> None:
+        identity = child.resource_type.kind, child.resource_type.group, child.key
+        self.applied[identity] = _NOT_APPLIED, child.resource_version
 
     def invalidate(self, write: Write) -> None:
         """The cache may not show `write` yet, so it cannot prove that an earlier apply holds."""
@@ -46,6 +65,7 @@ class Applier:
         kind, namespace = await locate(client, obj)
         key = object_key(namespace, obj.name)
         identity, digest = (kind.kind, kind.group, key), hashlib.sha256(obj.to_json()).digest()
+        self._wanted.add(identity)
         last = self.applied.pop(identity, None) or self._previous.get(identity)
         known, is_adopted = writes.find(type(obj), key), False
         is_current = known is not None and last == (digest, known.resource_version)

@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import Model, Resource, with_owner
-from pyinformer.api.kinds import object_key
+from pyinformer.api.kinds import object_key, same_kind
 from pyinformer.client import AlreadyExists, Client
 from pyinformer.client.internal import locate, observed
 from pyinformer.client.writes import Write
@@ -44,12 +45,14 @@ class ReconcileState:
     keep every reply in memory until the garbage collector runs.
     """
 
-    __slots__ = ("applier", "has_ended", "requeue_in", "writes")
+    __slots__ = ("applier", "has_ended", "owners_to_prune", "requeue_in", "retries", "writes")
 
     def __init__(self, services: ControllerServices, applied: Applied) -> None:
         self.writes = WriteLog(services)
         self.applier = Applier(applied)
         self.requeue_in: float | None = None
+        self.owners_to_prune: dict[str, Resource] = {}
+        self.retries = 0
         self.has_ended = False
 
     def note(self, write: Write) -> None:
@@ -74,6 +77,11 @@ class Context(BaseContext):
         self.log: logging.LoggerAdapter[logging.Logger] = KeyedLog(
             shared.logger, {"controller": shared.name, "key": key}
         )
+
+    @property
+    def retries(self) -> int:
+        """How many reconciles of this key have failed in a row before this one."""
+        return self._state.retries
 
     def requeue_after(self, seconds: float) -> None:
         """Reconcile this key again in `seconds` at the latest."""
@@ -105,6 +113,34 @@ class Context(BaseContext):
             self.event(result if owner is None else owner, "Adopted", message, warning=True)
         return result
 
+    async def apply_all(
+        self, children: Iterable[Resource | None], *, owner: Resource, adopt: bool = False
+    ) -> list[Resource]:
+        """`apply` each child in order, and delete the owner's earlier ones that are not listed.
+
+        A None is left out, as is a child of an optional kind that the server lacks. Every kind
+        must be in the controller's `owns`.
+
+        The deletions come when the reconcile returns or raises `RetryAfter`. They cover only what
+        this controller has applied for `owner`, and nothing that this reconcile still asks for.
+        """
+        wanted: dict[tuple[str, str, str], Resource] = {}
+        for child in (with_owner(each, owner) for each in children if each is not None):
+            kind = child.resource_type
+            owned = (k for k in self._services.owned_kinds if same_kind(k.resource_type, kind))
+            if (declared := next(owned, None)) is None:
+                raise LookupError(f"apply_all could never prune {child!r}; add its kind to owns=")
+            if (kind.group, kind.kind, child.key) in wanted:
+                raise ValueError(f"apply_all was given {kind_and_key(child)} twice")
+            if self.caches.is_served(declared):
+                wanted[kind.group, kind.kind, child.key] = child
+        results = [
+            await self.apply(child, owner=owner, adopt=adopt)
+            async for child in Pacer().each(wanted.values())
+        ]
+        self._state.owners_to_prune[owner.uid] = owner
+        return results
+
     async def create_if_absent(self, obj: T, *, owner: Resource | None = None) -> T:
         """Create `obj` unless there is one of its name, and return the one that exists.
 
@@ -114,8 +150,10 @@ class Context(BaseContext):
             raise ValueError(f"{obj!r} needs a name, or there is no telling whether it exists")
         if owner is not None:
             obj = with_owner(obj, owner)
-        _, namespace = await locate(self.client, obj)
-        known = self._state.writes.find(type(obj), object_key(namespace, obj.name))
+        kind, namespace = await locate(self.client, obj)
+        key = object_key(namespace, obj.name)
+        self._state.applier.keep(kind, key)
+        known = self._state.writes.find(type(obj), key)
         if (existing := as_class(type(obj), known)) is not None:
             return existing
         try:
@@ -139,3 +177,7 @@ class Context(BaseContext):
 
 def state_of(ctx: Context) -> ReconcileState:
     return ctx._state
+
+
+def services_of(ctx: BaseContext) -> ControllerServices:
+    return ctx._services

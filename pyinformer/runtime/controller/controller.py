@@ -7,7 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar, Unpack
 
 from pyinformer.api import Resource
-from pyinformer.runtime.cluster.caches import Caches
+from pyinformer.api.kinds import object_key
+from pyinformer.runtime.cluster.caches import Caches, Index
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.finalizers import Finalizer
 from pyinformer.runtime.controller.predicates import Predicate
@@ -24,11 +25,16 @@ T = TypeVar("T", bound=Resource)
 
 @dataclass(frozen=True)
 class Owned(Generic[T]):
-    """In `owns`, a kind of which only the changes that `when` accepts are of interest."""
+    """A kind in `owns`, with options. Only the changes that `when` accepts cause a reconcile.
+
+    The controller runs with or without an `optional` kind, and reconciles every object when the
+    kind comes or goes. Without it, its cache is empty.
+    """
 
     kind: type[T]
     _: KW_ONLY
     when: Predicate[T] | None = None
+    optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Watch(Generic[T]):
 
     `keys` runs on the old object and on the new one, on the event loop, so it must be quick.
     With `delay`, a key waits that many seconds, so that one reconcile serves a burst of changes.
+    `optional` is as for `Owned`.
     """
 
     kind: type[T]
@@ -44,10 +51,42 @@ class Watch(Generic[T]):
     _: KW_ONLY
     when: Predicate[T] | None = None
     delay: float = 0
+    optional: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.delay < math.inf:
             raise ValueError("delay must be a number of seconds, and not negative")
+
+
+@dataclass(frozen=True)
+class Referenced(Generic[T]):
+    """In `watches`: reconcile an object when one of `kind` that it names changes.
+
+    `names(obj)` gives one name, several or None. They are in the object's own namespace, unless
+    written as `namespace/name` or of a kind that has none.
+    """
+
+    kind: type[T]
+    names: Callable[[Any], Iterable[str | None] | str | None]
+    _: KW_ONLY
+    when: Predicate[T] | None = None
+    optional: bool = False
+
+
+def _index_and_watch(
+    referenced: Referenced[Any], referrer: type[Resource], index_name: str
+) -> tuple[Index[Any], Watch[Any]]:
+    def keys_named_by(obj: Resource) -> Iterable[str]:
+        found = referenced.names(obj)
+        for name in filter(None, [found] if isinstance(found, str) else found or ()):
+            # The bare name is the key of a cluster-scoped object.
+            yield from (name,) if "/" in name else (name, object_key(obj.namespace, name))
+
+    def referrers(obj: Resource, caches: Caches) -> list[str]:
+        return [each.key for each in caches[referrer].by_index(index_name, obj.key)]
+
+    watch = Watch(referenced.kind, referrers, when=referenced.when, optional=referenced.optional)
+    return Index(referrer, index_name, keys_named_by), watch
 
 
 class ControllerOptions(TaskOptions, LoopOptions, total=False):
@@ -55,7 +94,7 @@ class ControllerOptions(TaskOptions, LoopOptions, total=False):
 
     owns: Sequence[type[Resource] | Owned[Any]]
     """A change of an object of these kinds reconciles the object that controls it."""
-    watches: Sequence[Watch[Any]]
+    watches: Sequence[Watch[Any] | Referenced[Any]]
     when: Predicate[Any] | None
     """Decides which changes of the controller's own kind are worth a reconcile."""
     finalizer: Finalizer[Any] | None
@@ -71,6 +110,27 @@ class ControllerSpec:
     owns: tuple[Owned[Any], ...]
     watches: tuple[Watch[Any], ...]
     requirements: Requirements
+
+
+def _checked_spec(kind: type[Resource], name: str, options: ControllerOptions) -> ControllerSpec:
+    owns = tuple(
+        each if isinstance(each, Owned) else Owned(each) for each in options.get("owns", ())
+    )
+    watches, indexes = [], [*options.get("indexes", ())]
+    for number, watch in enumerate(options.get("watches", ())):
+        if isinstance(watch, Referenced):
+            index, watch = _index_and_watch(watch, kind, f"pyinformer.{name}.{number}")
+            indexes.append(index)
+        watches.append(watch)
+    options["indexes"] = indexes
+    triggers: list[Owned[Any] | Watch[Any]] = [*owns, *watches]
+    requirements = Requirements.of(
+        options,
+        triggers=[kind, *(each.kind for each in triggers)],
+        optional={each.kind for each in triggers if each.optional} - {kind},
+        owned=(each.kind for each in owns),
+    )
+    return ControllerSpec(options, owns, tuple(watches), requirements)
 
 
 class Controller(ABC, Generic[T]):
@@ -90,12 +150,7 @@ class Controller(ABC, Generic[T]):
         check_loop_options(options)
         self.kind = kind
         self.name = checked_name(name, "controller")
-        watches = tuple(options.get("watches", ()))
-        owns = tuple(o if isinstance(o, Owned) else Owned(o) for o in options.get("owns", ()))
-        triggers = [kind, *(each.kind for each in owns), *(each.kind for each in watches)]
-        self._controller_spec = ControllerSpec(
-            options, owns, watches, Requirements.of(options, triggers)
-        )
+        self._controller_spec = _checked_spec(kind, name, options)
 
     @abstractmethod
     async def reconcile(self, obj: T, ctx: Context, /) -> None:

@@ -7,6 +7,7 @@ the key from the workers until the informers show those writes.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +16,9 @@ from anyio.abc import TaskGroup
 from pyinformer.api import PartialObjectMetadata, Resource
 from pyinformer.api.internal import viewed_as
 from pyinformer.api.kinds import same_kind
-from pyinformer.cache import SharedInformer
+from pyinformer.cache import InformerStopped, SharedInformer
+from pyinformer.cache.group import InformerGroup
+from pyinformer.cache.informer import Informer
 from pyinformer.cache.internal import scope_of
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
@@ -28,7 +31,6 @@ from pyinformer.runtime.observe.trace import Cause
 
 T = TypeVar("T", bound=Resource)
 
-Informer = SharedInformer[Any]
 Wait = Callable[[], Awaitable[object]]
 Log = logging.LoggerAdapter[logging.Logger]
 
@@ -80,7 +82,15 @@ class WriteLog(list[Write]):
         informer = self.informer_of(kind)
         return None if informer is None else informer.store.get(key)
 
-    def informer_of(self, kind: type[Resource]) -> Informer | None:
+    def watchers(self) -> Iterator[SharedInformer[Any]]:
+        """The informers that may see these writes. Of a group, only some members can."""
+        for informer in self.informers.values():
+            if isinstance(informer, SharedInformer):
+                yield informer
+            elif isinstance(informer, InformerGroup):
+                yield from informer.members_for(write.namespace for write in self)
+
+    def informer_of(self, kind: type[Resource]) -> Informer[Any] | None:
         """The informer for `kind`, or for another class of the same Kubernetes kind."""
         if kind in self.informers:
             return self.informers[kind]
@@ -107,13 +117,21 @@ class Holds:
 
     def release_when_seen(self, key: str, log: Log, writes: WriteLog) -> None:
         try:
-            waits = waits_for(writes, writes.informers.values()) if writes else []
+            waits = waits_for(writes, writes.watchers()) if writes else []
         except Exception as error:
             self.retry_after_bug(key, log, error)
             waits = [partial(asyncio.sleep, _RETRY_SECONDS)]
         if not waits:
             self._queue.done(key)
-            return
+        else:
+            self._start(key, log, waits)
+
+    def retry_when_synced(self, key: str, log: Log, informers: list[SharedInformer[Any]]) -> None:
+        """Puts the key back into the queue once `informers` have their first list."""
+        self._queue.trigger(key, Cause("its namespace's caches have synced"))
+        self._start(key, log, [informer.wait_for_sync for informer in informers])
+
+    def _start(self, key: str, log: Log, waits: list[Wait]) -> None:
         self._new.put_nowait((key, log, waits))
         if self._idle_tasks:
             self._idle_tasks -= 1
@@ -141,7 +159,8 @@ class Holds:
         try:
             async with asyncio.timeout(self._timeout):
                 for wait in waits:
-                    await wait()
+                    with suppress(InformerStopped):  # Its namespace or its kind has gone.
+                        await wait()
         except TimeoutError:
             text = "the caches have not shown its writes in %g s; going on without them"
             log.warning(text, self._timeout)
@@ -152,7 +171,7 @@ class Holds:
         self._queue.done(key)
 
 
-def waits_for(writes: Iterable[Write], informers: Iterable[Informer]) -> list[Wait]:
+def waits_for(writes: Iterable[Write], informers: Iterable[SharedInformer[Any]]) -> list[Wait]:
     """What to await, one after the other, until `informers` have seen `writes`."""
     waits: list[Wait] = []
     for informer in informers:
@@ -168,7 +187,7 @@ def waits_for(writes: Iterable[Write], informers: Iterable[Informer]) -> list[Wa
     return waits
 
 
-def _waits_of(informer: Informer, writes: list[Write]) -> Iterator[Wait]:
+def _waits_of(informer: SharedInformer[Any], writes: list[Write]) -> Iterator[Wait]:
     newest = 0
     per_object: list[Wait] = []
     to_list: dict[str, set[str | None]] = {}
@@ -205,7 +224,7 @@ def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:
 
 
 def _condition(
-    write: Write, informer: Informer, cached: Resource | None
+    write: Write, informer: SharedInformer[Any], cached: Resource | None
 ) -> Callable[[Resource | None], bool] | None:
     """What the cached object must be like, where the store's version cannot tell."""
     reply, uid = write.reply, write.uid or (cached.uid if cached else "")
@@ -231,7 +250,7 @@ def _may_be_gone(reply: Resource) -> bool:
     return bool(reply.metadata.deletion_timestamp) and not reply.metadata.finalizers
 
 
-async def _wait_out_conflict(informer: Informer, key: str, write: Write) -> None:
+async def _wait_out_conflict(informer: SharedInformer[Any], key: str, write: Write) -> None:
     """Waits for the write that caused a conflict, since an earlier retry would conflict again."""
     sent = version_number(write.sent_version)
     try:

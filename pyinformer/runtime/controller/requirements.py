@@ -71,11 +71,26 @@ class Requirements:
     """The kinds that need an informer."""
     indexes: tuple[Index[Any], ...]
     permissions: tuple[Permission, ...]
+    optional: frozenset[type[Resource]] = frozenset()
+    """The kinds that the server need not have."""
+    owned: tuple[type[Resource], ...] = ()
 
     @classmethod
-    def of(cls, options: TaskOptions, triggers: Iterable[type[Resource]] = ()) -> Self:
+    def of(
+        cls,
+        options: TaskOptions,
+        triggers: Iterable[type[Resource]] = (),
+        optional: Iterable[type[Resource]] = (),
+        owned: Iterable[type[Resource]] = (),
+    ) -> Self:
         """`triggers` are the kinds that a controller follows besides those in `options`."""
         indexes = tuple(options.get("indexes", ()))
         kinds = [*triggers, *options.get("reads", ()), *(index.kind for index in indexes)]
         unique = tuple(dict.fromkeys(map(checked_kind, kinds)))
-        return cls(unique, indexes, tuple(options.get("permissions", ())))
+        return cls(
+            unique,
+            indexes,
+            tuple(options.get("permissions", ())),
+            frozenset(optional),
+            tuple(dict.fromkeys(owned)),
+        )

@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pyinformer.cache.informer import wait_for_all
@@ -15,6 +16,7 @@ from pyinformer.runtime.controller.services import ControllerServices, Superviso
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, requirements_of
 from pyinformer.runtime.controller.worker_loop import WorkerLoop
 from pyinformer.runtime.observe.logs import working_on
+from pyinformer.runtime.observe.trace import Cause
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,16 @@ class ControllerRunner(Runner):
             informer = services.informers[watch.kind]
             triggers.connect(watch, informer, services.caches, self.loop.queue, resync)
             resync = None  # Only the first watch, which is for the controller's own kind, resyncs.
+        for group in services.groups:
+            group.on_served_change.append(partial(self._reconcile_all, str(group)))
         await self._wait_for_informers()
         self._spawn(self.loop.run, f"the workers of {self.title}")
         services.logger.info("started with %d workers", self._workers)
+
+    def _reconcile_all(self, optional_kind: str) -> None:
+        cause, keys = Cause(f"the kind {optional_kind} came or went"), self._store.keys()
+        for key in keys:
+            self.loop.queue.trigger(key, cause)
 
     def stop(self) -> None:
         self.loop.stop()

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from pyinformer._async.task_host import TaskHost
+from pyinformer.cache import SharedInformer
+from pyinformer.cache.group import InformerGroup
 from pyinformer.client import Client
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.cluster.cluster import Cluster
@@ -40,10 +42,19 @@ class ControllerServices:
         self.manager = manager
         self.cluster = cluster
         self.name = name
+        self.owned_kinds = requirements.owned
         self.title = f"the {role} {name!r}"
         self.field_manager = f"{manager.settings.name}/{name}"
         self.logger = logging.getLogger(f"pyinformer.{role}.{name}")
         self.client = cluster.client_for(own_client, manager.fence)
-        self.informers = cluster.informers_for(requirements.kinds, requirements.indexes)
+        self.informers = cluster.informers_for(
+            requirements.kinds, requirements.indexes, requirements.optional
+        )
+        self.groups = [each for each in self.informers.values() if isinstance(each, InformerGroup)]
         self.caches = Caches(self.title, self.informers)
         self.recorder = cluster.recorder_for(self.client, event_source or name)
+
+    def unsynced_for(self, namespace: str) -> list[SharedInformer[Any]]:
+        """The informers that have yet to list a namespace which the manager has just gained."""
+        members = (group.members_for([namespace]) for group in self.groups if group.is_served)
+        return [member for each in members for member in each if not member.has_synced]

@@ -8,7 +8,7 @@ from contextlib import (
     AbstractContextManager,
     nullcontext,
 )
-from typing import TypeVar, Unpack
+from typing import TypeVar, Unpack, cast
 
 from pyinformer.api import Resource, ResourceType
 from pyinformer.cache import SharedInformer
@@ -71,7 +71,9 @@ class TaskContext(BaseContext):
 
         It may not have synced yet. Others may share it, so remove the handlers that you add.
         """
-        return self._services.cluster.borrow_informer(kind)
+        # With several namespaces this is a group of informers, which has the same methods.
+        borrowed = self._services.cluster.borrow_informer(kind)
+        return cast(AbstractContextManager[SharedInformer[T]], borrowed)
 
     def metadata_informer(
         self, kind: ResourceType

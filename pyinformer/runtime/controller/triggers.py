@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pyinformer.api import Resource
-from pyinformer.cache import SharedInformer
+from pyinformer.cache.informer import Informer
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.controller import finalizers
 from pyinformer.runtime.controller.controller import Controller, Watch, spec_of
@@ -49,7 +49,7 @@ def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
 
 def connect(
     watch: Watch[Any],
-    informer: SharedInformer[Any],
+    informer: Informer[Any],
     caches: Caches,
     queue: MeteredQueue,
     resync: float | None,

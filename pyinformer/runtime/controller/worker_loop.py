@@ -17,15 +17,25 @@ from anyio.abc import TaskGroup
 
 from pyinformer._async.pacing import Pacer
 from pyinformer._async.task_host import no_stray_cancellation
-from pyinformer.api import DecodeError, Resource, ResourceType
-from pyinformer.client import Conflict, KubernetesError
+from pyinformer.api import Resource, ResourceType
+from pyinformer.client import Conflict
 from pyinformer.runtime.cluster.events import forget_deleted
 from pyinformer.runtime.controller.apply import Applied
 from pyinformer.runtime.controller.context import Context, state_of
+from pyinformer.runtime.controller.failures import (
+    Deferred,
+    PermanentError,
+    ReconcileTimeout,
+    RetryAfter,
+    event_message,
+    explains_itself,
+    log_failure,
+)
+from pyinformer.runtime.controller.pruning import prune
 from pyinformer.runtime.controller.queue import MeteredQueue, namespace_of
 from pyinformer.runtime.controller.read_your_writes import Holds
 from pyinformer.runtime.controller.services import ControllerServices
-from pyinformer.runtime.observe.logs import shortened, working_on
+from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.metrics import ReconcileMetrics
 from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry
 from pyinformer.runtime.settings import Attempt
@@ -42,25 +52,6 @@ _SWEEP_SECONDS = 30
 _STUCK_SECONDS = 0.25
 
 
-class PermanentError(Exception):
-    """Raise it in a reconcile for a failure that a retry cannot mend, such as an invalid spec.
-
-    It cancels any `requeue_after`, also an earlier reconcile's. The object is reconciled again at
-    its next trigger, such as a change.
-    """
-
-
-class Deferred(Exception):
-    """Raise it when a key has neither succeeded nor failed, and something else will add it again.
-
-    The key is not retried, and it keeps the backoff that its earlier failures have earned.
-    """
-
-
-class _ReconcileTimeout(Exception):
-    """The loop's own `timeout` has expired, as opposed to one inside the reconcile."""
-
-
 class LoopOptions(TypedDict, total=False):
     """The keywords that both a controller and a task's worker loop take."""
 
@@ -71,13 +62,18 @@ class LoopOptions(TypedDict, total=False):
     """After this many retries in a row, a key waits for its next trigger."""
     timeout: float | None
     """After this many seconds, a reconcile is cancelled and retried."""
+    every: float | None
+    """Each object is reconciled again at most this many seconds after its last reconcile."""
+    report_errors: bool
+    """Whether a failure is shown on the object, as a warning Event."""
 
 
 def check_loop_options(options: LoopOptions) -> None:
     if options.get("workers", DEFAULT_WORKERS) < 1:
         raise ValueError("a controller needs at least one worker")
-    if (timeout := options.get("timeout")) is not None and not timeout > 0:
-        raise ValueError("timeout must be a positive number of seconds")
+    for option, seconds in ("timeout", options.get("timeout")), ("every", options.get("every")):
+        if seconds is not None and not seconds > 0:
+            raise ValueError(f"{option} must be a positive number of seconds")
 
 
 class WorkerLoop:
@@ -124,6 +120,7 @@ class WorkerLoop:
         self._running: set[str] = set()
         self._metrics = ReconcileMetrics(metrics, name, self._workers, self._running)
         self._applied: dict[str, Applied] = {}
+        self._failures: dict[str, int] = {}
         self._running_by_namespace: Counter[str] = Counter()
         self._set_aside: dict[str, deque[str]] = {}
         self._keys_taken = 0
@@ -200,7 +197,11 @@ class WorkerLoop:
         services = self._services
         working_on.set((services.name, key))
         ctx = Context(key, services.client, services, self._applied.pop(key, {}))
+        if services.groups and (unsynced := services.unsynced_for(self._namespace_of(key))):
+            self._holds.retry_when_synced(key, ctx.log, unsynced)
+            return
         state = state_of(ctx)
+        state.retries = self._failures.get(key, 0)
         self._running.add(key)
         if len(self._running) >= self._workers:
             self._all_busy.set()
@@ -233,9 +234,10 @@ class WorkerLoop:
             self._metrics.results["requeue"].inc()
             result = f"deferred: {reason}"
         except Exception as error:
-            result = self._retry_or_give_up(ctx, error)
+            result = self._retry_or_give_up(ctx, obj, error)
         else:
-            self.queue.forget(key)
+            self._forget_failures(key)
+            self._schedule_next(key, obj)
             self._metrics.results["success" if state.requeue_in is None else "requeue_after"].inc()
             result = "done" if obj is not None else "done; the object is gone"
         if obj is not None and state.applier.applied:
@@ -252,40 +254,62 @@ class WorkerLoop:
         try:
             async with asyncio.timeout(limit) as timeout:
                 with no_stray_cancellation():
-                    await self._process(ctx.key, ctx)
+                    await self._process_and_prune(ctx)
         except TimeoutError:
             if not timeout.expired():
                 raise
             self._metrics.timeouts.inc()
-            raise _ReconcileTimeout(f"it took over {limit:g} s") from None
+            raise ReconcileTimeout(f"it took over {limit:g} s") from None
 
-    def _retry_or_give_up(self, ctx: Context, error: Exception) -> str:
+    async def _process_and_prune(self, ctx: Context) -> None:
+        """What `apply_all` has left out is deleted last, so that a later `apply` can keep it."""
+        try:
+            await self._process(ctx.key, ctx)
+        except RetryAfter:
+            await prune(ctx)
+            raise
+        if state_of(ctx).owners_to_prune:
+            await prune(ctx)
+
+    def _forget_failures(self, key: str) -> None:
+        self.queue.forget(key)
+        self._failures.pop(key, None)
+
+    def _schedule_next(self, key: str, obj: Resource | None) -> None:
+        if (every := self._options.get("every")) is not None and obj is not None:
+            self.queue.trigger_after(key, Cause("every"), every)
+
+    def _retry_or_give_up(self, ctx: Context, obj: Resource | None, error: Exception) -> str:
         """Returns the result for the trace."""
         self._metrics.results["error"].inc()
         self._metrics.errors.inc()
-        failures, limit = self.queue.num_requeues(ctx.key), self._options.get("max_retries")
+        key, failures, limit = ctx.key, ctx.retries, self._options.get("max_retries")
+        self._failures[key] = failures + 1
         is_routine = isinstance(error, self._routine_errors)
         if isinstance(error, PermanentError):
             self._metrics.permanent_errors.inc()
         if isinstance(error, PermanentError) or (limit is not None and failures >= limit):
-            self.queue.forget(ctx.key)
-            self.queue.cancel_requeue(ctx.key)
-            state_of(ctx).requeue_in = None
+            self._forget_failures(key)
+            self._cancel_requeue(ctx)
             level, verdict = logging.ERROR, "giving up until it changes"
+        elif isinstance(error, RetryAfter):
+            self._cancel_requeue(ctx)
+            self.queue.add_after(key, error.seconds)
+            level, verdict = logging.WARNING, f"retrying in {error.seconds:g} s"
         else:
-            self.queue.add_rate_limited(ctx.key)
+            self.queue.add_rate_limited(key)
+            self._schedule_next(key, obj)
             is_routine |= isinstance(error, Conflict) and failures < _MAX_QUIET_CONFLICTS
             level, verdict = logging.DEBUG if is_routine else logging.ERROR, "retrying"
-        # These errors explain themselves. Any other is a bug, which needs its traceback, and
-        # whose text could quote a secret.
-        is_known = is_routine or isinstance(
-            error, KubernetesError | DecodeError | PermanentError | _ReconcileTimeout
-        )
-        # Log filters look at the error itself, so it is only replaced when it is too long.
-        shown = error if (text := shortened(error)) == str(error) else text
-        traceback = None if is_known else error
-        ctx.log.log(level, "reconcile failed, %s: %s", verdict, shown, exc_info=traceback)
-        return f"failed, {verdict}: {text if is_known else f'{type(error).__name__}; see the log'}"
+        is_known = is_routine or explains_itself(error)
+        log_failure(ctx.log, level, f"reconcile failed, {verdict}", error, is_known)
+        if self._options.get("report_errors") and obj is not None and not is_routine:
+            ctx.event(obj, "ReconcileFailed", event_message(error), warning=True)
+        return f"failed, {verdict}: {error if is_known else f'{type(error).__name__}; see the log'}"
+
+    def _cancel_requeue(self, ctx: Context) -> None:
+        self.queue.cancel_requeue(ctx.key)
+        state_of(ctx).requeue_in = None
 
     def _record(self, ctx: Context, entry: TraceEntry) -> None:
         self._metrics.seconds.observe(entry.seconds)

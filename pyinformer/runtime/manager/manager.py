@@ -10,11 +10,13 @@ from prometheus_client import CollectorRegistry
 
 from pyinformer.api import CustomResource, Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
-from pyinformer.client.paths import one_namespace
+from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.cluster.events import utc_now
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.controller import Controller, ControllerOptions, spec_of
+from pyinformer.runtime.controller.daemons import Daemon, DaemonFunction, DaemonOptions
 from pyinformer.runtime.controller.requirements import (
     Permission,
     TaskOptions,
@@ -75,7 +77,8 @@ class Manager:
     has been blocked for `stall_limit` seconds, the manager is unhealthy and lets its Lease expire.
     `gc_freeze` is `SharedInformerFactory`'s.
 
-    `namespace` and `caches` limit what the caches hold. `permissions` adds to the generated RBAC.
+    `namespace`, `namespaces` or `namespace_selector` limits all caches, and `caches` single kinds.
+    `reads` adds kinds for `manager.caches`. `permissions` adds to the generated RBAC.
     `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
     each custom kind that it has a controller for.
 
@@ -98,12 +101,14 @@ class Manager:
         crds: Sequence[type[CustomResource[Any, Any]]] | None = None,
         around: Around | None = None,
         stall_limit: float = 120,
+        namespaces: Sequence[str] | None = None,
+        namespace_selector: SelectorLike | None = None,
+        reads: Sequence[type[Resource]] = (),
     ) -> None:
         periods = {"resync": resync, "hold_timeout": hold_timeout, "stall_limit": stall_limit}
         for option, seconds in periods.items():
             if seconds is not None and not seconds > 0:
                 raise ValueError(f"{option} must be a positive number of seconds")
-        one_namespace(namespace)
         caches = tuple(caches)
         filtered = [checked_kind(each.kind).resource_type for each in caches]
         if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
@@ -116,13 +121,16 @@ class Manager:
             hold_timeout=hold_timeout,
             shutdown_timeout=shutdown_timeout,
             gc_freeze=gc_freeze,
-            namespace=namespace,
+            namespaces=(),
+            namespace_selector=None,
+            reads=tuple(map(checked_kind, reads)),
             cache_filters=caches,
             permissions=tuple(permissions),
             crds=None if crds is None else tuple(crds),
             around=around,
             stall_limit=stall_limit,
         )
+        self._spec.limit_to(namespace, namespaces, namespace_selector)
         self._metrics = Metrics()
         self._running: RunningManager | None = None
 
@@ -191,6 +199,23 @@ class Manager:
             task = _FunctionTask(name=name or _name_of(function), **options)
             task.function = function
             self.add(task)
+            return function
+
+        return register
+
+    def daemon(
+        self, kind: type[T], *, name: str | None = None, **options: Unpack[DaemonOptions]
+    ) -> Callable[[DaemonFunction[T]], DaemonFunction[T]]:
+        """Run `async def work(obj, ctx)` for each object of `kind`, on the leader.
+
+        It is cancelled when its object is being deleted, or when `needed(obj)` turns false. If it
+        raises, it is restarted with backoff. If it returns or raises `PermanentError`, it starts
+        again only when the object's spec changes.
+        """
+
+        def register(function: DaemonFunction[T]) -> DaemonFunction[T]:
+            _check_async(function, "daemon")
+            self.add(Daemon(kind, function, name or _name_of(function), options))
             return function
 
         return register
@@ -299,6 +324,16 @@ class Manager:
     ) -> list[dict[str, Any]]:
         """What `pyinformer explain` prints, ready for JSON. `kind` is written as for kubectl."""
         return [] if self._running is None else await self._running.explain(kind, name, namespace)
+
+    @property
+    def caches(self) -> Caches:
+        """The stores of every declared kind, for a web route or a webhook. A standby has them too.
+
+        Reading one that has not synced raises `RuntimeError`, so await `wait_for_sync` first.
+        """
+        if self._running is None or self._running.caches is None:
+            raise RuntimeError(f"the manager {self.name!r} has caches only while it runs")
+        return self._running.caches
 
     @property
     def is_leader(self) -> bool:

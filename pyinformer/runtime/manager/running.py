@@ -19,6 +19,7 @@ from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client, KubernetesError
 from pyinformer.client.discovery import kind_named
 from pyinformer.client.internal import on_this_loop
+from pyinformer.runtime.cluster.caches import Caches, ManagerCaches
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.controller.runners import ControllerRunner, Runner, TaskRunner
 from pyinformer.runtime.manager import lifespan
@@ -44,6 +45,7 @@ class RunningManager:
         self.metrics = metrics
         self.host = TaskHost(f"the manager {spec.name!r}", (KubernetesError,))
         self.fence: Callable[[], None] | None = None
+        self.caches: Caches | None = None
         self.addresses: dict[str, str] = {}
         self._spec = spec
         self._stack = stack
@@ -83,6 +85,9 @@ class RunningManager:
             self._controllers[name] = ControllerRunner(added, self, cluster)
         tasks = [TaskRunner(added, self, cluster) for added in spec.tasks.values()]
         self._runners = [*self._controllers.values(), *tasks]
+        declared = {kind: informer for (kind, _), informer in cluster.informers.items()}
+        informers = {**declared, **cluster.informers_for(spec.reads)}
+        self.caches = ManagerCaches(f"the manager {spec.name!r}", informers)
         if self._elector is not None:
             self.host.spawn(partial(self._lead, self._elector), "leading")
         self.host.spawn(self._start_runners, "starting the controllers")
@@ -218,10 +223,11 @@ class RunningManager:
             raise SyncTimeout(f"not synced after {timeout:g} s: {reasons}") from None
 
     async def _has_synced(self) -> bool:
-        if self._elector is not None:
-            informers = list(self._cluster.informers.values())
-            await wait_for_all(informers, None)
-            return all(informer.has_synced for informer in informers)
-        for runner in self._runners:
-            await runner.start_has_ended.wait()
-        return all(runner.has_started for runner in self._runners)
+        if self._elector is None:
+            for runner in self._runners:
+                await runner.start_has_ended.wait()
+            if not all(runner.has_started for runner in self._runners):
+                return False
+        informers = list(self._cluster.informers.values())
+        await wait_for_all(informers, None)
+        return all(informer.has_synced for informer in informers)

@@ -1,12 +1,15 @@
 """Everything that has been declared on a manager."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pyinformer.api import CustomResource, Resource, ResourceType
+from pyinformer.api import CustomResource, Resource, ResourceType, Selector
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.kinds import same_kind
+from pyinformer.api.selectors import SelectorLike
+from pyinformer.client.paths import one_namespace
 from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.controller.requirements import Permission, Requirements
 from pyinformer.runtime.controller.runners import AddedController, AddedTask
@@ -17,6 +20,8 @@ from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.settings import ManagerSettings
 from pyinformer.runtime.webhooks.admission import Webhook
 
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
 
 def dns_label(name: str) -> str:
     """`name` in a form that is valid for any kind of object, with room for a suffix."""
@@ -26,12 +31,30 @@ def dns_label(name: str) -> str:
 
 @dataclass(kw_only=True)
 class ManagerSpec(ManagerSettings):
+    reads: tuple[type[Resource], ...]
     permissions: tuple[Permission, ...]
     crds: tuple[type[CustomResource[Any, Any]], ...] | None
     controllers: dict[str, AddedController] = field(default_factory=dict)
     tasks: dict[str, AddedTask] = field(default_factory=dict)
     webhooks: dict[str, Webhook] = field(default_factory=dict)
     lifespans: list[Lifespan[Any]] = field(default_factory=list)
+
+    def limit_to(
+        self, namespace: str | None, namespaces: Sequence[str] | None, selector: SelectorLike | None
+    ) -> None:
+        """Sets the namespaces that the manager follows, from at most one of three forms."""
+        if not isinstance(namespace, str | None):
+            raise TypeError("namespace= takes one namespace; for several, pass namespaces=")
+        one_namespace(namespace)
+        if bool(namespace) + (namespaces is not None) + (selector is not None) > 1:
+            raise ValueError("give only one of namespace, namespaces and namespace_selector")
+        if isinstance(namespaces, str) or (namespaces is not None and not namespaces):
+            raise ValueError('namespaces is a list that is not empty, such as ["shop", "blog"]')
+        for each in namespaces or ():
+            if not isinstance(each, str) or not _NAMESPACE.fullmatch(each):
+                raise ValueError(f"{each!r} is not the name of a namespace")
+        self.namespaces = tuple(dict.fromkeys(namespaces or filter(None, [namespace])))
+        self.namespace_selector = Selector(selector or "") or None
 
     @property
     def requirements(self) -> list[Requirements]:

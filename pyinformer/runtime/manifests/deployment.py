@@ -16,8 +16,9 @@ def deployment(manager: ManagerSpec, where: Installation, target: str, image: st
     ports = [{"name": "health", "containerPort": HEALTH_PORT}]
     mounts: list[dict[str, Any]] = [{"name": "tmp", "mountPath": "/tmp"}]
     volumes: list[dict[str, Any]] = [{"name": "tmp", "emptyDir": {}}]
-    if manager.namespace:
-        flags.append(f"--watch-namespace={manager.namespace}")
+    flags += [f"--watch-namespace={namespace}" for namespace in manager.namespaces]
+    if manager.namespace_selector is not None:
+        flags.append(f"--watch-namespace-selector={manager.namespace_selector}")
     if manager.webhooks:
         flags += [f"--webhook-address=:{WEBHOOK_PORT}", f"--webhook-certificates={_CERTIFICATES}"]
         ports.append({"name": "webhook", "containerPort": WEBHOOK_PORT})

@@ -1,12 +1,12 @@
 """The RBAC roles for a manager: the fewest permissions that its declarations need."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pyinformer.api import CustomResource, Resource, ResourceType
 from pyinformer.api.coordination.v1 import Lease
-from pyinformer.api.core.v1 import Event
+from pyinformer.api.core.v1 import Event, Namespace
 from pyinformer.api.custom import ABSENT
 from pyinformer.api.internal import fields_of
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -20,6 +20,7 @@ from pyinformer.api.rbac.v1 import (
     Subject,
 )
 from pyinformer.runtime.controller.controller import spec_of
+from pyinformer.runtime.controller.daemons import Daemon
 from pyinformer.runtime.controller.requirements import Permission
 from pyinformer.runtime.crds.naming import is_plural_guessed
 from pyinformer.runtime.manager.spec import ManagerSpec
@@ -32,6 +33,12 @@ _Rules = dict[tuple[str, str, tuple[str, ...]], set[str]]
 
 def _declared(manager: ManagerSpec) -> Iterator[Permission]:
     yield from manager.permissions
+    yield from (Permission(kind, ["get", "list", "watch"]) for kind in manager.reads)
+    if manager.namespace_selector is not None:
+        yield Permission(Namespace, ["list", "watch"])
+    for task in (added.task for added in manager.tasks.values()):
+        if isinstance(task, Daemon) and _has_status_of_its_own(task.kind):
+            yield Permission(task.kind, ["update"], subresource="status")
     for requirements in manager.requirements:
         yield from requirements.permissions
         yield from (Permission(kind, ["get", "list", "watch"]) for kind in requirements.kinds)
@@ -60,21 +67,24 @@ def _has_status_of_its_own(kind: type[Resource]) -> bool:
     return issubclass(kind, CustomResource) and fields_of(kind)["status"].annotation != ABSENT
 
 
-def _scope(manager: ManagerSpec, kind: type[Resource]) -> str:
-    limit = manager.filter_for(kind).namespace
-    return limit if limit and manager.names(kind).namespaced else _EVERYWHERE
+def _scopes(manager: ManagerSpec, kind: type[Resource]) -> Sequence[str]:
+    """The namespaces in which the manager follows `kind`. A selector may match any of them."""
+    limits = manager.namespaces_for(kind)
+    return limits if limits and manager.names(kind).namespaced else [_EVERYWHERE]
 
 
 def _permissions(manager: ManagerSpec, where: Installation) -> Iterator[Permission]:
     """Every permission that the manager needs, each with the namespace in which it holds."""
     for permission in _declared(manager):
-        namespace = permission.namespace or _scope(manager, permission.kind)
-        yield replace(permission, namespace=namespace)
+        own = permission.namespace
+        for namespace in [own] if own else _scopes(manager, permission.kind):
+            yield replace(permission, namespace=namespace)
     for requirements in manager.requirements:
         for kind in requirements.kinds:
             # An Event goes beside its object, or into `default` if that has no namespace.
-            namespace = _scope(manager, kind) if manager.names(kind).namespaced else "default"
-            yield Permission(Event, ["create", "patch"], namespace=namespace)
+            is_namespaced = manager.names(kind).namespaced
+            for namespace in _scopes(manager, kind) if is_namespaced else ["default"]:
+                yield Permission(Event, ["create", "patch"], namespace=namespace)
     # A create cannot be limited by name.
     yield Permission(Lease, ["create"], namespace=where.namespace)
     yield Permission(Lease, ["get", "update"], names=[where.name], namespace=where.namespace)

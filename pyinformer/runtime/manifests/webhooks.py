@@ -42,8 +42,9 @@ def configurations(
 def _entry(manager: ManagerSpec, webhook: Webhook, spared: Sequence[str]) -> dict[str, Any]:
     kind = manager.names(webhook.kind)
     namespaces = match_expressions(webhook.namespace_selector)
-    if manager.namespace:
-        namespaces.append(_namespace_is("In", [manager.namespace]))
+    namespaces += match_expressions(manager.namespace_selector or "")
+    if manager.namespaces:
+        namespaces.append(_namespace_is("In", manager.namespaces))
     if is_built_in(webhook.kind) and spared:
         namespaces.append(_namespace_is("NotIn", spared))
     entry = {

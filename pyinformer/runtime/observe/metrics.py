@@ -49,6 +49,9 @@ class Metrics:
             "pyinformer_self_trigger_loops_total", "Times that a key kept triggering itself.", by
         )
 
+        self.daemons = gauge("pyinformer_daemons", "Daemons that are running.", by)
+        self.daemon_errors = counter("pyinformer_daemon_errors_total", "Failures of daemons.", by)
+
         by, prefix = ["controller", "line"], "pyinformer_event_loop"
         self._stalls = counter(f"{prefix}_stalls_total", "Blocks of a second or more.", by)
         self._stalled = counter(f"{prefix}_stall_seconds_total", "Time spent blocked.", by)

@@ -9,7 +9,7 @@ from objects import config_map
 from pyinformer import Manager
 from pyinformer.api import PartialObjectMetadata
 from pyinformer.api.core.v1 import ConfigMap, Namespace
-from pyinformer.runtime import LeaderElection
+from pyinformer.runtime import Deferred, LeaderElection
 from waiting import eventually
 
 
@@ -214,3 +214,38 @@ async def test_a_lifespan_that_will_not_close_is_cancelled(client, caplog):
     async with manager.running(client):
         pass
     assert "cancelling a lifespan" in caplog.text
+
+
+async def test_a_tasks_workers_retry_trace_and_keep_to_a_namespaces_limit(
+    client, kind, create_widget, namespace, caplog
+):
+    manager, begun, may_end = Manager("test"), [], asyncio.Event()
+    script = [LookupError("routine"), Deferred("handed on")]
+
+    @manager.task(reads=[kind])
+    async def own_keys(ctx):
+        async def process(key, ctx):
+            begun.append(key)
+            if key.startswith("busy/"):
+                await may_end.wait()
+            else:
+                raise script.pop(0)
+
+        workers = ctx.workers(
+            "own", process, kind, workers=3, workers_per_namespace=2, routine_errors=(LookupError,)
+        )
+        for key in "busy/1", "busy/2", "busy/3", "busy/4", f"{namespace}/w":
+            workers.queue.add(key)
+        await workers.run()
+
+    async def results():
+        return [each["result"] for each in await manager.explain("widget", "w")]
+
+    await create_widget()
+    async with manager.running(client):
+        await eventually(lambda: not script)
+        assert await results() == ["failed, retrying: routine", "deferred: handed on"]
+        assert [key for key in begun if key.startswith("busy/")] == ["busy/1", "busy/2"]
+        may_end.set()
+        await eventually(lambda: len(begun) == 6)
+    assert caplog.text == ""
