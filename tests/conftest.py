@@ -59,10 +59,7 @@ async def proxied(proxy):
 
 @pytest.fixture(autouse=True)
 def _no_blocking_calls():
-    with blockbuster_ctx(["pyinformer.client", "pyinformer.cache", "pyinformer.runtime"]) as guard:
-        for function in guard.functions.values():
-            # It runs on a loop of its own, in a thread.
-            function.can_block_in("pyinformer/client/auth/sources.py", "_configure")
+    with blockbuster_ctx(["pyinformer.client", "pyinformer.cache", "pyinformer.runtime"]):
         yield
 
 

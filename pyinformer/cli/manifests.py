@@ -8,28 +8,16 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pyinformer.api import Resource
 from pyinformer.cli import target
 from pyinformer.cli.arguments import StoreOnce
+from pyinformer.client import go_yaml
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.runtime.manifests.rbac import guessed_plurals
 
 _MAX_BUNDLE_BYTES = 1024 * 1024
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
-# What Python reads as text, and kubectl's YAML as a boolean or a number.
-_AMBIGUOUS = re.compile(r"[yYnN]|[-+]?[.\d][\w.+-]*")
-
-
-class _Dumper(yaml.SafeDumper):
-    def text(self, text: str) -> yaml.Node:
-        style = "'" if _AMBIGUOUS.fullmatch(text) else None
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.text)
 
 
 def _certificates_in(path: str) -> bytes:
@@ -90,5 +78,5 @@ def _run(given: argparse.Namespace) -> int:
                 file=sys.stderr,
             )
     documents = [{"apiVersion": obj.resource_type.api_version, **obj.to_dict()} for obj in objects]
-    yaml.dump_all(documents, sys.stdout, _Dumper, sort_keys=False)
+    sys.stdout.write(go_yaml.dump(documents))
     return 0

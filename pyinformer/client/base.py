@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from pyinformer.client import discovery
-from pyinformer.client.auth import sources
+from pyinformer.client.auth import interop, sources
 from pyinformer.client.auth.credentials import Credentials, Identity
 from pyinformer.client.errors import ConfigError, ReadOnlyError
 from pyinformer.client.http.connections import Connections
@@ -69,11 +69,10 @@ class BaseClient:
 
         async def open_transport() -> Transport:
             if configuration is not None:
-                endpoint, source = sources.from_configuration(configuration)
+                source = interop.from_configuration(configuration, server)
             else:
-                endpoint, source = await sources.from_environment(kubeconfig, context)
-            endpoint = replace(endpoint, server=server) if server else endpoint
-            credentials = Credentials(source)
+                source = await asyncio.to_thread(sources.find_source, kubeconfig, context, server)
+            endpoint, credentials = source.endpoint, Credentials(source.load_identity)
             await credentials.current()
             return Transport(Connections(endpoint), credentials, throttle, user_agent, timeout)
 
@@ -169,7 +168,7 @@ class BaseClient:
         The token in it stays fresh for as long as this client is open.
         """
         transport = self._transport
-        lent: Configuration = await sources.lend(
+        lent: Configuration = await interop.lend_configuration(
             transport.connections.endpoint, transport.credentials
         )
         return lent

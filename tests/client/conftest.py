@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from identities import account_token, kubeconfig_document
-from pyinformer.client.auth import sources
+from pyinformer.client.auth import credentials, in_cluster
 
 _PLUGIN = """\
 import json, os, pathlib, sys, time
@@ -55,7 +55,7 @@ class Plugin:
 def _no_ambient_cluster(monkeypatch, tmp_path):
     """No test may find the cluster or the proxy of whoever runs it."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
-    monkeypatch.setattr(sources, "SERVICE_ACCOUNT_DIRECTORY", tmp_path / "serviceaccount")
+    monkeypatch.setattr(in_cluster, "SERVICE_ACCOUNT_DIRECTORY", tmp_path / "serviceaccount")
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     for name in "http_proxy", "https_proxy", "no_proxy":
         monkeypatch.delenv(name, raising=False)
@@ -91,4 +91,4 @@ async def bob(client, namespace):
 
 @pytest.fixture
 def frequent_rereads(monkeypatch):
-    monkeypatch.setattr(sources, "REREAD_SECONDS", 0)
+    monkeypatch.setattr(credentials, "REREAD_SECONDS", 0)

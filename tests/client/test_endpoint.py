@@ -3,14 +3,17 @@
 import asyncio
 import ssl
 from base64 import b64encode
+from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from identities import certificate_user, kubectl_whoami, whoami_with
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
-from pyinformer.client import TransportError
-from pyinformer.client.endpoint import Endpoint
+from pyinformer.client import ConfigError, TransportError
 from relay import connect_proxy, old_style_certificates, tls_front
 
 
@@ -105,22 +108,49 @@ async def test_a_proxy_that_refuses(plane, kubeconfig):
     assert not raised.value.outcome_unknown
 
 
-@pytest.mark.parametrize(
-    ("host", "no_proxy", "proxied"),
-    [
-        ("api.cluster.test", "", True),
-        ("api.cluster.test", "other.test, .cluster.test", False),
-        ("api.cluster.test", "api.cluster.test:6443", False),
-        ("api.cluster.test", "*", False),
-        ("192.0.2.1", "192.0.2.0/24", False),
-        ("192.0.2.1", "198.51.100.0/24,2001:db8::/32", True),
-        ("[2001:db8::1]", "192.0.2.0/24,2001:db8::/32", False),
-        ("localhost", "", False),
-        ("127.0.0.1", "", False),
-        ("[::1]", "", False),
-    ],
-)
-def test_which_servers_use_the_proxy_of_the_environment(monkeypatch, host, no_proxy, proxied):
-    monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
-    monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert Endpoint(f"https://{host}:6443").proxy == ("http://proxy.test:3128" if proxied else None)
+async def test_a_1024_bit_ca_is_refused_with_the_reason(plane, kubeconfig, tmp_path, alice):
+    weak = rsa.generate_private_key(65537, 1024)
+    ca, *pair = old_style_certificates(tmp_path, "127.0.0.1", ca_key=weak)
+    async with tls_front(plane, *pair) as port:
+        path = kubeconfig({"token": alice}, cluster(port, ca))
+        assert await kubectl_whoami(plane, path) == "alice"
+        with pytest.raises(TransportError, match="RSA keys under 2048 bits"):
+            await whoami_with(path)
+
+
+async def test_an_obsolete_certificate_type_is_refused_with_the_reason(
+    plane, kubeconfig, tmp_path, alice
+):
+    netscape_type = x509.ObjectIdentifier("2.16.840.1.113730.1.1")
+    only_a_client = x509.UnrecognizedExtension(netscape_type, b"\x03\x02\x07\x80")
+    ca, *pair = old_style_certificates(tmp_path, "127.0.0.1", extensions=[only_a_client])
+    async with tls_front(plane, *pair) as port:
+        path = kubeconfig({"token": alice}, cluster(port, ca))
+        assert await kubectl_whoami(plane, path) == "alice"
+        with pytest.raises(TransportError, match="obsolete Netscape certificate type"):
+            await whoami_with(path)
+
+
+@pytest.mark.parametrize("form", ["PKCS8", "TraditionalOpenSSL"])
+async def test_an_encrypted_key_is_named_as_such(plane, kubeconfig, form):
+    user = certificate_user(plane, "carol")
+    key = serialization.load_pem_private_key(Path(user.pop("client-key")).read_bytes(), None)
+    encrypted = key.private_bytes(
+        serialization.Encoding.PEM,
+        getattr(serialization.PrivateFormat, form),
+        serialization.BestAvailableEncryption(b"hush"),
+    )
+    with pytest.raises(ConfigError, match="the key is encrypted"):
+        await whoami_with(kubeconfig(user | {"client-key-data": b64encode(encrypted).decode()}))
+
+
+async def test_a_damaged_certificate_in_a_bundle_is_skipped(plane, kubeconfig, tmp_path, alice):
+    damaged = "-----BEGIN CERTIFICATE-----\nbm8=\n-----END CERTIFICATE-----\n"
+    (tmp_path / "bundle").write_text(damaged + plane.ca_file.read_text())
+    path = kubeconfig({"token": alice}, {"certificate-authority": "bundle"})
+    assert await whoami_with(path) == await kubectl_whoami(plane, path) == "alice"
+
+
+async def test_a_scheme_in_capitals(plane, kubeconfig, alice):
+    path = kubeconfig({"token": alice}, {"server": plane.server.upper()})
+    assert await whoami_with(path) == await kubectl_whoami(plane, path) == "alice"

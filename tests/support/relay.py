@@ -112,14 +112,14 @@ async def canned_peer(answer):
         yield port, heads
 
 
-def old_style_certificates(directory, host):
+def old_style_certificates(directory, host, ca_key=None, extensions=()):
     """A CA, and a certificate and key for `host`, with no key identifiers."""
     directory.mkdir(exist_ok=True)
     paths = ca, certificate, key = [directory / name for name in ("ca.crt", "tls.crt", "tls.key")]
-    ca_key, now = write_key(directory / "ca.key"), datetime.now(UTC)
+    ca_key, now = ca_key or write_key(directory / "ca.key"), datetime.now(UTC)
 
-    def sign(path, name, subject_key, extension):
-        signed = (
+    def sign(path, name, subject_key, *extensions):
+        draft = (
             x509.CertificateBuilder()
             .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]))
             .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "old-ca")]))
@@ -127,9 +127,10 @@ def old_style_certificates(directory, host):
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - timedelta(hours=1))
             .not_valid_after(now + timedelta(days=1))
-            .add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
-            .sign(ca_key, hashes.SHA256())
         )
+        for extension in extensions:
+            draft = draft.add_extension(extension, isinstance(extension, x509.BasicConstraints))
+        signed = draft.sign(ca_key, hashes.SHA256())
         path.write_bytes(signed.public_bytes(serialization.Encoding.PEM))
 
     try:
@@ -137,5 +138,5 @@ def old_style_certificates(directory, host):
     except ValueError:
         name = x509.DNSName(host)
     sign(ca, "old-ca", ca_key, x509.BasicConstraints(ca=True, path_length=None))
-    sign(certificate, "front", write_key(key), x509.SubjectAlternativeName([name]))
+    sign(certificate, "front", write_key(key), x509.SubjectAlternativeName([name]), *extensions)
     return paths

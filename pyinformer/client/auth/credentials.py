@@ -1,18 +1,21 @@
-"""Keeping a client's credentials fresh."""
+"""The identity that requests present, and the timing of its refreshes."""
 
 import asyncio
 import concurrent.futures
 import logging
 import math
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.errors import ConfigError, KubernetesError
 
 log = logging.getLogger("pyinformer.client")
 
-_REFRESH_AT = 0.8  # Of the lifetime.
+_REFRESH_AT = 0.8  # An identity is refreshed after this share of its lifetime.
 _RETRY_SECONDS = 5.0
 REREAD_SECONDS = 60.0
 """How long a token or certificate from a file is used before the file is read again."""
@@ -20,7 +23,10 @@ REREAD_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Identity:
-    """What a request presents. `lifetime` is in seconds; `refresh_in` may be sooner."""
+    """The certificate and the headers that a request presents.
+
+    It is valid for `lifetime` seconds, and is loaded again after `refresh_in` seconds at most.
+    """
 
     tls: ssl.SSLContext
     authorization: str = field(default="", repr=False)
@@ -36,7 +42,26 @@ class Identity:
             raise ConfigError("a token or user name holds a line break or a control character")
 
 
-IdentitySource = Callable[[], Awaitable[Identity]]
+LoadIdentity = Callable[[], Awaitable[Identity]]
+
+
+class Source(NamedTuple):
+    """What a kubeconfig, a service account or a `Configuration` provides."""
+
+    endpoint: Endpoint
+    load_identity: LoadIdentity
+
+
+@contextmanager
+def as_config_error(what: str, *also: type[Exception]) -> Iterator[None]:
+    """Turns an `OSError`, a `ValueError` or one of `also` into "cannot load `what`"."""
+    caught: tuple[type[Exception], ...] = (OSError, ValueError, *also)
+    try:
+        yield
+    except ConfigError:
+        raise
+    except caught as error:
+        raise ConfigError(f"cannot load {what}: {str(error) or type(error).__name__}") from None
 
 
 class Credentials:
@@ -46,8 +71,8 @@ class Credentials:
     valid, no other request waits for the refresh and its failure is only logged.
     """
 
-    def __init__(self, source: IdentitySource) -> None:
-        self._source = source
+    def __init__(self, load_identity: LoadIdentity) -> None:
+        self._load_identity = load_identity
         self._identity: Identity | None = None
         self._refresh_at = self._expires_at = -math.inf
         self._lock = asyncio.Lock()
@@ -55,8 +80,17 @@ class Credentials:
         self._failure: KubernetesError | None = None
 
     def refused(self, identity: Identity) -> None:
+        """Notes that the server answered 401 to `identity`."""
         if identity is self._identity:
             self._refresh_at = self._expires_at = -math.inf
+
+    async def refresh_if_due(self) -> None:
+        """Lets a request wait for a refresh before its timeout starts.
+
+        An identity that had expired on arrival is left to `current`, or it would be loaded twice.
+        """
+        if self._identity is None or self._identity.lifetime > 0:
+            await self.current()
 
     async def current(self) -> Identity:
         now = asyncio.get_running_loop().time()
@@ -75,7 +109,7 @@ class Credentials:
         clock = asyncio.get_running_loop().time
         started, self._failure = clock(), None
         try:
-            identity = await self._source()
+            identity = await self._load_identity()
         except KubernetesError as error:
             if clock() >= self._expires_at:
                 self._failure = error
@@ -92,7 +126,7 @@ class BorrowedCredentials(Credentials):
     """Another event loop's credentials. Only an expired or refused identity waits for that loop."""
 
     def __init__(self, lender: Credentials, home: asyncio.AbstractEventLoop) -> None:
-        super().__init__(lender._source)
+        super().__init__(lender._load_identity)
         self._lender = lender
         self._home = home
         self._refused: Identity | None = None

@@ -11,6 +11,7 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from pyinformer.client.auth.credentials import Credentials
+from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import (
     ApiError,
     ReadOnlyError,
@@ -47,7 +48,7 @@ def translated(error: Exception, what: str) -> TransportError:
         case TimeoutError():
             return RequestTimeout(f"{what}: the server did not answer in time")
         case aiohttp.ClientConnectorError():
-            return TransportError(f"{what}: {error}", outcome_unknown=False)
+            return TransportError(f"{what}: {explain_tls_error(error)}", outcome_unknown=False)
         case aiohttp.ClientHttpProxyError():
             refusal = f"{what}: the proxy answered {error.status} {error.message}"
             return TransportError(refusal, outcome_unknown=False)
@@ -110,7 +111,7 @@ class Transport:
             target = _target(path, {"timeout": timeout, **query})
         else:
             target = f"{path}?timeout={timeout}"
-        await self.credentials.current()
+        await self.credentials.refresh_if_due()
         namespace = path.partition("/namespaces/")[2].partition("/")[0]
         await self.share.acquire(namespace)
         clock, attempts = asyncio.get_running_loop().time, 0
@@ -141,7 +142,7 @@ class Transport:
 
     async def stream(self, path: str, query: Query, accept: str, read_timeout: float) -> Response:
         """Opens a watch. It is not throttled, and times out after `read_timeout` without data."""
-        await self.credentials.current()
+        await self.credentials.refresh_if_due()
         pool, target = self.connections.watches, _target(path, query)
         try:
             async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):

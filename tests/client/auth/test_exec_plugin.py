@@ -1,8 +1,10 @@
 import asyncio
+import json
 import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import yaml
 
 from identities import certificate_for, certificate_user, kubectl_whoami, whoami, whoami_with
 from pyinformer import Client
@@ -111,7 +113,7 @@ async def test_a_missing_plugin_shows_its_hint(kubeconfig, plugin):
 
 
 async def test_a_plugin_that_hangs_times_out(kubeconfig, plugin, monkeypatch):
-    monkeypatch.setattr(exec_plugin, "PLUGIN_SECONDS", 0.2)
+    monkeypatch.setattr(exec_plugin, "TIMEOUT_SECONDS", 0.2)
     plugin.does(sleep=600)
     with pytest.raises(ConfigError, match="did not end in"):
         await whoami_with(kubeconfig(plugin.user()))
@@ -125,3 +127,21 @@ async def test_cancelling_leaves_no_process_behind(kubeconfig, plugin):
     await asyncio.wait([task])
     with pytest.raises(ProcessLookupError):
         os.kill(run["pid"], 0)
+
+
+@pytest.mark.parametrize("dump", [yaml.safe_dump, lambda output: "\ufeff" + json.dumps(output)])
+async def test_output_in_yaml_or_with_a_byte_order_mark(plane, kubeconfig, plugin, alice, dump):
+    user = plugin.user()
+    plugin.does(dump({"apiVersion": user["exec"]["apiVersion"], "status": {"token": alice}}))
+    path = kubeconfig(user)
+    assert await whoami_with(path) == await kubectl_whoami(plane, path) == "alice"
+
+
+@pytest.mark.parametrize(("year", "runs"), [("0001", 1), ("1970", 4)])
+async def test_the_zero_time_never_expires_and_a_past_one_costs_a_run_per_request(
+    kubeconfig, plugin, alice, year, runs
+):
+    plugin.gives(token=alice, expirationTimestamp=f"{year}-01-01T00:00:00Z")
+    async with Client.connect(kubeconfig=kubeconfig(plugin.user())) as client:
+        assert [await whoami(client) for _ in range(3)] == ["alice"] * 3
+    assert len(plugin.runs) == runs

@@ -170,7 +170,7 @@ async def test_a_bad_file_is_named_with_its_fault(tmp_path, case):
     ("user", "cluster", "message"),
     [
         ({}, {"server": None}, "has no server"),
-        ({}, {"server": "127.0.0.1:6443"}, "must have the form https://"),
+        ({}, {"server": "ftp://127.0.0.1"}, "must have the form https://"),
         ({}, {"server": "https://127.0.0.1:port"}, "not a URL"),
         ({}, {"insecure-skip-tls-verify": "no"}, "insecure-skip-tls-verify"),
         ({}, {"insecure-skip-tls-verify": True}, "both a certificate authority and"),
@@ -196,3 +196,23 @@ async def test_no_configuration_at_all(tmp_path):
     for path in tmp_path / "absent", tmp_path:
         with pytest.raises(ConfigError, match="cannot read the kubeconfig"):
             await whoami_with(path)
+
+
+async def test_a_context_whose_user_has_no_entry(plane, tmp_path, caplog):
+    (path := tmp_path / "config").write_text(
+        json.dumps(kubeconfig_document(plane, {}) | {"users": []})
+    )
+    async with Client.connect(kubeconfig=path) as client:
+        assert b"gitVersion" in await client.request("GET", "/version")
+    assert "has no user 'test'" in caplog.text
+
+
+async def test_names_that_pyyaml_saved_without_quotes_are_still_text(plane, tmp_path, alice):
+    text = yaml.safe_dump(kubeconfig_document(plane, {"token": alice}))
+    (path := tmp_path / "config").write_text(text.replace(": test", ": 012345678901"))
+    assert await whoami_with(path) == "alice"
+
+
+async def test_a_server_that_is_given_fills_in_for_the_clusters(plane, kubeconfig, alice):
+    path = kubeconfig({"token": alice}, {"server": None})
+    assert await whoami_with(path, server=plane.server) == "alice"

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from identities import kubectl_whoami, whoami, whoami_with
+from identities import kubectl_whoami, run_kubectl, whoami, whoami_with
 from pyinformer import Client
 from pyinformer.client import ConfigError
 from pyinformer.testing.control_plane.pki import Authority
@@ -110,3 +110,24 @@ async def test_a_refused_renewal_matters_only_once_the_token_has_expired(
     with pytest.raises(ConfigError, match="issuer answered 400"):
         await whoami_with(path)
     assert saved(path)["refresh-token"] == "first"
+
+
+async def test_saving_leaves_the_rest_of_the_file_as_kubectl_read_it(plane, kubeconfig, issuer):
+    async def other_users():
+        result = await run_kubectl(plane, path, "config", "view", "--raw", "-ojson")
+        assert result.returncode == 0, result.stderr
+        return [each for each in json.loads(result.stdout)["users"] if each["name"] != "test"]
+
+    path = kubeconfig(user(issuer))
+    document = json.loads(path.read_text())
+    shared = json.dumps(document.pop("users")[0]["user"])
+    path.write_text(
+        f"{yaml.safe_dump(document)}users:\n"
+        f"- {{name: test, user: &shared {shared}}}\n"
+        "- {name: '012345678901', user: *shared}\n"
+        "- {name: 'y', user: {token: '1e3', username: 2024-01-01, password: 1:30}}\n"
+    )
+    before = await other_users()
+    assert await whoami_with(path) == "alice"
+    assert saved(path)["refresh-token"] == "second"
+    assert await other_users() == before

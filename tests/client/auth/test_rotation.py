@@ -1,7 +1,11 @@
 """Token files, certificate files and the pod's service account."""
 
+import asyncio
+import json
 import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 from yarl import URL
@@ -9,14 +13,14 @@ from yarl import URL
 from identities import certificate_for, kubectl_whoami, whoami, whoami_with
 from pyinformer import Client
 from pyinformer.client import ConfigError, Unauthorized
-from pyinformer.client.auth import sources
+from pyinformer.client.auth import in_cluster
 from pyinformer.testing.control_plane.pki import Authority
 from relay import old_style_certificates, tls_front
 
 
 @pytest.fixture
 def pod_directory(plane, monkeypatch):
-    directory = sources.SERVICE_ACCOUNT_DIRECTORY
+    directory = in_cluster.SERVICE_ACCOUNT_DIRECTORY
     directory.mkdir()
     shutil.copy(plane.ca_file, directory / "ca.crt")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
@@ -126,3 +130,75 @@ async def test_an_ipv6_service_host(plane, pod_directory, alice, monkeypatch):
         async with Client.connect() as client:
             assert client.server == f"https://[::1]:{port}"
             assert await whoami(client) == "alice"
+
+
+async def test_a_token_stands_in_for_a_missing_token_file(
+    plane, kubeconfig, tmp_path, alice, bob, frequent_rereads
+):
+    path = kubeconfig({"token": alice, "tokenFile": "token"})
+    async with Client.connect(kubeconfig=path) as client:
+        assert await whoami(client) == await kubectl_whoami(plane, path) == "alice"
+        (tmp_path / "token").write_text(bob, encoding="utf-8-sig")
+        assert await whoami(client) == "bob"
+        (tmp_path / "token").unlink()
+        assert await whoami(client) == "bob"
+
+
+def only_context(**context):
+    return {"current-context": "a", "contexts": [{"name": "a", "context": context}]}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [("", "mine"), ("kind: Config", "mine"), (json.dumps(only_context(namespace="set")), "set")],
+)
+async def test_a_pod_falls_back_from_a_kubeconfig_without_a_cluster(
+    pod_directory, tmp_path, monkeypatch, alice, content, expected
+):
+    (pod_directory / "token").write_text(alice)
+    (pod_directory / "namespace").write_text("mine")
+    (path := tmp_path / "config").write_text(content)
+    monkeypatch.setenv("KUBECONFIG", str(path))
+    for options in {}, {"kubeconfig": path}:
+        async with Client.connect(**options) as client:
+            assert (await whoami(client), client.namespace) == ("alice", expected)
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"current-context": "a"}, "no context named 'a'"),
+        (only_context() | {"clusters": [{"cluster": {"tls-server-name": "a"}}]}, "has no server"),
+        (only_context() | {"users": [{"user": {"as": "dave"}}]}, "no cluster named"),
+    ],
+)
+async def test_a_pod_does_not_fall_back_from_a_broken_kubeconfig(
+    pod_directory, tmp_path, alice, document, message
+):
+    (pod_directory / "token").write_text(alice)
+    (path := tmp_path / "config").write_text(json.dumps(document))
+    with pytest.raises(ConfigError, match=message):
+        await whoami_with(path)
+
+
+CONNECT_AND_LIST_MODULES = """
+import asyncio, pathlib, sys
+from pyinformer import Client
+from pyinformer.client.auth import in_cluster
+
+async def main():
+    async with Client.connect() as client:
+        await client.request("GET", "/api")
+
+in_cluster.SERVICE_ACCOUNT_DIRECTORY = pathlib.Path(sys.argv[1])
+asyncio.run(main())
+print(*sys.modules)
+"""
+
+
+async def test_connecting_does_not_import_kubernetes_asyncio(token_file, alice):
+    token_file.write_text(alice)
+    command = [sys.executable, "-c", CONNECT_AND_LIST_MODULES, in_cluster.SERVICE_ACCOUNT_DIRECTORY]
+    modules = (await asyncio.to_thread(subprocess.check_output, command, text=True)).split()
+    assert "aiohttp" in modules
+    assert "kubernetes_asyncio" not in modules
