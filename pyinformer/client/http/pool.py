@@ -8,6 +8,7 @@ import asyncio
 import ssl
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Protocol
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -61,13 +62,31 @@ def _drop(connection: Connection) -> None:
     connection.close()
 
 
+class Sender(Protocol):
+    """What a request needs of a `Pool`."""
+
+    host: str
+
+    async def send(
+        self,
+        tls: ssl.SSLContext,
+        method: str,
+        target: str,
+        headers: Sequence[str],
+        body: bytes | None,
+        *,
+        read_timeout: float | None,
+        before_send: Callable[[], None] | None,
+    ) -> Response: ...
+
+
 class Pool:
     """Connections to one server, directly or through its proxy."""
 
     def __init__(self, endpoint: Endpoint, connector: aiohttp.TCPConnector) -> None:
         self.connector = connector
         self._endpoint = endpoint
-        self._server = server = URL(endpoint.server, encoded=True)
+        self.server = server = URL(endpoint.server, encoded=True)
         self.host = server.host_port_subcomponent or ""
         # A proxy is given a tunnel for TLS, and otherwise the whole URL.
         in_the_clear = endpoint.proxy and server.scheme == "http"
@@ -79,11 +98,11 @@ class Pool:
         endpoint = self._endpoint
         return aiohttp.ClientRequest(
             "GET",
-            self._server,
+            self.server,
             headers={"Accept-Encoding": "gzip"},
             skip_auto_headers=("Accept", "User-Agent"),
             ssl=tls,
-            server_hostname=endpoint.server_name if self._server.scheme == "https" else None,
+            server_hostname=endpoint.server_name if self.server.scheme == "https" else None,
             proxy=URL(endpoint.proxy) if endpoint.proxy else None,
             proxy_headers=endpoint.proxy_headers,
             loop=asyncio.get_running_loop(),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import urlencode
@@ -21,7 +22,7 @@ from pyinformer.client.errors import (
 )
 from pyinformer.client.http.connections import Connections
 from pyinformer.client.http.limits import ConnectionShare, Throttle
-from pyinformer.client.http.pool import Pool, Response
+from pyinformer.client.http.pool import Pool, Response, Sender
 from pyinformer.client.writes import Write
 
 log = logging.getLogger("pyinformer.client")
@@ -35,6 +36,9 @@ _WATCH_OPENING_SECONDS = 30
 Query = Mapping[str, str | int | None]
 Meter = Callable[[str, str, int | None, float], None]
 """Hears of each request: its method, host, status code if one came, and seconds to the response."""
+
+wrap_pool: ContextVar[Callable[[Pool], Sender] | None] = ContextVar("wrap_pool", default=None)
+"""While this is set, each request of any client is sent through what it returns."""
 
 
 @lru_cache(maxsize=256)
@@ -55,6 +59,10 @@ def translated(error: Exception, what: str) -> TransportError:
         case aiohttp.ClientResponseError() | HttpProcessingError():
             return TransportError(f"{what}: bad answer ({error.message})")
     return TransportError(f"{what}: connection lost ({type(error).__name__})")
+
+
+def _sender(pool: Pool) -> Sender:
+    return pool if (wrap := wrap_pool.get()) is None else wrap(pool)
 
 
 def _target(path: str, query: Query) -> str:
@@ -115,7 +123,7 @@ class Transport:
         namespace = path.partition("/namespaces/")[2].partition("/")[0]
         await self.share.acquire(namespace)
         clock, attempts = asyncio.get_running_loop().time, 0
-        pool = self.connections.requests
+        pool = _sender(self.connections.requests)
         try:
             if self.throttle:
                 await self.throttle.wait(namespace)
@@ -143,7 +151,7 @@ class Transport:
     async def stream(self, path: str, query: Query, accept: str, read_timeout: float) -> Response:
         """Opens a watch. It is not throttled, and times out after `read_timeout` without data."""
         await self.credentials.refresh_if_due()
-        pool, target = self.connections.watches, _target(path, query)
+        pool, target = _sender(self.connections.watches), _target(path, query)
         try:
             async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
                 response = await self._send(
@@ -156,7 +164,7 @@ class Transport:
 
     async def _send(
         self,
-        pool: Pool,
+        pool: Sender,
         method: str,
         target: str,
         headers: list[str],

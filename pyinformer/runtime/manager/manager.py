@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from prometheus_client import CollectorRegistry
 
@@ -34,6 +34,9 @@ from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.serving import Serving
 from pyinformer.runtime.settings import Around, CacheFilter
 from pyinformer.runtime.webhooks.admission import Admission, Webhook, WebhookOptions
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
 
 T = TypeVar("T", bound=Resource)
 V = TypeVar("V")
@@ -83,7 +86,8 @@ class Manager:
     each custom kind that it has a controller for.
 
     Each reconcile runs within the async context manager that `around` gives for its `Attempt`.
-    If that swallows an error, the reconcile counts as done.
+    If that swallows an error, the reconcile counts as done. With a `tracer_provider`, each
+    reconcile and each of its requests is an OpenTelemetry span.
     """
 
     def __init__(
@@ -104,6 +108,7 @@ class Manager:
         namespaces: Sequence[str] | None = None,
         namespace_selector: SelectorLike | None = None,
         reads: Sequence[type[Resource]] = (),
+        tracer_provider: "TracerProvider | None" = None,
     ) -> None:
         periods = {"resync": resync, "hold_timeout": hold_timeout, "stall_limit": stall_limit}
         for option, seconds in periods.items():
@@ -114,6 +119,10 @@ class Manager:
         if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
             raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
         self.name = checked_name(name, "manager")
+        if tracer_provider is not None:
+            from pyinformer.runtime.controller.spans import with_spans
+
+            around = with_spans(tracer_provider, name, around)
         self._spec = ManagerSpec(
             name=name,
             clock=clock,

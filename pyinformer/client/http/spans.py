@@ -1,0 +1,116 @@
+"""OpenTelemetry spans for requests, by the HTTP client semantic conventions.
+
+This imports opentelemetry, so it is itself imported only by a manager that has a tracer provider.
+"""
+
+import ssl
+from collections.abc import Callable, Sequence
+from http import HTTPMethod
+
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from yarl import URL
+
+from pyinformer.client.http.pool import Pool, Response
+
+# The API server reads this format. The global propagator would also send the program's baggage.
+_PROPAGATOR = TraceContextTextMapPropagator()
+_SAFE_PARAMETERS = {
+    "allowWatchBookmarks",
+    "dryRun",
+    "fieldManager",
+    "fieldValidation",
+    "force",
+    "limit",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "timeout",
+    "timeoutSeconds",
+    "watch",
+}
+"""Any other parameter, such as a selector or a command, may hold a value from an object."""
+
+
+def mark_failed(span: Span, error: BaseException) -> None:
+    """Records only the error's type, since its text may quote a password or an object."""
+    kind = type(error)
+    span.set_attribute(
+        "error.type", f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    )
+    span.set_status(StatusCode.ERROR)
+
+
+def _full_url(server: URL, target: str) -> str:
+    path, _, query = target.partition("?")
+    parameters = (each.partition("=") for each in query.split("&") if each)
+    shown = "&".join(
+        f"{name}={value if name in _SAFE_PARAMETERS else 'REDACTED'}"
+        for name, _, value in parameters
+    )
+    return f"{server.origin()}{server.raw_path.rstrip('/')}{path}?{shown}".removesuffix("?")
+
+
+class TracedPool:
+    """Stands in for a pool during one request, and makes a span of each attempt to send it.
+
+    A span ends when the response's headers have come.
+    """
+
+    def __init__(self, pool: Pool, tracer: Tracer) -> None:
+        self.host = pool.host
+        self._pool = pool
+        self._tracer = tracer
+        self._attempts = 0
+
+    def _start_span(self, method: str, target: str) -> Span:
+        server, is_known = self._pool.server, method in HTTPMethod.__members__
+        attributes: dict[str, str | int] = {
+            "http.request.method": method if is_known else "_OTHER",
+            "server.address": server.host or "",
+            "server.port": server.port or 0,
+            "url.full": _full_url(server, target),
+        }
+        if not is_known:
+            attributes["http.request.method_original"] = method
+        if self._attempts:
+            attributes["http.request.resend_count"] = self._attempts
+        self._attempts += 1
+        name = method if is_known else "HTTP"
+        return self._tracer.start_span(name, kind=SpanKind.CLIENT, attributes=attributes)
+
+    async def send(
+        self,
+        tls: ssl.SSLContext,
+        method: str,
+        target: str,
+        headers: Sequence[str],
+        body: bytes | None,
+        *,
+        read_timeout: float | None,
+        before_send: Callable[[], None] | None,
+    ) -> Response:
+        span = self._start_span(method, target)
+        try:
+            added: dict[str, str] = {}
+            _PROPAGATOR.inject(added, set_span_in_context(span))
+            headers = [*headers, *map(": ".join, added.items())]
+            response = await self._pool.send(
+                tls,
+                method,
+                target,
+                headers,
+                body,
+                read_timeout=read_timeout,
+                before_send=before_send,
+            )
+        except BaseException as error:  # A timeout arrives here as a cancellation.
+            mark_failed(span, error)
+            raise
+        else:
+            span.set_attribute("http.response.status_code", response.status)
+            if response.status >= 400:
+                span.set_attribute("error.type", str(response.status))
+                span.set_status(StatusCode.ERROR)
+            return response
+        finally:
+            span.end()
