@@ -29,6 +29,11 @@ def viewed_as(cls: type[M], model: Model) -> M:
     return cls._from_members(dict(model._members))
 
 
+def with_members(model: M, members: Mapping[str, Raw]) -> M:
+    """A copy with these members of its JSON object added or replaced."""
+    return model._from_members({**model._members, **members})
+
+
 def fields_of(cls: type[Model]) -> Mapping[str, Field]:
     """The class's fields by attribute name, inherited ones included."""
     return cls._fields

@@ -3,12 +3,11 @@
 import argparse
 import re
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from pyinformer.api import Resource
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.cli import target
 from pyinformer.cli.arguments import StoreOnce
 from pyinformer.client import go_yaml
@@ -62,15 +61,16 @@ def _run(given: argparse.Namespace) -> int:
     # What the module prints as it loads must not end up in the YAML.
     with redirect_stdout(sys.stderr):
         manager, module, attribute = target.load(given)
-    objects: Sequence[Resource] = manager.definitions()
-    if not given.crds_only:
-        objects = manifests(
-            manager_spec(manager),
-            f"{module}:{attribute}",
-            namespace=given.namespace,
-            image=given.image,
-            ca_bundle=given.ca_bundle,
-        )
+    objects = manifests(
+        manager_spec(manager),
+        f"{module}:{attribute}",
+        namespace=given.namespace,
+        image=given.image,
+        ca_bundle=given.ca_bundle,
+    )
+    if given.crds_only:
+        objects = [each for each in objects if isinstance(each, CustomResourceDefinition)]
+    else:
         for kind in sorted(guessed_plurals(manager_spec(manager)), key=str):
             print(
                 f"pyinformer manifests: warning: guessed the plural {kind.plural!r} for {kind}; "

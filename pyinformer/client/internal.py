@@ -72,6 +72,13 @@ async def create_from_json(client: Client, kind: ResourceType, namespace: str, b
     await client._transport.request("POST", resource_path(kind, namespace), body=body)
 
 
+async def table_of(client: Client, kind: ResourceType) -> bytes:
+    """The kind's first row as a `Table`, which is what kubectl prints."""
+    accept = "application/json;as=Table;v=v1;g=meta.k8s.io"
+    path = resource_path(kind, "")
+    return await client._transport.request("GET", path, {"limit": 1}, accept=accept)
+
+
 def readable_pages(
     client: Client,
     kind: type[T],

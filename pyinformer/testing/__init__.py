@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyinformer.testing.polling import eventually
     from pyinformer.testing.replay.recording import RecordingError
     from pyinformer.testing.replay.replay import Replay
+    from pyinformer.testing.round_trip import assert_round_trip
 
 __all__ = [
     "ControlPlane",
@@ -27,6 +28,7 @@ __all__ = [
     "RecordingError",
     "Replay",
     "SimulatedNodes",
+    "assert_round_trip",
     "eventually",
     "hang",
     "install_crds",
@@ -47,6 +49,7 @@ if not TYPE_CHECKING:
         "RecordingError": "replay.recording",
         "Replay": "replay.replay",
         "SimulatedNodes": "kubelet.nodes",
+        "assert_round_trip": "round_trip",
         "eventually": "polling",
         "hang": "faults.proxy",
         "install_crds": "crds",

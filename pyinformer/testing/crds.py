@@ -5,7 +5,7 @@ from typing import Any
 
 from pyinformer.api import CustomResource, Unstructured, find_condition
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
-from pyinformer.client import Client, KindNotServed, NotFound, TooManyRequests
+from pyinformer.client import Client, KindNotServed, NotFound, ServerError, TooManyRequests
 from pyinformer.runtime.crds.definitions import definitions
 from pyinformer.testing.polling import eventually
 
@@ -23,7 +23,8 @@ async def install_crds(
     ready += definitions(crd for crd in crds if not isinstance(crd, CustomResourceDefinition))
     for crd in ready:
         await client.apply(crd, field_manager="pyinformer-testing", force=True)
-    not_yet = (KindNotServed, NotFound, TooManyRequests)
+    # A list fails with a 500 for as long as the server calls a conversion webhook that has gone.
+    not_yet = (KindNotServed, NotFound, ServerError, TooManyRequests)
     for crd in ready:
         await eventually(partial(_require_served, client, crd.name), timeout, ignoring=not_yet)
 

@@ -106,18 +106,13 @@ async def kube_run_manager(
 
     The server calls its webhooks. It stops after the test, before `kube_namespace` is cleared out.
     """
-    from pyinformer.runtime.manager.manager import manager_spec
-    from pyinformer.testing import install_crds
     from pyinformer.testing.webhooks import running_with_webhooks
 
     async with AsyncExitStack() as stack:
 
         async def run(manager: Manager) -> None:
-            await install_crds(kube_client, *manager.definitions())
             await stack.enter_async_context(
                 running_with_webhooks(manager, kube_client, kube_plane.directory)
-                if manager_spec(manager).webhooks
-                else manager.running(kube_client)
             )
             await manager.wait_for_sync(_SYNC_SECONDS)
 

@@ -1,7 +1,7 @@
 """A whole CRD, from the classes of its versions."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from pyinformer.api import CustomResource, ResourceType
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
@@ -15,6 +15,10 @@ _LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
 
 
+Directions = Collection[tuple[Kind, Kind]]
+"""The source and the target of each conversion function."""
+
+
 def definition(*versions: Kind) -> CustomResourceDefinition:
     """The CRD that serves these classes, each one a version of the same kind.
 
@@ -22,15 +26,22 @@ def definition(*versions: Kind) -> CustomResourceDefinition:
     `apiVersion` and nothing else, so the stored version must hold every field of the others.
     Raises `DefinitionError`, which names the class or field at fault.
     """
-    kinds = list(dict.fromkeys(versions))
-    if not kinds:
+    if not versions:
         raise TypeError("definition() needs at least one class")
+    return _definition(list(dict.fromkeys(versions)), ())
+
+
+def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResourceDefinition:
     named = _common_names(kinds)
     stored = _stored(kinds)
     served = {kind: served_version(kind, storage=kind is stored) for kind in kinds}
     schemas = {kind: version["schema"]["openAPIV3Schema"] for kind, version in served.items()}
+    converted = _converted(kinds, stored, directions)
     for kind, schema in schemas.items():
-        _check_storable(schema, schemas[stored], kind.__name__, stored.__name__)
+        if kind not in converted:
+            _check_storable(schema, schemas[stored], kind.__name__, stored.__name__)
+    # Where to call depends on the installation. The server refuses the CRD until that is added.
+    webhook = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"]}}
     lists = {
         "shortNames": _common_list(kinds, "short_names"),
         "categories": _common_list(kinds, "categories"),
@@ -45,7 +56,7 @@ def definition(*versions: Kind) -> CustomResourceDefinition:
             **{member: values for member, values in lists.items() if values},
         },
         "scope": "Namespaced" if named.namespaced else "Cluster",
-        "conversion": {"strategy": "None"},
+        "conversion": webhook if converted else {"strategy": "None"},
         "versions": sorted(served.values(), key=lambda version: version["name"]),
     }
     metadata = {"name": f"{named.plural}.{named.group}"}
@@ -104,9 +115,23 @@ def _stored(kinds: Sequence[Kind]) -> Kind:
     return marked[0]
 
 
+def _converted(kinds: Sequence[Kind], stored: Kind, directions: Directions) -> set[Kind]:
+    """The versions that have functions, which must lead to the storage version and back."""
+    converted = set()
+    for source, target in (pair for pair in directions if pair[0] in kinds):
+        if stored not in (source, target):
+            problem = f"is converted to {target.__name__}, but one of the two must be the storage"
+            raise DefinitionError(source.__name__, f"{problem} version {stored.__name__}")
+        if (target, source) not in directions:
+            back = f"@manager.conversion({target.__name__}, {source.__name__})"
+            raise DefinitionError(source.__name__, f"is converted one way only; add {back}")
+        converted.add(target if source is stored else source)
+    return converted
+
+
 def _check_storable(node: Node, stored: Node | None, path: str, holder: str) -> None:
     """Refuse a field that the stored version would silently drop, or could not read."""
-    reason = "and versions are not converted"
+    reason = "and versions are not converted without @manager.conversion"
     if stored is None:
         raise DefinitionError(path, f"the storage version {holder} lacks this field, {reason}")
     mine, theirs = type_of(node), type_of(stored)
@@ -127,10 +152,25 @@ def _check_storable(node: Node, stored: Node | None, path: str, holder: str) -> 
         _check_storable(node.get("additionalProperties", {}), other, f"{path}[*]", holder)
 
 
-def definitions(kinds: Iterable[Kind]) -> list[CustomResourceDefinition]:
+def _by_kind(kinds: Iterable[Kind]) -> Iterable[list[Kind]]:
     """Classes of one group and kind are the versions of one CRD."""
     versions: dict[tuple[str, str], list[Kind]] = {}
     for kind in dict.fromkeys(kinds):
         named = names(kind)
         versions.setdefault((named.group, named.kind), []).append(kind)
-    return [definition(*each) for each in versions.values()]
+    return versions.values()
+
+
+def definitions(
+    kinds: Iterable[Kind], directions: Directions = ()
+) -> list[CustomResourceDefinition]:
+    return [_definition(versions, directions) for versions in _by_kind(kinds)]
+
+
+def storage_versions(kinds: Iterable[Kind], directions: Directions) -> dict[Kind, Kind]:
+    """The storage version for each class. Raises `DefinitionError` if a conversion is missing."""
+    found: dict[Kind, Kind] = {}
+    for versions in _by_kind(kinds):
+        _definition(versions, directions)
+        found |= dict.fromkeys(versions, _stored(versions))
+    return found

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from pyinformer.api import CustomResource, Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
 from pyinformer.runtime.cluster.caches import Caches
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", bound=Resource)
 V = TypeVar("V")
+Source = TypeVar("Source", bound=CustomResource[Any, Any])
+Target = TypeVar("Target", bound=CustomResource[Any, Any])
 
 Reconcile = Callable[[T, Context], Awaitable[None]]
 TaskFunction = Callable[[TaskContext], Awaitable[None]]
@@ -83,7 +86,7 @@ class Manager:
     `namespace`, `namespaces` or `namespace_selector` limits all caches, and `caches` single kinds.
     `reads` adds kinds for `manager.caches`. `permissions` adds to the generated RBAC.
     `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
-    each custom kind that it has a controller for.
+    each custom kind that it has a controller or a conversion for.
 
     Each reconcile runs within the async context manager that `around` gives for its `Attempt`.
     If that swallows an error, the reconcile counts as done. With a `tracer_provider`, each
@@ -267,8 +270,34 @@ class Manager:
         self._register(self._spec.webhooks, "webhook", webhook.name, webhook)
         return function
 
+    def conversion(
+        self, source: type[Source], target: type[Target]
+    ) -> Callable[[Callable[[Source], Target]], Callable[[Source], Target]]:
+        """Make a conversion webhook of `def convert(obj)`, which returns `obj` as a `target`.
+
+        A version needs one function to the storage version and one back. The result gets the
+        metadata of `obj`, and any section that it leaves out and both classes declare alike.
+        """
+        mine, theirs = checked_kind(source).resource_type, checked_kind(target).resource_type
+        if not same_kind(mine, theirs) or mine.version == theirs.version:
+            raise ValueError(f"{mine} and {theirs} are not two versions of one kind")
+
+        def register(function: Callable[[Source], Target]) -> Callable[[Source], Target]:
+            self._check_idle("conversion")
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("a conversion depends on its object alone; declare it with `def`")
+            if (source, target) in self._spec.conversions:
+                raise ValueError(f"there is a conversion from {mine} to {theirs} already")
+            self._spec.conversions[source, target] = function
+            return function
+
+        return register
+
     def definitions(self) -> list[CustomResourceDefinition]:
-        """The CRDs that are this manager's to install."""
+        """The CRDs that are this manager's to install.
+
+        One with conversions lacks its webhook's address, which the manifests and fixtures add.
+        """
         return self._spec.definitions()
 
     @asynccontextmanager

@@ -32,7 +32,7 @@ from pyinformer.runtime.observe.stalls import StallMonitor
 from pyinformer.runtime.observe.trace import Cause
 from pyinformer.runtime.serving import Serving, ServingCertificate, listening
 from pyinformer.runtime.settings import ManagerSettings
-from pyinformer.runtime.webhooks import review
+from pyinformer.runtime.webhooks.routes import webhook_routes
 
 log = logging.getLogger("pyinformer.runtime")
 
@@ -117,15 +117,16 @@ class RunningManager:
         await self._listen("trace", serving.trace, [routes.trace_route(home, self.explain)])
 
     async def _serve_webhooks(self, serving: Serving) -> ServingCertificate | None:
-        webhooks = self._spec.webhooks.values()
+        spec = self._spec
+        converter = spec.converter() if spec.conversions else None
         if serving.webhooks is None or serving.certificates is None:
-            if webhooks:
+            if spec.serves_webhooks:
                 log.warning("webhooks are not served: no address and certificate were given")
             return None
         files = serving.certificates / "tls.crt", serving.certificates / "tls.key"
         certificate = await asyncio.to_thread(ServingCertificate, *files)
         client = self._cluster.client.derive()
-        served = [review.route(webhook, client, self.metrics) for webhook in webhooks]
+        served = webhook_routes(spec.webhooks.values(), converter, client, self.metrics)
         await self._listen("webhooks", serving.webhooks, served, certificate.tls)
         return certificate
 

@@ -1,7 +1,7 @@
 """Everything that has been declared on a manager."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +14,12 @@ from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.controller.requirements import Permission, Requirements
 from pyinformer.runtime.controller.runners import AddedController, AddedTask
 from pyinformer.runtime.controller.tasks import requirements_of
-from pyinformer.runtime.crds.definitions import definitions
+from pyinformer.runtime.crds.definitions import definitions, storage_versions
 from pyinformer.runtime.crds.naming import foreign_names, names
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.settings import ManagerSettings
 from pyinformer.runtime.webhooks.admission import Webhook
+from pyinformer.runtime.webhooks.conversion import Converter, Kind
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -37,6 +38,7 @@ class ManagerSpec(ManagerSettings):
     controllers: dict[str, AddedController] = field(default_factory=dict)
     tasks: dict[str, AddedTask] = field(default_factory=dict)
     webhooks: dict[str, Webhook] = field(default_factory=dict)
+    conversions: dict[tuple[Kind, Kind], Callable[[Any], Any]] = field(default_factory=dict)
     lifespans: list[Lifespan[Any]] = field(default_factory=list)
 
     def limit_to(
@@ -72,11 +74,29 @@ class ManagerSpec(ManagerSettings):
         """The kinds whose CRDs are this manager's to install."""
         if self.crds is not None:
             return self.crds
-        reconciled = (added.controller.kind for added in self.controllers.values())
+        reconciled = [added.controller.kind for added in self.controllers.values()]
+        reconciled += [source for source, _ in self.conversions]
         return tuple(kind for kind in reconciled if issubclass(kind, CustomResource))
 
     def definitions(self) -> list[CustomResourceDefinition]:
-        return definitions(self.own_kinds)
+        return definitions(self._with_converted_versions(self.own_kinds), self.conversions)
+
+    def converter(self) -> Converter:
+        kinds = [*self.own_kinds, *(source for source, _ in self.conversions)]
+        versions = storage_versions(self._with_converted_versions(kinds), self.conversions)
+        return Converter(self.conversions, versions)
+
+    def _with_converted_versions(self, kinds: Iterable[Kind]) -> list[Kind]:
+        return [
+            version
+            for kind in kinds
+            for version in (kind, *(each for pair in self.conversions for each in pair))
+            if version is kind or same_kind(version.resource_type, kind.resource_type)
+        ]
+
+    @property
+    def serves_webhooks(self) -> bool:
+        return bool(self.webhooks or self.conversions)
 
     def own_class(self, kind: type[Resource]) -> type[Resource] | None:
         """The class among `own_kinds` that stands for the same Kubernetes kind."""

@@ -23,9 +23,9 @@ def manifests(
     own_namespace = [] if namespace else [Namespace(metadata=ObjectMeta(name=where.namespace))]
     return [
         *own_namespace,
-        *manager.definitions(),
+        *webhooks.crds_in_cluster(manager, where, ca_bundle),
         ServiceAccount(metadata=where.metadata()),
         *rbac.roles(manager, where),
         deployment.deployment(manager, where, target, image or f"{name}:latest"),
-        *(webhooks.in_cluster(manager, where, ca_bundle) if manager.webhooks else ()),
+        *(webhooks.in_cluster(manager, where, ca_bundle) if manager.serves_webhooks else ()),
     ]

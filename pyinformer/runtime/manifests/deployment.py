@@ -19,11 +19,15 @@ def deployment(manager: ManagerSpec, where: Installation, target: str, image: st
     flags += [f"--watch-namespace={namespace}" for namespace in manager.namespaces]
     if manager.namespace_selector is not None:
         flags.append(f"--watch-namespace-selector={manager.namespace_selector}")
-    if manager.webhooks:
+    if manager.serves_webhooks:
         flags += [f"--webhook-address=:{WEBHOOK_PORT}", f"--webhook-certificates={_CERTIFICATES}"]
         ports.append({"name": "webhook", "containerPort": WEBHOOK_PORT})
         mounts.append({"name": "certificate", "mountPath": _CERTIFICATES, "readOnly": True})
         volumes.append({"name": "certificate", "secret": {"secretName": where.webhook_name}})
+    readiness: dict[str, Any] = {"httpGet": {"path": "/readyz", "port": "health"}}
+    if manager.conversions:
+        # /readyz waits for the caches, whose lists may wait for a ready copy to convert objects.
+        readiness = {"tcpSocket": {"port": "webhook"}}
     container = {
         "name": "manager",
         "image": image,
@@ -34,7 +38,7 @@ def deployment(manager: ManagerSpec, where: Installation, target: str, image: st
             "initialDelaySeconds": 15,
             "timeoutSeconds": 5,
         },
-        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "health"}, "timeoutSeconds": 5},
+        "readinessProbe": {**readiness, "timeoutSeconds": 5},
         "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -57,7 +61,7 @@ def deployment(manager: ManagerSpec, where: Installation, target: str, image: st
     }
     spec = {
         # While no copy serves a webhook, the API server refuses the requests that it covers.
-        "replicas": 2 if manager.webhooks else 1,
+        "replicas": 2 if manager.serves_webhooks else 1,
         "selector": {"matchLabels": where.labels},
         "template": {"metadata": {"labels": where.labels}, "spec": pod},
     }

@@ -1,6 +1,7 @@
 """What makes the API server call a manager's webhooks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from pyinformer.api import Resource, Unstructured
@@ -10,24 +11,38 @@ from pyinformer.api.admissionregistration.v1 import (
     ValidatingWebhookConfiguration,
     WebhookClientConfig,
 )
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.core.v1 import Service, ServicePort, ServiceSpec
 from pyinformer.api.internal import is_built_in, match_expressions
 from pyinformer.api.meta.v1 import LabelSelectorRequirement, ObjectMeta
 from pyinformer.runtime.manager.spec import ManagerSpec, dns_label
 from pyinformer.runtime.manifests.installation import Installation
+from pyinformer.runtime.webhooks import conversion
 from pyinformer.runtime.webhooks.admission import Webhook
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+Reach = Callable[[str], WebhookClientConfig]
+"""Says how the API server calls a path."""
+
+
+def is_converted(crd: CustomResourceDefinition) -> bool:
+    return crd.spec.conversion is not None and crd.spec.conversion.strategy == "Webhook"
+
+
+def converted_by(reach: Reach, crd: CustomResourceDefinition) -> CustomResourceDefinition:
+    webhook = {"clientConfig": reach(conversion.PATH)}
+    return crd.merge({"spec": {"conversion": {"webhook": webhook}}})
 
 
 def configurations(
     manager: ManagerSpec,
     metadata: ObjectMeta,
-    reach: Callable[[str], WebhookClientConfig],
+    reach: Reach,
     spared: Sequence[str],
 ) -> Iterator[Resource]:
-    """`reach` says how to call a path. Built-in kinds go unchecked in the `spared` namespaces, or
-    a webhook that is down could keep its own pods from starting."""
+    """Built-in kinds go unchecked in the `spared` namespaces, or a webhook that is down could keep
+    its own pods from starting."""
     kinds = (MutatingWebhookConfiguration, True), (ValidatingWebhookConfiguration, False)
     for kind, mutates in kinds:
         entries = [
@@ -71,23 +86,37 @@ def _namespace_is(operator: str, values: Sequence[str]) -> LabelSelectorRequirem
     return LabelSelectorRequirement(key=_NAMESPACE_NAME, operator=operator, values=values)
 
 
+def _reach(where: Installation, ca_bundle: bytes | None, path: str) -> WebhookClientConfig:
+    service = ServiceReference(name=where.webhook_name, namespace=where.namespace, path=path)
+    return WebhookClientConfig(service=service, ca_bundle=ca_bundle)
+
+
+def _ca_injection(where: Installation, ca_bundle: bytes | None) -> dict[str, str] | None:
+    """Without a `ca_bundle`, cert-manager is asked to fill it in."""
+    certificate = f"{where.namespace}/{where.webhook_name}"
+    return {"cert-manager.io/inject-ca-from": certificate} if ca_bundle is None else None
+
+
+def crds_in_cluster(
+    manager: ManagerSpec, where: Installation, ca_bundle: bytes | None
+) -> Iterator[CustomResourceDefinition]:
+    for crd in manager.definitions():
+        if is_converted(crd):
+            crd = crd.merge({"metadata": {"annotations": _ca_injection(where, ca_bundle)}})
+            crd = converted_by(partial(_reach, where, ca_bundle), crd)
+        yield crd
+
+
 def in_cluster(
     manager: ManagerSpec, where: Installation, ca_bundle: bytes | None
 ) -> Iterator[Resource]:
     """Without a `ca_bundle`, cert-manager is asked for the certificate."""
-    name, annotations = where.webhook_name, None
     port = ServicePort(name="webhook", port=443, target_port="webhook")
-    yield Service(
-        metadata=where.metadata(name), spec=ServiceSpec(selector=where.labels, ports=[port])
-    )
+    spec = ServiceSpec(selector=where.labels, ports=[port])
+    yield Service(metadata=where.metadata(where.webhook_name), spec=spec)
     if ca_bundle is None:
         yield from _certificate(where)
-        annotations = {"cert-manager.io/inject-ca-from": f"{where.namespace}/{name}"}
-
-    def reach(path: str) -> WebhookClientConfig:
-        service = ServiceReference(name=name, namespace=where.namespace, path=path)
-        return WebhookClientConfig(service=service, ca_bundle=ca_bundle)
-
+    annotations, reach = _ca_injection(where, ca_bundle), partial(_reach, where, ca_bundle)
     metadata = ObjectMeta(name=where.name, labels=where.labels, annotations=annotations)
     yield from configurations(manager, metadata, reach, sorted({"kube-system", where.namespace}))
 

@@ -58,7 +58,7 @@ class Metrics:
         self._last_stall = gauge(f"{prefix}_last_stall_seconds", "The latest block.", [*by, "key"])
 
         by, prefix = ["webhook"], "controller_runtime_webhook"
-        self.reviews = counter(f"{prefix}_requests_total", "Admission requests.", [*by, "code"])
+        self.reviews = counter(f"{prefix}_requests_total", "Webhook requests.", [*by, "code"])
         self.review_time = histogram(f"{prefix}_latency_seconds", "Time to answer one.", by)
         self.open_reviews = gauge(
             f"{prefix}_requests_in_flight", "Admission requests under way.", by

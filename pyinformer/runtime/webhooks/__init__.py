@@ -1,1 +1,1 @@
-"""Admission webhooks."""
+"""Admission and conversion webhooks."""

@@ -12,7 +12,6 @@ from pyinformer.api.internal import raw_members
 from pyinformer.api.kinds import object_key
 from pyinformer.client import Client
 from pyinformer.runtime.observe.logs import KeyedLog, working_on
-from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.webhooks.admission import Admission, Denied, Operation, Webhook
 
 _NULL = msgspec.Raw(b"null")
@@ -33,27 +32,8 @@ class _Review(msgspec.Struct):
     request: _Request
 
 
-def route(webhook: Webhook, client: Client, metrics: Metrics) -> web.RouteDef:
-    async def handle(http: web.Request) -> web.Response:
-        code = 500
-        with (
-            metrics.open_reviews.labels(webhook.path).track_inprogress(),
-            metrics.review_time.labels(webhook.path).time(),
-        ):
-            try:
-                response = await _answer(webhook, await http.read(), client)
-                code = response.status
-            except web.HTTPException as refusal:
-                code = refusal.status
-                raise
-            finally:
-                metrics.reviews.labels(webhook.path, code).inc()
-        return response
-
-    return web.post(webhook.path, handle)
-
-
-async def _answer(webhook: Webhook, body: bytes, client: Client) -> web.Response:
+async def answer(webhook: Webhook, client: Client, http: web.Request) -> web.Response:
+    body = await http.read()
     try:
         request = msgspec.json.decode(body, type=_Review).request
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
