@@ -19,6 +19,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden
 from pyinformer.runtime.serving import listening
 from pyinformer.testing import install_crds
+from pyinformer.testing.accounts import service_account
 from pyinformer.testing.webhooks import running_with_webhooks
 from rollouts import deployment
 from waiting import eventually
@@ -105,9 +106,11 @@ async def test_tutorial(client, namespace):
     tutorial = run_examples("docs/getting-started/tutorial.md")
     async with AsyncExitStack() as stack:
 
-        async def run(manager):
+        async def run(manager, rbac):
             await install_crds(client, *manager.definitions())
-            await stack.enter_async_context(manager.running(client))
+            assert rbac
+            own = await stack.enter_async_context(service_account(manager, client))
+            await stack.enter_async_context(manager.running(own))
 
         await tutorial["test_a_web_gets_its_deployment"](client, namespace, run)
 

@@ -1,7 +1,6 @@
 """`kcm dev`: a throwaway cluster on this machine."""
 
 import logging
-import shlex
 from dataclasses import replace
 
 import anyio
@@ -9,8 +8,12 @@ from rich.console import Console
 
 from kcm import wiring
 from kcm.command_line import Settings
-from pyinformer import Client
-from pyinformer.testing import ControlPlane, SimulatedNodes
+from pyinformer.testing.local_cluster import KCM_USER, local_cluster, shell_exports
+
+_FIRST_STEPS = (
+    "kubectl create deployment web --image=nginx --replicas=3",
+    "kubectl get pods --watch",
+)
 
 
 async def run(settings: Settings) -> None:
@@ -24,30 +27,16 @@ async def run(settings: Settings) -> None:
     def step(text: str) -> None:
         console.print(f"· {text}", style="dim")
 
-    async with (
-        ControlPlane(progress=step) as plane,
-        Client.connect(kubeconfig=plane.kubeconfig, qps=None) as admin,
-    ):
-        step("registering the simulated nodes")
-        interval = min(10, options.node_monitor_grace_period / 5)
-        async with SimulatedNodes(admin, options.nodes, heartbeat_interval=interval):
-            step("starting kcm")
-            kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
-            options = replace(options, kubeconfig=kubeconfig, use_service_account_credentials=True)
-            settings = replace(settings, options=options)
-            async with wiring.assembled(settings) as (manager, client), manager.running(client):
-                await manager.wait_for_sync()
-                console.print("\nThe cluster is up. In another terminal:\n", style="bold")
-                console.print(_instructions(plane))
-                console.print("\nCtrl-C stops it and removes everything.")
-                await anyio.sleep_forever()
-
-
-def _instructions(plane: ControlPlane) -> str:
-    programs = plane.binary("kube-apiserver").parent
-    return (
-        f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
-        f'  export PATH={shlex.quote(str(programs))}:"$PATH"\n'
-        "  kubectl create deployment web --image=nginx --replicas=3\n"
-        "  kubectl get pods --watch"
-    )
+    interval = min(10, options.node_monitor_grace_period / 5)
+    async with local_cluster(step, options.nodes, interval) as (plane, _):
+        step("starting kcm")
+        kubeconfig = plane.kubeconfig_for(KCM_USER)
+        options = replace(options, kubeconfig=kubeconfig, use_service_account_credentials=True)
+        settings = replace(settings, options=options)
+        async with wiring.assembled(settings) as (manager, client), manager.running(client):
+            await manager.wait_for_sync()
+            console.print("\nThe cluster is up. In another terminal:\n", style="bold")
+            for line in *shell_exports(plane), *_FIRST_STEPS:
+                console.print(f"  {line}")
+            console.print("\nCtrl-C stops it and removes everything.")
+            await anyio.sleep_forever()

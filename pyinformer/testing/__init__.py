@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pyinformer.testing.kubelet.pod_status import PodBehaviour
     from pyinformer.testing.metrics_server import MetricsServer
     from pyinformer.testing.polling import eventually
+    from pyinformer.testing.reconciling import ReconcileWrite, reconcile_once
     from pyinformer.testing.replay.recording import RecordingError
     from pyinformer.testing.replay.replay import Replay
     from pyinformer.testing.round_trip import assert_round_trip
@@ -25,6 +26,7 @@ __all__ = [
     "PodBehaviour",
     "Process",
     "ProxiedRequest",
+    "ReconcileWrite",
     "RecordingError",
     "Replay",
     "SimulatedNodes",
@@ -33,6 +35,7 @@ __all__ = [
     "hang",
     "install_crds",
     "lose_reply",
+    "reconcile_once",
     "refuse",
 ]
 
@@ -46,6 +49,7 @@ if not TYPE_CHECKING:
         "PodBehaviour": "kubelet.pod_status",
         "Process": "control_plane.process",
         "ProxiedRequest": "faults.proxy",
+        "ReconcileWrite": "reconciling",
         "RecordingError": "replay.recording",
         "Replay": "replay.replay",
         "SimulatedNodes": "kubelet.nodes",
@@ -54,6 +58,7 @@ if not TYPE_CHECKING:
         "hang": "faults.proxy",
         "install_crds": "crds",
         "lose_reply": "faults.proxy",
+        "reconcile_once": "reconciling",
         "refuse": "faults.proxy",
     }
 

@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any, TypeVar, overload
 
 from pyinformer.client import NotFound
+from pyinformer.testing.logged_failures import logged_failures
 
 T = TypeVar("T")
 _Errors = tuple[type[Exception], ...]
@@ -79,7 +80,8 @@ async def eventually(
 
     A `def` that has no `return <value>` passes as a test does, by running to its end. A failed
     assertion or one of `ignoring` means "not yet"; any other error is raised at once. After
-    `timeout` seconds, a check under way is cancelled and `AssertionError` says what was last seen.
+    `timeout` seconds, a check under way is cancelled and `AssertionError` says what was last seen,
+    and which errors the managers in this process have logged.
     """
     __tracebackhide__ = True
     if not callable(check):
@@ -91,31 +93,32 @@ async def eventually(
     not_yet: _Errors = (AssertionError, *ignoring)
     tries = finished = 0
     outcome: object = None
-    try:
-        async with asyncio.timeout(timeout) as limit:
-            while True:
-                tries, tried_at = tries + 1, clock()
-                try:
-                    outcome = await _call(check)
-                except BaseException as error:
-                    if not (isinstance(error, not_yet) or _is_unmet_raises(error)):
-                        raise
-                    outcome = error
-                else:
-                    if outcome or only_asserts:
-                        return outcome
-                finished = tries
-                await asyncio.sleep(_INTERVAL)
-    except TimeoutError:
-        if not limit.expired():
-            raise
+    with logged_failures() as failures:
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                while True:
+                    tries, tried_at = tries + 1, clock()
+                    try:
+                        outcome = await _call(check)
+                    except BaseException as error:
+                        if not (isinstance(error, not_yet) or _is_unmet_raises(error)):
+                            raise
+                        outcome = error
+                    else:
+                        if outcome or only_asserts:
+                            return outcome
+                    finished = tries
+                    await asyncio.sleep(_INTERVAL)
+        except TimeoutError:
+            if not limit.expired():
+                raise
     seen = [_describe(outcome)] if finished else []
     if finished < tries:
         seen.insert(0, f"was cancelled {clock() - tried_at:.1f} s into try {tries}")
     name = getattr(check, "__name__", "<lambda>").replace("<lambda>", "the check")
     raise AssertionError(
         f"not so after {clock() - started:.1f} s and {tries} {'try' if tries == 1 else 'tries'}: "
-        f"{name} {', and '.join(seen)}"
+        f"{name} {', and '.join(seen)}{failures.report()}"
     ) from (outcome if isinstance(outcome, BaseException) else None)
 
 

@@ -7,18 +7,22 @@ fixtures, and nothing in it runs unless a test asks.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
 if TYPE_CHECKING:
     from pyinformer.client import Client
     from pyinformer.runtime import Manager
-    from pyinformer.testing import ControlPlane, FaultProxy, SimulatedNodes
+    from pyinformer.testing import ControlPlane, FaultProxy, Process, SimulatedNodes
 
 _SYNC_SECONDS = 60
+
+
+class RunManager(Protocol):
+    async def __call__(self, manager: Manager, *, rbac: bool = False) -> None: ...
 
 
 def _async_fixture(function: Callable[..., Any]) -> Any:
@@ -61,9 +65,12 @@ def kube_plane(kube_plane_options: dict[str, Any]) -> Iterator[ControlPlane]:
 async def kube_client(kube_plane: ControlPlane) -> AsyncIterator[Client]:
     """An administrator's client, with no rate limit."""
     from pyinformer.client import Client
+    from pyinformer.testing.logged_failures import logged_failures
 
-    async with Client.connect(kubeconfig=kube_plane.kubeconfig, qps=None) as client:
-        yield client
+    # A reconcile may fail before `eventually` is called, which must still be able to show that.
+    with logged_failures():
+        async with Client.connect(kubeconfig=kube_plane.kubeconfig, qps=None) as client:
+            yield client
 
 
 @_async_fixture
@@ -90,6 +97,21 @@ async def kube_nodes(kube_client: Client) -> AsyncIterator[SimulatedNodes]:
 
 
 @_async_fixture
+async def kube_controllers(
+    kube_plane: ControlPlane, kube_client: Client, kube_nodes: SimulatedNodes
+) -> AsyncIterator[Process]:
+    """kcm, with `kube_nodes` and a default StorageClass, until the test ends.
+
+    Workloads get their pods, claims their volumes, and garbage is collected.
+    """
+    from pyinformer.testing.local_cluster import running_kcm
+    from pyinformer.testing.provisioner import simulated_storage
+
+    async with simulated_storage(kube_client), running_kcm(kube_plane, kube_client) as kcm:
+        yield kcm
+
+
+@_async_fixture
 async def kube_faults(kube_plane: ControlPlane) -> AsyncIterator[FaultProxy]:
     """A `FaultProxy`. Only a client that is given its `kubeconfig` meets the faults."""
     from pyinformer.testing import FaultProxy
@@ -101,19 +123,21 @@ async def kube_faults(kube_plane: ControlPlane) -> AsyncIterator[FaultProxy]:
 @_async_fixture
 async def kube_run_manager(
     kube_plane: ControlPlane, kube_client: Client, kube_namespace: str
-) -> AsyncIterator[Callable[[Manager], Awaitable[None]]]:
+) -> AsyncIterator[RunManager]:
     """`await kube_run_manager(manager)` installs its CRDs, starts it and waits until it has synced.
 
+    With `rbac=True` it runs as its ServiceAccount, and may do only what its manifests allow.
     The server calls its webhooks. It stops after the test, before `kube_namespace` is cleared out.
     """
+    from pyinformer.testing.accounts import service_account
     from pyinformer.testing.webhooks import running_with_webhooks
 
     async with AsyncExitStack() as stack:
 
-        async def run(manager: Manager) -> None:
-            await stack.enter_async_context(
-                running_with_webhooks(manager, kube_client, kube_plane.directory)
-            )
+        async def run(manager: Manager, *, rbac: bool = False) -> None:
+            enter = stack.enter_async_context
+            client = await enter(service_account(manager, kube_client)) if rbac else None
+            await enter(running_with_webhooks(manager, kube_client, kube_plane.directory, client))
             await manager.wait_for_sync(_SYNC_SECONDS)
 
         yield run

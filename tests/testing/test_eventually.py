@@ -1,4 +1,5 @@
 import asyncio
+import logging
 from functools import partial
 
 import pytest
@@ -97,3 +98,19 @@ async def test_pytest_fail_gives_up():
 async def test_a_call_in_place_of_a_check_is_refused():
     with pytest.raises(TypeError, match=r"pass `f`, not `f\(\)`"):
         await eventually(playing(True)())
+
+
+async def test_the_latest_logged_errors_are_shown_and_those_of_earlier_waits_are_not():
+    log = logging.getLogger("pyinformer.controller.web")
+
+    def check():
+        for number in range(30):
+            log.error("failure %d", number, exc_info=KeyError())
+        return False
+
+    with pytest.raises(AssertionError) as failed:
+        await eventually(check, 0.01)
+    shown = [f"  pyinformer.controller.web: failure {number}" for number in range(20, 30)]
+    assert str(failed.value).splitlines()[2:] == shown
+    with pytest.raises(AssertionError, match=r"last returned False\Z"):
+        await eventually(lambda: False, 0.01)

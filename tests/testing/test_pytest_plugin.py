@@ -34,7 +34,13 @@ async def reconcile(web, ctx):
 
 MORE_TESTS = """
 
-from pyinformer.api.core.v1 import Namespace, Node, Pod
+from functools import partial
+
+from pyinformer.api import with_owner
+from pyinformer.api.apps.v1 import StatefulSet
+from pyinformer.api.core.v1 import Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod
+from pyinformer.api.rbac.v1 import ClusterRole
+from pyinformer.api.storage.v1 import StorageClass
 from pyinformer.client import Client, Forbidden
 from pyinformer.testing import refuse
 
@@ -50,6 +56,45 @@ async def test_pods_run(kube_client, kube_namespace, kube_nodes):
     await eventually(running, 90)
 
 @pytest.mark.asyncio
+async def test_a_stateful_set_starts_grows_and_is_collected(
+    kube_client, kube_namespace, kube_run_manager, kube_controllers
+):
+    await kube_run_manager(manager, rbac=True)
+    metadata = ObjectMeta(name="db", namespace=kube_namespace)
+    web = await kube_client.create(Web(metadata=metadata, spec=WebSpec(image="db:1")))
+    labels, containers = {"app": "db"}, [{"name": "db", "image": "db:1"}]
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    spec = {
+        "replicas": 2,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+    }
+    await kube_client.create(with_owner(StatefulSet(metadata=metadata, spec=spec), web))
+
+    async def sizes_are(*sizes):
+        (found,) = await kube_client.list(StatefulSet)
+        assert found.status.ready_replicas == 2
+        claims = await kube_client.list(PersistentVolumeClaim)
+        assert sizes == tuple(str(each.status.capacity["storage"]) for each in claims)
+
+    await eventually(partial(sizes_are, "1Gi", "1Gi"), 90)
+    larger = {"spec": {"resources": {"requests": {"storage": "2Gi"}}}}
+    await kube_client.patch(PersistentVolumeClaim, "data-db-0", larger, namespace=kube_namespace)
+    await eventually(partial(sizes_are, "2Gi", "1Gi"))
+    await kube_client.delete(Web, "db", namespace=kube_namespace)
+
+    async def collected():
+        for kind in StatefulSet, Pod, PersistentVolumeClaim, PersistentVolume:
+            assert not await kube_client.list(kind)
+
+    await eventually(collected, 90)
+    # This one is left for the fixture to remove.
+    await kube_client.create(PersistentVolumeClaim(metadata=metadata, spec=claim))
+    await eventually(lambda: kube_client.list(PersistentVolume))
+
+@pytest.mark.asyncio
 async def test_faults(kube_faults):
     kube_faults.intercept(lambda request: True, refuse(403))
     async with Client.connect(kubeconfig=kube_faults.kubeconfig) as client:
@@ -59,8 +104,9 @@ async def test_faults(kube_faults):
 @pytest.mark.asyncio
 async def test_nothing_is_left_over(kube_client, kube_run_manager, kube_namespace):
     assert manager.problems() == ["not running"]
-    for kind in Web, Pod, Node:
+    for kind in Web, Pod, Node, PersistentVolume, StorageClass:
         assert not await kube_client.list(kind)
+    assert not await kube_client.list(ClusterRole, selector="app.kubernetes.io/name")
     names = {namespace.name for namespace in await kube_client.list(Namespace)}
     assert {name for name in names if name.startswith("test-")} == {kube_namespace}
     await kube_run_manager(manager)
@@ -113,14 +159,13 @@ def run_pytest(directory, *arguments, prelude=""):
 
 
 def test_the_manuals_test_and_others_in_strict_mode(tmp_path):
-    example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/testing.md").read_text())[
-        1
-    ]
+    guide = (ROOT / "docs/guides/testing.md").read_text()
+    example = "\n".join(re.findall(r"(?s)```python\n(.*?)```", guide)[:2])
     (tmp_path / "web.py").write_text(OPERATOR)
     (tmp_path / "test_web.py").write_text(example + MORE_TESTS)
     scope = "-oasyncio_default_fixture_loop_scope=function"  # pytest-asyncio warns without it.
     output = run_pytest(tmp_path, "-p", "pytest_asyncio.plugin", "--asyncio-mode=strict", scope)
-    assert "= 4 passed in" in output, output
+    assert "= 6 passed in" in output, output
 
 
 def test_auto_mode_with_one_loop_and_options(tmp_path):

@@ -95,6 +95,13 @@ class ControllerRunner(Runner):
             reserve_workers=added.reserve_workers,
         )
 
+    async def start_idle(self, timeout: float) -> None:
+        """In place of `start`, brings the caches up to date, and starts no trigger or worker."""
+        services = self._services
+        await wait_for_all(list(services.informers.values()), timeout)
+        await services.cluster.catch_up_with_last_leader(services.informers)
+        self._spawn(services.recorder.run, f"the Events of {self.title}")
+
     async def _reconcile(self, key: str, ctx: Context) -> None:
         if (obj := self._store.get(key)) is None:
             await self._controller.deleted(key, ctx)

@@ -19,6 +19,7 @@ from pyinformer._async.pacing import Pacer
 from pyinformer._async.task_host import no_stray_cancellation
 from pyinformer.api import Resource, ResourceType
 from pyinformer.client import Conflict
+from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.events import forget_deleted
 from pyinformer.runtime.controller.apply import Applied
 from pyinformer.runtime.controller.context import Context, state_of
@@ -150,6 +151,19 @@ class WorkerLoop:
         if self._running:
             await self._all_idle.wait()
 
+    async def process_once(self, key: str) -> tuple[list[Write], Exception | None]:
+        """In place of `run`, processes one key with no retry. Returns its writes and its error."""
+        ctx = Context(key, self._services.client, self._services, {})
+        token = working_on.set((self._services.name, key))
+        try:
+            await self._process_within_around(ctx)
+        except Exception as error:
+            return state_of(ctx).writes, error
+        finally:
+            state_of(ctx).has_ended = True
+            working_on.reset(token)
+        return state_of(ctx).writes, None
+
     async def _work(self) -> None:
         handle = self._handle if self._workers_per_namespace is None else self._handle_within_limit
         with suppress(ShutDown):
@@ -224,12 +238,7 @@ class WorkerLoop:
         request, clock = self.queue.in_progress[key], asyncio.get_running_loop().time
         obj, request.taken_at = self._find(key), clock()
         try:
-            if (around := self._services.manager.settings.around) is None:
-                await self._process_with_timeout(ctx)
-            else:
-                again = partial(self.queue.trigger, key, Cause("enqueued by the program"))
-                async with around(Attempt(self._services.name, key, again)):
-                    await self._process_with_timeout(ctx)
+            await self._process_within_around(ctx)
         except Deferred as reason:
             self._metrics.results["requeue"].inc()
             result = f"deferred: {reason}"
@@ -248,6 +257,14 @@ class WorkerLoop:
         kind, object_key = (self._kind, key) if obj is None else (obj.resource_type, obj.key)
         seconds = clock() - request.taken_at
         self._record(ctx, TraceEntry(kind, object_key, at, request, seconds, result))
+
+    async def _process_within_around(self, ctx: Context) -> None:
+        if (around := self._services.manager.settings.around) is None:
+            await self._process_with_timeout(ctx)
+            return
+        again = partial(self.queue.trigger, ctx.key, Cause("enqueued by the program"))
+        async with around(Attempt(self._services.name, ctx.key, again)):
+            await self._process_with_timeout(ctx)
 
     async def _process_with_timeout(self, ctx: Context) -> None:
         limit = self._options.get("timeout")

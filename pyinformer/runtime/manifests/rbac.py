@@ -105,11 +105,15 @@ def _rules_by_namespace(
     return found
 
 
+def role_name(where: Installation) -> str:
+    """The suffix keeps a manager named `view` from replacing the cluster's role of that name."""
+    return f"{where.name}-manager"
+
+
 def roles(manager: ManagerSpec, where: Installation) -> Iterator[Resource]:
     """A ClusterRole for what holds everywhere, a Role in each namespace for the rest, and their
     bindings."""
-    # The suffix keeps a manager named `view` from replacing the cluster's role of that name.
-    name = f"{where.name}-manager"
+    name = role_name(where)
     subjects = [Subject(kind="ServiceAccount", name=where.name, namespace=where.namespace)]
     by_namespace = _rules_by_namespace(manager, _permissions(manager, where))
     for namespace, table in sorted(by_namespace.items()):

@@ -233,11 +233,11 @@ class ControlPlane:
                 while not await self._is_ready(session):
                     for process in self._etcd, self._api_server:
                         if process.exit_code is not None:
-                            raise await asyncio.to_thread(_failure, process, "exited")
+                            raise await asyncio.to_thread(failure, process, "exited")
                     await asyncio.sleep(0.1)
                 return
         raise await asyncio.to_thread(
-            _failure, self._api_server, f"was not ready in {_START_SECONDS} s"
+            failure, self._api_server, f"was not ready in {_START_SECONDS} s"
         )
 
     async def _is_ready(self, session: aiohttp.ClientSession) -> bool:
@@ -256,7 +256,7 @@ class ControlPlane:
         return False
 
 
-def _failure(process: Process, what: str) -> ControlPlaneError:
+def failure(process: Process, what: str) -> ControlPlaneError:
     tail = "\n".join(process.log.read_text(errors="replace").splitlines()[-10:])
     error = _PortTaken if "address already in use" in tail else ControlPlaneError
     return error(f"{process.log.stem} {what}. The end of its log:\n{tail}")
