@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         SharedInformer,
         SharedInformerFactory,
     )
-    from pyinformer.client import Client
+    from pyinformer.client import Client, load_yaml
     from pyinformer.runtime import (
         Context,
         Controller,
@@ -55,6 +55,7 @@ __all__ = [
     "SharedInformerFactory",
     "Watch",
     "field_changed",
+    "load_yaml",
 ]
 
 if not TYPE_CHECKING:

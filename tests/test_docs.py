@@ -14,7 +14,7 @@ from aiohttp import web
 from objects import config_map, pod
 from pyinformer.api import content_hash, with_owner
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.api.core.v1 import ConfigMap, Service
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden
 from pyinformer.runtime.serving import listening
@@ -82,6 +82,8 @@ async def test_children(client, namespace):
     await client.create(deployment(1, 1).merge({"metadata": {"namespace": namespace, "uid": None}}))
     async with run_examples("docs/guides/children.md")["manager"].running(client):
         (note,) = await eventually(lambda: client.list(ConfigMap, namespace=namespace))
+        (service,) = await eventually(lambda: client.list(Service, namespace=namespace))
+    assert (service.controller_ref.name, service.spec.ports[0].port) == ("web", 80)
     assert (note.name, note.data) == ("web-images", {"app": "new"})
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinformer import Client
-from pyinformer.api.fields import camel_case
+from pyinformer.api.fields import camel_case, snake_case
 from pyinformer.testing import ControlPlane
 
 Schema = dict[str, Any]
@@ -54,9 +54,7 @@ from pyinformer.api.kinds import Resource
 
 
 def attribute_name(wire: str) -> str:
-    words = re.sub(r"([A-Z]{2,})s\b", lambda m: m[1].capitalize() + "s", wire)  # podIPs
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words)
-    name = IRREGULAR_NAMES.get(wire, words.lstrip("$").replace("-", "_").lower())
+    name = IRREGULAR_NAMES.get(wire, snake_case(wire).lstrip("$").replace("-", "_"))
     return f"{name}_" if keyword.iskeyword(name) or name in ("bool", "int") else name
 
 

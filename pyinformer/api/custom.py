@@ -26,6 +26,8 @@ class CrdOptions:
     scale: ScalePaths | None = None
     storage: bool = False
     deprecated: bool | str = False
+    external: bool = False
+    keep_unknown: bool = False
 
 
 class CustomResource(Resource, Generic[SpecT, StatusT]):
@@ -35,6 +37,9 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
     top-level fields. `kind` defaults to the class name; `plural` and `namespaced` are asked of
     discovery unless given. The other options go into the CRD: `storage` marks one of several
     versions as the stored one, and `deprecated` may be the text of the warning.
+
+    `external` marks a kind whose CRD is another project's, so that no manager installs it. With
+    it, `keep_unknown` says that the CRD allows top-level fields that the class does not declare.
     """
 
     _built_in: ClassVar[bool] = False
@@ -58,6 +63,8 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
         scale: ScalePaths | None = None,
         storage: bool = False,
         deprecated: bool | str = False,
+        external: bool = False,
+        keep_unknown: bool = False,
     ) -> None:
         super().__init_subclass__(
             group=group,
@@ -67,7 +74,11 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
             namespaced=namespaced,
             rules=rules,
         )
-        options = CrdOptions(short_names, categories, columns, scale, storage, deprecated)
+        if keep_unknown and not external:
+            raise TypeError(f"{cls.__name__} can have keep_unknown only with external=True")
+        options = CrdOptions(
+            short_names, categories, columns, scale, storage, deprecated, external, keep_unknown
+        )
         if version is not None:
             cls._crd_options = options
         elif options != CrdOptions():

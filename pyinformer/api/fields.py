@@ -1,5 +1,6 @@
 """The descriptor behind each attribute of a `Model`."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, cast, get_type_hints
@@ -24,11 +25,19 @@ EMPTY: Any = object()
 """As a default: the field may be left out, and then reads as an empty list, map or object."""
 
 _new, _remember = object.__new__, object.__setattr__
+NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')
+"""msgspec cannot pick out a member whose name has one of these characters."""
 
 
 def camel_case(attribute: str) -> str:
     first, *rest = attribute.rstrip("_").split("_")
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
+
+
+def snake_case(wire: str) -> str:
+    words = re.sub(r"([A-Z]{2,})s\b", lambda m: m[1].capitalize() + "s", wire)  # podIPs
+    words = re.sub(r"IPv(?=[46])|OAuth", lambda m: m[0].capitalize(), words)
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words).lower()
 
 
 @lru_cache(maxsize=256)
@@ -51,9 +60,9 @@ class Field:
 
     def bind(self, owner: type[JsonBacked], attribute: str) -> None:
         self.owner = owner
-        self._of_split = owner._is_split
         self.attribute = attribute
         self.wire = self.wire or camel_case(attribute)
+        self._of_split = owner._is_split or bool(NEEDS_ESCAPES.search(self.wire))
 
     def __str__(self) -> str:
         return f"{self.owner.__name__}.{self.attribute}"
@@ -94,10 +103,11 @@ class Field:
         codec = self.codec
         self._is_scalar = codec.scalar is not None and not self._of_split
         self._view = codec.view
-        # Picking one member out of the JSON is quicker than splitting it, and keeps nothing.
-        member = ("value", codec.scalar | None if self._is_scalar else Raw, None)
-        holder = msgspec.defstruct("Member", [member], rename={"value": self.wire}, gc=False)
-        self._pick: Callable[[Raw], Any] = msgspec.json.Decoder(holder).decode
+        if not self._of_split:
+            # Picking one member out of the JSON is quicker than splitting it, and keeps nothing.
+            member = ("value", codec.scalar | None if self._is_scalar else Raw, None)
+            holder = msgspec.defstruct("Member", [member], rename={"value": self.wire}, gc=False)
+            self._pick: Callable[[Raw], Any] = msgspec.json.Decoder(holder).decode
         self._ready = True
 
     def __get__(self, model: Any, owner: type | None = None) -> Any:

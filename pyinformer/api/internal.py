@@ -48,6 +48,13 @@ def crd_options(kind: type[CustomResource[Any, Any]]) -> CrdOptions:
     return kind._crd_options
 
 
+def is_external(kind: type[Resource]) -> bool:
+    """Whether the kind's CRD is another project's to install."""
+    return (
+        isinstance(kind, type) and issubclass(kind, CustomResource) and crd_options(kind).external
+    )
+
+
 def match_expressions(selector: SelectorLike) -> list[LabelSelectorRequirement]:
     """The selector as an object holds it. Raises `ValueError` if it compares numbers."""
     return Selector(selector)._as_expressions()

@@ -15,6 +15,7 @@ from msgspec import Raw
 
 from pyinformer.api.codec import EMPTY_OBJECT, MALFORMED, NULL, DecodeError, encode
 from pyinformer.api.dynamic import Unstructured
+from pyinformer.api.fields import NEEDS_ESCAPES
 from pyinformer.api.kinds import Resource, owners_in
 from pyinformer.api.meta.v1 import ListMeta, Status
 from pyinformer.api.splitting import split_array, split_object
@@ -26,7 +27,7 @@ _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 
 def _struct(name: str, fields: dict[str, tuple[Any, Any]]) -> Any:
     """A Struct of wire name -> (type, default) that refuses any other member."""
-    attributes = {wire: wire if wire.isidentifier() else f"_{n}" for n, wire in enumerate(fields)}
+    attributes = {wire: wire if wire.isalpha() else f"_{n}" for n, wire in enumerate(fields)}
     return msgspec.defstruct(
         name,
         [(attributes[wire], *declared) for wire, declared in fields.items()],
@@ -75,7 +76,8 @@ class WireDecoder(Generic[T]):
     def __init__(self, kind: type[T], managed_fields: bool) -> None:
         self._kind = kind
         self._managed_fields = managed_fields
-        sections = [f.wire for f in kind._fields.values() if f.wire != "metadata"]
+        names = (f.wire for f in kind._fields.values() if f.wire != "metadata")
+        sections = [name for name in names if not NEEDS_ESCAPES.search(name)]
         if issubclass(kind, Unstructured):
             sections = ["spec", "status", "data"]
         head = _struct(

@@ -22,6 +22,7 @@ from pyinformer.client.errors import (
     Unauthorized,
 )
 from pyinformer.client.http.watch import WatchEvent, WatchStream
+from pyinformer.client.manifest_files import load_yaml
 from pyinformer.client.reading import ObjectList
 from pyinformer.client.retry import retry_on_conflict
 
@@ -50,5 +51,6 @@ __all__ = [
     "Unauthorized",
     "WatchEvent",
     "WatchStream",
+    "load_yaml",
     "retry_on_conflict",
 ]

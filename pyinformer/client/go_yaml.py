@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-_MAX_VALUES = 500_000
-_MAX_DEPTH = 100
+MAX_VALUES = 500_000
+MAX_DEPTH = 100
 _TAG = "tag:yaml.org,2002:"
 # libyaml is the ancestor of Go's parser, and like it reads JSON that is indented with tabs.
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -111,15 +111,21 @@ class _Reader:
 
     def _add(self, values: int) -> None:
         self._count += values
-        if self._count > _MAX_VALUES:
-            raise _LimitError(f"expands to more than {_MAX_VALUES} values")
+        if self._count > MAX_VALUES:
+            raise _LimitError(f"expands to more than {MAX_VALUES} values")
 
     def _children(self) -> Iterator[yaml.NodeEvent]:
         while isinstance(event := next(self._events), yaml.NodeEvent):
             yield event
 
+    def documents(self) -> Iterator[Any]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                self._anchors.clear()
+                yield self.value(event)
+
     def value(self, event: yaml.NodeEvent, depth: int = 0) -> Any:
-        if depth > _MAX_DEPTH:
+        if depth > MAX_DEPTH:
             raise _LimitError("is nested too deeply")
         if isinstance(event, yaml.AliasEvent):
             value, size = self._anchors[event.anchor]
@@ -127,7 +133,7 @@ class _Reader:
             return value
         before = self._count
         self._add(1)
-        self._anchors[event.anchor] = None, _MAX_VALUES  # An alias inside its anchor has no end.
+        self._anchors[event.anchor] = None, MAX_VALUES  # An alias inside its anchor has no end.
         if isinstance(event, yaml.ScalarEvent):
             self._add(len(event.value) // 100)
             value = _scalar(event)
@@ -154,22 +160,28 @@ class _Reader:
         return mapping
 
 
-def load(content: bytes) -> Any:
-    """The first document.
+def load_all(content: bytes) -> Iterator[Any]:
+    """Each document, and None for an empty one. The limit on values holds for all together.
 
     The message of a `ValueError` completes a sentence about the document, such as "is nested too
     deeply". It quotes none of the content, which may hold a token.
     """
     events = yaml.parse(content, _PARSER)
     try:
-        first = next((event for event in events if isinstance(event, yaml.NodeEvent)), None)
-        return None if first is None else _Reader(events).value(first)
+        yield from _Reader(events).documents()
     except _LimitError:
         raise
     except (yaml.YAMLError, ValueError, LookupError) as error:
+        if "nesting depth" in (getattr(error, "problem", None) or ""):  # libyaml's own limit.
+            raise _LimitError("is nested too deeply") from None
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise ValueError(f"is not valid YAML{where}") from None
+
+
+def load(content: bytes) -> Any:
+    """The first document of `load_all`."""
+    return next(load_all(content), None)
 
 
 class _Dumper(yaml.SafeDumper):

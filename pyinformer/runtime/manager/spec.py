@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import Any
 
 from pyinformer.api import CustomResource, Resource, ResourceType, Selector
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.internal import is_external
 from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client.paths import one_namespace
@@ -72,11 +74,10 @@ class ManagerSpec(ManagerSettings):
     @property
     def own_kinds(self) -> tuple[type[CustomResource[Any, Any]], ...]:
         """The kinds whose CRDs are this manager's to install."""
-        if self.crds is not None:
-            return self.crds
         reconciled = [added.controller.kind for added in self.controllers.values()]
         reconciled += [source for source, _ in self.conversions]
-        return tuple(kind for kind in reconciled if issubclass(kind, CustomResource))
+        custom = (kind for kind in reconciled if issubclass(kind, CustomResource))
+        return tuple(filterfalse(is_external, custom if self.crds is None else self.crds))
 
     def definitions(self) -> list[CustomResourceDefinition]:
         return definitions(self._with_converted_versions(self.own_kinds), self.conversions)
