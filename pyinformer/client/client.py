@@ -10,6 +10,7 @@ from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.meta.v1 import Status
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.api.wire import decoder_for
+from pyinformer.client import go_yaml
 from pyinformer.client.http.transport import JSON, Query
 from pyinformer.client.paths import resource_path
 from pyinformer.client.reading import ReadingClient, accept_header, selection
@@ -153,7 +154,7 @@ class Client(ReadingClient):
         return await self._write(
             "patch",
             _Target(type(obj), obj.namespace, obj.name, subresource),
-            _whole(obj),
+            go_yaml.from_json(_whole(obj)),
             decoder_for(type(obj)).object,
             dry_run=dry_run,
             query={"fieldManager": field_manager, "force": "true" if force else None},

@@ -36,6 +36,8 @@ _FLOAT = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?", re.A)
 _FRACTION = re.compile(r"\.\d+(_\d+)*([eE][-+]?\d+(_\d+)*)?", re.A)
 _TYPES_BY_TAG = {"bool": (bool,), "int": (int,), "float": (float, int), "null": (type(None),)}
 _NEEDS_QUOTES = re.compile(r"[yYnN]|([-+]_*)?[.\d][\w.+-]*")
+# JSON may hold these as they are. YAML refuses some, and takes the others for line breaks.
+_NEEDS_ESCAPE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
 
 
 class Ambiguous(str):
@@ -182,6 +184,13 @@ def load_all(content: bytes) -> Iterator[Any]:
 def load(content: bytes) -> Any:
     """The first document of `load_all`."""
     return next(load_all(content), None)
+
+
+def from_json(data: bytes) -> bytes:
+    """JSON that means the same when it is read as YAML, as the server reads an apply."""
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _NEEDS_ESCAPE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
 
 
 class _Dumper(yaml.SafeDumper):

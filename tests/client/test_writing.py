@@ -170,3 +170,9 @@ async def test_retry_on_conflict_loses_no_update(client, namespace):
     await client.create(config_map("a", namespace, n="0"))
     results = await asyncio.gather(*(retry_on_conflict(increment) for _ in range(6)))
     assert sorted(obj.data["n"] for obj in results) == list("123456")
+
+
+async def test_apply_keeps_characters_that_yaml_treats_specially(client, namespace):
+    data = {"breaks": "a\x85b \u2028 c\u2029", "others": "\x7f\x80\x9f\ufeff\ufffe\uffff\\\x85🙂"}
+    applied = await client.apply(config_map("a", namespace, **data), field_manager="one")
+    assert applied.data == data
