@@ -59,7 +59,7 @@ async def _revoke(admin: Client, client: Client, where: Installation) -> None:
     kinds: Sequence[type[Resource]] = ClusterRole, Role, ClusterRoleBinding, RoleBinding
     for kind in kinds:
         labelled = await admin.list(kind, selector=where.labels)
-        ours = [each for each in labelled if each.name == rbac.role_name(where)]
+        ours = [each for each in labelled if each.name in rbac.role_names(where)]
         for each in ours:
             with suppress(NotFound):
                 await admin.delete(kind, each.name, namespace=each.namespace or None)

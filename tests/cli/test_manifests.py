@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from commands import EXAMPLES, PYINFORMER, finish, kubectl
-from objects import fresh_group, install_crd
+from objects import install_crd
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.cli.main import main
 from pyinformer.testing.control_plane.pki import Authority
@@ -44,28 +44,6 @@ async def inject(pod, admission): ...
 @manager.validating(Proxy)
 async def check(proxy, admission): ...
 """
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, in a directory that holds `big.py`."""
-    group = fresh_group()
-    (tmp_path / "big.py").write_text(SOURCE.replace("GROUP", group))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr("pyinformer.cli.main.configure_logging", lambda level: None)
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pyinformer", *map(str, arguments)])
-        try:
-            code = main()
-        except SystemExit as exit:
-            code = exit.code
-        return code, *capsys.readouterr()
-
-    command.group = group
-    yield command
-    sys.modules.pop("big", None)
 
 
 def rules_in(text):

@@ -5,7 +5,7 @@ from pyinformer.api.core.v1 import Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests import deployment, rbac, webhooks
-from pyinformer.runtime.manifests.installation import Installation
+from pyinformer.runtime.manifests.installation import Installation, default_namespace
 
 
 def manifests(
@@ -18,7 +18,7 @@ def manifests(
 ) -> list[Resource]:
     """In the order in which to apply them. `target` is the argument of `pyinformer run`."""
     name = manager.dns_name
-    where = Installation(name, namespace or f"{name}-system")
+    where = Installation(name, namespace or default_namespace(name))
     # A namespace that was named may hold other things, which `kubectl delete -f` must spare.
     own_namespace = [] if namespace else [Namespace(metadata=ObjectMeta(name=where.namespace))]
     return [

@@ -8,6 +8,10 @@ from pyinformer.api.meta.v1 import ObjectMeta
 HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
 
 
+def default_namespace(name: str) -> str:
+    return f"{name}-system"
+
+
 @dataclass(frozen=True)
 class Installation:
     name: str

@@ -73,8 +73,8 @@ def _scopes(manager: ManagerSpec, kind: type[Resource]) -> Sequence[str]:
     return limits if limits and manager.names(kind).namespaced else [_EVERYWHERE]
 
 
-def _permissions(manager: ManagerSpec, where: Installation) -> Iterator[Permission]:
-    """Every permission that the manager needs, each with the namespace in which it holds."""
+def _permissions(manager: ManagerSpec) -> Iterator[Permission]:
+    """Every permission that the manager's work needs, each with the namespace in which it holds."""
     for permission in _declared(manager):
         own = permission.namespace
         for namespace in [own] if own else _scopes(manager, permission.kind):
@@ -85,6 +85,9 @@ def _permissions(manager: ManagerSpec, where: Installation) -> Iterator[Permissi
             is_namespaced = manager.names(kind).namespaced
             for namespace in _scopes(manager, kind) if is_namespaced else ["default"]:
                 yield Permission(Event, ["create", "patch"], namespace=namespace)
+
+
+def _lease_permissions(where: Installation) -> Iterator[Permission]:
     # A create cannot be limited by name.
     yield Permission(Lease, ["create"], namespace=where.namespace)
     yield Permission(Lease, ["get", "update"], names=[where.name], namespace=where.namespace)
@@ -105,18 +108,25 @@ def _rules_by_namespace(
     return found
 
 
-def role_name(where: Installation) -> str:
-    """The suffix keeps a manager named `view` from replacing the cluster's role of that name."""
-    return f"{where.name}-manager"
+def role_names(where: Installation) -> tuple[str, str]:
+    """The name of the roles for the manager's work, and that of the Role for its Lease.
+
+    They differ because a chart may be installed into a watched namespace. The suffix keeps a
+    manager named `view` from replacing the cluster's role of that name.
+    """
+    return f"{where.name}-manager", f"{where.name}-manager-leases"
 
 
 def roles(manager: ManagerSpec, where: Installation) -> Iterator[Resource]:
     """A ClusterRole for what holds everywhere, a Role in each namespace for the rest, and their
     bindings."""
-    name = role_name(where)
+    name, lease_name = role_names(where)
     subjects = [Subject(kind="ServiceAccount", name=where.name, namespace=where.namespace)]
-    by_namespace = _rules_by_namespace(manager, _permissions(manager, where))
-    for namespace, table in sorted(by_namespace.items()):
+    by_namespace = _rules_by_namespace(manager, _permissions(manager))
+    tables = [(name, *each) for each in sorted(by_namespace.items())]
+    for_leases = _rules_by_namespace(manager, _lease_permissions(where))
+    tables += [(lease_name, *each) for each in for_leases.items()]
+    for name, namespace, table in tables:
         rules = [
             PolicyRule(
                 api_groups=[group],

@@ -118,7 +118,8 @@ def in_cluster(
         yield from _certificate(where)
     annotations, reach = _ca_injection(where, ca_bundle), partial(_reach, where, ca_bundle)
     metadata = ObjectMeta(name=where.name, labels=where.labels, annotations=annotations)
-    yield from configurations(manager, metadata, reach, sorted({"kube-system", where.namespace}))
+    spared = list(dict.fromkeys(["kube-system", where.namespace]))
+    yield from configurations(manager, metadata, reach, spared)
 
 
 def _certificate(where: Installation) -> Iterator[Resource]:

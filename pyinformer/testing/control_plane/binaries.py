@@ -13,25 +13,40 @@ _PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
 _REQUIRED = ("etcd", "kube-apiserver")
 
 
-def _cache() -> Path:
+def _cache(name: str) -> Path:
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(root, "pyinformer", "kubernetes-1.34")
+    return Path(root, "pyinformer", name)
 
 
-async def _install(prefix: Path) -> None:
+async def _install(prefix: Path, packages: list[str], failure: str) -> None:
     with needs_extra():
         import rattler
 
     shutil.rmtree(prefix, ignore_errors=True)  # An interrupted run may have left this.
     try:
         virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], _PACKAGES, virtual_packages=virtual)
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=virtual)
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # rattler's errors have no common base.
-        raise ControlPlaneError(
-            f"cannot fetch Kubernetes from conda-forge: {error}\n"
-            "To use binaries of your own, set KUBEBUILDER_ASSETS to their directory."
-        ) from None
+        raise ControlPlaneError(failure.format(error=error)) from None
+
+
+def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], object]) -> Path:
+    """The directory of these conda-forge packages' programs, which are cached as `name`.
+
+    `failure` is the message for a failed download, with `{error}` in it.
+    """
+    prefix = _cache(name)
+    complete = prefix / ".complete"
+    if not complete.exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                announce()
+                asyncio.run(_install(prefix, packages, failure))
+                complete.touch()
+    return prefix / "bin"
 
 
 def find_binaries(progress: Callable[[str], object]) -> Path:
@@ -41,14 +56,10 @@ def find_binaries(progress: Callable[[str], object]) -> Path:
             if not Path(given, name).is_file():
                 raise ControlPlaneError(f"KUBEBUILDER_ASSETS is {given}, which has no {name}")
         return Path(given).absolute()
-    prefix = _cache()
-    complete = prefix / ".complete"
-    if not complete.exists():
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with (prefix.parent / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete.exists():
-                progress("fetching Kubernetes 1.34 and etcd from conda-forge (150 MB, once)")
-                asyncio.run(_install(prefix))
-                complete.touch()
-    return prefix / "bin"
+    return fetch(
+        "kubernetes-1.34",
+        _PACKAGES,
+        "cannot fetch Kubernetes from conda-forge: {error}\n"
+        "To use binaries of your own, set KUBEBUILDER_ASSETS to their directory.",
+        lambda: progress("fetching Kubernetes 1.34 and etcd from conda-forge (150 MB, once)"),
+    )

@@ -1,0 +1,61 @@
+"""Writing generated YAML files into a directory, again and again, without losing a user's work.
+
+Each file's first line holds the command, its path and a checksum. Only a file that still matches
+them is ever replaced or deleted, so a copy under another name belongs to the user too.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from pyinformer.runtime.manifests.documents import File
+
+_MAX_BYTES = 64 * 1024 * 1024
+
+
+class ConflictError(Exception):
+    """The user's files are in the way."""
+
+
+def _read(file: Path) -> str:
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        return stream.read(_MAX_BYTES)
+
+
+def write(directory: Path, files: Iterable[File], command: str) -> list[Path]:
+    """Returns the editable files that were kept because the user has changed them.
+
+    Raises `ConflictError`, before any write, if another file would lose the user's changes.
+    """
+
+    def mark(path: str) -> str:
+        return f"# `{command}` wrote {path}, with the checksum "
+
+    def stamped(path: str, text: str) -> str:
+        return f"{mark(path)}{hashlib.sha256(text.encode()).hexdigest()[:16]}.\n{text}"
+
+    wanted = {file.path: file for file in files}
+    existing = {
+        file.relative_to(directory).as_posix(): _read(file)
+        for folder in {(directory / path).parent for path in wanted}
+        for file in folder.glob("*.yaml")
+        if file.is_file()
+    }
+    marked = {path for path, text in existing.items() if text.startswith(mark(path))}
+    intact = {p for p in marked if existing[p] == stamped(p, existing[p].partition("\n")[2])}
+    changed = (marked | (existing.keys() & wanted.keys())) - intact
+    # Where we have written nothing, a values.yaml is another chart's.
+    kept = {path for path in changed if marked and path in wanted and wanted[path].is_editable}
+    if conflicts := sorted(changed - kept):
+        names = ", ".join(str(directory / path) for path in conflicts)
+        raise ConflictError(
+            f"wrote nothing, since that would lose what you have in {names}; "
+            "move that away, or choose another directory"
+        )
+    for path, file in wanted.items():
+        if path not in kept and (text := stamped(path, file.text)) != existing.get(path):
+            (directory / path).parent.mkdir(parents=True, exist_ok=True)
+            (directory / path).write_text(text, encoding="utf-8")
+    for path in intact - wanted.keys():
+        (directory / path).unlink()
+    return [directory / path for path in sorted(kept)]

@@ -1,0 +1,49 @@
+"""A manager's objects as plain data, for the formats that let the installer choose a namespace.
+
+Such a format takes the objects for a namespace with a random name. Every place that must follow
+the namespace is then found by searching for that name, which no user's text can hold.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from pyinformer.api import Resource
+from pyinformer.runtime.manifests.installation import Installation
+
+Document = dict[str, Any]
+
+
+class File(NamedTuple):
+    path: str
+    text: str
+    is_editable: bool = False
+    """Whether users are meant to change it."""
+
+
+def placeholder() -> str:
+    """A new word that YAML leaves unquoted, and that is valid as the name of a namespace."""
+    return f"x{uuid.uuid4().hex}"
+
+
+def documents_of(objects: Iterable[Resource]) -> list[Document]:
+    return [{"apiVersion": obj.resource_type.api_version, **obj.to_dict()} for obj in objects]
+
+
+def by_file_name(documents: Iterable[Document]) -> dict[str, list[Document]]:
+    """Each kind gets one file."""
+    files = defaultdict(list)
+    for document in documents:
+        files[f"{document['kind'].lower()}.yaml"].append(document)
+    return files
+
+
+def managers_deployment(documents: Iterable[Document], where: Installation) -> Document:
+    wanted = "Deployment", where.name
+    return next(each for each in documents if (each["kind"], each["metadata"]["name"]) == wanted)
+
+
+def managers_container(deployment: Document) -> Document:
+    container: Document = deployment["spec"]["template"]["spec"]["containers"][0]
+    return container

@@ -1,0 +1,146 @@
+"""A kustomization of a manager's objects.
+
+Its `namespace:` field moves every object, and misses a namespace inside a string or a selector.
+Kustomize runs `transformers:` after that field, so ours put both right.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pyinformer.api import Resource
+from pyinformer.api.core.v1 import Namespace
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import go_yaml
+from pyinformer.runtime.manifests.documents import (
+    Document,
+    File,
+    by_file_name,
+    documents_of,
+    managers_container,
+    managers_deployment,
+)
+from pyinformer.runtime.manifests.installation import Installation
+
+_DELIMITERS = "./=:,"
+_HEAD = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
+_NAMESPACE_FILE = "generated/namespace.yaml"
+_ENV_VALUE = """\
+        # env:
+        # - {name: REGION, value: north}
+"""
+
+
+def _places(value: Any, word: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """The field path and the text of each string in `value` that holds `word`."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _places(each, word, (*path, f"[{key}]" if "." in key else key))
+    elif isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            # A user's patch may put other entries first.
+            is_merged = path[-1] in ("containers", "env")
+            step = f"[name=^{each['name']}$]" if is_merged else str(index)
+            yield from _places(each, word, (*path, step))
+    elif isinstance(value, str) and word in value:
+        yield ".".join(path), value
+
+
+def _selecting(document: Document) -> Document:
+    return {"kind": document["kind"], "name": document["metadata"]["name"]}
+
+
+def _patch_target(document: Document) -> Document:
+    """Here kustomize reads the name as a regular expression."""
+    return _selecting(document) | {"name": document["metadata"]["name"].replace(".", r"\.")}
+
+
+def _replacement_targets(document: Document, namespace: str) -> Iterator[Document]:
+    for path, text in _places(document, namespace):
+        target = {"select": _selecting(document), "fieldPaths": [path]}
+        if text == namespace:
+            if path != "metadata.namespace":
+                yield target
+            continue
+        delimiter = next((each for each in _DELIMITERS if namespace in text.split(each)), None)
+        if delimiter is None:
+            raise ValueError(f"kustomize cannot replace the namespace within {path}")
+        for index, part in enumerate(text.split(delimiter)):
+            if part == namespace:
+                yield target | {"options": {"delimiter": delimiter, "index": index}}
+
+
+def _transformer(kind: str, name: str, **fields: Any) -> Document:
+    return {"apiVersion": "builtin", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def _pin(document: Document) -> Document:
+    """Renames an object that stays in another namespace, and returns what restores it.
+
+    Without that, Roles of one name would clash while `namespace:` has them in one namespace.
+    """
+    metadata = document["metadata"]
+    steps = [
+        {"op": "replace", "path": f"/metadata/{field}", "value": metadata[field]}
+        for field in ("name", "namespace")
+    ]
+    metadata["name"] += f".{metadata['namespace']}"
+    name = f"{document['kind'].lower()}.{metadata['name']}"
+    patch = go_yaml.dump([steps])
+    return _transformer("PatchTransformer", name, target=_patch_target(document), patch=patch)
+
+
+def _values(deployment: Document) -> str:
+    container = managers_container(deployment)
+    shown = {field: container[field] for field in ("name", "image", "resources")}
+    patch = {
+        "apiVersion": deployment["apiVersion"],
+        "kind": deployment["kind"],
+        "metadata": {"name": deployment["metadata"]["name"]},
+        "spec": {
+            "replicas": deployment["spec"]["replicas"],
+            "template": {"spec": {"containers": [shown]}},
+        },
+    }
+    return go_yaml.dump([patch]) + _ENV_VALUE
+
+
+def _directory(path: str, files: dict[str, list[Document]]) -> Iterator[File]:
+    yield File(f"{path}/kustomization.yaml", go_yaml.dump([_HEAD | {"resources": list(files)}]))
+    for name, documents in files.items():
+        yield File(f"{path}/{name}", go_yaml.dump(documents))
+
+
+def kustomization(
+    objects: Iterable[Resource], where: Installation, namespace: str, *, create_namespace: bool
+) -> Iterator[File]:
+    """`where.namespace` is a placeholder, and becomes `namespace` until the user changes that."""
+    documents = documents_of(objects)
+    deployment = managers_deployment(documents, where)
+    pins = [
+        _pin(each)
+        for each in documents
+        if each["metadata"].get("namespace") not in (None, where.namespace)
+    ]
+    replacement = {
+        "source": {"kind": "Deployment", "name": where.name, "fieldPath": "metadata.namespace"},
+        "targets": [
+            target for each in documents for target in _replacement_targets(each, where.namespace)
+        ],
+    }
+    following = _transformer("ReplacementTransformer", "namespace", replacements=[replacement])
+    top = _HEAD | {
+        "namespace": namespace,
+        "resources": [*([_NAMESPACE_FILE] if create_namespace else []), "generated/objects"],
+        "patches": [{"path": "values.yaml", "target": _patch_target(deployment)}],
+        "transformers": ["generated/transformers"],
+    }
+    yield File("kustomization.yaml", go_yaml.dump([top]), is_editable=True)
+    yield File("values.yaml", _values(deployment), is_editable=True)
+    own_namespace = Namespace(metadata=ObjectMeta(name=namespace))
+    yield File(_NAMESPACE_FILE, go_yaml.dump(documents_of([own_namespace])))
+    for file in _directory("generated/objects", by_file_name(documents)):
+        # A replacement keeps the quotes, without which the namespace 123 would become a number.
+        text = re.sub(rf"(?m)(?<=[:-] ){where.namespace}$", f'"{namespace}"', file.text)
+        yield File(file.path, text.replace(where.namespace, namespace))
+    yield from _directory("generated/transformers", {"namespaces.yaml": [following, *pins]})

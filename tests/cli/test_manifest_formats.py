@@ -1,0 +1,258 @@
+"""The chart and the kustomization, as the real helm and kubectl read them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from commands import finish, kubectl
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.api.apps.v1 import Deployment
+from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.api.rbac.v1 import Role
+from pyinformer.runtime.manifests import manifests
+from pyinformer.testing.control_plane.binaries import fetch
+from pyinformer.testing.control_plane.pki import Authority
+
+SOURCE = r'''
+from typing import Literal
+from pyinformer import CustomResource, Manager, Model
+from pyinformer.api.core.v1 import Pod
+
+class OldSpec(Model):
+    """Takes {{ .Values.image }}, {{{ fail "x" }}}, {{- `a` -}} and $(HOME) in big-system.
+
+    ---
+    Grüße 🙂
+    """
+    answer: Literal["y", "n", "1e3", "0o7", "<no value>", "{{ \"<no value>\" }}\n🙂"] = "n"
+
+class Spec(Model):
+    answer: str = "{{"
+
+class Old(CustomResource[OldSpec, None], group="GROUP", version="v1beta1", kind="Proxy"): ...
+class Proxy(CustomResource[Spec, None], group="GROUP", version="v1", storage=True): ...
+
+manager = Manager("big")
+
+@manager.controller(Proxy)
+async def reconcile(proxy, ctx): ...
+
+@manager.conversion(Old, Proxy)
+def upgrade(old): ...
+
+@manager.conversion(Proxy, Old)
+def downgrade(proxy): ...
+
+@manager.mutating(Pod, selector="only=pods-of-this-test")
+async def inject(pod, admission): ...
+
+@manager.validating(Proxy)
+async def check(proxy, admission): ...
+'''
+WATCHED = "--watch-namespace=shop", "--watch-namespace=blog"
+REGION = {"name": "REGION", "value": "{{ north }}"}
+both_formats = pytest.mark.parametrize("format", ["helm", "kustomize"])
+
+
+@pytest.fixture(scope="module")
+def helm_program():
+    failure = "cannot fetch helm from conda-forge: {error}"
+    return fetch("helm-4", ["kubernetes-helm 4.*"], failure, lambda: None) / "helm"
+
+
+@pytest.fixture
+def helm(helm_program, plane, tmp_path):
+    async def helm(*arguments):
+        environment = "env", "-i", f"HOME={tmp_path}", f"KUBECONFIG={plane.kubeconfig}"
+        done = await finish(*environment, helm_program, *arguments)
+        assert done.code == 0, done.err + done.out
+        return done.out
+
+    return helm
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+def objects_in(text):
+    documents = list(filter(None, yaml.safe_load_all(text)))
+    objects = {
+        (each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each
+        for each in documents
+    }
+    assert len(objects) == len(documents)
+    return objects
+
+
+@pytest.fixture
+def render(helm, plane):
+    """The objects that the directory `out` gives for a namespace."""
+
+    async def render(format, namespace):
+        if format == "kustomize":
+            edit("out/kustomization.yaml", "namespace: big-system", f"namespace: '{namespace}'")
+            objects = objects_in(await kubectl(plane, "kustomize", "out"))
+            assert objects.pop(("Namespace", None, namespace))
+            return objects
+        objects = objects_in(await helm("template", "out", "-n", namespace))
+        (crd,) = (each for key, each in objects.items() if key[0] == "CustomResourceDefinition")
+        assert crd["metadata"]["annotations"].pop("helm.sh/resource-policy") == "keep"
+        crd["metadata"] = {key: value for key, value in crd["metadata"].items() if value}
+        return objects
+
+    return render
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("namespace", "flags"),
+    [
+        ("big-system", ["--image=localhost:5000/big:1.10"]),
+        ("elsewhere", WATCHED),
+        ("shop", WATCHED),
+        ("elsewhere", ["--watch-namespace=big-system", "--ca-bundle=ca.crt"]),
+        ("123", ["--watch-namespace-selector=team=x"]),
+    ],
+)
+async def test_the_objects_are_the_plain_formats(command, render, format, namespace, flags):
+    Authority(Path(), "ca")
+    assert command("manifests", "big", *flags, f"--format={format}", "-o", "out")[0] == 0
+    plain = command("manifests", "big", *flags, "-n", namespace)[1]
+    assert all(text in plain for text in ("{{{ fail", "<no value>", "path: /convert"))
+    assert await render(format, namespace) == objects_in(plain)
+
+
+async def test_a_namespace_that_was_named_is_not_created(command, plane):
+    command("manifests", "big", "-n", "shop", "--format=kustomize", "-o", "out")
+    plain = command("manifests", "big", "-n", "shop")[1]
+    assert objects_in(await kubectl(plane, "kustomize", "out")) == objects_in(plain)
+
+
+@both_formats
+@pytest.mark.parametrize("has_env", [False, True])
+async def test_values_and_further_objects(command, render, monkeypatch, format, has_env):
+    def with_more(*arguments, namespace, **options):
+        home = namespace or "big-system"
+        env = [{"name": "PEER", "value": f"peer.{home}.svc"}]
+        for obj in manifests(*arguments, namespace=namespace, **options):
+            if isinstance(obj, Deployment) and has_env:
+                document = obj.to_dict()
+                document["spec"]["template"]["spec"]["containers"][0]["env"] = env
+                obj = Deployment.from_dict(document)
+            yield obj
+        metadata = {"name": "more", "namespace": home}
+        yield ConfigMap.from_dict({"metadata": metadata, "data": {"a.flag": f"--home={home}"}})
+
+    monkeypatch.setattr("pyinformer.cli.manifests.manifests", with_more)
+    command("manifests", "big", f"--format={format}", "-o", "out")
+    edit("out/values.yaml", "big:latest", "big:2")
+    edit("out/values.yaml", "replicas: 2", "replicas: 0")
+    edit("out/values.yaml", "128Mi", "1Gi")
+    unset = "env: []" if format == "helm" else "# env:"
+    edit("out/values.yaml", unset, f"env: {json.dumps([REGION])}")
+    objects = await render(format, "home")
+
+    spec = objects["Deployment", "home", "big"]["spec"]
+    (container,) = spec["template"]["spec"]["containers"]
+    assert (spec["replicas"], container["image"]) == (0, "big:2")
+    assert container["resources"] == {"requests": {"cpu": "50m", "memory": "1Gi"}}
+    assert REGION in container["env"]
+    assert ({"name": "PEER", "value": "peer.home.svc"} in container["env"]) == has_env
+    assert objects["ConfigMap", "home", "more"]["data"] == {"a.flag": "--home=home"}
+
+
+async def test_helm_installs_upgrades_and_leaves_the_crd(command, helm, client, namespace):
+    Authority(Path(), "ca")
+    flags = f"--watch-namespace={namespace}", "--ca-bundle=ca.crt"
+    command("manifests", "big", *flags, "--format=helm", "-o", "out")
+    await helm("lint", "--strict", "out")
+    crd_name = f"proxies.{command.group}"
+    await helm("install", "big", "out", "-n", namespace)
+    try:
+        await helm("upgrade", "big", "out", "-n", namespace, "--set=replicas=3")
+        assert (await client.get(Deployment, "big", namespace=namespace)).spec.replicas == 3
+        assert len(await client.list(Role, namespace=namespace)) == 2
+    finally:
+        await helm("uninstall", "big", "-n", namespace)
+    assert not await client.list(Role, namespace=namespace)
+    crd = await client.get(CustomResourceDefinition, crd_name)
+    await client.delete(CustomResourceDefinition, crd_name)
+    assert crd.spec.conversion.webhook.client_config.service.namespace == namespace
+
+
+def contents():
+    return {str(path): path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+
+@both_formats
+def test_writing_again_keeps_what_is_the_users(command, format):
+    arguments = "manifests", "big", f"--format={format}", "-o", "out"
+    command(*arguments)
+    first = contents()
+    command(*arguments)
+    assert contents() == first
+
+    (issuer,) = Path("out").rglob("issuer.yaml")
+    copy = Path(shutil.copy(issuer, issuer.with_name("mine.yaml")))
+    (deployment,) = Path("out").rglob("deployment.yaml")
+    deployment.write_bytes(b"\xef\xbb\xbf" + deployment.read_bytes().replace(b"\n", b"\r\n"))
+    Authority(Path(), "ca")
+    assert command(*arguments, "--ca-bundle=ca.crt", "--image=big:2")[0] == 0
+    assert (issuer.exists(), copy.exists()) == (False, True)
+    edit("out/values.yaml", "big:2", "big:mine")
+    code, _, err = command(*arguments, "--image=big:3")
+    assert (code, "kept your out/values.yaml" in err) == (0, True)
+    assert "big:mine" in Path("out/values.yaml").read_text()
+
+    edit(issuer, "selfSigned", "ca")
+    before = contents()
+    for flags in ["--watch-namespace=a"], ["--ca-bundle=ca.crt"]:
+        code, _, err = command(*arguments, *flags)
+        assert (code, f"would lose what you have in {issuer};" in err) == (1, True)
+        assert contents() == before
+
+
+def test_another_charts_directory_is_refused(command):
+    Path("out").mkdir()
+    Path("out/Chart.yaml").write_bytes(b"name: \xff")
+    code, _, err = command("manifests", "big", "--format=helm", "-o", "out")
+    assert (code, "out/Chart.yaml" in err) == (1, True)
+    assert contents() == {"out/Chart.yaml": b"name: \xff"}
+
+
+def test_the_formats_do_not_share_a_directory(command):
+    command("manifests", "big", "--format=helm", "-o", "out")
+    before = contents()
+    code, _, err = command("manifests", "big", "--format=kustomize", "-o", "out")
+    assert (code, "out/values.yaml" in err, contents()) == (1, True, before)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--format=helm", "needs --output"),
+        ("-o out", "--output is for --format helm or kustomize"),
+        ("--format=helm -o out -n shop", "give -n to helm"),
+        ("--format=kustomize -o out --crds-only", "--crds-only is for --format yaml"),
+        ("--format=helm -o big.py", "cannot write big.py: File exists"),
+    ],
+)
+def test_mistakes_are_named(command, arguments, message):
+    code, out, err = command("manifests", "big", *arguments.split())
+    assert (bool(code), out, Path("out").exists()) == (True, "", False)
+    assert message in err
+
+
+async def test_the_guides_kustomization_for_another_environment(command, plane):
+    guide = (Path(__file__).parents[2] / "docs/guides/shipping.md").read_text()
+    command("manifests", "big", *WATCHED, "--format=kustomize", "-o", "deploy")
+    Path("staging").mkdir()
+    Path("staging/kustomization.yaml").write_text(guide.split("```yaml\n")[1].split("```")[0])
+    plain = command("manifests", "big", *WATCHED, "-n", "staging")[1]
+    assert objects_in(await kubectl(plane, "kustomize", "staging")) == objects_in(plain)
