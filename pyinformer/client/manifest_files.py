@@ -15,6 +15,7 @@ from pyinformer.client import go_yaml
 
 MAX_BYTES = 16 * 1024 * 1024
 _STARTS_AS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _END: Any = object()
@@ -73,6 +74,10 @@ def _title(manifest: dict[str, Any]) -> str:
 def _documents(content: bytes) -> Iterator[Any]:
     """JSON is tried first, since YAML has neither its surrogate pairs nor its streams."""
     if _STARTS_AS_JSON.match(content):
+        # The parser cannot be stopped midway, so its work is estimated from the punctuation.
+        bare = _JSON_STRING.sub(b"", content, count=2 * go_yaml.MAX_VALUES)
+        if max(bare.count(b","), bare.count(b"[") + bare.count(b"{")) > go_yaml.MAX_VALUES:
+            raise ValueError(f"expands to more than {go_yaml.MAX_VALUES} values")
         try:
             yield from _json_stream(content.decode("utf-8-sig"))
             return

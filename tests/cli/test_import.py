@@ -342,8 +342,6 @@ async def test_from_the_cluster_and_standard_input(plane, client, gadget_crd):
     command = *PYINFORMER, "import", f"--kubeconfig={plane.kubeconfig}"
     done = await finish(*command, installed.name, "-", stdin=json.dumps(odd_crd()))
     assert (done.code, done.err) == (0, "")
-    # The server sorts a schema's properties.
-    expected = source_of(json.loads(json.dumps(gadget_crd, sort_keys=True)), odd_crd())
-    assert done.out == expected
+    assert done.out == source_of(gadget_crd, odd_crd())
     message = "pyinformer import: as.absent.test is neither a file nor a CRD in the cluster\n"
     assert await finish(*command, "as.absent.test") == (1, "", message)

@@ -185,12 +185,15 @@ def test_input_past_a_limit_is_refused(monkeypatch):
         (bomb, "expands to more than 500000 values"),
         (tower, "nested too deeply"),
         ("[" * 1_000_000, "nested too deeply"),
-        ('{"a":' * 1_000_000, "nested too deeply"),
+        ('{"a":' * 100_000, "nested too deeply"),
+        ('{"a": [' + "[]," * 600_000, "expands to more than 500000 values"),
         (" " * (2**24 + 1), "larger than 16 MiB"),
     ]:
         with pytest.raises(DecodeError, match=message):
             load_yaml(text)
     monkeypatch.setattr(go_yaml, "MAX_VALUES", 100)
+    punctuation = ConfigMap(data={"a": '",[{' * 200})
+    assert load_yaml(punctuation.to_json()) == [punctuation]
     for text in f"{KITE}---\n" * 50, '{"apiVersion": "v1", "kind": "Pod"}' * 50:
         with pytest.raises(DecodeError, match="more than 100 values"):
             load_yaml(text)

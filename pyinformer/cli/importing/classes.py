@@ -126,7 +126,8 @@ class _Writer:
         lines = docstring(node.description)
         lines += [""] if lines else []
         # No field can have the empty name. Objects keep such a member, as they do any unknown one.
-        members = {wire: member for wire, member in members.items() if wire}
+        # The server sorts properties, and a file should give the same module as the cluster does.
+        members = {wire: members[wire] for wire in sorted(members) if wire}
         attributes, required = (
             attribute_names(members, top_level=top_level),
             {*(node.required or ())},
