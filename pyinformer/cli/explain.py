@@ -67,7 +67,7 @@ async def _fetch(url: URL) -> list[Explained]:
         ) from None
 
 
-def _span(seconds: float) -> str:
+def span(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
@@ -75,7 +75,7 @@ def _lines(entry: Explained) -> Iterator[str]:
     at = entry.at.isoformat(" ", "milliseconds")
     yield f"{at}  {entry.kind} {entry.key}, by the controller {entry.controller}"
     yield from (f"  trigger  {trigger}" for trigger in entry.triggers)
-    yield f"  time     waited {_span(entry.waited_seconds)}, ran {_span(entry.ran_seconds)}"
+    yield f"  time     waited {span(entry.waited_seconds)}, ran {span(entry.ran_seconds)}"
     yield from (f"  write    {write}" for write in entry.writes)
     yield f"  result   {entry.result}"
     if entry.looping:

@@ -7,7 +7,7 @@ import signal
 import sys
 from importlib.metadata import version
 
-from pyinformer.cli import explain, importing, manifests, new, record, run
+from pyinformer.cli import dev, explain, importing, manifests, new, record, run
 from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
 from pyinformer.runtime.crds import DefinitionError
@@ -28,7 +28,7 @@ def _main() -> int:
     parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for command in new, run, manifests, importing, explain, record:
+    for command in new, dev, run, manifests, importing, explain, record:
         command.add_to(commands)
     arguments = parser.parse_args()
     if arguments.command != "run":

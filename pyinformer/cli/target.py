@@ -61,10 +61,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load(given: argparse.Namespace) -> Target:
-    """An error in the module itself keeps its traceback, which its author needs."""
-    name, _, attribute = given.target.partition(":")
-    directory, attribute = Path(), attribute or "manager"
+def no_module(name: str) -> TargetError:
+    return TargetError(f"there is no module {name!r} here or among those installed")
+
+
+def locate(text: str) -> tuple[str, Path]:
+    """The module's name, and the directory that this has put on the path for importing it."""
+    name, directory = text.partition(":")[0], Path()
     if name.endswith(".py"):
         if not Path(name).is_file():
             raise TargetError(f"there is no file {name!r}")
@@ -72,14 +75,21 @@ def load(given: argparse.Namespace) -> Target:
             raise TargetError(f"Python cannot import {name}; rename it without the extra '.'")
         directory, name = Path(name).parent, Path(name).stem
     if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
-        raise TargetError(f"{given.target!r} is not of the form web:manager or web.py:manager")
+        raise TargetError(f"{text!r} is not of the form web:manager or web.py:manager")
     sys.path.insert(0, str(directory.absolute()))
+    return name, directory
+
+
+def load(given: argparse.Namespace) -> Target:
+    """An error in the module itself keeps its traceback, which its author needs."""
+    name, directory = locate(given.target)
+    attribute = given.target.partition(":")[2] or "manager"
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise TargetError(f"there is no module {name!r} here or among those installed") from None
+        raise no_module(name) from None
     manager = getattr(module, attribute, None)
     if not isinstance(manager, Manager):
         file, where = directory / f"{name}.py", getattr(module, "__file__", None) or name

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
@@ -61,6 +62,8 @@ class ManagerSettings:
     namespace_selector: Selector | None
     cache_filters: tuple[CacheFilter, ...]
     around: Around | None
+    on_reconcile: Callable[[Any, Any], None] | None = None
+    """Is given the `Trace` and each `TraceEntry` as it is added. Only `pyinformer dev` sets it."""
 
     def filter_for(self, kind: type[Resource]) -> CacheFilter:
         """The filter for `kind`, which may be empty. One filter covers every version of a kind."""

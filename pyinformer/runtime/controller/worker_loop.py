@@ -331,6 +331,8 @@ class WorkerLoop:
     def _record(self, ctx: Context, entry: TraceEntry) -> None:
         self._metrics.seconds.observe(entry.seconds)
         self._trace.add(ctx.key, entry, state_of(ctx).writes)
+        if (listener := self._services.manager.settings.on_reconcile) is not None:
+            listener(self._trace, entry)
         if entry.streak == LOOP_LENGTH:
             self._metrics.loops.inc()
             ctx.log.warning(

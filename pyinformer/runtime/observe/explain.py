@@ -36,7 +36,7 @@ def explain(
         return called == name and where in ("", namespace or where) and same_kind(other, kind)
 
     found = [
-        _explained(trace, entry)
+        explained(trace, entry)
         for trace in traces
         for entry in trace
         if is_the_object(entry.kind, entry.key)
@@ -46,7 +46,7 @@ def explain(
     return sorted(found, key=lambda each: each.at)[-_MAX_ENTRIES:]
 
 
-def _explained(trace: Trace, entry: TraceEntry) -> Explained:
+def explained(trace: Trace, entry: TraceEntry) -> Explained:
     request = entry.request
     return Explained(
         trace.controller,

@@ -2,6 +2,7 @@
 
 The pipe closes however its parent ends, a SIGKILL included. The command is then killed, and the
 directory named first, if any, is removed. SIGINT and SIGTERM are passed on to the command.
+Whatever the command has started in its process group ends with it.
 
 Usage: watchdog.py DIRECTORY COMMAND...
 """
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
 
@@ -25,7 +27,9 @@ def _die_with_watchdog() -> None:
 
 def main(directory: str, *command: str) -> int:
     try:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=_die_with_watchdog)
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, preexec_fn=_die_with_watchdog, process_group=0
+        )
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127
@@ -40,6 +44,8 @@ def main(directory: str, *command: str) -> int:
 
     threading.Thread(target=kill_at_end_of_input, daemon=True).start()
     status = child.wait()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
     if directory and orphaned.is_set():
         time.sleep(0.1)  # The other programs are being killed too, and may still write there.
         shutil.rmtree(directory, ignore_errors=True)
