@@ -45,7 +45,7 @@ def anchors_of(page):
 
 @pytest.mark.parametrize(
     "page",
-    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*/*.md")],
     ids=lambda page: f"{page.parent.name}/{page.name}",
 )
 def test_links_lead_somewhere(page):
