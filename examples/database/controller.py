@@ -52,7 +52,8 @@ async def take_final_backup(db: Database, ctx: Context) -> None:
         Referenced(Secret, lambda db: db.spec.tls_secret),
     ],
     finalizer=Finalizer(f"{GROUP}/final-backup", take_final_backup),
-    permissions=[Permission(PersistentVolumeClaim, ["get", "create"])],
+    reads=[PersistentVolumeClaim],
+    permissions=[Permission(PersistentVolumeClaim, ["create"])],
     report_errors=True,
 )
 async def reconcile(db: Database, ctx: Context) -> None:
