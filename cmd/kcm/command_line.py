@@ -60,7 +60,10 @@ def _parser(is_dev: bool) -> argparse.ArgumentParser:
 
 
 def _as_argparse_takes(arguments: Sequence[str]) -> list[str]:
-    """Go reads `_` in a flag's name as `-`, and a list that begins with `-name` as a value."""
+    """Rewrites Go's flag syntax for argparse.
+
+    Go reads `_` in a flag's name as `-`, and accepts a `--controllers` value that starts with `-`.
+    """
     rest = (re.sub(r"^--[^=]*", lambda name: name[0].replace("_", "-"), a) for a in arguments)
     return [f"{a}={next(rest, '')}" if a == "--controllers" else a for a in rest]
 
@@ -112,7 +115,7 @@ def _secure_port(options: Options, program: str) -> int:
     if options.secure_port is not None:
         return options.secure_port
     is_wanted = program == GO_NAME or options.bind_address is not None
-    # The usual port is the live manager's, so a shadow leaves it alone.
+    # The live controller manager has the usual port, so a shadow does not open it by default.
     return process.SECURE_PORT if is_wanted and not options.shadow else 0
 
 

@@ -1,4 +1,4 @@
-"""kcm's log: klog's line format, and a hint for the commonest mistake."""
+"""kcm's log: klog's line format, and a hint when --use-service-account-credentials is missing."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ log = logging.getLogger("pyinformer.kcm")
 
 
 class KlogFormatter(logging.Formatter):
-    """As klog's structured lines. Quoting keeps any text on its own line."""
+    """Formats records as klog's structured lines. Quoting keeps each message on one line."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         severity = {"WARNING": "W", "ERROR": "E", "CRITICAL": "F"}.get(record.levelname, "I")
@@ -31,7 +31,10 @@ class KlogFormatter(logging.Formatter):
 
 
 class _AccountsHint(logging.Handler):
-    """The stock role of kcm's own identity allows almost no write."""
+    """Suggests --use-service-account-credentials at the first RBAC refusal.
+
+    The stock role of kcm's own identity allows almost no write.
+    """
 
     _given = False
 

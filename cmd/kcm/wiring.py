@@ -1,4 +1,4 @@
-"""From settings to running controllers."""
+"""Building a manager with the chosen controllers from the settings, and running it."""
 
 import asyncio
 import logging
@@ -109,7 +109,7 @@ async def _await_server(client: Client) -> None:
 
 
 def _check_version(reply: bytes) -> None:
-    """As for the Go binary, the server may be one release ahead."""
+    """Warns unless the server is 1.34 or, as the Go binary also allows, one release newer."""
     found = re.search(rb'"gitVersion":\s*"v(\d+\.\d+)', reply)
     if (release := found[1].decode() if found else "unknown") not in _SUPPORTED_RELEASES:
         log.warning("kcm behaves as Kubernetes 1.34, but the server's release is %s", release)

@@ -3,7 +3,7 @@
 import random
 
 jitter = random.SystemRandom()
-"""A program may have seeded the global generator, and expects to have that one to itself."""
+"""Jitter has its own generator, so that it does not disturb a program that seeds the global one."""
 
 _MAX_DOUBLINGS = 200  # More would overflow a float.
 

@@ -21,23 +21,24 @@ class _Paused:
     """
 
     def __init__(self) -> None:
-        self._line: deque[object] = deque()
+        self._waiters: deque[object] = deque()
         self._slice_ends = math.inf
 
     async def wait(self) -> None:
         place = object()
-        self._line.append(place)
+        self._waiters.append(place)
         try:
             await asyncio.sleep(0)
-            while self._line[0] is not place or perf_counter() > self._slice_ends:
+            while self._waiters[0] is not place or perf_counter() > self._slice_ends:
                 await asyncio.sleep(0)
         finally:
-            self._line.remove(place)
+            self._waiters.remove(place)
         if self._slice_ends == math.inf:
             self._slice_ends = perf_counter() + _SLICE_SECONDS
             asyncio.get_running_loop().call_soon(self._begin_turn)
 
     def _begin_turn(self) -> None:
+        """Clears the deadline, so that the next task to resume starts a new slice."""
         self._slice_ends = math.inf
 
 
@@ -65,7 +66,7 @@ class Pacer:
         self._until = perf_counter() + _SLICE_SECONDS
 
     def each(self, items: Iterable[V]) -> AsyncIterator[V]:
-        """For `async for`: the items, with a pause before one whenever that is due."""
+        """Yields the items to an `async for`, and pauses before an item whenever a pause is due."""
         return _Paced(self, iter(items))
 
 

@@ -14,7 +14,7 @@ class RoundRobin(Generic[K]):
         self._group_of = group_of
         self._groups: OrderedDict[str, OrderedDict[K, None]] = OrderedDict()
         self.members: dict[K, str] = {}
-        """Each member's group. It is only to be read."""
+        """This maps each member to its group. Callers must not change it."""
 
     def add(self, member: K) -> None:
         if member not in self.members:

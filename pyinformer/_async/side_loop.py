@@ -1,4 +1,4 @@
-"""A second event loop, for what must go on while the first is blocked: the Lease and the probes."""
+"""A second event loop, which renews the Lease and answers probes while the first is blocked."""
 
 import asyncio
 import concurrent.futures
@@ -63,7 +63,7 @@ class SideLoop:
             await asyncio.shield(asyncio.wrap_future(self._ended))
 
     async def run(self, work: Coroutine[Any, Any, V]) -> V:
-        """Runs `work` on this loop. A cancellation reaches it, and waits for its end."""
+        """Runs `work` on this loop. A cancelled caller cancels `work` and waits for it to end."""
         ended = concurrent.futures.Future[asyncio.Task[V]]()
         tasks: list[asyncio.Task[V]] = []
 

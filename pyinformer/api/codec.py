@@ -41,7 +41,7 @@ class JsonBacked:
     __slots__ = ("__dict__", "__weakref__", "_raw")
     _raw: Raw
     _is_split: ClassVar[bool] = False
-    """Whether each member's JSON is held separately, instead of in `_raw`."""
+    """A split value holds each member's JSON separately in `_members`, and has no `_raw`."""
 
     @classmethod
     def _from_raw(cls, raw: Raw) -> Self:
@@ -104,15 +104,19 @@ def _unchanged(value: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    """`read` gives None for JSON null; `zero` stands in for null and for an absent member."""
+    """Converts the values of one annotation to and from JSON.
+
+    `read` decodes a value, and returns None for JSON null. `zero` is what null or an absent member
+    reads as. `prepare` checks a value and makes it ready for `encode`.
+    """
 
     read: Callable[[Raw], Any]
     zero: Any
     prepare: Callable[[Any], Any] = _unchanged
     scalar: Any = None
-    """The type, if msgspec can decode it directly."""
+    """This is the value's type if msgspec can decode it directly, and otherwise None."""
     view: type[JsonBacked] | None = None
-    """The class, if a value is no more than a view of its JSON."""
+    """This is the value's class if an instance only wraps its JSON, so reading decodes nothing."""
 
     def read_or_zero(self, raw: Raw) -> Any:
         value = self.read(raw)
@@ -142,9 +146,9 @@ def _read_time(raw: Raw) -> datetime | None:
 
 
 def with_wire_times(data: Any, member: str = "") -> Any:
-    """Untyped data with each `datetime` as the server wants it, which depends on the member.
+    """Returns untyped data with each `datetime` formatted as its member's name requires.
 
-    One without a zone is in UTC, as YAML has it.
+    A time without a zone is taken as UTC, as in YAML.
     """
     if isinstance(data, datetime):
         timespec = _MICROSECONDS if member in _MICRO_TIME_MEMBERS else "seconds"
@@ -235,7 +239,7 @@ def _enumeration(choices: type[enum.Enum]) -> Codec:
 
 
 def _plain_types(annotation: Any) -> list[Any]:
-    """A `Literal` stands for the types of its values: a server may know more values than it."""
+    """Replaces a `Literal` with the types of its values, since a server may send other values."""
     if get_origin(annotation) is Literal:
         return [type(value) for value in get_args(annotation)]
     return [annotation]

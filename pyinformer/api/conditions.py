@@ -1,4 +1,4 @@
-"""Lists of status conditions, of any kind's condition type."""
+"""Finding, setting and removing status conditions, whichever condition class a kind uses."""
 
 from collections.abc import Iterable
 from datetime import datetime

@@ -45,7 +45,11 @@ class Unstructured(Resource):
     def of(
         api_version: str, kind: str, *, plural: str | None = None, namespaced: bool | None = None
     ) -> type["Unstructured"]:
-        """Without `plural` and `namespaced`, a client asks discovery and RBAC has to guess."""
+        """Returns the class for this kind.
+
+        Without `plural` and `namespaced`, a client gets them from discovery, and the generated RBAC
+        uses a guess.
+        """
         group, _, version = api_version.rpartition("/")
         return _class_for(Unstructured, ResourceType(group, version, kind, plural, namespaced))
 
@@ -102,8 +106,8 @@ class PartialObjectMetadata(Resource):
         resource_type = kind if isinstance(kind, ResourceType) else kind.resource_type
         return _class_for(PartialObjectMetadata, resource_type)
 
-    def _hold(self, members: dict[str, Raw]) -> None:
-        super()._hold({name: raw for name, raw in members.items() if name == "metadata"})
+    def _set_members(self, members: dict[str, Raw]) -> None:
+        super()._set_members({name: raw for name, raw in members.items() if name == "metadata"})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (PartialObjectMetadata, self.resource_type, self.to_json())

@@ -7,7 +7,7 @@ from pyinformer.api.model import Model
 
 
 def equivalent(a: Model, b: Model) -> bool:
-    """Whether two models of one class read the same, which `==` is too strict to tell.
+    """Whether two models of one class have equal field values, even if their JSON differs.
 
     An absent field equals its zero or empty value, unless it reads as `None`; quantities and
     times compare by value. Members that the class does not know compare as JSON.

@@ -60,8 +60,11 @@ class FieldSelector:
         )
 
     def matches(self, obj: Resource) -> bool:
-        """Follows each path through the object's JSON. The few selectable names that are no
-        such path, like an Event's `source`, only the server can judge."""
+        """Whether the object matches, judged by following each path through its JSON.
+
+        A few selectable fields, such as an Event's `source`, are not JSON paths. Only the server
+        can match those.
+        """
         document = obj.to_dict() if self._terms else None
         return all(term.holds(document) for term in self._terms)
 

@@ -26,7 +26,7 @@ EMPTY: Any = object()
 
 _new, _remember = object.__new__, object.__setattr__
 NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')
-"""msgspec cannot pick out a member whose name has one of these characters."""
+"""A msgspec Struct cannot have a field whose wire name contains one of these characters."""
 
 
 def camel_case(attribute: str) -> str:
@@ -62,7 +62,7 @@ class Field:
         self.owner = owner
         self.attribute = attribute
         self.wire = self.wire or camel_case(attribute)
-        self._of_split = owner._is_split or bool(NEEDS_ESCAPES.search(self.wire))
+        self._reads_members = owner._is_split or bool(NEEDS_ESCAPES.search(self.wire))
 
     def __str__(self) -> str:
         return f"{self.owner.__name__}.{self.attribute}"
@@ -101,9 +101,9 @@ class Field:
 
     def _prepare_reading(self) -> None:
         codec = self.codec
-        self._is_scalar = codec.scalar is not None and not self._of_split
+        self._is_scalar = codec.scalar is not None and not self._reads_members
         self._view = codec.view
-        if not self._of_split:
+        if not self._reads_members:
             # Picking one member out of the JSON is quicker than splitting it, and keeps nothing.
             member = ("value", codec.scalar | None if self._is_scalar else Raw, None)
             holder = msgspec.defstruct("Member", [member], rename={"value": self.wire}, gc=False)
@@ -116,7 +116,7 @@ class Field:
         if not self._ready:
             self._prepare_reading()
         try:
-            if self._of_split:
+            if self._reads_members:
                 value = model._members.get(self.wire)
             else:
                 value = self._pick(model._raw).value
@@ -142,5 +142,8 @@ class Field:
 
 
 def field(*, default: Any = REQUIRED, name: str = "", secret: bool = False) -> Any:
-    """Declare a field with a wire `name` other than its camelCase, or one that reprs hide."""
+    """Declares a field's options.
+
+    `name` is its name on the wire, if that is not its camelCase. `secret` hides it from reprs.
+    """
     return Field(default, name, secret)

@@ -1,4 +1,4 @@
-"""A digest of objects' contents, to roll pods by."""
+"""A hash of objects' contents, which restarts pods when it changes in their template."""
 
 import hashlib
 

@@ -25,7 +25,7 @@ def raw_members(model: Model) -> Mapping[str, Raw]:
 
 
 def viewed_as(cls: type[M], model: Model) -> M:
-    """The same JSON under another class."""
+    """Returns an instance of `cls` that holds the same JSON as `model`."""
     return cls._from_members(dict(model._members))
 
 
@@ -56,5 +56,5 @@ def is_external(kind: type[Resource]) -> bool:
 
 
 def match_expressions(selector: SelectorLike) -> list[LabelSelectorRequirement]:
-    """The selector as an object holds it. Raises `ValueError` if it compares numbers."""
+    """Returns the selector as `matchExpressions`. Raises `ValueError` if it uses `<` or `>`."""
     return Selector(selector)._as_expressions()

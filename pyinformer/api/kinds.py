@@ -24,7 +24,7 @@ from pyinformer.api.splitting import decode_top_level, split_object
 
 @dataclass(frozen=True, slots=True)
 class ResourceType:
-    """Where a kind lives in the API. What is `None` here, the client asks of discovery."""
+    """Where a kind lives in the API. The client looks up fields that are `None` in discovery."""
 
     group: str
     version: str
@@ -71,7 +71,10 @@ _MAX_SHARED_BYTES = 1024
 
 
 def owners_in(references: bytes) -> _Owners:
-    """The controller reference and all references. Siblings share the decoded result."""
+    """Returns the controller reference and all references.
+
+    Objects with the same owners, such as a ReplicaSet's pods, share one decoded result.
+    """
     # Long lists are not cached, since the cache outlives their objects.
     return (_shared_owners if len(references) <= _MAX_SHARED_BYTES else _owners)(references)
 
@@ -96,7 +99,7 @@ class Resource(Model):
     """
 
     resource_type: ClassVar[ResourceType]
-    # Whether the server keeps this kind as a Go struct, which forgets most explicit zeros.
+    # The server stores a built-in kind as a Go struct, which drops most explicit zero values.
     _built_in: ClassVar[bool] = True
     _is_split: ClassVar[bool] = True
 
@@ -151,7 +154,7 @@ class Resource(Model):
         elif group or kind or plural or namespaced is not None:
             raise TypeError(f"{cls.__name__} needs a version, such as version='v1'")
 
-    def _hold(self, members: dict[str, Raw]) -> None:
+    def _set_members(self, members: dict[str, Raw]) -> None:
         if not hasattr(self, "resource_type"):
             raise TypeError(f"{type(self).__name__} is not a kind: it has no group and version")
         self._check_kind(members)
@@ -194,14 +197,14 @@ class Resource(Model):
         return Raw(encode({"kind": kind.kind, "apiVersion": kind.api_version, **self._members}))
 
     def _share_sections(self, previous: Self) -> None:
-        """Take over what an earlier version has decoded of the sections that did not change."""
+        """Reuses the decoded spec and status of `previous`, where their JSON has not changed."""
         decoded = previous.__dict__
         if "spec" in decoded and self._members.get("spec") == previous._members.get("spec"):
-            self._take_over("spec", previous)
+            self._reuse_section("spec", previous)
         if "status" in decoded and self._members.get("status") == previous._members.get("status"):
-            self._take_over("status", previous)
+            self._reuse_section("status", previous)
 
-    def _take_over(self, section: str, previous: Self) -> None:
+    def _reuse_section(self, section: str, previous: Self) -> None:
         if section in self._members:
             self._members[section] = previous._members[section]
             self.__dict__[section] = previous.__dict__[section]

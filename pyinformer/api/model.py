@@ -33,7 +33,7 @@ def _is_class_variable(annotation: Any) -> bool:
 
 
 def _merge(target: Raw | None, patch: Any) -> Raw:
-    """What the patch does not name is copied as bytes, and never decoded."""
+    """Applies a JSON merge patch. Members that the patch does not name are copied undecoded."""
     if not isinstance(patch, dict):
         return Raw(encode(patch))
     members = split_object(target) if target and memoryview(target)[0] == ord("{") else {}
@@ -115,7 +115,7 @@ class Model(_ModelState):
         for attribute in self._required:
             if attribute not in values:
                 raise TypeError(f"{type(self).__name__} needs the field {attribute!r}")
-        self._hold(members)
+        self._set_members(members)
 
     @classmethod
     def _field(cls, attribute: str) -> Field:
@@ -135,13 +135,13 @@ class Model(_ModelState):
                 members[descriptor.wire] = descriptor.write(value)
         return members
 
-    def _hold(self, members: dict[str, Raw]) -> None:
+    def _set_members(self, members: dict[str, Raw]) -> None:
         set_raw(self, Raw(encode(members)))
 
     @classmethod
     def _from_members(cls, members: dict[str, Raw]) -> Self:
         model = object.__new__(cls)
-        model._hold(members)
+        model._set_members(members)
         return model
 
     @classmethod

@@ -9,7 +9,7 @@ T = TypeVar("T", bound=Resource)
 
 
 def owner_reference(owner: Resource, *, controller: bool = True) -> OwnerReference:
-    """A reference to `owner`. A controller's also holds up the owner's foreground deletion."""
+    """Returns a reference to `owner`. A controller reference also sets `blockOwnerDeletion`."""
     if not owner.uid:
         raise ValueError(f"{owner!r} has no UID; an owner must come from the server")
     return OwnerReference(

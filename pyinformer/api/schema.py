@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 
-# Hashed by identity: `Annotated[...] | None` needs a hash, and `keys` may be a list.
+# A Schema is hashed by identity, since `Annotated[...] | None` needs a hash and `keys` may be an
+# unhashable list.
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Schema:
     """Describes and limits a value: `replicas: Annotated[int, Schema(minimum=0)] = 1`."""
@@ -24,9 +25,9 @@ class Schema:
     pattern: str | None = None
     """In RE2 syntax. It matches anywhere in the string unless it is anchored."""
     format: str | None = None
-    """One that the server knows, such as `hostname`, `cidr` or `duration`."""
+    """The server checks the value against this format, such as `hostname`, `cidr` or `duration`."""
     unique: bool = False
-    """A list of scalars is a set."""
+    """The items of a list of scalars must be unique, and server-side apply merges it as a set."""
     keys: Sequence[str] = ()
     """These fields tell the items of a list apart, and server-side apply merges by them."""
     atomic: bool = False
@@ -44,7 +45,7 @@ class Rule:
     _: KW_ONLY
     message_expression: str | None = None
     field_path: str | None = None
-    """The field to blame, relative to the value, such as `.replicas`."""
+    """A failure is reported at this field, relative to the value, such as `.replicas`."""
 
 
 @dataclass(frozen=True)

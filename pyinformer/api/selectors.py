@@ -109,9 +109,8 @@ def _expressions(selector: LabelSelector) -> Sequence[_Expression | LabelSelecto
     try:
         return _decode_expressions(selector._raw).match_expressions
     except MALFORMED:
-        return (
-            selector.match_expressions
-        )  # The slower typed fields accept a null, and name any fault.
+        # The slower typed fields accept a null, and name any fault.
+        return selector.match_expressions
 
 
 def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_Requirement]:
@@ -126,8 +125,8 @@ def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_
             yield _requirement(key, "In", value)
 
 
-class _Tables:
-    """A large selector's requirements by key, so that a match costs no more than the labels."""
+class _KeyIndex:
+    """Indexes a large selector by key, so that a match need not try each requirement."""
 
     def __init__(self, requirements: tuple[_Requirement, ...]) -> None:
         self._present: set[str] = set()
@@ -159,14 +158,14 @@ class _Tables:
         )
 
 
-_Parsed = tuple[tuple[_Requirement, ...], tuple[_Requirement | _Tables, ...]]
-"""The requirements in order, and the checks that a match has to pass."""
+_Parsed = tuple[tuple[_Requirement, ...], tuple[_Requirement | _KeyIndex, ...]]
+"""This holds the sorted requirements, and the checks that `matches` runs for them."""
 
 
 def _parsed(source: str | Mapping[str, str] | LabelSelector) -> _Parsed:
     ordered = tuple(sorted(set(_requirements(source))))
     size = sum(len(each.values) or 1 for each in ordered)
-    return ordered, ordered if size <= _MAX_SCANNED else (_Tables(ordered),)
+    return ordered, ordered if size <= _MAX_SCANNED else (_KeyIndex(ordered),)
 
 
 class Selector:
@@ -184,13 +183,13 @@ class Selector:
             found = source._requirements, source._checks
         elif not isinstance(source, LabelSelector):
             found = ((), ()) if source == "" else _parsed(source)
-        # A model is immutable, and each reconcile of its owner asks again.
+        # The result is cached on the immutable model, which every reconcile of its owner parses.
         elif "_parsed" in (remembered := vars(source)):
             found = remembered["_parsed"]
         else:
             found = remembered["_parsed"] = _parsed(source)
         self._requirements: tuple[_Requirement, ...] = found[0]
-        self._checks: tuple[_Requirement | _Tables, ...] = found[1]
+        self._checks: tuple[_Requirement | _KeyIndex, ...] = found[1]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         for requirement in self._checks:  # noqa: SIM110 - all() is slower.

@@ -1,4 +1,4 @@
-"""Splitting JSON one level deep, whatever lies below that level.
+"""Splitting JSON into its top-level members, even if msgspec cannot parse their values.
 
 The API server stores some fields as the bytes that it was sent, and msgspec refuses two things in
 those even while it skips them: nesting past about 1,000 levels, and half of a surrogate pair, such
@@ -24,7 +24,7 @@ _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _H
 _OPEN, _CLOSE = b"\x01", b"\xff"
 _STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 _WINDOW = 64 * 1024
-_LONGEST_BLOCK = 1024
+_MAX_BLOCK = 1024
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
@@ -39,15 +39,18 @@ def split_array(data: Json) -> list[Raw]:
 
 
 def decode_top_level(decode: Callable[[Json], V], data: Json) -> V:
-    """`decode(data)`, for a decoder that takes every object and array inside as a `Raw`."""
+    """Returns `decode(data)`, even if msgspec cannot skip some nested value.
+
+    The decoder must take every nested object and array as a `Raw`.
+    """
     try:
         return decode(data)
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, RecursionError):
         pass
-    # A `Raw` is a view. So a masked copy of the same length is decoded, and then overwritten with
-    # the original.
+    # A `Raw` is a view into its buffer. So a masked copy of the same length is decoded, and
+    # overwriting that copy with the original then gives each `Raw` its true bytes.
     masked = _without_lone_surrogates(bytes(data))
     try:
         value = decode(masked)
@@ -60,20 +63,23 @@ def decode_top_level(decode: Callable[[Json], V], data: Json) -> V:
 
 def _without_lone_surrogates(data: bytes) -> bytearray:
     """Replaces each lone surrogate with U+FFFD, which is what Go reads it as."""
-    mended = bytearray()
-    while (start := len(mended)) < len(data):
+    replaced = bytearray()
+    while (start := len(replaced)) < len(data):
         # A regular expression holds the GIL, so it gets one window at a time.
         window = data[start : data.find(b'"', start + _WINDOW) + 1 or None]
         if (b"\\ud" in window or b"\\uD" in window) and b"\0" not in window:
             # A backslash that is itself escaped begins no escape.
             window = _LONE_SURROGATE.sub(rb"\\ufffd", window.replace(b"\\\\", b"\0\0"))
             window = window.replace(b"\0\0", b"\\\\")
-        mended += window
-    return mended
+        replaced += window
+    return replaced
 
 
 def _depth_steps(data: bytearray) -> bytes:
-    """For each byte, as a signed byte, how it changes the depth. Those in strings do not."""
+    """Returns one signed byte per input byte: 1 for an opening bracket and -1 for a closing one.
+
+    Every other byte, and any bracket inside a string, gives 0.
+    """
     plain = data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
     steps, in_string = [], 0
     for start in range(0, len(plain), _WINDOW):
@@ -98,13 +104,13 @@ def _closing_bracket(steps: bytes, position: int) -> int:
     depth, size = 1, 16
     while block := steps[position : position + size]:
         closing = block.count(_CLOSE)
-        # Most blocks have too few closing brackets to end it, and are only counted.
+        # A block with too few closing brackets cannot end the container, so it is only counted.
         if closing >= depth and 0 in _depths(block.replace(b"\0", b""), depth):
             return position + _depths(block, depth).index(0) - 1
         depth += block.count(_OPEN) - closing
         if depth > MAX_DEPTH:
             raise ValueError("it is nested more than 10,000 levels deep")
-        position, size = position + size, min(2 * size, _LONGEST_BLOCK)
+        position, size = position + size, min(2 * size, _MAX_BLOCK)
     raise ValueError("it ends in the middle of an object or array")
 
 

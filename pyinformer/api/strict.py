@@ -1,4 +1,4 @@
-"""Checking a whole manifest against its class, where a `Model` checks only the fields it reads."""
+"""Checking every field of a manifest at once. A `Model` checks a field only when it is read."""
 
 import difflib
 import enum
@@ -43,7 +43,7 @@ def decode_strictly(kind: type[T], manifest: dict[str, Any]) -> T:
 
 
 def shown(name: str) -> str:
-    """A name from a manifest, fit for one line of an error."""
+    """Shortens and quotes a name from a manifest, so that it fits on one line of an error."""
     name = name if len(name) <= _MAX_SHOWN else f"{name[:_MAX_SHOWN]}..."
     return name if name and name.isprintable() else repr(name)
 
@@ -139,7 +139,7 @@ def _checked_model(
 
 
 def _check_kind(model: type[Resource], members: dict[str, Any], path: str) -> None:
-    """An embedded object whose kind is not that of its class could not be read later."""
+    """Refuses an embedded object of the wrong kind now, since reading it would fail later."""
     if stated := getattr(model, "resource_type", None):
         for name, expected in ("apiVersion", stated.api_version), ("kind", stated.kind):
             if (members.get(name) or expected) != expected:

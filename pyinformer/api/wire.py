@@ -56,8 +56,8 @@ class _Page(msgspec.Struct, gc=False):
     items: list[Raw] | None = None
 
 
-# A Resource that can be assigned to. Filling one in and then giving it its real class takes a
-# fraction of the time that getting past immutability takes for each attribute.
+# `_Draft` is a mutable Resource. Filling one in and then setting its `__class__` is much faster
+# than calling `object.__setattr__` for each attribute of an immutable one.
 _Draft: Any = type(
     "Draft",
     (Resource,),
@@ -134,7 +134,7 @@ class WireDecoder(Generic[T]):
             members["metadata"] = Raw(encode(metadata))
         return self._kind._from_members(members)
 
-    def _refusal(self, what: str, error: Exception) -> DecodeError:
+    def _decode_error(self, what: str, error: Exception) -> DecodeError:
         return DecodeError(f"cannot read {what} of {self._kind.resource_type}: {error}")
 
     def object(self, data: Raw | bytes) -> T:
@@ -144,7 +144,7 @@ class WireDecoder(Generic[T]):
             except _UNEXPECTED:
                 return self._build_slowly(data)
         except MALFORMED as error:
-            raise self._refusal("an object", error) from None
+            raise self._decode_error("an object", error) from None
 
     def page(self, data: bytes) -> tuple[ListMeta, list[Raw]]:
         """Split a list. The items are views, for `object` to decode one by one."""
@@ -154,7 +154,7 @@ class WireDecoder(Generic[T]):
             members = split_object(data)
             items = split_array(members.get("items", b"[]"))
         except MALFORMED as error:
-            raise self._refusal("a list", error) from None
+            raise self._decode_error("a list", error) from None
         return ListMeta._from_raw(members.get("metadata", EMPTY_OBJECT).copy()), items
 
     def ordinary_page(self, data: bytes) -> tuple[ListMeta, list[Raw]] | None:
@@ -167,9 +167,10 @@ class WireDecoder(Generic[T]):
 
     def event(self, line: bytes) -> tuple[str, Any]:
         """An event's type and its object, which for an ERROR is a `Status`."""
-        # managedFields is about half of an event, and finding its end is far quicker than scanning
-        # it. A wrong guess cannot pass: cutting up to a `]` in a string or an inner array leaves
-        # invalid JSON, and cutting anywhere but in the metadata leaves the mark out of it.
+        # managedFields is about half of an event, so its contents are replaced with `0` up to the
+        # next `]` before the scan. A wrong cut is always detected: a `]` in a string or an inner
+        # array leaves invalid JSON, and a cut outside the metadata leaves `metadata.managedFields`
+        # different from `_CUT_MARK`.
         start = -1 if self._managed_fields else line.find(_MANAGED_FIELDS)
         if start > 0:
             start += len(_MANAGED_FIELDS)
@@ -193,7 +194,7 @@ class WireDecoder(Generic[T]):
                 obj
             )
         except MALFORMED as error:
-            raise self._refusal("a watch event", error) from None
+            raise self._decode_error("a watch event", error) from None
 
 
 @lru_cache(maxsize=512)

@@ -31,7 +31,7 @@ def _check_user_agent(user_agent: str) -> None:
 
 class BaseClient:
     _open: Callable[[], Awaitable[Transport]] | None = None
-    """None for a client that was derived from another."""
+    """This opens the transport. It is None for a client that was derived from another."""
     _opened: Transport | None = None
     _resolver: discovery.Resolver
     _observer: WriteObserver | None = None

@@ -1,4 +1,4 @@
-"""The client, complete with the verbs that write."""
+"""The `Client` class, which adds the verbs that write to those in `reading.py`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class _Target:
     subresource: str | None = None
 
 
-def _whole(obj: Resource) -> bytes:
+def _full_body(obj: Resource) -> bytes:
     if isinstance(obj, PartialObjectMetadata):
         raise TypeError(f"writing {obj!r} whole would erase all but its metadata; use patch()")
     return obj.to_json()
@@ -106,14 +106,14 @@ class Client(ReadingClient):
     async def create(self, obj: T, *, dry_run: bool = False) -> T:
         target = _Target(type(obj), obj.namespace, obj.name or None)
         decode = decoder_for(type(obj)).object
-        return await self._write("create", target, _whole(obj), decode, dry_run=dry_run)
+        return await self._write("create", target, _full_body(obj), decode, dry_run=dry_run)
 
     async def replace(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
         """PUT. Raises `Conflict` if the object has changed since `obj` was read."""
         return await self._write(
             "replace",
             _Target(type(obj), obj.namespace, obj.name, subresource),
-            _whole(obj),
+            _full_body(obj),
             decoder_for(type(obj)).object,
             dry_run=dry_run,
             uid=obj.uid,
@@ -154,7 +154,7 @@ class Client(ReadingClient):
         return await self._write(
             "patch",
             _Target(type(obj), obj.namespace, obj.name, subresource),
-            go_yaml.from_json(_whole(obj)),
+            go_yaml.from_json(_full_body(obj)),
             decoder_for(type(obj)).object,
             dry_run=dry_run,
             query={"fieldManager": field_manager, "force": "true" if force else None},
@@ -217,7 +217,7 @@ class Client(ReadingClient):
 
 
 class Subresource:
-    """What `Client.subresource` gives."""
+    """The verbs for one subresource of one object. `Client.subresource` creates it."""
 
     def __init__(self, client: Client, target: _Target) -> None:
         self._client = client
@@ -230,20 +230,20 @@ class Subresource:
         return decoder_for(kind).object(await client._transport.request("GET", path))
 
     async def create(self, body: T, *, dry_run: bool = False) -> T:
-        """Returns the server's version of `body`, or `body` itself if it only says "done"."""
+        """Returns the server's version of `body`, or `body` itself if the reply is a `Status`."""
 
         def decode(reply: bytes) -> T:
             done = Status.from_json(reply).kind == "Status"
             return body if done else decoder_for(type(body)).object(reply)
 
         return await self._client._write(
-            "create", self._target, _whole(body), decode, dry_run=dry_run
+            "create", self._target, _full_body(body), decode, dry_run=dry_run
         )
 
     async def replace(self, body: T, *, dry_run: bool = False) -> T:
         decode = decoder_for(type(body)).object
         return await self._client._write(
-            "replace", self._target, _whole(body), decode, dry_run=dry_run
+            "replace", self._target, _full_body(body), decode, dry_run=dry_run
         )
 
     async def patch(
@@ -277,7 +277,7 @@ def _delete_options(
 
 
 def _deleted_uid(reply: bytes) -> str:
-    """The reply is a Status or the object, depending on the kind and on whether it is gone."""
+    """Returns the deleted object's UID from the reply, which is a Status or the object."""
     document = Status.from_json(reply).to_dict()
     section = "details" if document.get("kind") == "Status" else "metadata"
     return str((document.get(section) or {}).get("uid", ""))

@@ -72,8 +72,10 @@ async def discover(transport: Transport) -> Discovery:
 
 
 def kind_named(word: str, discovery: Discovery) -> ResourceType:
-    """By plural, lower-case kind or short name, each with an optional `.group`; as in kubectl, the
-    server's order decides between groups."""
+    """Finds a kind by its plural, lower-case kind or short name, with an optional `.group`.
+
+    As in kubectl, the first group in the server's order wins if several match.
+    """
     known: dict[str, ResourceType] = {}
     for served in discovery.kinds:
         kind = served.resource_type
@@ -98,9 +100,12 @@ class Resolver:
         """Drops the kind, whose CRD may come back with another plural or scope."""
         self._known.pop(kind, None)
 
-    def checking(self, kind: ResourceType) -> "_Check":
-        """Forget `kind` on a 404 that names no object, and so is about the path."""
-        return _Check(self, kind)
+    def checking(self, kind: ResourceType) -> "_ForgetOnNotFound":
+        """Returns a context manager that forgets `kind` if a request in it gets a 404 for its path.
+
+        A 404 that names an object only means that the object is missing.
+        """
+        return _ForgetOnNotFound(self, kind)
 
     async def resolve(self, transport: Transport, kind: ResourceType) -> ResourceType:
         if kind.plural is not None and kind.namespaced is not None:
@@ -121,8 +126,8 @@ class Resolver:
 
 
 @dataclass(slots=True)
-class _Check:
-    """What `checking` returns. It wraps every request, so it avoids `contextmanager`'s cost."""
+class _ForgetOnNotFound:
+    """Implements `Resolver.checking`. It wraps every request, and `contextmanager` is slower."""
 
     resolver: Resolver
     kind: ResourceType

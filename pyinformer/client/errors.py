@@ -20,7 +20,7 @@ class ConfigError(KubernetesError):
 
 
 class ReadOnlyError(KubernetesError):
-    """A read-only client did not send this request. Its text leaves out `body`.
+    """A read-only client did not send this request. The error's message leaves out `body`.
 
     `verb` is the name of the client's method, such as "replace". It and the attributes that name
     the object are empty for a request made with `client.request`.
@@ -134,7 +134,10 @@ _BY_CODE: dict[int, type[ApiError]] = {
 
 
 def _without_patched_object(status: Status) -> Status:
-    """Refusing a patch, the server quotes the whole patched object, even a Secret."""
+    """Removes the patched object, which the server quotes when it refuses a patch.
+
+    That object may be a Secret.
+    """
     if not status.details or all(cause.field != "patch" for cause in status.details.causes):
         return status
 

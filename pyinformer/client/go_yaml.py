@@ -36,7 +36,7 @@ _FLOAT = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?", re.A)
 _FRACTION = re.compile(r"\.\d+(_\d+)*([eE][-+]?\d+(_\d+)*)?", re.A)
 _TYPES_BY_TAG = {"bool": (bool,), "int": (int,), "float": (float, int), "null": (type(None),)}
 _NEEDS_QUOTES = re.compile(r"[yYnN]|([-+]_*)?[.\d][\w.+-]*")
-# JSON may hold these as they are. YAML refuses some, and takes the others for line breaks.
+# JSON allows these characters unescaped. YAML refuses some, and reads the rest as line breaks.
 _NEEDS_ESCAPE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
 
 
@@ -135,7 +135,8 @@ class _Reader:
             return value
         before = self._count
         self._add(1)
-        self._anchors[event.anchor] = None, MAX_VALUES  # An alias inside its anchor has no end.
+        # An alias inside its own anchor would expand for ever, so it counts as over the limit.
+        self._anchors[event.anchor] = None, MAX_VALUES
         if isinstance(event, yaml.ScalarEvent):
             self._add(len(event.value) // 100)
             value = _scalar(event)
@@ -187,7 +188,7 @@ def load(content: bytes) -> Any:
 
 
 def from_json(data: bytes) -> bytes:
-    """JSON that means the same when it is read as YAML, as the server reads an apply."""
+    """Escapes what YAML would misread in JSON, since the server parses an apply as YAML."""
     if data.isascii() and b"\x7f" not in data:
         return data
     return _NEEDS_ESCAPE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)

@@ -22,12 +22,15 @@ T = TypeVar("T", bound=Resource)
 
 
 def observed(client: Client, observer: WriteObserver) -> Client:
-    """`client` in every respect, except that it reports each of its writes to `observer`."""
+    """Returns a view of `client` that reports each of its writes to `observer`."""
     return client._view(client._opened, observer)
 
 
 def metered(client: Client, meter: Meter, fence: Callable[[], None] | None = None) -> Client:
-    """`client`, with its requests counted. `fence` may raise to keep a write from being sent."""
+    """Returns a view of `client` that reports its requests to `meter`.
+
+    `fence` is called just before each write, and may raise to keep it from being sent.
+    """
     return client._view(replace(client._transport, meter=meter, fence=fence), client._observer)
 
 
@@ -73,7 +76,7 @@ async def create_from_json(client: Client, kind: ResourceType, namespace: str, b
 
 
 async def table_of(client: Client, kind: ResourceType) -> bytes:
-    """The kind's first row as a `Table`, which is what kubectl prints."""
+    """Lists one object of the kind as a `Table`, the form that kubectl prints."""
     accept = "application/json;as=Table;v=v1;g=meta.k8s.io"
     path = resource_path(kind, "")
     return await client._transport.request("GET", path, {"limit": 1}, accept=accept)

@@ -46,7 +46,7 @@ def load_yaml(text: str | bytes) -> list[Resource]:
 
 
 def manifests_in(content: bytes) -> Iterator[tuple[str, Any]]:
-    """Each manifest as plain data, after its place, such as "document 2, item 1".
+    """Yields each manifest's place, such as "document 2, item 1", and its plain data.
 
     Raises `DecodeError` for bad syntax and for input that is past a limit.
     """
@@ -72,7 +72,10 @@ def _title(manifest: dict[str, Any]) -> str:
 
 
 def _documents(content: bytes) -> Iterator[Any]:
-    """JSON is tried first, since YAML has neither its surrogate pairs nor its streams."""
+    """Yields each document. JSON is tried first, as YAML rejects some of it.
+
+    YAML allows neither escaped surrogate pairs nor documents without a `---` between them.
+    """
     if _STARTS_AS_JSON.match(content):
         # The parser cannot be stopped midway, so its work is estimated from the punctuation.
         bare = _JSON_STRING.sub(b"", content, count=2 * go_yaml.MAX_VALUES)
@@ -98,7 +101,10 @@ def _json_stream(text: str) -> list[Any]:
 
 
 class _Converter:
-    """Gives what kubectl would send. It holds JSON and expanded aliases to YAML's limits."""
+    """Converts parsed documents to the JSON values that kubectl would send.
+
+    It applies the limits of `go_yaml` on size and depth to JSON and to expanded aliases too.
+    """
 
     def __init__(self) -> None:
         self._count = 0
@@ -110,17 +116,17 @@ class _Converter:
         if depth > go_yaml.MAX_DEPTH:
             raise ValueError("is nested too deeply")
         if isinstance(value, dict):
-            return {_whole(key): self.plain(each, depth + 1) for key, each in value.items()}
+            return {_valid_unicode(key): self.plain(each, depth + 1) for key, each in value.items()}
         if isinstance(value, list):
             return [self.plain(item, depth + 1) for item in value]
         if isinstance(value := go_yaml.as_go_reads(value), float):
             if not math.isfinite(value):
                 raise ValueError("has an infinity or a NaN, which JSON cannot hold")
             return int(value) if value.is_integer() and abs(value) < 2**63 else value
-        return _whole(value) if isinstance(value, str) else value
+        return _valid_unicode(value) if isinstance(value, str) else value
 
 
-def _whole(text: str) -> str:
+def _valid_unicode(text: str) -> str:
     """Go reads half of a surrogate pair as the replacement character."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 

@@ -32,7 +32,10 @@ def group_path(kind: ResourceType) -> str:
 def resource_path(
     kind: ResourceType, namespace: str, name: str | None = None, subresource: str | None = None
 ) -> str:
-    """`kind` must be resolved. An empty `namespace` is all of them, or none."""
+    """Builds the path of a resolved `kind`.
+
+    `namespace` is empty for all namespaces, and for a cluster-scoped kind.
+    """
     path = group_path(kind)
     if namespace:
         path += f"/namespaces/{segment(namespace, 'namespace')}"

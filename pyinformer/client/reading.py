@@ -28,7 +28,7 @@ T = TypeVar("T", bound=Resource)
 _LIST_ATTEMPTS = 3
 # A page is scanned in one go, and 500 of the largest objects would be 750 MB.
 _MAX_PAGE_BYTES = 16 * 1024 * 1024
-# How much longer than its own timeout a watch may stay silent before it counts as dead.
+# A watch counts as dead once it has been silent for this many times its own timeout.
 _SILENCE_FACTOR = 1.25
 
 

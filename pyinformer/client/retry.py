@@ -1,4 +1,4 @@
-"""Read-modify-write that outlasts other writers."""
+"""Retrying a read-modify-write when another writer causes a conflict."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from pyinformer.client.errors import Conflict
 
 R = TypeVar("R")
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.015, 1.5
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.015, 1.5
 
 
 async def retry_on_conflict(attempt: Callable[[], Awaitable[R]], *, attempts: int = 8) -> R:
@@ -18,5 +18,5 @@ async def retry_on_conflict(attempt: Callable[[], Awaitable[R]], *, attempts: in
         try:
             return await attempt()
         except Conflict:
-            await asyncio.sleep(jittered_backoff(failures, _FIRST_BACKOFF, _LONGEST_BACKOFF))
+            await asyncio.sleep(jittered_backoff(failures, _FIRST_BACKOFF, _MAX_BACKOFF))
     return await attempt()

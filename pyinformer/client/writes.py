@@ -20,7 +20,7 @@ class Write:
     name: str | None
     subresource: str | None = None
     uid: str = ""
-    """The UID of the object that was meant, if the request or the reply names one."""
+    """This is the UID of the object that was written, if the request or the reply names one."""
     sent_version: str = ""
     reply: Resource | None = None
     error: BaseException | None = None

@@ -13,13 +13,13 @@ from pyinformer.workqueue.rate_limiters import RateLimiter, default_rate_limiter
 
 K = TypeVar("K", bound=Hashable)
 
-# While keys of both priorities wait, one in this many that are handed out is a LOW one.
+# While keys of both priorities wait, every tenth key that `get` returns is a LOW one.
 _LOW_SHARE = 10
 
 
 class Priority(IntEnum):
     LOW = 0
-    """For an initial list or a resync."""
+    """This priority is for the keys of an initial list or a resync."""
     NORMAL = 1
 
 
@@ -53,7 +53,7 @@ class RateLimitingQueue(Generic[K]):
         self._normal: _ReadyKeys[K] = OrderedDict()
         self._low: _ReadyKeys[K] = OrderedDict()
         self._overtaken = 0
-        # The keys that workers hold, each with the priority of an add that came meanwhile.
+        # This maps each key that a worker holds to the priority it was added with since, or None.
         self._held: dict[K, Priority | None] = {}
         self._delays = Delays[K, Priority](self.add)
         self._getters: deque[asyncio.Future[None]] = deque()
@@ -103,7 +103,10 @@ class RateLimitingQueue(Generic[K]):
         return self._limiter.num_requeues(key)
 
     async def get(self) -> K:
-        """Wait for a key; `done` must follow. A worker that never waits still lets others run."""
+        """Waits for a key, which the caller must later pass to `done`.
+
+        Even when keys are ready, it yields to the event loop every few milliseconds.
+        """
         if self._pacer.due() and (self._normal or self._low):
             await self._pacer.pause()
         while not (self._normal or self._low):

@@ -6,7 +6,7 @@ from kcm import catalogue, command_line
 from kcm_controllers.common.durations import parse_duration
 from pyinformer.cli.log_formats import TextFormatter
 
-ALL = [entry.alias for entry in catalogue.CATALOGUE if entry.in_star]
+ALL = [entry.alias for entry in catalogue.CATALOGUE if entry.on_by_default]
 REST = [alias for alias in ALL if alias != "deployment"]
 
 

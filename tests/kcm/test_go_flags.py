@@ -112,7 +112,9 @@ def test_every_controller_is_had_or_named_as_lacking(go_help):
     off = re.search(r"Disabled-by-default controllers: (.*?)(?: \(|$)", go_help, re.M)[1].split(
         ", "
     )
-    assert {entry.name for entry in catalogue.CATALOGUE if not entry.in_star} == had & set(off)
+    assert {entry.name for entry in catalogue.CATALOGUE if not entry.on_by_default} == had & set(
+        off
+    )
     assert "validatingadmissionpolicy-status" in command_line.parse([]).warnings[0]
 
 

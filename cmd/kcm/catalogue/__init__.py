@@ -21,8 +21,8 @@ CATALOGUE: list[Entry] = sorted(
 )
 
 
-# The Go binary's other controllers, by name and alias, with whether `*` starts each by default.
-_LACKING = {
+# kcm lacks these controllers of the Go binary. The value says whether `*` includes one there.
+_UNIMPLEMENTED = {
     "device-taint-eviction-controller": False,
     "kube-apiserver-serving-clustertrustbundle-publisher-controller": False,
     "podcertificaterequest-cleaner-controller": False,
@@ -38,8 +38,8 @@ def warnings(words: Sequence[str]) -> list[str]:
     """Names those of the Go binary's controllers that `words` asks for and kcm lacks."""
     lacking = [
         name
-        for name, in_star in _LACKING.items()
-        if name in words or (in_star and "*" in words and f"-{name}" not in words)
+        for name, on_by_default in _UNIMPLEMENTED.items()
+        if name in words or (on_by_default and "*" in words and f"-{name}" not in words)
     ]
     return [f"kcm lacks these controllers of 1.34: {', '.join(lacking)}"] if lacking else []
 
@@ -50,7 +50,7 @@ def select(words: Sequence[str]) -> list[Entry]:
     wanted: dict[Entry, bool] = {}
     for word in words:
         name = word.removeprefix("-")
-        if word == "*" or name in _LACKING:
+        if word == "*" or name in _UNIMPLEMENTED:
             continue
         if name not in entries:
             close = difflib.get_close_matches(name, entries, n=1, cutoff=0.7)
@@ -58,7 +58,9 @@ def select(words: Sequence[str]) -> list[Entry]:
             hint = f"did you mean {close[0]!r}?" if close else f"it has {known}"
             raise ValueError(f"kcm has no controller {name!r}; {hint}")
         wanted.setdefault(entries[name], name == word)
-    chosen = [entry for entry in CATALOGUE if wanted.get(entry, entry.in_star and "*" in words)]
+    chosen = [
+        entry for entry in CATALOGUE if wanted.get(entry, entry.on_by_default and "*" in words)
+    ]
     if not chosen:
         raise ValueError("this selects no controller; for all but one, write '*,-name'")
     return chosen

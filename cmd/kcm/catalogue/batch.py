@@ -1,4 +1,4 @@
-"""The controllers of work that runs to an end."""
+"""The Job, CronJob and TTL-after-finished controllers."""
 
 from kcm.catalogue.entry import Entry
 from kcm_controllers.lifecycle.ttl_after_finished import TtlAfterFinishedController

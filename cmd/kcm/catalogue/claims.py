@@ -1,4 +1,4 @@
-"""The controllers that make claims for pods, and that protect what is in use."""
+"""The controllers that create pods' claims, and keep claims and volumes in use from deletion."""
 
 from kcm.catalogue.entry import Entry
 from kcm_controllers.storage.ephemeral_volume import EphemeralVolumeController

@@ -1,4 +1,4 @@
-"""What kcm knows of one controller."""
+"""The description of one controller in kcm's catalogue."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from pyinformer.runtime import BackgroundTask
 Part = Controller[Any] | BackgroundTask
 
 OWN_IDENTITY = ""
-"""As an `account`: the controller acts as kcm itself."""
+"""An `Entry` with this `account` uses kcm's own credentials, not a service account's."""
 
 
 class Skipped(Exception):
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     create: Callable[[Options], Part | Sequence[Part]]
     account: str | None = None
     """Its service account in kube-system. The default is the `name` of its first part."""
-    in_star: bool = True
+    on_by_default: bool = True
     """Whether `--controllers=*` includes it."""
     separate_rate_limits: bool = False
     """Whether each part has a rate limit of its own, so that none waits for another's requests."""

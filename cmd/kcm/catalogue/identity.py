@@ -40,7 +40,12 @@ ENTRIES = (
         lambda _: ClusterRoleAggregationController(),
     ),
     Entry(
-        "bootstrap-signer-controller", "bootstrapsigner", lambda _: BootstrapSigner(), in_star=False
+        "bootstrap-signer-controller",
+        "bootstrapsigner",
+        lambda _: BootstrapSigner(),
+        on_by_default=False,
     ),
-    Entry("token-cleaner-controller", "tokencleaner", lambda _: TokenCleaner(), in_star=False),
+    Entry(
+        "token-cleaner-controller", "tokencleaner", lambda _: TokenCleaner(), on_by_default=False
+    ),
 )

@@ -1,4 +1,4 @@
-"""The controllers that remove what is finished with."""
+"""The garbage collector, the namespace controller and the pod garbage collector."""
 
 from kcm.catalogue.entry import Entry, Skipped
 from kcm.options import Options

@@ -42,7 +42,7 @@ class Options(
     PolicyOptions,
     VolumeOptions,
 ):
-    """Durations are in seconds."""
+    """The values of all flags. Durations are in seconds."""
 
     go_flags: Mapping[str, Any] = field(default_factory=dict)
     """The values that were given for the flags in `go_flags.py`, by flag."""

@@ -11,7 +11,7 @@ _ONLY_FLAGS = ("config", "help", "version")
 
 
 def _text(key: str, value: object) -> str:
-    """A list is the flag's comma-separated list, and a mapping its list of `name=value`."""
+    """Returns a YAML value as a flag's text: `a,b` for a list, and `a=1,b=2` for a mapping."""
     if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
         value = [f"{name}={each}" for name, each in value.items()]
     if isinstance(value, list) and all(isinstance(each, str) for each in value):

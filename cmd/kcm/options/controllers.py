@@ -17,7 +17,7 @@ from kcm.options.flag_types import (
 )
 
 CLOUD_PROVIDERS = "kcm.cloud_providers"
-"""The entry point group."""
+"""Cloud providers register under this entry point group."""
 NO_PROVIDER = "", "external"
 
 

@@ -108,7 +108,7 @@ def networks(text: str) -> Networks:
 
 
 def optional_file(text: str) -> Path | None:
-    """kubeadm passes an empty name for a file that it does not have."""
+    """An empty name gives None, since kubeadm passes one for a file that it does not have."""
     return Path(text) if text else None
 
 

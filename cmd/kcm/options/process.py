@@ -53,7 +53,7 @@ class GeneralOptions:
         "LIST",
         action="extend",
     )
-    """Only the gates that no controller reads are kept, to be warned of."""
+    """The field keeps only the gates that no controller reads, so that kcm can warn about them."""
     logging_format: str = flag(str, "text", "text or json", choices=["text", "json"])
     v: int = flag(number(int, 0), "0", "4 and up: debug logging")
 

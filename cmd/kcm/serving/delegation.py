@@ -1,4 +1,4 @@
-"""Asking the API server who a caller is and what it may do. Without an answer, it is refused."""
+"""Delegated authentication and authorization. A caller is refused if the review fails."""
 
 import asyncio
 import hashlib
@@ -107,7 +107,7 @@ class DelegatedAuth:
         return review.status.user if review.status.authenticated else None
 
     async def _may_get(self, user: UserInfo, path: str) -> bool:
-        # The API server asks no authorizer about this group either, so it works in an outage.
+        # As on the API server, this group needs no review, so it keeps access during an outage.
         if "system:masters" in user.groups:
             return True
         if self._authorizer is None:

@@ -25,7 +25,7 @@ from pyinformer.runtime.serving import ServingError, listening
 log = logging.getLogger("pyinformer.kcm")
 
 _NOT_SHOWN = "master", "nodes"
-"""The URL may hold a password, and only `kcm dev` has the other flag."""
+"""/configz hides these flags: --master may hold a password, and only `kcm dev` has --nodes."""
 _SHUTDOWN_SECONDS = 1
 
 
@@ -43,7 +43,7 @@ def _routes(
         return web.json_response({"kcm": shown}, dumps=partial(json.dumps, default=str))
 
     return [
-        # Anyone may ask for these, so the reasons are left to the log.
+        # The health routes need no authentication, so only the log gives a failure's reasons.
         *routes.health_routes(home, health_problems, manager.problems, show_reasons=False),
         routes.metrics_route(manager.metrics),
         routes.trace_route(home, explain, loopback_only=False, lookup_failure_status=400),

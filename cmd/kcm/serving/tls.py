@@ -59,7 +59,7 @@ def _restrict(context: ssl.SSLContext, options: Options) -> None:
 def _load(options: Options, client_ca: str | None, certificate: Path, key: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _restrict(context, options)
-    # OpenSSL's own errors do not say which of the two is at fault.
+    # Both files are checked first, since OpenSSL's errors do not say which one is at fault.
     pem.certificates(pem.read(certificate), certificate)
     pem.private_key(pem.read(key), key)
     try:
@@ -80,9 +80,9 @@ def _load(options: Options, client_ca: str | None, certificate: Path, key: Path)
 def server_tls(
     options: Options, client_ca: str | None
 ) -> tuple[ssl.SSLContext, ServingCertificate | None]:
-    """The port's TLS, and the certificate to follow if that is kept in files.
+    """Returns the port's TLS context, and the certificate to reload if it is kept in files.
 
-    `client_ca` is in PEM. It alone vouches for callers, never the system's authorities.
+    `client_ca` is in PEM. Only it verifies callers' certificates; the system's CAs do not.
     """
     load = partial(_load, options, client_ca)
     try:

@@ -1,1 +1,1 @@
-"""`kcm --shadow`: beside the live manager, writing nothing and reporting what it would write."""
+"""`kcm --shadow`, which runs beside the live manager and only reports what it would write."""

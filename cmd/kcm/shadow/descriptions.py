@@ -15,7 +15,7 @@ _BOOKKEEPING = re.compile(r"apiVersion|kind|metadata\.(uid|resourceVersion|manag
 
 
 class WriteDescription(NamedTuple):
-    """What identifies a write from one attempt to the next, in the words of RBAC."""
+    """The RBAC verb, resource and key by which a write is recognised in a later attempt."""
 
     verb: str
     resource: str
@@ -55,7 +55,10 @@ def changed_fields(refusal: ReadOnlyError, stored: bytes) -> str:
 
 
 def _differences(old: Any, new: Any, path: str, whole: bool, depth: int) -> Iterator[str]:
-    """Unless `new` is `whole`, what it leaves out stays. Empty and absent are alike."""
+    """Yields the paths at which `new` differs from `old`. An empty value equals an absent one.
+
+    With `whole`, `new` is a full object, so a member that it lacks counts as removed.
+    """
     if old == new or not (old or new):
         return
     if depth and isinstance(old or {}, dict) and isinstance(new or {}, dict) and new is not None:

@@ -33,7 +33,11 @@ class PendingWrite:
 
 @dataclass(slots=True)
 class _Refusals:
-    """One attempt's refused writes. Only the first becomes pending: later ones may report it."""
+    """The refused writes of one attempt.
+
+    Only the first becomes pending, since later writes may merely report the first one's failure.
+    `earlier` is the key's pending write, and `repeated` is this attempt's refusal of that write.
+    """
 
     earlier: PendingWrite | None
     first: ReadOnlyError | None = None
@@ -62,14 +66,14 @@ class PendingWrites:
         self._fields = fields
         self._writes: dict[tuple[str, str], PendingWrite] = {}
         self.aliases: dict[str, str] = {}
-        """For the name of each controller and task, the one that `--controllers` knows it by."""
+        """This maps each controller's and task's name to its name in `--controllers`."""
 
     @property
     def writes(self) -> list[PendingWrite]:
         return list(self._writes.values())
 
     def note(self, refusal: ReadOnlyError) -> None:
-        """The client's `on_write`. Events are sent outside any attempt, and so do not count."""
+        """Records a refused write. Events are sent outside any attempt, and so do not count."""
         if (refusals := _refusals.get()) is not None:
             refusals.first = refusals.first or refusal
             if refusals.earlier and refusals.earlier.write == describe(refusal):
@@ -83,7 +87,10 @@ class PendingWrites:
 
     @asynccontextmanager
     async def around(self, attempt: Attempt) -> AsyncIterator[None]:
-        """The manager's `around`. An attempt that fails before any write proves nothing."""
+        """Wraps each attempt, and updates its key's pending write from its refused writes.
+
+        An attempt that fails before any write leaves the pending write as it is.
+        """
         began = asyncio.get_running_loop().time()
         refusals = _Refusals(self._writes.get((attempt.controller, attempt.key)))
         token = _refusals.set(refusals)
@@ -95,7 +102,8 @@ class PendingWrites:
             await self._settle(attempt, refusals, began)
             if attempt.again is None:
                 raise
-            log.debug("left for the next round: %s", error)  # `requeue_all` replaces the backoff.
+            # The error is swallowed, since `requeue_all` retries the key in place of the backoff.
+            log.debug("left for the next round: %s", error)
         else:
             await self._settle(attempt, refusals, began)
         finally:

@@ -25,7 +25,7 @@ _MAX_NAMED = 5
 
 
 def check_can_run(entry: Entry) -> None:
-    """Raises `Skipped` for a controller that a read-only client cannot contain or serve."""
+    """Raises `Skipped` for a controller that may act outside the API, or needs a POST to decide."""
     if entry in cloud.ENTRIES or entry in plugins.ENTRIES:
         raise Skipped("a shadow runs nothing that may act outside the API")
     if entry.alias == "csrapproving":
@@ -33,7 +33,10 @@ def check_can_run(entry: Entry) -> None:
 
 
 class Shadow(Collector):
-    """`period` is how long a write may stay undone, and the time between summaries."""
+    """Runs a manager with a read-only client, and reports the writes that it was refused.
+
+    `period` is how long a write may stay undone, and the time between summaries.
+    """
 
     def __init__(self, client: Client, period: float) -> None:
         self.pending = PendingWrites(period, self._fields)

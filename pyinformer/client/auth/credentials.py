@@ -87,7 +87,7 @@ class Credentials:
     async def refresh_if_due(self) -> None:
         """Lets a request wait for a refresh before its timeout starts.
 
-        An identity that had expired on arrival is left to `current`, or it would be loaded twice.
+        An identity that was already expired when loaded is left to `current`, to load it only once.
         """
         if self._identity is None or self._identity.lifetime > 0:
             await self.current()
@@ -123,7 +123,10 @@ class Credentials:
 
 
 class BorrowedCredentials(Credentials):
-    """Another event loop's credentials. Only an expired or refused identity waits for that loop."""
+    """Uses the credentials of a client on another event loop.
+
+    A request waits for that loop only if the identity has expired or was refused.
+    """
 
     def __init__(self, lender: Credentials, home: asyncio.AbstractEventLoop) -> None:
         super().__init__(lender._load_identity)

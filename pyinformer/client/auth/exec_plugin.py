@@ -82,7 +82,7 @@ def _cluster_info(cluster: Cluster) -> dict[str, Any]:
 
 
 class ExecPlugin:
-    """As with kubectl, what the plug-in prints on standard error goes to ours."""
+    """Runs an exec plug-in. As with kubectl, the plug-in inherits this process's standard error."""
 
     def __init__(self, config: ExecConfig, cluster: Cluster) -> None:
         self._config = config

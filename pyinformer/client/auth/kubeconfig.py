@@ -31,9 +31,9 @@ class SelectedContext:
     cluster: Cluster
     user: User
     user_file: Path | None
-    """The file that has the user's entry, if any has."""
+    """This is the file that has the user's entry, or None if no file has one."""
     why_no_server: str
-    """The message for an error, in case the cluster has no server."""
+    """This is the error message to use if the cluster turns out to have no server."""
 
 
 def _read(path: Path) -> Document:

@@ -25,7 +25,7 @@ log = logging.getLogger("pyinformer.client")
 
 
 def _as_file(data: bytes, path: str) -> str | None:
-    """The file for a pair of fields such as `client-key-data` and `client-key`."""
+    """Returns a temporary file that holds `data` if there is any, and otherwise `path`."""
     return temporary_file(data) if data else path or None
 
 

@@ -99,7 +99,11 @@ def _new_tokens(config: Config) -> Config:
 
 
 class OidcProvider:
-    """Shares its tokens with kubectl through the file, since a refresh token may work only once."""
+    """Provides the ID token of an `oidc` auth-provider.
+
+    It shares its tokens with kubectl through the kubeconfig, since a refresh token may work only
+    once.
+    """
 
     def __init__(self, config: Config, kubeconfig: Path, user_name: str) -> None:
         self._kubeconfig = kubeconfig

@@ -12,7 +12,8 @@ import anyio
 from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.http.pool import Pool, Response
 
-# A handshake costs as much as several requests. Load balancers commonly allow a minute.
+# Idle connections are kept because a handshake costs as much as several requests. They are closed
+# before the one minute that load balancers commonly allow.
 _IDLE_SECONDS = 50
 _CONCURRENT_HANDSHAKES = 10
 _TURNS_TO_CLOSE = 20
@@ -39,7 +40,7 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class Connections:
-    """The pools that a client shares with those derived from it. Watches have their own."""
+    """The pools for requests and for watches, which a client shares with those derived from it."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -51,11 +52,11 @@ class Connections:
     def _pool(self) -> Pool:
         """The pool has no limit of its own, since each client keeps to its `ConnectionShare`."""
         connector = _Connector(
-            limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._probing_socket
+            limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._keepalive_socket
         )
         return Pool(self.endpoint, connector)
 
-    def _probing_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+    def _keepalive_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         connection = socket.socket(*address[:3])
         self._sockets.add(connection)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -78,9 +79,9 @@ class Connections:
                     await self._abort_closing_sockets()
 
     async def _abort_closing_sockets(self) -> None:
-        """A connection that has left its pool may still wait for the peer's TLS `close_notify`.
+        """Shuts down the sockets that have left their pool and still wait for TLS `close_notify`.
 
-        It would outlive the client, and perhaps the loop.
+        They would otherwise outlive the client, and perhaps the loop.
         """
         for connection in list(self._sockets):
             with suppress(OSError):

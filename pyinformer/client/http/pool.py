@@ -19,8 +19,8 @@ from pyinformer.client.endpoint import Endpoint
 
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 _READ_BUFFER = 256 * 1024
-_ROUTES = 8
-# An odd object earns a Warning header for each oddity, up to 4,096 characters in all.
+_MAX_ROUTES = 8
+# The server may send a Warning header for each problem in an object, up to 4,096 characters in all.
 _MAX_HEADERS, _MAX_HEADER_BYTES = 4200, 64 * 1024
 
 
@@ -88,10 +88,10 @@ class Pool:
         self._endpoint = endpoint
         self.server = server = URL(endpoint.server, encoded=True)
         self.host = server.host_port_subcomponent or ""
-        # A proxy is given a tunnel for TLS, and otherwise the whole URL.
-        in_the_clear = endpoint.proxy and server.scheme == "http"
-        self._prefix = endpoint.server if in_the_clear else server.raw_path.rstrip("/")
-        self._route = lru_cache(_ROUTES)(self._new_route)
+        # HTTPS goes through a proxy in a CONNECT tunnel. Plain HTTP sends it the absolute URL.
+        needs_absolute_url = endpoint.proxy and server.scheme == "http"
+        self._prefix = endpoint.server if needs_absolute_url else server.raw_path.rstrip("/")
+        self._route = lru_cache(_MAX_ROUTES)(self._new_route)
 
     def _new_route(self, tls: ssl.SSLContext) -> aiohttp.ClientRequest:
         """A request that is never sent. It tells the connector where to go, and holds `Host`."""
@@ -121,7 +121,7 @@ class Pool:
     ) -> Response:
         """Sends once. `target` is already escaped, and each header is a whole line.
 
-        `before_send` may raise to prevent that. Nothing is awaited between it and the write.
+        `before_send` may raise to cancel the request. Nothing is awaited between it and the write.
         """
         route = self._route(tls)
         connection = await self.connector.connect(route, [], _NO_TIMEOUT)

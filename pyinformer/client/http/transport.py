@@ -35,10 +35,13 @@ _WATCH_OPENING_SECONDS = 30
 
 Query = Mapping[str, str | int | None]
 Meter = Callable[[str, str, int | None, float], None]
-"""Hears of each request: its method, host, status code if one came, and seconds to the response."""
+"""A meter is called after each request with its method, host, status code and duration.
+
+The status code is None if no response came.
+"""
 
 wrap_pool: ContextVar[Callable[[Pool], Sender] | None] = ContextVar("wrap_pool", default=None)
-"""While this is set, each request of any client is sent through what it returns."""
+"""While this is set, every client passes its pool to it and sends through the result."""
 
 
 @lru_cache(maxsize=256)
@@ -47,7 +50,7 @@ def _warn_once(warning: str) -> None:
 
 
 def translated(error: Exception, what: str) -> TransportError:
-    """The `TransportError` for a network error. Raise it `from None`, to leave out headers."""
+    """Converts a network error. Raise the result `from None`, since the cause may hold headers."""
     match error:
         case TimeoutError():
             return RequestTimeout(f"{what}: the server did not answer in time")
@@ -79,11 +82,11 @@ class Transport:
     timeout: float
     meter: Meter | None = None
     fence: Callable[[], None] | None = None
-    """Raises when no write may be sent any more."""
+    """This is called just before each write, and raises to prevent it, as after a lost Lease."""
     share: ConnectionShare = field(default_factory=ConnectionShare)
     read_only: bool = False
     on_write: Callable[[ReadOnlyError], None] | None = None
-    """Hears of each request that `read_only` keeps back."""
+    """This is called with each request that `read_only` refuses."""
 
     async def request(
         self,

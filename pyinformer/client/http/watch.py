@@ -15,7 +15,7 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 
 
 class WatchEvent(NamedTuple, Generic[T]):
-    """Of a bookmark's object, only `resource_version` means anything."""
+    """One event of a watch. A bookmark's object has only a `resource_version`."""
 
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
     object: T

@@ -32,7 +32,7 @@ async def _install(prefix: Path, packages: list[str], failure: str) -> None:
 
 
 def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], object]) -> Path:
-    """The directory of these conda-forge packages' programs, which are cached as `name`.
+    """Downloads conda-forge packages once, caches them as `name`, and returns their `bin`.
 
     `failure` is the message for a failed download, with `{error}` in it.
     """
@@ -50,7 +50,7 @@ def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], o
 
 
 def find_binaries(progress: Callable[[str], object]) -> Path:
-    """The directory that holds them. This blocks, for a download the first time."""
+    """Returns the directory of etcd and Kubernetes' programs. This may block to download them."""
     if given := os.environ.get("KUBEBUILDER_ASSETS"):
         for name in _REQUIRED:
             if not Path(given, name).is_file():

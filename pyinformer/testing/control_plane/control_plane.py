@@ -124,6 +124,8 @@ class ControlPlane:
         return await self._spawn(name, command, None)
 
     async def _spawn(self, name: str, command: Sequence[str | Path], owns: Path | None) -> Process:
+        """Starts a program. The directory `owns` is removed when its watchdog kills it."""
+
         def start() -> Process:
             self._processes.append(Process(command, self.directory / f"{name}.log", owns))
             return self._processes[-1]
@@ -157,10 +159,12 @@ class ControlPlane:
         self._authority = pki.Authority(here, "ca")
         self.ca_file = self._authority.certificate
         self.kubeconfig = self.kubeconfig_for("admin", ["system:masters"])
-        self._probe = ssl.create_default_context(cafile=self.ca_file)
-        self._probe.load_cert_chain(*self._authority.issue("probe", "probe", ["system:masters"]))
+        self._readiness_tls = ssl.create_default_context(cafile=self.ca_file)
+        self._readiness_tls.load_cert_chain(
+            *self._authority.issue("probe", "probe", ["system:masters"])
+        )
         serving = self._authority.issue("apiserver", "kube-apiserver")
-        # Each has its own CA, so that a user's certificate is valid for neither.
+        # etcd and the front proxy each have their own CA, so neither accepts a user's certificate.
         etcd_ca, proxy_ca = pki.Authority(here, "etcd-ca"), pki.Authority(here, "front-proxy-ca")
         etcd_pair, proxy_pair = etcd_ca.issue("etcd", "etcd"), proxy_ca.issue("proxy", "proxy")
         pki.write_key(here / "service-account.key")
@@ -248,7 +252,7 @@ class ControlPlane:
                 "/api/v1/namespaces/default",
                 "/api/v1/namespaces/kube-node-lease",
             ):
-                async with session.get(self.server + path, ssl=self._probe) as response:
+                async with session.get(self.server + path, ssl=self._readiness_tls) as response:
                     await response.read()
                     if not response.ok:
                         return False
@@ -257,6 +261,7 @@ class ControlPlane:
 
 
 def failure(process: Process, what: str) -> ControlPlaneError:
+    """Returns an error that says `what` happened to the process, with the end of its log."""
     tail = "\n".join(process.log.read_text(errors="replace").splitlines()[-10:])
     error = _PortTaken if "address already in use" in tail else ControlPlaneError
     return error(f"{process.log.stem} {what}. The end of its log:\n{tail}")

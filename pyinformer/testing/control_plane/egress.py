@@ -1,4 +1,4 @@
-"""A script that stands between the API server and whatever it dials, and keeps it on this machine.
+"""A proxy script for the API server's outgoing connections, which allows only loopback.
 
 The server sends an HTTP CONNECT for each connection to a node, a pod, a Service or a webhook.
 

@@ -14,7 +14,7 @@ _WATCHDOG = Path(__file__).with_name("watchdog.py")
 
 
 class Supervised:
-    """A program that writes to `output`, or else to this process's own output.
+    """A child process that writes to `output`, or else to this process's own output.
 
     It belongs to no event loop or task, and is killed when this process ends in any way.
     """
@@ -35,7 +35,7 @@ class Supervised:
 
     @property
     def exit_code(self) -> int | None:
-        """None while it runs."""
+        """The exit code, or None while the program runs."""
         return self._watchdog.poll()
 
     async def stop(self, grace: float = 0) -> int:

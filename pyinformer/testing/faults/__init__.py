@@ -1,1 +1,1 @@
-"""Faults to test against: a proxy that misbehaves on request, and slow webhooks."""
+"""Faults to test against: a proxy that injects them when told to, and slow webhooks."""

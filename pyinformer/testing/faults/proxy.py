@@ -1,4 +1,4 @@
-"""A proxy that stands before the local API server and misbehaves on request."""
+"""A proxy in front of the local API server, which injects the faults that a test asks for."""
 
 import asyncio
 import json
@@ -34,7 +34,7 @@ class ProxiedRequest:
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
     at: float
-    """When it came, on the event loop's clock."""
+    """This is when the request arrived, on the event loop's clock."""
     _http: web.BaseRequest = field(repr=False)
     _certified: list[tuple[str, str]] = field(repr=False)
 
@@ -61,7 +61,7 @@ class _Rule:
 async def _never_replayed(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp repeats a PUT or DELETE after these errors, though it may have been applied."""
+    """Keeps aiohttp from resending a PUT or DELETE, which the server may already have applied."""
     try:
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
@@ -121,11 +121,14 @@ class FaultProxy:
             await self._upstream.close()
 
     def _load_keys(self) -> ssl.SSLContext:
-        """Clients see the server's certificate. The server sees an authenticating front proxy."""
+        """Returns the listener's TLS context, which uses the API server's own certificate.
+
+        It also loads the front proxy's certificate, with which the server trusts `X-Remote-User`.
+        """
         keys, authority = self._plane.directory, self._plane.ca_file
-        self._plain = ssl.create_default_context(cafile=authority)
-        self._vouching = ssl.create_default_context(cafile=authority)
-        self._vouching.load_cert_chain(keys / "proxy.crt", keys / "proxy.key")
+        self._anonymous_tls = ssl.create_default_context(cafile=authority)
+        self._front_proxy_tls = ssl.create_default_context(cafile=authority)
+        self._front_proxy_tls.load_cert_chain(keys / "proxy.crt", keys / "proxy.key")
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority)
         tls.load_cert_chain(keys / "apiserver.crt", keys / "apiserver.key")
         tls.verify_mode = ssl.CERT_OPTIONAL
@@ -181,7 +184,8 @@ class FaultProxy:
         if handler := asyncio.current_task():
             self._handlers.add(handler)
             handler.add_done_callback(self._handlers.discard)
-        user = _certified_user(http)  # Now, since it goes with the connection.
+        # The certificate is read before any await, since it is lost if the connection closes.
+        user = _certified_user(http)
         body, now = await http.content.read(), asyncio.get_running_loop().time()
         request = ProxiedRequest(
             http.method, http.path, dict(http.query), http.headers, body, now, http, user
@@ -201,19 +205,19 @@ class FaultProxy:
     async def forward(
         self, request: ProxiedRequest, rewrite: Callable[[bytes], bytes] | None = None
     ) -> web.StreamResponse:
-        """Ask the server, and return the answer for a fault to return. A watch is relayed first.
+        """Sends the request to the server and returns the response. A watch is relayed to its end.
 
         `rewrite` gets the body, or each line of a watch, and returns the bytes to send. If the
         server cannot be reached, the caller's connection is cut.
         """
-        vouched = request._certified
+        user_headers = request._certified
         try:
             async with self._upstream.request(
                 request.method,
                 URL(self._plane.server + request._http.raw_path, encoded=True),
                 data=request.body or None,
-                headers=_passed_on(request.headers) + vouched,
-                ssl=self._vouching if vouched else self._plain,
+                headers=_passed_on(request.headers) + user_headers,
+                ssl=self._front_proxy_tls if user_headers else self._anonymous_tls,
                 allow_redirects=False,
             ) as upstream:
                 if request.is_watch and upstream.ok:

@@ -61,7 +61,7 @@ async def slow_webhook(
     timeout: int = 30,
     failure_policy: str = "Ignore",
 ) -> AsyncIterator[SlowWebhook]:
-    """Within the block, the server waits for it on these requests, such as DELETE of `pods`."""
+    """Registers a webhook that delays these operations on these resources during the block."""
     webhook = SlowWebhook(delay)
     tls, ca_bundle = await asyncio.to_thread(_certificates)
     async with AsyncExitStack() as stack:

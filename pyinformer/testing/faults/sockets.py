@@ -34,7 +34,7 @@ class Sockets:
         with suppress(BlockingIOError, ConnectionError):
             connection, _ = self._listener.accept()
             self._incoming.add(connection)
-            # asyncio leaves this out for an accepted socket whose protocol number is 0.
+            # asyncio does not set TCP_NODELAY on an accepted socket whose protocol number is 0.
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             handshake = self._loop.create_task(self._shake_hands(connection))
             self._handshakes.add(handshake)

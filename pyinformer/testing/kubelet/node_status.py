@@ -22,9 +22,12 @@ log = logging.getLogger("pyinformer.testing")
 
 AGENT = "simulated-kubelet"
 NODE_NETWORK = ipaddress.IPv4Network("127.18.0.0/16")
-"""The nodes' addresses. They are on loopback, since an API server dials them for logs and exec."""
+"""Nodes get their addresses from this range.
+
+It is on loopback, since the API server connects to a node for logs and exec.
+"""
 _CAPACITY = {"cpu": Quantity(64), "memory": Quantity("256Gi"), "pods": Quantity(1000)}
-# Renewing thousands of Leases one by one would take longer than the grace period.
+# Heartbeats are sent concurrently, since thousands in a row would outlast the grace period.
 _SENDERS = 16
 
 
@@ -45,8 +48,8 @@ def ready_status(address: str) -> NodeStatus:
     )
 
 
-class Reporter(Controller[Node]):
-    """Sends the nodes' heartbeats, and reports Ready again for one that was marked as dead."""
+class NodeStatusController(Controller[Node]):
+    """Reports a node as Ready again if it is switched on but has been marked Unknown."""
 
     def __init__(self, addresses: Mapping[str, str], off: Container[str]) -> None:
         super().__init__(Node, name="node-status")

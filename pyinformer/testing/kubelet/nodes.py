@@ -20,7 +20,7 @@ from pyinformer.runtime import Context, Controller, Manager
 from pyinformer.testing.kubelet.node_status import (
     AGENT,
     NODE_NETWORK,
-    Reporter,
+    NodeStatusController,
     ready_status,
     send_heartbeats,
 )
@@ -33,12 +33,14 @@ from pyinformer.testing.kubelet.pod_status import (
 
 _NOT_READY = "node.kubernetes.io/not-ready"
 _REMOVAL_SECONDS = 2
-# These only ever appear in objects; the local control plane connects to none of them.
+# Pod addresses only appear in objects. The local control plane never connects to one.
 _POD_NETWORK = ipaddress.ip_network("100.64.0.0/10")
 
 
 @dataclass
-class _Seen:
+class _PodRecord:
+    """When a kubelet first saw a pod and its deletion, and the address that it gave the pod."""
+
     uid: str
     at: float
     address: str
@@ -54,7 +56,7 @@ class _Kubelets(Controller[Pod]):
         self._off = off
         self._choose = choose
         self._pod_addresses = map(str, _POD_NETWORK.hosts())
-        self._seen: dict[str, _Seen] = {}
+        self._seen: dict[str, _PodRecord] = {}
         self._missed: set[str] = set()
 
     async def reconcile(self, pod: Pod, ctx: Context) -> None:
@@ -66,7 +68,7 @@ class _Kubelets(Controller[Pod]):
         clock, behaviour = asyncio.get_running_loop().time(), self._choose(pod)
         seen = self._seen.get(pod.key)
         if seen is None or seen.uid != pod.uid:
-            seen = self._seen[pod.key] = _Seen(pod.uid, clock, next(self._pod_addresses))
+            seen = self._seen[pod.key] = _PodRecord(pod.uid, clock, next(self._pod_addresses))
         with suppress(NotFound):
             if pod.metadata.deletion_timestamp:
                 seen.deleted_at = clock if seen.deleted_at is None else seen.deleted_at
@@ -92,11 +94,12 @@ class _Kubelets(Controller[Pod]):
         if not pod.metadata.deletion_grace_period_seconds:
             if pod.metadata.finalizers:
                 return
-            # The server removes a pod in two writes, and may have been stopped between them.
+            # The server deletes a pod in two writes. If it was stopped between them, the pod stays,
+            # so the kubelet deletes it again after a short wait.
             if waited < _REMOVAL_SECONDS:
                 ctx.requeue_after(_REMOVAL_SECONDS - waited)
                 return
-        with suppress(Conflict):  # The name has gone to another pod.
+        with suppress(Conflict):  # A new pod has taken the name.
             await ctx.client.delete(
                 Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_period_seconds=0
             )
@@ -132,11 +135,11 @@ class SimulatedNodes:
         self._rules: list[tuple[Callable[[Pod], bool], PodBehaviour]] = []
         self._heartbeat_interval = heartbeat_interval
         self._off: set[str] = set()
-        self._reporter = Reporter(self._addresses, self._off)
+        self._node_status = NodeStatusController(self._addresses, self._off)
         self._kubelets = _Kubelets(self._addresses, self._off, self._behaviour_of)
         self._manager = Manager(AGENT, shutdown_timeout=1)
         self._manager.add(self._kubelets)
-        self._manager.add(self._reporter)
+        self._manager.add(self._node_status)
 
     def behave(
         self,
@@ -172,7 +175,7 @@ class SimulatedNodes:
     def switch_on(self, name: str) -> None:
         """The node reports Ready again, and catches up with what has happened to its pods."""
         self._off.discard(self._checked(name))
-        self._manager.enqueue(self._reporter.name, name)
+        self._manager.enqueue(self._node_status.name, name)
         while self._kubelets._missed:
             self._manager.enqueue(self._kubelets.name, self._kubelets._missed.pop())
 

@@ -22,7 +22,7 @@ from pyinformer.api.core.v1 import (
 
 @dataclass(frozen=True, kw_only=True)
 class PodBehaviour:
-    """How a pod fares. Times are seconds since its node first saw it, and None is never.
+    """How a simulated pod behaves. Times are seconds since its node saw it; None means never.
 
     When the containers exit, the restart policy decides: the pod succeeds, fails, or stays in a
     crash loop with one restart.

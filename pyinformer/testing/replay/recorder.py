@@ -104,11 +104,12 @@ async def record(
     seconds: float | None = None,
     progress: Callable[[str], object] = lambda step: None,
 ) -> None:
-    """Record into a new file for `seconds`, or until cancelled; the file is whole either way."""
+    """Records into a new file for `seconds`, or until cancelled. Both leave a complete file."""
     if await anyio.Path(path).exists():
         raise RecordingError(f"{path} exists; a recording never replaces a file")
     classes = [Unstructured.of(kind.api_version, kind.kind) for kind in kinds]
-    for each in classes:  # An informer would retry a refusal for ever.
+    # Access is checked first, since an informer would retry a refusal for ever.
+    for each in classes:
         async with aclosing(client.pages(each, namespace=namespace, page_size=1)) as pages:
             listed = await anext(pages)
         async with client.watch(
@@ -121,24 +122,24 @@ async def record(
             for each in classes
         ]
         await factory.wait_for_sync()
-        tape = _RecordingWriter(await anyio.to_thread.run_sync(_create, path), kinds)
+        writer = _RecordingWriter(await anyio.to_thread.run_sync(_create, path), kinds)
         try:
             for number, informer in enumerate(informers):
                 informer.add_handler(
-                    on_initial=partial(tape.add, "LISTED", number),
-                    on_add=partial(tape.add, "ADDED", number),
-                    on_update=partial(tape.add, "MODIFIED", number),
-                    on_delete=partial(tape.add, "DELETED", number),
+                    on_initial=partial(writer.add, "LISTED", number),
+                    on_add=partial(writer.add, "ADDED", number),
+                    on_update=partial(writer.add, "MODIFIED", number),
+                    on_delete=partial(writer.add, "DELETED", number),
                 )
             with anyio.CancelScope(shield=True):
                 await factory.wait_for_sync()
-            progress(f"listed {tape.entries} objects; recording changes")
+            progress(f"listed {writer.entries} objects; recording changes")
             with anyio.move_on_after(seconds):
                 while True:
-                    await tape.flush()
+                    await writer.flush()
                     await asyncio.sleep(_FLUSH_SECONDS)
         finally:
             for informer in informers:
                 factory.release(informer)
-            await tape.flush(last=True)
-            progress(f"wrote {tape.entries} entries to {path}")
+            await writer.flush(last=True)
+            progress(f"wrote {writer.entries} entries to {path}")

@@ -39,7 +39,10 @@ class Replay(TrackServer):
         return self._tracks[kind, view]
 
     def last_version(self, kind: type[Resource]) -> str:
-        """Once `informer.wait_for_version` of this returns, its handlers have seen everything."""
+        """Returns the last resource version of this kind in the replay.
+
+        Once `informer.wait_for_version` returns for it, the handlers have seen every event.
+        """
         wanted = kind.resource_type
         for recorded, history in self._histories.items():
             if (recorded.api_version, recorded.kind) == (wanted.api_version, wanted.kind):

@@ -58,7 +58,10 @@ def _discovery(kinds: Sequence[ResourceType]) -> dict[str, Any]:
 
 
 class TrackServer:
-    """Subclasses say which track answers a request. `speed` scales the events' times."""
+    """Serves lists and watches from tracks. A subclass chooses the track for each request.
+
+    `speed` divides the events' recorded times. With None, events are sent without pauses.
+    """
 
     server: str
     kubeconfig: Path
@@ -175,7 +178,7 @@ class TrackServer:
 
 
 async def send(request: web.BaseRequest, frames: Iterable[bytes]) -> None:
-    """One HTTP chunk per event, as from an API server, but many to a system call."""
+    """Sends each event as one HTTP chunk, as an API server does, but all in a single write."""
     if request.transport is None or request.transport.is_closing():
         raise ConnectionResetError
     request.transport.write(b"".join(b"%x\r\n%s\r\n" % (len(f), f) for f in frames if f))

@@ -22,7 +22,7 @@ END_OF_LIST = {"k8s.io/initial-events-end": "true"}
 
 @dataclass
 class Track:
-    """The list has the version `first_version`, and each event the next one."""
+    """One kind's encoded list and events. The list has `first_version`, and each event adds 1."""
 
     content_type: ClassVar[str] = "application/json"
 
@@ -30,7 +30,7 @@ class Track:
     first_version: int
     listed: Sequence[bytes]
     events: Sequence[bytes]
-    """Whole frames. An empty one stands for an event that a selector hides."""
+    """Each item is a whole watch frame, or is empty for an event that a selector hides."""
     times: Sequence[float]
 
     def frame(self, type: str, obj: bytes) -> bytes:
@@ -68,7 +68,10 @@ class View:
 
 @dataclass
 class History:
-    """A recorded kind. Versions are numbered anew, since a recording's may have gaps or repeats."""
+    """One kind's recorded objects and changes.
+
+    Resource versions are renumbered, since those of a recording may have gaps or repeats.
+    """
 
     kind: ResourceType
     listed: list[Resource] = field(default_factory=list)
