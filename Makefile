@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint parity soak bench generate wheel
+.PHONY: demo test lint parity soak bench generate wheel image e2e
 
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
@@ -46,6 +46,19 @@ generate: $(READY)
 
 wheel: $(READY)
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+# kcm's image, as an OCI archive. Needs Linux, and no container engine.
+IMAGE := dist/kcm.tar
+image: $(IMAGE)
+
+$(IMAGE): $(READY) $(shell find pyinformer controllers cmd tools/image -name __pycache__ -prune -o -print)
+	@$(BIN)/python -m tools.image --archive $@
+
+# Real clusters in private namespaces. Needs root and Linux. For a part: make e2e ARGS='-k drain'
+e2e: $(READY)
+	@$(BIN)/python -m tools.e2e --check
+	@$(MAKE) --silent image
+	@exec $(BIN)/python -m tools.e2e $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; try: make PYTHON=python3.11")'

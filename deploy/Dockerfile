@@ -1,19 +1,14 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t kcm .
+# The recipe of `make image`, for where a container engine does the building.
+# From the repository's root: docker build -f deploy/Dockerfile -t localhost/kcm .
 FROM python:3.13-slim AS build
-# The base image has no bytecode, and on a read-only root every start would compile it again.
-RUN python -m compileall -q /usr/local/lib
-COPY pyproject.toml constraints.txt README.md LICENSE /src/
-COPY pyinformer /src/pyinformer
-COPY controllers /src/controllers
-COPY cmd /src/cmd
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src \
-    && ln -s kcm /usr/local/bin/kube-controller-manager \
-    && mkdir /image \
-    && cp -a --parents /lib* /usr/lib* /usr/local /usr/share/zoneinfo \
-        /usr/share/ca-certificates /etc/ssl /etc/ld.so.cache /etc/nsswitch.conf /image \
-    && mkdir -m 1777 /image/tmp
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyinformer pyinformer
+COPY controllers controllers
+COPY cmd cmd
+COPY tools tools
+RUN pip install --constraint constraints.txt '.[testing]' && python -m tools.image --root /image
 
-# Python, the system's libraries, time zones and CAs, without /bin or /usr/bin: there is no shell.
 FROM scratch
 COPY --from=build /image /
 ENV PATH=/usr/local/bin LANG=C.UTF-8

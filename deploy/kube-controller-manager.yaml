@@ -12,7 +12,7 @@ spec:
     seccompProfile: {type: RuntimeDefault}
   containers:
     - name: kube-controller-manager
-      image: kcm:latest
+      image: localhost/kcm:latest
       imagePullPolicy: IfNotPresent
       command:
         - kube-controller-manager

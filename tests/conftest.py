@@ -13,6 +13,8 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.observe import stalls
 from pyinformer.testing import ControlPlane, FaultProxy
 
+collect_ignore = ["e2e"]  # `make e2e` runs these, in its sandbox.
+
 # How quickly examples are drawn depends on what else the machine is doing.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")

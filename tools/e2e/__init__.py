@@ -1,0 +1,1 @@
+"""`make e2e`: kubeadm clusters with real kubelets, inside private namespaces."""

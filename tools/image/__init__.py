@@ -1,0 +1,1 @@
+"""`make image`: kcm's container image, built without a container engine."""
