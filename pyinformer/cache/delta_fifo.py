@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +50,11 @@ class DeltaFIFO(Generic[T]):
 
     def replace(self, snapshot: Snapshot[T]) -> None:
         self._entries.append((REPLACED, snapshot))
+        self._on_push()
+
+    def _add_job(self, job: Iterator[None]) -> None:
+        """Has an informer's dispatcher run `job` once it has applied the entries so far."""
+        self._entries.append((REPLACED, job))
         self._on_push()
 
     async def wait_for_room(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from time import perf_counter
 from typing import Generic, NoReturn, TypeVar
@@ -40,6 +40,7 @@ class Dispatcher(Generic[T]):
         self._idle = False
         self.waiters = Waiters[T]()
         self.listed = False
+        self.snapshots = 0
         self.settled = asyncio.Event()
         """Set while the first list is in and every handler has been told of it."""
         fifo._on_push = self._on_push
@@ -74,6 +75,12 @@ class Dispatcher(Generic[T]):
     def _freezing(self, job: Job) -> Job:
         return freezing.now_and_then(job) if self._gc_freeze else job
 
+    def _queue_entry(self, entry: Snapshot[T] | Job) -> None:
+        if isinstance(entry, Snapshot):
+            self._queue_snapshot(entry)
+        else:
+            self._jobs.appendleft(entry)
+
     def _queue_snapshot(self, snapshot: Snapshot[T]) -> None:
         job, known = self._replace(snapshot), self._indexer._contents.objects
         new = (obj for key, obj in snapshot.objects.items() if known.get(key) is not obj)
@@ -100,7 +107,7 @@ class Dispatcher(Generic[T]):
                         if pacer.due():
                             await pacer.pause()
                 if entries and entries[0][0] == REPLACED:
-                    self._queue_snapshot(entries.popleft()[1])
+                    self._queue_entry(entries.popleft()[1])
                     self._fifo._room.set()
                 else:
                     self._apply_events(slice_end(pacer))
@@ -157,6 +164,7 @@ class Dispatcher(Generic[T]):
             notify(self._handlers, before.popitem()[1], None)
             yield
         self.listed = True
+        self.snapshots += 1
         self._note_if_settled()
         self.waiters.version_reached(snapshot.resource_version)
         for key in list(self.waiters.by_key):
@@ -165,6 +173,14 @@ class Dispatcher(Generic[T]):
             while table:
                 table.popitem()
                 yield
+
+    def drop_unless(self, keeps: Callable[[str], bool]) -> Job:
+        """Removes the objects of the namespaces that `keeps` refuses. Handlers see deletions."""
+        for obj in self._indexer.list():
+            if not keeps(obj.namespace):
+                notify(self._handlers, self._indexer.delete(obj.key), None)
+                self.waiters.key_changed(obj.key, None)
+            yield
 
     def _join(self, handler: Handler[T]) -> Job:
         for obj in self._indexer.list():

@@ -53,6 +53,7 @@ class SharedInformerFactory:
         self._gc_freeze = gc_freeze
         self._host = TaskHost("the SharedInformerFactory", (KubernetesError,))
         self._shared: dict[object, _Shared] = {}
+        self._keeps: dict[type[Resource], Callable[[str], bool]] = {}
         self._open = False
 
     async def __aenter__(self) -> Self:
@@ -96,6 +97,7 @@ class SharedInformerFactory:
             )
             # The factory froze the heap when it opened, so only a large list freezes it again.
             informer._reflector._new_until_freeze = MIN_OBJECTS_TO_FREEZE
+            informer._reflector._keeps = self._keeps.get(kind)
             cancel = self._host.spawn(informer.run, f"the informer for {informer}")
             self._shared[key] = _Shared(informer, cancel)
         self._shared[key].users += 1

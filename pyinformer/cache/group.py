@@ -24,8 +24,8 @@ EVERYWHERE = ""
 class GroupLister(Lister[T]):
     """Reads the members' stores. A call sees one consistent state of each, though not of all."""
 
-    def __init__(self) -> None:
-        self._stores: Mapping[str, Lister[T]] = {}
+    def __init__(self, stores: Mapping[str, Lister[T]]) -> None:
+        self._stores = stores
         """This is replaced and never changed, since other threads may be reading it."""
 
     def part_for(self, namespace: str) -> Lister[T] | None:
@@ -85,7 +85,7 @@ class InformerGroup(Informer[T]):
         self.incomplete_because = "waiting for the first list"
         self._title = title
         self._is_optional = is_optional
-        self._lister = GroupLister[T]()
+        self._lister = GroupLister[T]({})
         self._indexes: dict[str, IndexFunction[T]] = {}
         self._handlers: dict[Handler[T], dict[str, Handler[T]]] = {}
         """For each of the group's handlers, its copy on each member."""

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
+import anyio
+
 from pyinformer._async.backoff import jitter
 from pyinformer._async.pacing import Pacer
 from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
@@ -77,6 +79,10 @@ class Reflector(Generic[T]):
         self._gc_freeze = gc_freeze
         self._new_until_freeze = 0
         self._version = ""
+        self._keeps: Callable[[str], bool] | None = None
+        """If set, only the objects of the namespaces that it accepts reach the FIFO."""
+        self._attempt: anyio.CancelScope | None = None
+        self._relists_asked = self._relists_begun = self._relists_done = self._snapshots = 0
         self._retries = Retries(str(self._scope))
         self.last_error: Exception | None = None
         """Why the reflector is not following the server right now, or None."""
@@ -85,17 +91,30 @@ class Reflector(Generic[T]):
         """Runs until it is cancelled."""
         while True:
             await self._fifo.wait_for_room()
+            if self._relists_begun != self._relists_asked:
+                self._relists_begun, self._version = self._relists_asked, ""
             try:
-                if self._version:
-                    async with self._watch(resource_version=self._version) as stream:
-                        await self._follow(stream)
-                elif not (self._streaming and await self._list_by_stream()):
-                    await self._list_by_pages()
+                with anyio.CancelScope() as self._attempt:
+                    await self._list_or_watch()
             except (KubernetesError, DecodeError) as error:
                 delay = self._note_failure(error)
             else:
                 continue
             await asyncio.sleep(delay)
+
+    async def _list_or_watch(self) -> None:
+        if self._version:
+            async with self._watch(resource_version=self._version) as stream:
+                await self._follow(stream)
+        elif not (self._streaming and await self._list_by_stream()):
+            await self._list_by_pages()
+
+    def _relist(self) -> int:
+        """Begins a new list. It is in the FIFO once `_relists_done` reaches the result."""
+        self._relists_asked += 1
+        if self._attempt is not None:
+            self._attempt.cancel()
+        return self._relists_asked
 
     def _note_failure(self, error: Exception) -> float:
         """Decide how to recover, and return the seconds to wait first."""
@@ -142,6 +161,9 @@ class Reflector(Generic[T]):
 
     def _forward(self, events: list[tuple[str, T]]) -> None:
         self._version = events[-1][1].resource_version
+        if (keeps := self._keeps) is not None:
+            # An event that is left out still moves the store's version on, as a bookmark does.
+            events = [(e if keeps(obj.namespace) else "BOOKMARK", obj) for e, obj in events]
         if self._transform is not None:
             events = [(e, obj if e == "BOOKMARK" else self._transformed(obj)) for e, obj in events]
         self._fifo.extend(events)
@@ -158,12 +180,15 @@ class Reflector(Generic[T]):
             return obj
         return new
 
-    def _listed(self, obj: T) -> T:
+    def _add_listed(self, objects: dict[str, T], obj: T) -> None:
+        if self._keeps is not None and not self._keeps(obj.namespace):
+            return
         known = None if self._known is None else self._known.get(obj.key)
         if known and known.resource_version == obj.resource_version and known.uid == obj.uid:
-            return known
-        self._new_until_freeze -= 1
-        return self._transformed(obj)
+            objects[obj.key] = known
+        else:
+            self._new_until_freeze -= 1
+            objects[obj.key] = self._transformed(obj)
 
     def _after_page(self) -> None:
         if self._gc_freeze and self._new_until_freeze <= 0:
@@ -172,6 +197,10 @@ class Reflector(Generic[T]):
     def _publish(self, objects: dict[str, T], version: str) -> None:
         self._version, self.last_error = version, None
         self._new_until_freeze = freezing.MIN_OBJECTS_TO_FREEZE
+        if (keeps := self._keeps) is not None:  # It may have become stricter during the list.
+            objects = {key: obj for key, obj in objects.items() if keeps(obj.namespace)}
+        self._relists_done = self._relists_begun
+        self._snapshots += 1
         self._fifo.replace(Snapshot(objects, version))
 
     async def _list_by_pages(self) -> None:
@@ -185,8 +214,8 @@ class Reflector(Generic[T]):
             managed_fields=self._managed_fields,
             on_unreadable=partial(log.error, "%s: leaving out an object: %s", self._scope),
         ):
-            for obj in map(self._listed, page):
-                objects[obj.key] = obj
+            for obj in page:
+                self._add_listed(objects, obj)
                 if pacer.due():
                     await pacer.pause()
             version = page.resource_version
@@ -220,6 +249,7 @@ class Reflector(Generic[T]):
     async def _read_initial_events(self, stream: WatchStream[T]) -> bool:
         """Returns False if the stream ends, or stops adding objects, before its last bookmark."""
         objects: dict[str, T] = {}
+        seen = 0
         clock, timeout = asyncio.get_running_loop().time, self._watch_timeout / 6
         deadline = clock() + timeout
         while True:
@@ -230,20 +260,20 @@ class Reflector(Generic[T]):
                 return False
             if not events:
                 return False
-            before = len(objects)
+            before = seen
             for position, (event, obj) in enumerate(events, 1):
                 if event == "DELETED":
                     objects.pop(obj.key, None)
                 elif event != "BOOKMARK":
-                    obj = self._listed(obj)
-                    objects[obj.key] = obj
+                    seen += event == "ADDED"
+                    self._add_listed(objects, obj)
                 elif obj.metadata.annotations.get(_END_OF_LIST) == "true":
                     self._after_page()
                     self._publish(objects, obj.resource_version)
                     if rest := events[position:]:
                         self._forward(rest)
                     return True
-            if len(objects) > before:
+            if seen > before:
                 deadline = clock() + timeout
-            if len(objects) // self._page_size > before // self._page_size:
+            if seen // self._page_size > before // self._page_size:
                 self._after_page()

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from pyinformer.runtime import Sharding
+
 
 class StoreOnce(argparse.Action):
     """Refuses a second value, since whoever gives two expects both to count."""
@@ -18,3 +20,27 @@ class StoreOnce(argparse.Action):
         if given.setdefault(self.dest, values) != values:
             raise argparse.ArgumentError(self, "was given twice, but takes only one value")
         setattr(namespace, self.dest, values)
+
+
+def add_sharding_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shards", type=int, metavar="N", help="spread the keys over the replicas, in N shards"
+    )
+    parser.add_argument(
+        "--shard-by",
+        choices=["namespace", "name"],
+        help="what decides a key's shard (default: namespace)",
+    )
+
+
+def sharding_from(
+    parser: argparse.ArgumentParser, given: argparse.Namespace, namespace: str | None = None
+) -> Sharding | None:
+    if given.shards is None:
+        if given.shard_by:
+            parser.error("--shard-by needs --shards")
+        return None
+    try:
+        return Sharding(given.shards, by=given.shard_by or "namespace", namespace=namespace)
+    except ValueError as error:
+        parser.error(str(error))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinformer.cli import target
+from pyinformer.cli.arguments import add_sharding_arguments, sharding_from
 from pyinformer.cli.process import configure_logging, run_command
 from pyinformer.client import Client
 from pyinformer.runtime import LeaderElection, Serving
@@ -30,8 +31,9 @@ def add_to(commands: Any) -> None:
         "--leader-elect-namespace",
         type=target.namespace_name,
         metavar="NAME",
-        help="where the Lease is (default: the pod's or the context's namespace)",
+        help="where the Leases are (default: the pod's or the context's namespace)",
     )
+    add_sharding_arguments(parser)
     for flag, port, what in [
         ("--health-address", HEALTH_PORT, f"/healthz, /readyz and /metrics, or '{_OFF}'"),
         ("--trace-address", TRACE_PORT, f"what 'pyinformer explain' reads, or '{_OFF}'"),
@@ -56,6 +58,7 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     manager, module, _ = target.load(given)
     logging.getLogger(module.partition(".")[0]).setLevel(level)
     election = LeaderElection(namespace=given.leader_elect_namespace)
+    sharding = sharding_from(parser, given, given.leader_elect_namespace)
     try:
         serving = Serving(
             health=None if given.health_address == _OFF else given.health_address,
@@ -75,7 +78,7 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
 
     async def main() -> None:
         async with client:
-            elect = election if given.leader_elect else None
-            await manager.run(client, leader_election=elect, serving=serving)
+            elect = election if given.leader_elect and sharding is None else None
+            await manager.run(client, leader_election=elect, serving=serving, sharding=sharding)
 
     return run_command("pyinformer run", main, (ServingError,))

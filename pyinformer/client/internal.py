@@ -34,6 +34,17 @@ def metered(client: Client, meter: Meter, fence: Callable[[], None] | None = Non
     return client._view(replace(client._transport, meter=meter, fence=fence), client._observer)
 
 
+def fenced(client: Client, fence: Callable[[], None]) -> Client:
+    """`client`, with another fence. The two share their rate limit."""
+    return client._view(replace(client._transport, fence=fence), client._observer)
+
+
+def unthrottled(client: Client) -> Client:
+    """`client`, with no rate limit and a share of connections of its own."""
+    transport = replace(client._transport, throttle=None, share=ConnectionShare())
+    return client._view(transport, client._observer)
+
+
 @asynccontextmanager
 async def on_this_loop(client: Client, home: asyncio.AbstractEventLoop) -> AsyncIterator[Client]:
     """`client`, which belongs to the loop `home`, for use on another thread's loop.

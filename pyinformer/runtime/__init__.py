@@ -20,6 +20,7 @@ from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, Wor
 from pyinformer.runtime.manager.election import LeaderElection, LeadershipLost
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.manager import Manager
+from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.observe.logs import ReconcileFilter
 from pyinformer.runtime.serving import Serving
 from pyinformer.runtime.settings import Attempt, CacheFilter
@@ -52,6 +53,7 @@ __all__ = [
     "Referenced",
     "RetryAfter",
     "Serving",
+    "Sharding",
     "TaskContext",
     "Watch",
     "Workers",

@@ -11,6 +11,7 @@ from pyinformer.client import Client
 from pyinformer.client.writes import Verb, Write
 from pyinformer.runtime import Manager
 from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.controller.runners import AddedController, ControllerRunner
 from pyinformer.runtime.manager import lifespan
 from pyinformer.runtime.manager.manager import manager_spec
@@ -49,6 +50,7 @@ class _Supervisor:
     metrics: Metrics
     host: TaskHost
     fence: Callable[[], None] | None = None
+    shards: HeldShards | None = None
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
         """No other reconcile runs, so the key is dropped."""

@@ -77,9 +77,21 @@ async def test_an_informer_outlives_its_crd(
     kind = Unstructured.of(f"{group}/v1", "Widget")
     crd = await install_crd(client, group)
     await client.create(widget("a"))
+
+    def set_finalizers(crd, names):
+        return client.patch(type(crd), crd.name, {"metadata": {"finalizers": names}})
+
+    async def has_only_our_finalizer(crd):
+        return len((await client.get(type(crd), crd.name)).metadata.finalizers) == 1
+
     async with synced(proxied, kind, namespace) as informer:
         history = History(informer)
+        # The server may end the watch before it has sent the deletions, so the CRD waits for them.
+        await set_finalizers(crd, ["example.com/wait"])
         await client.delete(CustomResourceDefinition, crd.name)
+        await eventually(lambda: len(informer.store) == 0)
+        await eventually(lambda: has_only_our_finalizer(crd))
+        await set_finalizers(crd, [])
         await eventually(lambda: "is its CRD installed?" in (informer.problem or ""))
         await eventually(lambda: caplog.text.count("is its CRD installed?") >= 10)
         assert len(informer.store) == 0

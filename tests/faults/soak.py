@@ -1,4 +1,4 @@
-"""`make soak`: random faults on a leader and its standby, and beside them one kcm's memory."""
+"""`make soak`: faults on a leader and its standby, one kcm's memory, and sharded replicas."""
 
 import argparse
 import asyncio
@@ -13,6 +13,7 @@ from statistics import median
 from tests.faults import memory
 from tests.faults.injections import ALL, SURVIVABLE
 from tests.faults.invariants import Violation
+from tests.faults.sharded.trial import FAULTS, ShardedTrial
 from tests.faults.trial import Trial
 
 _SAMPLE_SECONDS = 2
@@ -62,12 +63,17 @@ async def rss(trial, minutes):
     ]
 
 
-def _figures(trial):
-    def listed(counts):
-        return (
-            f"{counts.total()} ({', '.join(f'{n} {what}' for what, n in counts.most_common(10))})"
-        )
+async def shards(trial, minutes):
+    async with trial.running():
+        await _inject_for(minutes, trial, FAULTS, 10)
+    return True, [f"faults: {listed(trial.injected)}", f"checks: {listed(trial.checked)}"]
 
+
+def listed(counts):
+    return f"{counts.total()} ({', '.join(f'{n} {what}' for what, n in counts.most_common(10))})"
+
+
+def _figures(trial):
     return [
         f"faults: {listed(trial.injected)}",
         f"starts of kcm: {sum(copy.starts for copy in trial.copies)}",
@@ -80,8 +86,9 @@ def _figures(trial):
 def _run(part, seed, minutes):
     logging.getLogger("pyinformer").setLevel(logging.ERROR)  # The nodes miss a restarting server.
     say = partial(print, f"{part.__name__:6}", flush=True)
+    trial = ShardedTrial(seed, say) if part is shards else Trial(seed, is_long=True, say=say)
     try:
-        return asyncio.run(part(Trial(seed, is_long=True, say=say), minutes))
+        return asyncio.run(part(trial, minutes))
     except Violation as violation:
         say(violation)
         return False, [str(violation).partition("\n")[0]]
@@ -97,8 +104,9 @@ def main():
     if not 1 <= given.minutes <= 24 * 60:
         parser.error("MINUTES must be from 1 to 1440")
     print(f"seed {given.seed}, {given.minutes:g} minutes", flush=True)
-    with ProcessPoolExecutor(2) as pool:
-        runs = {part: pool.submit(_run, part, given.seed, given.minutes) for part in (faults, rss)}
+    parts = faults, rss, shards
+    with ProcessPoolExecutor(len(parts)) as pool:
+        runs = {part: pool.submit(_run, part, given.seed, given.minutes) for part in parts}
     for part, run in runs.items():
         passed, lines = run.result()
         print(f"\n{part.__name__}, seed {given.seed}: {'passed' if passed else 'FAILED'}")

@@ -1,6 +1,6 @@
 """What a controller reads of the cluster's caches, and the indexes that it adds to them."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -64,8 +64,19 @@ class Caches:
 class ManagerCaches(Caches):
     """These can be read before they have synced, when an empty answer would be a wrong one."""
 
+    def __init__(
+        self, user: str, informers: Mapping[type[Any], Informer[Any]], partial: Container[type[Any]]
+    ) -> None:
+        super().__init__(user, informers)
+        self._partial = partial
+
     def __getitem__(self, kind: type[T]) -> Lister[T]:
         store, informer = super().__getitem__(kind), self._informers[kind]
+        if kind in self._partial:
+            raise LookupError(
+                f"a replica stores only its shards' {kind.__name__} objects; "
+                f"to store all of them, pass reads=[{kind.__name__}] to the Manager"
+            )
         if not informer.has_synced:
             raise RuntimeError(f"the cache has not synced: {informer.problem}")
         return store

@@ -2,22 +2,25 @@
 
 import asyncio
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
+import anyio
+
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.api.kinds import same_kind
-from pyinformer.cache import SharedInformerFactory
+from pyinformer.cache import InformerStopped, SharedInformer, SharedInformerFactory
 from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import Informer
-from pyinformer.cache.internal import run_beside, wait_until_closed
+from pyinformer.cache.internal import drop_unkept, keep_only, relist, run_beside, wait_until_closed
 from pyinformer.client import Client
 from pyinformer.client.internal import metered
 from pyinformer.runtime.cluster.caches import BY_CONTROLLER, Index, controller_uid
 from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.events import EventRecorder
 from pyinformer.runtime.cluster.membership import Membership, SelectedNamespaces, start_informer
+from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.trace import Trace
 from pyinformer.runtime.settings import ManagerSettings
@@ -42,7 +45,8 @@ class Cluster:
         self._settings = settings
         self._metrics = metrics
         self._factory = SharedInformerFactory(self.client, gc_freeze=settings.gc_freeze)
-        self._caught_up: dict[Informer[Any], asyncio.Event] = {}
+        self._caught_up: dict[Informer[Any], tuple[int, asyncio.Event]] = {}
+        self.partial_kinds: Container[type[Resource]] = ()
         self._groups: set[InformerGroup[Any]] = set()
         self._selected: SelectedNamespaces | None = None
 
@@ -61,6 +65,13 @@ class Cluster:
     async def wait(self) -> None:
         """Returns at the end of the block, or raises the error of an informer that has failed."""
         await wait_until_closed(self._factory)
+
+    def store_only(self, shards: HeldShards) -> None:
+        """Limits the caches to the held shards. Call it before any informer is asked for."""
+        self.partial_kinds = shards.partial_kinds
+        for kind in shards.partial_kinds:
+            keep_only(self._factory, kind, shards.keeps)
+        shards.on_loss.append(partial(drop_unkept, self._factory))
 
     def client_for(self, own: Client | None, fence: Callable[[], None] | None) -> Client:
         """A controller's client: `own`, or else a new one with a rate limit of its own.
@@ -98,6 +109,8 @@ class Cluster:
     @contextmanager
     def borrow_informer(self, kind: type[T]) -> Iterator[Informer[T]]:
         """The informer stops at the end of the block, unless someone else uses it too."""
+        if kind in self.partial_kinds:
+            raise LookupError(f"a replica stores a part of {kind.__name__}; add it to reads=")
         if (declared := self.informers.get((kind, False))) is not None:
             yield declared
             return
@@ -135,17 +148,39 @@ class Cluster:
 
     def class_for_metadata(self, wanted: ResourceType) -> type[Resource]:
         """The typed class if the kind is cached already, since that saves a second watch."""
-        cached = (kind for kind, _ in self.informers if same_kind(kind.resource_type, wanted))
+        whole = (kind for kind, _ in self.informers if kind not in self.partial_kinds)
+        cached = (kind for kind in whole if same_kind(kind.resource_type, wanted))
         return next(cached, None) or PartialObjectMetadata.of(wanted)
 
-    async def catch_up_with_last_leader(self, informers: Informers) -> None:
-        """Waits until the informers show the last leader's writes. Each one lists only once."""
-        for informer in informers.values():
-            if informer not in self._caught_up:
-                done = self._caught_up[informer] = asyncio.Event()
+    async def catch_up_with_last_leader(self, informers: Informers, takeover: int = 0) -> None:
+        """Waits until the informers show the writes of the last holder of a Lease.
+
+        Takeovers are numbered upwards. An informer lists once for each, however many ask.
+        """
+        lists = []
+        for kind, informer in informers.items():
+            latest, done = self._caught_up.get(informer, (-1, None))
+            if done is None or latest < takeover:
+                self._caught_up[informer] = takeover, (done := asyncio.Event())
+                work = partial(self._catch_up, kind, informer, done)
+                run_beside(self._factory, work, f"catching up with {informer}")
+            lists.append(done)
+        for done in lists:
+            await done.wait()
+
+    async def _catch_up(
+        self, kind: type[Resource], informer: Informer[Any], done: asyncio.Event
+    ) -> None:
+        with suppress(InformerStopped):
+            if kind not in self.partial_kinds:
                 await catch_up(informer, "", None)
-                done.set()
-            await self._caught_up[informer].wait()
+            elif isinstance(informer, SharedInformer):
+                await relist(informer)
+            elif isinstance(informer, InformerGroup):
+                async with anyio.create_task_group() as group:
+                    for member in informer.members.values():
+                        group.start_soon(self._catch_up, kind, member, asyncio.Event())
+        done.set()
 
     def problems(self) -> list[str]:
         """A line for each declared informer that is not following the server."""

@@ -26,7 +26,7 @@ class BaseContext:
 
     def __init__(self, client: Client, services: ControllerServices) -> None:
         self.client = client
-        self.caches = services.caches
+        self.caches = services.context_caches
         self._services = services
 
     def now(self) -> datetime:

@@ -13,7 +13,7 @@ from pyinformer._async.backoff import jittered_backoff
 from pyinformer._async.task_host import no_stray_cancellation
 from pyinformer.api import Model, Resource
 from pyinformer.cache import InformerStopped
-from pyinformer.client import Conflict, retry_on_conflict
+from pyinformer.client import Client, Conflict, retry_on_conflict
 from pyinformer.runtime.controller.context import BaseContext, services_of
 from pyinformer.runtime.controller.failures import (
     PermanentError,
@@ -47,8 +47,10 @@ class DaemonOptions(TaskOptions, total=False):
 class DaemonContext(BaseContext):
     """The manager makes one for each start of a daemon. Its writes are not waited for."""
 
-    def __init__(self, services: ControllerServices, key: str, retries: int) -> None:
-        super().__init__(services.client, services)
+    def __init__(
+        self, services: ControllerServices, client: Client, key: str, retries: int
+    ) -> None:
+        super().__init__(client, services)
         self.key = key
         self.retries = retries
         """How many times in a row this daemon has failed before this start."""
@@ -93,6 +95,7 @@ DaemonFunction = Callable[[T, DaemonContext], Awaitable[None]]
 @dataclass
 class _Running:
     uid: str
+    client: Client
     task: "asyncio.Task[None]" = field(init=False)
     is_cancelled: bool = False
     updated: asyncio.Event = field(default_factory=asyncio.Event)
@@ -123,6 +126,8 @@ class Daemon(BackgroundTask, Generic[T]):
             on_delete=lambda obj: daemons.sync(obj.key),
         )
         try:
+            if (gate := services_of(ctx).gate) is not None:
+                await gate.run(informer.store, daemons.sync)
             await anyio.sleep_forever()
         finally:
             informer.remove_handler(handler)
@@ -144,6 +149,8 @@ class _Daemons(Generic[T]):
         obj, needed = self._store.get(key), self._daemon.options.get("needed")
         if obj is None or obj.metadata.deletion_timestamp or self._is_stopping:
             return None
+        if (gate := self._services.gate) is not None and gate.admit(key) is None:
+            return None
         return obj if needed is None or needed(obj) else None
 
     def sync(self, key: str) -> None:
@@ -151,14 +158,25 @@ class _Daemons(Generic[T]):
         obj, running = self._wanted(key), self._running.get(key)
         if running is None:
             if obj is not None:
-                running = self._running[key] = _Running(obj.uid)
-                running.task = asyncio.create_task(self._keep_running(obj, running))
-                running.task.add_done_callback(lambda _: self._ended(key))
+                self._start(obj)
         elif obj is not None and obj.uid == running.uid:
             running.updated.set()
         elif not running.is_cancelled:
             running.is_cancelled = True
             running.task.cancel()
+
+    def _start(self, obj: T) -> None:
+        key, gate = obj.key, self._services.gate
+        admitted = gate and gate.admit(key)
+        if gate is not None and admitted is None:
+            return
+        client = admitted.client if admitted else self._services.client
+        running = self._running[key] = _Running(obj.uid, client)
+        running.task = asyncio.create_task(self._keep_running(obj, running))
+        running.task.add_done_callback(lambda _: self._ended(key))
+        if admitted:
+            finish = admitted.term.begin_work(running.task.cancel, lambda: self.sync(key))
+            running.task.add_done_callback(lambda _: finish())
 
     def _ended(self, key: str) -> None:
         del self._running[key]
@@ -189,7 +207,7 @@ class _Daemons(Generic[T]):
                 await informer.wait_for_sync()
         failures, clock = 0, asyncio.get_running_loop().time
         while True:
-            ctx, began = DaemonContext(self._services, obj.key, failures), clock()
+            ctx, began = DaemonContext(self._services, running.client, obj.key, failures), clock()
             obj = ctx.latest(obj)
             error = await self._run_once(obj, ctx)
             if running.is_cancelled:

@@ -12,11 +12,13 @@ from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.controller import finalizers, triggers
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.controller import Controller, spec_of
+from pyinformer.runtime.controller.daemons import Daemon
 from pyinformer.runtime.controller.services import ControllerServices, Supervisor
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, requirements_of
 from pyinformer.runtime.controller.worker_loop import WorkerLoop
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.trace import Cause
+from pyinformer.workqueue import Priority
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Runner(ABC):
     def __init__(self, services: ControllerServices) -> None:
         self.title = services.title
         self.has_started = False
+        self.is_sharded = services.gate is not None
         self.start_has_ended = asyncio.Event()
         self._services = services
         self._spawn = services.manager.host.spawn
@@ -77,8 +80,9 @@ class ControllerRunner(Runner):
         controller = self._controller = added.controller
         name, spec = controller.name, spec_of(controller)
         source = spec.options.get("event_source")
+        needs = spec.requirements
         services = ControllerServices(
-            manager, cluster, "controller", name, spec.requirements, added.client, source
+            manager, cluster, "controller", name, needs, added.client, source, manager.shards
         )
         super().__init__(services)
         self._workers = added.workers
@@ -123,6 +127,10 @@ class ControllerRunner(Runner):
         for group in services.groups:
             group.on_served_change.append(partial(self._reconcile_all, str(group)))
         await self._wait_for_informers()
+        if services.gate is not None:
+            cause = Cause("its shard came to this replica")
+            add = partial(self.loop.queue.trigger, cause=cause, priority=Priority.LOW)
+            self._spawn(partial(services.gate.run, self._store, add), f"the shards of {self.title}")
         self._spawn(self.loop.run, f"the workers of {self.title}")
         services.logger.info("started with %d workers", self._workers)
 
@@ -142,9 +150,12 @@ class ControllerRunner(Runner):
 class TaskRunner(Runner):
     def __init__(self, added: AddedTask, manager: Supervisor, cluster: Cluster) -> None:
         task = self._task = added.task
-        requirements = requirements_of(task)
+        # Daemons follow their objects, while any other task runs on one replica.
+        needs, shards = requirements_of(task), manager.shards if isinstance(task, Daemon) else None
         super().__init__(
-            ControllerServices(manager, cluster, "task", task.name, requirements, added.client)
+            ControllerServices(
+                manager, cluster, "task", task.name, needs, added.client, None, shards
+            )
         )
         self._running: asyncio.Task[Any] | None = None
         self._is_stopping = False

@@ -10,7 +10,9 @@ from pyinformer.cache.group import InformerGroup
 from pyinformer.client import Client
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.controller.requirements import Requirements
+from pyinformer.runtime.controller.shard_gate import PartialCaches, ShardGate
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.settings import ManagerSettings
 
@@ -23,6 +25,8 @@ class Supervisor(Protocol):
     host: TaskHost
     fence: Callable[[], None] | None
     """Raises once the Lease has expired. It is None without leader election."""
+
+    shards: HeldShards | None
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
         """Adds `key` to the named controller's queue. The trace shows `who` as the cause."""
@@ -38,6 +42,7 @@ class ControllerServices:
         requirements: Requirements,
         own_client: Client | None,
         event_source: str | None = None,
+        shards: HeldShards | None = None,
     ) -> None:
         self.manager = manager
         self.cluster = cluster
@@ -51,7 +56,13 @@ class ControllerServices:
             requirements.kinds, requirements.indexes, requirements.optional
         )
         self.groups = [each for each in self.informers.values() if isinstance(each, InformerGroup)]
-        self.caches = Caches(self.title, self.informers)
+        self.caches = self.context_caches = Caches(self.title, self.informers)
+        self.gate: ShardGate | None = None
+        """With sharding, this says which keys are this replica's."""
+        if shards is not None:
+            gate = self.gate = ShardGate(shards, cluster, self.informers, self.client)
+            partial = shards.partial_kinds
+            self.context_caches = PartialCaches(self.title, self.informers, gate, partial)
         self.recorder = cluster.recorder_for(self.client, event_source or name)
 
     def unsynced_for(self, namespace: str) -> list[SharedInformer[Any]]:

@@ -18,7 +18,7 @@ from anyio.abc import TaskGroup
 from pyinformer._async.pacing import Pacer
 from pyinformer._async.task_host import no_stray_cancellation
 from pyinformer.api import Resource, ResourceType
-from pyinformer.client import Conflict
+from pyinformer.client import Client, Conflict
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.events import forget_deleted
 from pyinformer.runtime.controller.apply import Applied
@@ -208,9 +208,24 @@ class WorkerLoop:
                 group.start_soon(self._handle, key, name=name)
 
     async def _handle(self, key: str) -> None:
+        if (gate := self._services.gate) is None:
+            return await self._handle_with(self._services.client, key)
+        if (admitted := gate.admit(key)) is not None:
+            with anyio.CancelScope() as scope:
+                finish = admitted.term.begin_work(scope.cancel)
+                try:
+                    return await self._handle_with(admitted.client, key)
+                finally:
+                    finish()
+        # The key is another replica's. It is added again if its shard comes here.
+        self._forget_failures(key)
+        self._applied.pop(key, None)
+        return self.queue.done(key)
+
+    async def _handle_with(self, client: Client, key: str) -> None:
         services = self._services
         working_on.set((services.name, key))
-        ctx = Context(key, services.client, services, self._applied.pop(key, {}))
+        ctx = Context(key, client, services, self._applied.pop(key, {}))
         if services.groups and (unsynced := services.unsynced_for(self._namespace_of(key))):
             self._holds.retry_when_synced(key, ctx.log, unsynced)
             return

@@ -30,6 +30,7 @@ from pyinformer.runtime.controller.worker_loop import DEFAULT_WORKERS
 from pyinformer.runtime.manager.election import LeaderElection
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.running import RunningManager
+from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.serving import Serving
@@ -307,6 +308,7 @@ class Manager:
         *,
         leader_election: LeaderElection | None = None,
         serving: Serving | None = None,
+        sharding: Sharding | None = None,
     ) -> AsyncIterator[None]:
         """Run in the background for the length of the block, which may end in another task.
 
@@ -315,11 +317,13 @@ class Manager:
         """
         if self._running is not None:
             raise RuntimeError(f"the manager {self.name!r} is already running")
+        if leader_election is not None and sharding is not None:
+            raise ValueError("sharding takes the place of leader election; pass only one")
         stack = AsyncExitStack()
         self._running = RunningManager(self._spec, self._metrics, stack)
         try:
             async with stack:
-                await self._running.open(client, leader_election, serving or Serving())
+                await self._running.open(client, leader_election or sharding, serving or Serving())
                 yield
         finally:
             self._running = None
@@ -330,9 +334,12 @@ class Manager:
         *,
         leader_election: LeaderElection | None = None,
         serving: Serving | None = None,
+        sharding: Sharding | None = None,
     ) -> None:
         """Run until cancelled. Raises if one of the manager's tasks fails or the Lease is lost."""
-        async with self.running(client, leader_election=leader_election, serving=serving):
+        async with self.running(
+            client, leader_election=leader_election, serving=serving, sharding=sharding
+        ):
             assert self._running is not None
             await self._running.host.wait()
 
@@ -347,7 +354,8 @@ class Manager:
         """Have the controller of that name reconcile `key`, for a cause outside the cluster.
 
         Call it on the event loop. While the manager is not running, or not the leader, it does
-        nothing, since every object is reconciled at the start.
+        nothing, since every object is reconciled at the start. With sharding, it reaches only the
+        keys of this replica.
         """
         self._spec.check_controller(controller)
         if self._running is not None:
@@ -375,8 +383,17 @@ class Manager:
 
     @property
     def is_leader(self) -> bool:
-        """Whether it holds the Lease, or is running without leader election."""
+        """Whether it holds the Lease, or is running without leader election.
+
+        Of a sharded manager's replicas, the leader is the one that runs the background tasks.
+        """
         return self._running is not None and self._running.is_leader
+
+    @property
+    def shards(self) -> frozenset[int]:
+        """The shards that this replica holds. There are none without sharding."""
+        held = self._running and self._running.shards
+        return frozenset(held.terms if held else ())
 
     @property
     def is_healthy(self) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -21,9 +21,13 @@ from pyinformer.client.discovery import kind_named
 from pyinformer.client.internal import on_this_loop
 from pyinformer.runtime.cluster.caches import Caches, ManagerCaches
 from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.controller.runners import ControllerRunner, Runner, TaskRunner
 from pyinformer.runtime.manager import lifespan
 from pyinformer.runtime.manager.election import LeaderElection, LeaderElector
+from pyinformer.runtime.manager.sharding.member import Member
+from pyinformer.runtime.manager.sharding.replica import Replica
+from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe import routes
 from pyinformer.runtime.observe.explain import explain
@@ -36,6 +40,8 @@ from pyinformer.runtime.webhooks.routes import webhook_routes
 
 log = logging.getLogger("pyinformer.runtime")
 
+_SYNC_BEFORE_JOINING = 15
+
 
 class RunningManager:
     """`open` starts everything, and leaving `stack` stops it. It is the runners' `Supervisor`."""
@@ -45,6 +51,7 @@ class RunningManager:
         self.metrics = metrics
         self.host = TaskHost(f"the manager {spec.name!r}", (KubernetesError,))
         self.fence: Callable[[], None] | None = None
+        self.shards: HeldShards | None = None
         self.caches: Caches | None = None
         self.addresses: dict[str, str] = {}
         self._spec = spec
@@ -52,6 +59,7 @@ class RunningManager:
         self._side_loop = SideLoop()
         self._stalls = StallMonitor(metrics, spec.stall_limit)
         self._elector: LeaderElector | None = None
+        self._replica: Replica | None = None
         self._controllers: dict[str, ControllerRunner] = {}
         self._runners: list[Runner] = []
         self._phase: str | None = "starting"
@@ -60,7 +68,7 @@ class RunningManager:
         self._elected = asyncio.Event()
 
     async def open(
-        self, client: Client | None, election: LeaderElection | None, serving: Serving
+        self, client: Client | None, election: LeaderElection | Sharding | None, serving: Serving
     ) -> None:
         spec, enter = self._spec, self._stack.enter_async_context
         self._stack.callback(self._open_has_ended.set)
@@ -87,10 +95,14 @@ class RunningManager:
         self._runners = [*self._controllers.values(), *tasks]
         declared = {kind: informer for (kind, _), informer in cluster.informers.items()}
         informers = {**declared, **cluster.informers_for(spec.reads)}
-        self.caches = ManagerCaches(f"the manager {spec.name!r}", informers)
+        self.caches = ManagerCaches(f"the manager {spec.name!r}", informers, cluster.partial_kinds)
         if self._elector is not None:
             self.host.spawn(partial(self._lead, self._elector), "leading")
-        self.host.spawn(self._start_runners, "starting the controllers")
+        if self._replica is not None:
+            self.host.spawn(self._replica.rebalancer.informer.run, "following the Leases")
+            self.host.spawn(self._replica.rebalancer.run, "rebalancing the shards")
+        for runner in self._runners:
+            self.host.spawn(partial(self._start, runner), f"the start of {runner.title}")
         self._stack.push_async_callback(self._stop_runners)
         self._phase = None
         self._open_has_ended.set()
@@ -111,7 +123,7 @@ class RunningManager:
 
     async def _serve_health_and_trace(self, serving: Serving) -> None:
         home = asyncio.get_running_loop()
-        health = routes.health_routes(home, self.health_problems, self.problems)
+        health = routes.health_routes(home, self.health_problems, self.problems, notes=self._notes)
         metrics = routes.metrics_route(self.metrics.registry)
         await self._listen("health", serving.health, [*health, metrics])
         await self._listen("trace", serving.trace, [routes.trace_route(home, self.explain)])
@@ -130,11 +142,20 @@ class RunningManager:
         await self._listen("webhooks", serving.webhooks, served, certificate.tls)
         return certificate
 
-    async def _prepare_election(self, election: LeaderElection) -> None:
+    async def _prepare_election(self, election: LeaderElection | Sharding) -> None:
         borrowed = on_this_loop(self._cluster.client, asyncio.get_running_loop())
         client = await self._stack.enter_async_context(self._side_loop.entered(borrowed))
-        elector = self._elector = LeaderElector(client, election, self._spec.dns_name, self._stalls)
-        self.fence = elector.fence
+        spec = self._spec
+        elector: LeaderElector
+        if isinstance(election, Sharding):
+            elector = Member(client, election, spec.dns_name, self._stalls)
+            self._replica = Replica(
+                election, elector, spec, self._cluster, self.metrics, self._elected
+            )
+            self.shards = self._replica.shards
+        else:
+            elector = LeaderElector(client, election, spec.dns_name, self._stalls)
+        self._elector, self.fence = elector, elector.fence
         self.metrics.leading.labels(elector.name).set_function(lambda: self.is_leader)
         self._stack.push_async_callback(self._release, elector)
 
@@ -145,24 +166,31 @@ class RunningManager:
         async def campaign() -> None:
             # Both steps run on the side loop, so renewals begin even if `home` is blocked.
             await elector.acquire()
-            home.call_soon_threadsafe(self._elected.set)
+            if self._replica is None:
+                home.call_soon_threadsafe(self._elected.set)
             await elector.hold()
 
+        if self._replica is not None:
+            # A replica that cannot work yet would hold up its shards. A missing CRD may never come.
+            with suppress(SyncTimeout):
+                await wait_for_all([*self._cluster.informers.values()], _SYNC_BEFORE_JOINING)
         await self._side_loop.run(campaign())
 
     async def _release(self, elector: LeaderElector) -> None:
         with anyio.CancelScope(shield=True):
             await self._side_loop.run(elector.release())
 
-    async def _start_runners(self) -> None:
-        if self._elector is not None:
+    async def _start(self, runner: Runner) -> None:
+        """A sharded runner starts at once, and catches up for each shard that it gains."""
+        needs_lease = self._elector is not None and not runner.is_sharded
+        if needs_lease:
             await self._elected.wait()
-        for runner in self._runners:
-            start = partial(runner.start, is_taking_over=self._elector is not None)
-            self.host.spawn(start, f"the start of {runner.title}")
+        await runner.start(is_taking_over=needs_lease)
 
     async def _stop_runners(self) -> None:
         self._phase = "shutting down"
+        if self._replica is not None:
+            self._replica.rebalancer.is_stopping = True
         for runner in self._runners:
             runner.stop()
         seconds = self._spec.shutdown_timeout
@@ -175,13 +203,17 @@ class RunningManager:
 
     @property
     def is_leader(self) -> bool:
+        if self._replica is not None and not self._elected.is_set():
+            return False
         if self._elector is not None:
             return self._elector.is_leading and not self._failures()
         return self._phase is None and not self._failures()
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
         self._spec.check_controller(controller)
-        if self.is_leader and controller in self._controllers:
+        if self.shards is not None and self.shards.shard_of(key) not in self.shards.terms:
+            log.debug("%s cannot enqueue %r, which is in another replica's shard", who, key)
+        elif (self.shards is not None or self.is_leader) and controller in self._controllers:
             self._controllers[controller].loop.queue.trigger(key, Cause(f"enqueued by {who}"))
 
     async def explain(self, word: str, name: str, namespace: str | None) -> list[dict[str, Any]]:
@@ -191,7 +223,10 @@ class RunningManager:
         # A controller's own kind needs no discovery, since the server may be what is wrong.
         own = (t.kind for t in traces if t.kind and t.kind.kind.lower() == word.lower())
         kind = next(own, None) or kind_named(word.lower(), await self._cluster.client.discover())
-        return [msgspec.to_builtins(each) for each in explain(traces, kind, namespace, name)]
+        found = explain(traces, kind, namespace, name)
+        if self._replica is not None:
+            self._replica.check_is_the_one_to_ask(found, kind, namespace, name)
+        return [msgspec.to_builtins(each) for each in found]
 
     def _failures(self) -> list[str]:
         error = self.host.failure
@@ -206,7 +241,11 @@ class RunningManager:
         if self._phase is not None:
             return [self._phase]
         lease = self._elector.problem if self._elector else None
-        return [*self._failures(), *self._cluster.problems(), *filter(None, [lease])]
+        shards = self._replica.rebalancer.informer.problem if self._replica else None
+        return [*self._failures(), *self._cluster.problems(), *filter(None, [lease, shards])]
+
+    def _notes(self) -> list[str]:
+        return [] if self._replica is None else [self._replica.summary()]
 
     async def wait_for_sync(self, timeout: float | None) -> None:
         try:

@@ -65,6 +65,8 @@ class Metrics:
         )
 
         self.leading = gauge("leader_election_master_status", "1 for the leader.", ["name"])
+        self.shards = gauge("pyinformer_shard_held", "1 for each shard of this replica.", ["shard"])
+        self.shard_members = gauge("pyinformer_shard_members", "Replicas that are live.", ["name"])
         requests = counter(
             "rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"]
         )

@@ -27,20 +27,25 @@ def health_routes(
     problems: Problems,
     *,
     show_reasons: bool = True,
+    notes: Problems = tuple,
 ) -> list[web.RouteDef]:
-    """/healthz, /livez and /readyz. Without `show_reasons`, they answer with one word or two."""
+    """/healthz, /livez and /readyz. Without `show_reasons`, they answer with one word or two.
 
-    def respond(found: Sequence[str], summary: str) -> web.Response:
+    /readyz shows `notes` too, which do not make it fail.
+    """
+
+    def respond(found: Sequence[str], summary: str, more: Sequence[str] = ()) -> web.Response:
         if not show_reasons:
             return web.Response(status=503 if found else 200, text=summary if found else "ok")
-        text = "\n".join(found or ["ok"]) + "\n"
+        text = "\n".join([*(found or ["ok"]), *more]) + "\n"
         return web.Response(status=503 if found else 200, text=text)
 
     async def healthy(_: web.Request) -> web.Response:
         return respond(health_problems(), "unhealthy")
 
     async def ready(_: web.Request) -> web.Response:
-        return respond(await call_on(home, problems), "not ready")
+        found, more = await call_on(home, lambda: (problems(), notes()))
+        return respond(found, "not ready", more)
 
     return [web.get("/healthz", healthy), web.get("/livez", healthy), web.get("/readyz", ready)]
 

@@ -101,7 +101,7 @@ async def test_an_error_in_the_bookkeeping_costs_one_key_a_retry(
     ],
 )
 def test_several_namespaces_are_refused_at_once(make, several):
-    with pytest.raises((TypeError, ValueError), match="namespace takes one name"):
+    with pytest.raises((TypeError, ValueError), match=r"namespace=? takes one name"):
         make(several)
 
 

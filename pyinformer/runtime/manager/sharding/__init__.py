@@ -1,0 +1,1 @@
+"""Replicas that share a manager's keys, with Leases for membership and exclusion."""

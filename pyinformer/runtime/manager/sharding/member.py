@@ -1,0 +1,135 @@
+"""One replica's membership: joining, renewing and leaving. It runs on the side loop."""
+
+import asyncio
+import logging
+import math
+import re
+import socket
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pyinformer.api import DecodeError
+from pyinformer.api.coordination.v1 import Lease, LeaseSpec
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import Client, Conflict, Invalid, KubernetesError, NotFound
+from pyinformer.runtime.cluster.events import utc_now
+from pyinformer.runtime.manager.election import LeaderElector
+from pyinformer.runtime.manager.sharding.assignment import TASKS
+from pyinformer.runtime.manager.sharding.settings import Sharding, group_election
+from pyinformer.runtime.observe.stalls import StallMonitor
+
+log = logging.getLogger("pyinformer.sharding")
+
+_NOBODY = {"holderIdentity": "", "leaseDurationSeconds": 1}
+
+
+@dataclass(frozen=True)
+class LeaseNames:
+    """The names of a sharded manager's Leases. Replicas of different releases share them."""
+
+    name: str
+    namespace: str
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"app.kubernetes.io/name": self.name, "app.kubernetes.io/component": "sharding"}
+
+    def metadata(self, name: str, version: str = "") -> ObjectMeta:
+        return ObjectMeta(
+            name=name,
+            namespace=self.namespace,
+            labels=self.labels,
+            resource_version=version or None,
+        )
+
+    def of_member(self, identity: str) -> str:
+        return f"{self.name}-member-{identity}"
+
+    def of_shard(self, shard: int) -> str:
+        return f"{self.name}-tasks" if shard == TASKS else f"{self.name}-shard-{shard}"
+
+    def member_in(self, lease: Lease) -> str | None:
+        prefix = self.of_member("")
+        return lease.name.removeprefix(prefix) if lease.name.startswith(prefix) else None
+
+    def shard_in(self, lease: Lease) -> int | None:
+        number = lease.name.rpartition("-")[2]
+        shard = int(number) if number.isdecimal() else TASKS
+        return shard if lease.name == self.of_shard(shard) else None
+
+
+class Member(LeaderElector):
+    """An elector for the manager's Lease that renews the replica's own Lease in the same step.
+
+    So `is_leading` and `fence` hold only while both are fresh.
+    """
+
+    def __init__(
+        self, client: Client, sharding: Sharding, default_name: str, stalls: StallMonitor
+    ) -> None:
+        super().__init__(client, group_election(sharding), default_name, stalls)
+        host = re.sub(r"[^a-z0-9]", "-", socket.gethostname().lower())[:63].strip("-")
+        # A replica that has left never comes back under the same identity.
+        self.identity = f"{host or 'replica'}-{uuid.uuid4().hex[:8]}"
+        self.names = LeaseNames(self.name, self._namespace)
+        self._own_name = self.names.of_member(self.identity)
+        self._has_joined = False
+
+    async def acquire(self) -> None:
+        await super().acquire()
+        self._has_joined = True
+        log.info("joined as %s", self.identity)
+
+    async def _claim(self) -> bool:
+        if not self._has_joined:
+            # A conflict is most likely another replica's renewal. The renewal below will tell.
+            with suppress(Conflict):
+                if not await super()._claim():
+                    return False
+            duration = math.ceil(self._settings.lease_duration)
+            spec = LeaseSpec(holder_identity=self.identity, lease_duration_seconds=duration)
+            own = Lease(metadata=self.names.metadata(self._own_name), spec=spec)
+            await self._client.apply(own, field_manager="pyinformer", force=True)
+        try:
+            await self._renew(self._own_name, self.identity)
+            self._observe(await self._renew(self.name, self._identity))
+        except (Invalid, NotFound):
+            if self._has_joined:  # It was evicted, or a Lease was deleted or taken.
+                self._deadline, self._seen = -math.inf, None
+            return False
+        return True
+
+    async def _renew(self, name: str, holder: str) -> Lease:
+        """Unlike an update, this does not conflict with the other replicas' renewals."""
+        patch = [
+            {"op": "test", "path": "/spec/holderIdentity", "value": holder},
+            {"op": "add", "path": "/spec/renewTime", "value": f"{utc_now():%FT%T.%fZ}"},
+        ]
+        return await self._client.patch(Lease, name, patch, namespace=self._namespace, type="json")
+
+    async def release(self) -> None:
+        """Frees all its shards with one write. Call it only when all work has ended."""
+        self._deadline = -math.inf
+        if not self._has_claimed:
+            return
+        client, where = self._client, self._namespace
+        try:
+            async with asyncio.timeout(self._settings.retry_period):
+                with suppress(NotFound):
+                    await client.patch(Lease, self._own_name, {"spec": _NOBODY}, namespace=where)
+                log.info("left as %s", self.identity)
+                await self._release_if_last()
+        except (KubernetesError, DecodeError, TimeoutError) as error:
+            log.warning("its Leases are left to expire: %s", str(error) or "no answer")
+
+    async def _release_if_last(self) -> None:
+        """A replica that joins after the list renews the Lease, which makes this write conflict."""
+        if (lease := await self._read()) is None or self._holder != self._identity:
+            return
+        others = await self._client.list(
+            Lease, namespace=self._namespace, selector=self.names.labels
+        )
+        if not any(self.names.member_in(each) and each.spec.holder_identity for each in others):
+            with suppress(Conflict):
+                await self._client.replace(lease.merge({"spec": _NOBODY}))
