@@ -11,7 +11,7 @@ from typing import Any
 from pyinformer.api import Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.cli import target
-from pyinformer.cli.arguments import StoreOnce
+from pyinformer.cli.arguments import StoreOnce, add_sharding_arguments, sharding_from
 from pyinformer.cli.generated_files import ConflictError, write
 from pyinformer.client import go_yaml
 from pyinformer.runtime.manager.manager import manager_spec
@@ -60,6 +60,10 @@ def add_to(commands: Any) -> None:
         metavar="FILE",
         help="the CA of your own webhook certificate (default: ask cert-manager for one)",
     )
+    add_sharding_arguments(parser)
+    parser.add_argument(
+        "--replicas", type=int, metavar="N", help="default: 1, or 2 with webhooks or shards"
+    )
     parser.add_argument("--crds-only", action="store_true", help="print nothing but the CRDs")
     parser.add_argument("--format", choices=["yaml", "helm", "kustomize"], default="yaml")
     parser.add_argument(
@@ -73,6 +77,8 @@ def add_to(commands: Any) -> None:
 
 
 def _check_flags(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
+    if given.replicas is not None and not 0 <= given.replicas < 2**31:
+        parser.error("--replicas is not a number of pods")
     if given.format == "yaml":
         if given.output:
             parser.error("--output is for --format helm or kustomize")
@@ -90,6 +96,7 @@ def _say(message: str) -> None:
 
 def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     _check_flags(parser, given)
+    sharding = sharding_from(parser, given)
     # What the module prints as it loads must not end up in the YAML.
     with redirect_stdout(sys.stderr):
         manager, module, attribute = target.load(given)
@@ -101,6 +108,8 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
         namespace=namespace,
         image=given.image,
         ca_bundle=given.ca_bundle,
+        sharding=sharding,
+        replicas=given.replicas,
     )
     if given.crds_only:
         objects = [each for each in objects if isinstance(each, CustomResourceDefinition)]

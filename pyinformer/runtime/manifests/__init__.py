@@ -3,6 +3,7 @@
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests import deployment, rbac, webhooks
 from pyinformer.runtime.manifests.installation import Installation, default_namespace
@@ -15,10 +16,12 @@ def manifests(
     namespace: str | None = None,
     image: str | None = None,
     ca_bundle: bytes | None = None,
+    sharding: Sharding | None = None,
+    replicas: int | None = None,
 ) -> list[Resource]:
     """In the order in which to apply them. `target` is the argument of `pyinformer run`."""
     name = manager.dns_name
-    where = Installation(name, namespace or default_namespace(name))
+    where = Installation(name, namespace or default_namespace(name), sharding)
     # A namespace that was named may hold other things, which `kubectl delete -f` must spare.
     own_namespace = [] if namespace else [Namespace(metadata=ObjectMeta(name=where.namespace))]
     return [
@@ -26,6 +29,6 @@ def manifests(
         *webhooks.crds_in_cluster(manager, where, ca_bundle),
         ServiceAccount(metadata=where.metadata()),
         *rbac.roles(manager, where),
-        deployment.deployment(manager, where, target, image or f"{name}:latest"),
+        deployment.deployment(manager, where, target, image or f"{name}:latest", replicas),
         *(webhooks.in_cluster(manager, where, ca_bundle) if manager.serves_webhooks else ()),
     ]

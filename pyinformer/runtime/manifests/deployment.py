@@ -10,9 +10,14 @@ from pyinformer.runtime.manifests.installation import HEALTH_PORT, WEBHOOK_PORT,
 _CERTIFICATES = "/etc/webhook"
 
 
-def deployment(manager: ManagerSpec, where: Installation, target: str, image: str) -> Deployment:
+def deployment(
+    manager: ManagerSpec, where: Installation, target: str, image: str, replicas: int | None
+) -> Deployment:
     """It meets the `restricted` Pod Security Standard."""
-    flags = ["--leader-elect", "--log-format=json", f"--health-address=:{HEALTH_PORT}"]
+    election = ["--leader-elect"]
+    if (sharding := where.sharding) is not None:
+        election = [f"--shards={sharding.shards}", f"--shard-by={sharding.by}"]
+    flags = [*election, "--log-format=json", f"--health-address=:{HEALTH_PORT}"]
     ports = [{"name": "health", "containerPort": HEALTH_PORT}]
     mounts: list[dict[str, Any]] = [{"name": "tmp", "mountPath": "/tmp"}]
     volumes: list[dict[str, Any]] = [{"name": "tmp", "emptyDir": {}}]
@@ -59,9 +64,11 @@ def deployment(manager: ManagerSpec, where: Installation, target: str, image: st
         "containers": [container],
         "volumes": volumes,
     }
-    spec = {
+    if replicas is None:
         # While no copy serves a webhook, the API server refuses the requests that it covers.
-        "replicas": 2 if manager.serves_webhooks else 1,
+        replicas = 2 if manager.serves_webhooks or sharding else 1
+    spec = {
+        "replicas": replicas,
         "selector": {"matchLabels": where.labels},
         "template": {"metadata": {"labels": where.labels}, "spec": pod},
     }

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.runtime.manager.sharding.settings import Sharding
 
 HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
 
@@ -16,6 +17,7 @@ def default_namespace(name: str) -> str:
 class Installation:
     name: str
     namespace: str
+    sharding: Sharding | None = None
 
     @property
     def labels(self) -> Mapping[str, str]:

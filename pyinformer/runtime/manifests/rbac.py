@@ -88,6 +88,10 @@ def _permissions(manager: ManagerSpec) -> Iterator[Permission]:
 
 
 def _lease_permissions(where: Installation) -> Iterator[Permission]:
+    if where.sharding is not None:  # The names of the members' Leases are not known beforehand.
+        verbs = ["get", "list", "watch", "create", "update", "patch", "delete"]
+        yield Permission(Lease, verbs, namespace=where.namespace)
+        return
     # A create cannot be limited by name.
     yield Permission(Lease, ["create"], namespace=where.namespace)
     yield Permission(Lease, ["get", "update"], names=[where.name], namespace=where.namespace)
