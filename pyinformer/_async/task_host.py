@@ -59,9 +59,13 @@ class TaskHost:
         finally:
             self._group = None
 
-    async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
+    def cancel(self) -> None:
+        """Cancels every task, without waiting for any."""
         if self._group is not None:
             self._group.cancel_scope.cancel()
+
+    async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
+        self.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.wait([self._task])
         if self.failure is not None and exc is None:

@@ -14,6 +14,7 @@ from pyinformer.cli.process import run_command
 from pyinformer.runtime.manifests.installation import TRACE_PORT
 from pyinformer.runtime.observe.explain import ROUTE, Explained
 from pyinformer.runtime.serving import split_address
+from pyinformer.runtime.settings import HOME
 
 
 class _Failed(Exception):
@@ -40,6 +41,7 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser("explain", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("object", type=_object, metavar="KIND/NAME", help="such as deployment/web")
     parser.add_argument("-n", "--namespace", action=StoreOnce, metavar="NAME", help="default: any")
+    parser.add_argument("--cluster", default=HOME, metavar="NAME", help="default: %(default)s")
     parser.add_argument(
         "--address",
         type=_url,
@@ -73,7 +75,8 @@ def span(seconds: float) -> str:
 
 def _lines(entry: Explained) -> Iterator[str]:
     at = entry.at.isoformat(" ", "milliseconds")
-    yield f"{at}  {entry.kind} {entry.key}, by the controller {entry.controller}"
+    where = "" if entry.cluster == HOME else f" in {entry.cluster}"
+    yield f"{at}  {entry.kind} {entry.key}{where}, by the controller {entry.controller}"
     yield from (f"  trigger  {trigger}" for trigger in entry.triggers)
     yield f"  time     waited {span(entry.waited_seconds)}, ran {span(entry.ran_seconds)}"
     yield from (f"  write    {write}" for write in entry.writes)
@@ -87,6 +90,7 @@ def _run(given: argparse.Namespace) -> int:
 
     async def main() -> None:
         query = {"kind": kind, "name": name, "namespace": given.namespace or ""}
+        query["cluster"] = given.cluster
         if not (entries := await _fetch(given.address.with_query(query))):
             raise _Failed(
                 f"no recent reconcile concerns {one_line(f'{kind}/{name}')}; "

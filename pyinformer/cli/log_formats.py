@@ -15,19 +15,22 @@ def one_line(text: str) -> str:
     return text.translate(_ESCAPES)
 
 
+def _prefix(record: logging.LogRecord) -> str:
+    key = getattr(record, "key", None)
+    return key_prefix(str(key), getattr(record, "cluster", None)) if key else ""
+
+
 def _bare_message(record: logging.LogRecord) -> str:
     """The message without the key that `ctx.log` puts first."""
-    message, key = record.getMessage(), getattr(record, "key", None)
-    return message.removeprefix(key_prefix(str(key))) if key else message
+    return record.getMessage().removeprefix(_prefix(record))
 
 
 class TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        controller, key = getattr(record, "controller", None), getattr(record, "key", None)
-        source = record.name
+        controller, source = getattr(record, "controller", None), record.name
         if controller and not source.endswith(f".{controller}"):
             source += f" in {controller}"
-        message = f"{key_prefix(str(key)) if key else ''}{_bare_message(record)}"
+        message = _prefix(record) + _bare_message(record)
         return one_line(f"{self.formatTime(record)} {record.levelname:7} {source}: {message}")
 
 

@@ -103,13 +103,20 @@ class Client(ReadingClient):
                 self._observer(write)
         return result
 
+    async def _check_owners(self, obj: Resource) -> None:
+        if obj.owner_refs and (check := self._transport.check_owners) is not None:
+            await check(obj)
+
     async def create(self, obj: T, *, dry_run: bool = False) -> T:
+        await self._check_owners(obj)
         target = _Target(type(obj), obj.namespace, obj.name or None)
         decode = decoder_for(type(obj)).object
         return await self._write("create", target, _full_body(obj), decode, dry_run=dry_run)
 
     async def replace(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
         """PUT. Raises `Conflict` if the object has changed since `obj` was read."""
+        if subresource is None:
+            await self._check_owners(obj)
         return await self._write(
             "replace",
             _Target(type(obj), obj.namespace, obj.name, subresource),
@@ -151,6 +158,7 @@ class Client(ReadingClient):
         dry_run: bool = False,
     ) -> T:
         """Server-side apply of the fields that are set in `obj`."""
+        await self._check_owners(obj)
         return await self._write(
             "patch",
             _Target(type(obj), obj.namespace, obj.name, subresource),

@@ -1,7 +1,7 @@
 """What the layers above need of a client beyond the public API. None of this is public."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -37,6 +37,11 @@ def metered(client: Client, meter: Meter, fence: Callable[[], None] | None = Non
 def fenced(client: Client, fence: Callable[[], None]) -> Client:
     """`client`, with another fence. The two share their rate limit."""
     return client._view(replace(client._transport, fence=fence), client._observer)
+
+
+def checking_owners(client: Client, check: Callable[[Resource], Awaitable[None]]) -> Client:
+    """`client`, except that `check` may refuse to create, replace or apply an owned object."""
+    return client._view(replace(client._transport, check_owners=check), client._observer)
 
 
 def unthrottled(client: Client) -> Client:

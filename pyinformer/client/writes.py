@@ -24,6 +24,8 @@ class Write:
     sent_version: str = ""
     reply: Resource | None = None
     error: BaseException | None = None
+    cluster: str = ""
+    """The runtime sets this for a write to another cluster than the reconciled key's."""
 
     @property
     def key(self) -> str:

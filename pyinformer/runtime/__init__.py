@@ -4,6 +4,7 @@ from pyinformer._async.pacing import Pacer
 from pyinformer.runtime.cluster.caches import Caches, Index
 from pyinformer.runtime.cluster.events import EventRecorder
 from pyinformer.runtime.controller.apply import AlreadyOwned
+from pyinformer.runtime.controller.clusters import Clusters, ClusterUnavailable
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.controller import Controller, Owned, Referenced, Watch
 from pyinformer.runtime.controller.daemons import DaemonContext
@@ -33,6 +34,8 @@ __all__ = [
     "BackgroundTask",
     "CacheFilter",
     "Caches",
+    "ClusterUnavailable",
+    "Clusters",
     "Context",
     "Controller",
     "DaemonContext",

@@ -12,6 +12,9 @@ from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client.paths import one_namespace
 
+HOME = "home"
+"""This names the cluster that a manager is started on, among those that are added to it."""
+
 
 @dataclass(frozen=True, slots=True)
 class Attempt:

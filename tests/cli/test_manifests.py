@@ -239,3 +239,22 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
         command = [*PYINFORMER, "manifests", EXAMPLES / "web.py"]
         done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+async def test_shards_take_the_place_of_leader_election():
+    flags = "--shards=16", "--shard-by=name", "--replicas=5"
+    done = await finish(*PYINFORMER, "manifests", EXAMPLES / "web.py", *flags)
+    (deployment,) = (d for d in yaml.safe_load_all(done.out) if d["kind"] == "Deployment")
+    command = deployment["spec"]["template"]["spec"]["containers"][0]["command"]
+    assert deployment["spec"]["replicas"] == 5
+    assert {*flags[:2], "--leader-elect"} & {*command} == {*flags[:2]}
+
+
+@pytest.mark.parametrize(
+    "flag", ["--shards=0", "--shards=1025", "--shard-by=name", "--replicas=-1"]
+)
+def test_a_bad_number_of_shards_or_replicas_is_refused(flag, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["pyinformer", "manifests", "big.py", flag])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert flag.partition("=")[0][2:] in capsys.readouterr().err.splitlines()[-1]

@@ -24,8 +24,8 @@ def deployed(plane, client):
     """Applies an example's manifests, and runs its Deployment's command as its service account."""
 
     @asynccontextmanager
-    async def deployed(module):
-        printed = await finish(*PYINFORMER, "manifests", f"{module}:manager", cwd=EXAMPLES)
+    async def deployed(module, *flags):
+        printed = await finish(*PYINFORMER, "manifests", f"{module}:manager", *flags, cwd=EXAMPLES)
         # The manual's examples may have installed a CRD of the same name.
         await kubectl(
             plane, "apply", "--server-side", "--force-conflicts", "-f-", stdin=printed.out
@@ -51,7 +51,8 @@ def deployed(plane, client):
         lines = [json.loads(line) for line in process.log.read_text().splitlines()]
         bad = [line for line in lines if line["level"] == "error" or "forbidden" in line["message"]]
         assert (code, bad) == (0, [])
-        assert (await client.get(Lease, name, namespace=home)).spec.holder_identity == ""
+        if not flags:
+            assert (await client.get(Lease, name, namespace=home)).spec.holder_identity == ""
 
     return deployed
 
@@ -60,7 +61,8 @@ def test_the_web_operator_is_short():
     assert len((EXAMPLES / "web.py").read_text().splitlines()) <= 40
 
 
-async def test_web(client, namespace, deployed):
+@pytest.mark.parametrize("flags", [(), ("--shards=4", "--replicas=3")], ids=["plain", "sharded"])
+async def test_web(client, namespace, deployed, flags):
     async def as_asked():
         spec = (await client.get(Deployment, "shop", namespace=namespace)).spec
         assert (spec.replicas, spec.template.spec.containers[0].image) == (1, "shop:1")
@@ -68,7 +70,7 @@ async def test_web(client, namespace, deployed):
     async def reported():
         assert (await client.get(Web, "shop", namespace=namespace)).status.ready_replicas == 1
 
-    async with deployed("web"):
+    async with deployed("web", *flags):
         metadata = ObjectMeta(name="shop", namespace=namespace)
         await client.create(Web(metadata=metadata, spec=WebSpec(image="shop:1")))
         await eventually(as_asked)

@@ -35,8 +35,8 @@ def _routes(
     def health_problems() -> list[str]:
         return [] if manager.is_healthy else ["unhealthy"]
 
-    async def explain(kind: str, name: str, namespace: str | None) -> object:
-        return await manager.explain(kind, name, namespace=namespace)
+    async def explain(kind: str, name: str, namespace: str | None, cluster: str) -> object:
+        return await manager.explain(kind, name, namespace=namespace, cluster=cluster)
 
     async def configz(_: web.Request) -> web.Response:
         shown = {flag: value for flag, value in options.by_flag().items() if flag not in _NOT_SHOWN}

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
+from pyinformer.api import Resource
 from pyinformer.client.auth.credentials import Credentials
 from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import (
@@ -83,6 +84,8 @@ class Transport:
     meter: Meter | None = None
     fence: Callable[[], None] | None = None
     """This is called just before each write, and raises to prevent it, as after a lost Lease."""
+    check_owners: Callable[[Resource], Awaitable[None]] | None = None
+    """This is called with each owned object that is written whole, and raises to refuse it."""
     share: ConnectionShare = field(default_factory=ConnectionShare)
     read_only: bool = False
     on_write: Callable[[ReadOnlyError], None] | None = None

@@ -15,15 +15,16 @@ from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import Informer
 from pyinformer.cache.internal import drop_unkept, keep_only, relist, run_beside, wait_until_closed
 from pyinformer.client import Client
-from pyinformer.client.internal import metered
+from pyinformer.client.internal import checking_owners, metered
 from pyinformer.runtime.cluster.caches import BY_CONTROLLER, Index, controller_uid
 from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.events import EventRecorder
 from pyinformer.runtime.cluster.membership import Membership, SelectedNamespaces, start_informer
+from pyinformer.runtime.cluster.owners import check_owners
 from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.trace import Trace
-from pyinformer.runtime.settings import ManagerSettings
+from pyinformer.runtime.settings import HOME, ManagerSettings
 
 T = TypeVar("T", bound=Resource)
 
@@ -36,7 +37,11 @@ class Cluster:
     The informers run for the length of an `async with` block.
     """
 
-    def __init__(self, client: Client, settings: ManagerSettings, metrics: Metrics) -> None:
+    def __init__(
+        self, client: Client, settings: ManagerSettings, metrics: Metrics, name: str = HOME
+    ) -> None:
+        self.name = name
+        self.is_one_of_several = name != HOME
         self.client = metered(client, metrics.note_request)
         self.informers: dict[tuple[type[Resource], bool], Informer[Any]] = {}
         """The declared informers, by kind and by whether that is optional. None is borrowed."""
@@ -78,7 +83,12 @@ class Cluster:
 
         `fence` is called just before each write is sent, and may raise to prevent that.
         """
-        return metered(own or self.client.derive(), self._metrics.note_request, fence)
+        client = metered(own or self.client.derive(), self._metrics.note_request, fence)
+        return checking_owners(client, self._check_owners)
+
+    async def _check_owners(self, obj: Resource) -> None:
+        if self.is_one_of_several:
+            await check_owners(self.name, self.client, self.informers.items(), obj)
 
     def recorder_for(self, client: Client, source: str) -> EventRecorder:
         """Each controller sends its own Events, since it may have an identity of its own."""

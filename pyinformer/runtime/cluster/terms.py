@@ -1,12 +1,13 @@
 """The time for which work may go on with one shard or one cluster, and how that ends."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import anyio
 
-from pyinformer.client import KubernetesError
+from pyinformer.client import Client, KubernetesError
 
 _CANCEL_SECONDS = 0.1
 
@@ -18,6 +19,12 @@ class TermOver(KubernetesError):
 class _Work(NamedTuple):
     cancel: Callable[[], object]
     stop: Callable[[], object] | None
+
+
+class Admitted(NamedTuple):
+    term: "Term"
+    client: Client
+    """A controller's client, which sends no write once the term is over."""
 
 
 class Term:
@@ -54,6 +61,16 @@ class Term:
                 self._idle.set()
 
         return finish
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Marks a `with` block as work. If `end` cancels it, the block ends with no error."""
+        with anyio.CancelScope() as scope:
+            finish = self.begin_work(scope.cancel)
+            try:
+                yield
+            finally:
+                finish()
 
     async def end(self, timeout: float) -> None:
         """Gives the work `timeout` seconds to finish, then cancels it and waits for its end."""

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from pyinformer._async.pacing import Pacer
@@ -12,9 +13,11 @@ from pyinformer.api.kinds import object_key, same_kind
 from pyinformer.client import AlreadyExists, Client
 from pyinformer.client.internal import locate, observed
 from pyinformer.client.writes import Write
+from pyinformer.runtime.cluster.terms import Term
 from pyinformer.runtime.controller.apply import Applied, Applier, kind_and_key
+from pyinformer.runtime.controller.clusters import Clusters, used
 from pyinformer.runtime.controller.read_your_writes import WriteLog, as_class
-from pyinformer.runtime.controller.services import ControllerServices
+from pyinformer.runtime.controller.services import ControllerServices, Link
 from pyinformer.runtime.controller.status import with_status
 from pyinformer.runtime.observe.logs import KeyedLog
 
@@ -27,6 +30,8 @@ class BaseContext:
     def __init__(self, client: Client, services: ControllerServices) -> None:
         self.client = client
         self.caches = services.context_caches
+        self.cluster = services.cluster.name
+        """The name of the cluster that `client` and `caches` are for."""
         self._services = services
 
     def now(self) -> datetime:
@@ -45,7 +50,15 @@ class ReconcileState:
     keep every reply in memory until the garbage collector runs.
     """
 
-    __slots__ = ("applier", "has_ended", "owners_to_prune", "requeue_in", "retries", "writes")
+    __slots__ = (
+        "applier",
+        "cluster",
+        "has_ended",
+        "owners_to_prune",
+        "requeue_in",
+        "retries",
+        "writes",
+    )
 
     def __init__(self, services: ControllerServices, applied: Applied) -> None:
         self.writes = WriteLog(services)
@@ -54,8 +67,11 @@ class ReconcileState:
         self.owners_to_prune: dict[str, Resource] = {}
         self.retries = 0
         self.has_ended = False
+        self.cluster = ""
+        """The cluster that the writes go to, if that is not the key's."""
 
     def note(self, write: Write) -> None:
+        write.cluster = self.cluster
         if not self.has_ended:  # A program may keep `ctx.client`, and write through it for good.
             self.writes.append(write)
         self.applier.invalidate(write)
@@ -71,24 +87,31 @@ class Context(BaseContext):
     def __init__(
         self, key: str, client: Client, shared: ControllerServices, applied: Applied
     ) -> None:
-        self._state = ReconcileState(shared, applied)
+        self._state = self._main_state = ReconcileState(shared, applied)
+        self._clusters: Clusters | None = None
         super().__init__(observed(client, self._state.note), shared)
         self.key = key
         self.log: logging.LoggerAdapter[logging.Logger] = KeyedLog(
-            shared.logger, {"controller": shared.name, "key": key}
+            shared.logger, {**shared.log_fields, "key": key}
         )
 
     @property
     def retries(self) -> int:
         """How many reconciles of this key have failed in a row before this one."""
-        return self._state.retries
+        return self._main_state.retries
+
+    @property
+    def clusters(self) -> Clusters:
+        """The added clusters. For a controller that runs in each of those, it is "home" alone."""
+        self._services.has_used_links = True
+        return clusters_of(self)
 
     def requeue_after(self, seconds: float) -> None:
         """Reconcile this key again in `seconds` at the latest."""
         if not math.isfinite(seconds):
             raise ValueError(f"cannot requeue after {seconds} seconds")
-        if self._state.requeue_in is None or seconds < self._state.requeue_in:
-            self._state.requeue_in = seconds
+        if self._main_state.requeue_in is None or seconds < self._main_state.requeue_in:
+            self._main_state.requeue_in = seconds
 
     async def apply(self, obj: T, *, owner: Resource | None = None, adopt: bool = True) -> T:
         """Make the fields set in `obj` so, by forced server-side apply, and return the result.
@@ -173,6 +196,24 @@ class Context(BaseContext):
         """
         obj, is_changed = with_status(obj, status, self._state.writes, self.now())
         return await self.client.replace(obj, subresource="status") if is_changed else obj
+
+
+def _context_elsewhere(key: str, main_state: ReconcileState, link: Link, client: Client) -> Context:
+    ctx = Context(key, client, link.services, link.applied.pop(key, {}))
+    ctx._main_state, ctx._state.cluster = main_state, ctx.cluster
+    return ctx
+
+
+def clusters_of(ctx: Context) -> Clusters:
+    if ctx._clusters is None:
+        context_for = partial(_context_elsewhere, ctx.key, ctx._state)
+        ctx._clusters = Clusters(ctx._services.links, context_for)
+    return ctx._clusters
+
+
+def contexts_elsewhere(ctx: Context) -> list[tuple[Link, Term, Context]]:
+    """The other clusters that the reconcile has used."""
+    return used(ctx._clusters)
 
 
 def state_of(ctx: Context) -> ReconcileState:

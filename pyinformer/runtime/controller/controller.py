@@ -43,7 +43,8 @@ class Watch(Generic[T]):
 
     `keys` runs on the old object and on the new one, on the event loop, so it must be quick.
     With `delay`, a key waits that many seconds, so that one reconcile serves a burst of changes.
-    `optional` is as for `Owned`.
+    `optional` is as for `Owned`. With `remote`, the objects are those of `ctx.clusters`, while
+    the keys and `caches` are still the controller's own.
     """
 
     kind: type[T]
@@ -52,6 +53,7 @@ class Watch(Generic[T]):
     when: Predicate[T] | None = None
     delay: float = 0
     optional: bool = False
+    remote: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.delay < math.inf:
@@ -100,6 +102,10 @@ class ControllerOptions(TaskOptions, LoopOptions, total=False):
     finalizer: Finalizer[Any] | None
     event_source: str | None
     """The component that Events come from. The default is the controller's name."""
+    each_cluster: bool
+    """Whether it runs in each added cluster, and not at home."""
+    remote_reads: Sequence[type[Resource]]
+    """The kinds to have caches of in each of `ctx.clusters`."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,9 @@ class ControllerSpec:
     owns: tuple[Owned[Any], ...]
     watches: tuple[Watch[Any], ...]
     requirements: Requirements
+    remote_watches: tuple[Watch[Any], ...]
+    remote_requirements: Requirements
+    """What it needs of each other cluster that it reaches."""
 
 
 def _checked_spec(kind: type[Resource], name: str, options: ControllerOptions) -> ControllerSpec:
@@ -123,6 +132,8 @@ def _checked_spec(kind: type[Resource], name: str, options: ControllerOptions) -
             indexes.append(index)
         watches.append(watch)
     options["indexes"] = indexes
+    remote = [watch for watch in watches if watch.remote]
+    watches = [watch for watch in watches if not watch.remote]
     triggers: list[Owned[Any] | Watch[Any]] = [*owns, *watches]
     requirements = Requirements.of(
         options,
@@ -130,7 +141,12 @@ def _checked_spec(kind: type[Resource], name: str, options: ControllerOptions) -
         optional={each.kind for each in triggers if each.optional} - {kind},
         owned=(each.kind for each in owns),
     )
-    return ControllerSpec(options, owns, tuple(watches), requirements)
+    elsewhere = Requirements.of(
+        {"reads": options.get("remote_reads", ())},
+        triggers=(each.kind for each in remote),
+        optional=(each.kind for each in remote if each.optional),
+    )
+    return ControllerSpec(options, owns, tuple(watches), requirements, tuple(remote), elsewhere)
 
 
 class Controller(ABC, Generic[T]):

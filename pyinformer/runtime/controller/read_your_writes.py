@@ -24,6 +24,7 @@ from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.catch_up import catch_up
+from pyinformer.runtime.cluster.terms import Term
 from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.observe.logs import working_on
@@ -115,9 +116,14 @@ class Holds:
         self._new: asyncio.Queue[tuple[str, Log, list[Wait]]] = asyncio.Queue()
         self._idle_tasks = 0
 
-    def release_when_seen(self, key: str, log: Log, writes: WriteLog) -> None:
+    def release_when_seen(
+        self, key: str, log: Log, writes: WriteLog, elsewhere: Iterable[tuple[Term, WriteLog]] = ()
+    ) -> None:
+        """`elsewhere` has the writes to other clusters, each with that cluster's term."""
         try:
             waits = waits_for(writes, writes.watchers()) if writes else []
+            for term, theirs in elsewhere:
+                waits += [partial(_during, term, w) for w in waits_for(theirs, theirs.watchers())]
         except Exception as error:
             self.retry_after_bug(key, log, error)
             waits = [partial(asyncio.sleep, _RETRY_SECONDS)]
@@ -169,6 +175,13 @@ class Holds:
             self.retry_after_bug(key, log, error)
             await asyncio.sleep(_RETRY_SECONDS)  # The caches get this long to show the writes.
         self._queue.done(key)
+
+
+async def _during(term: Term, wait: Wait) -> None:
+    """A cluster that is unavailable holds no key, since its caches catch up before its next use."""
+    if not term.is_ending:
+        with term.working():
+            await wait()
 
 
 def waits_for(writes: Iterable[Write], informers: Iterable[SharedInformer[Any]]) -> list[Wait]:

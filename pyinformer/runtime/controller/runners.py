@@ -1,24 +1,36 @@
 """Starting and stopping one controller, or one background task."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+import anyio
+
+from pyinformer._async.task_host import TaskHost
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client
+from pyinformer.client.internal import fenced
+from pyinformer.runtime.cluster.availability import Availability
 from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.cluster.terms import Admitted
 from pyinformer.runtime.controller import finalizers, triggers
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.controller import Controller, spec_of
 from pyinformer.runtime.controller.daemons import Daemon
-from pyinformer.runtime.controller.services import ControllerServices, Supervisor
+from pyinformer.runtime.controller.services import ControllerServices, Link, Supervisor
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, requirements_of
 from pyinformer.runtime.controller.worker_loop import WorkerLoop
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.trace import Cause
+from pyinformer.runtime.settings import HOME
 from pyinformer.workqueue import Priority
+
+log = logging.getLogger("pyinformer.runtime")
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,10 @@ class AddedController:
     client: Client | None
     workers: int
     reserve_workers: int
+
+    @property
+    def runs_at_home(self) -> bool:
+        return not spec_of(self.controller).options.get("each_cluster")
 
 
 @dataclass(frozen=True)
@@ -75,14 +91,27 @@ class Runner(ABC):
         await self._services.recorder.flush()
 
 
+async def stop_all(runners: Sequence[Runner], timeout: float, host: TaskHost) -> None:
+    """Gives the work that is under way in `host` that long to finish."""
+    for runner in runners:
+        runner.stop()
+    with anyio.move_on_after(timeout, shield=True) as limit:
+        for runner in runners:
+            if host.failure is None:  # A failure has cancelled all the work already.
+                await runner.finish()
+    if limit.cancelled_caught:
+        log.warning("cancelling work that took over %g s to finish", timeout)
+
+
 class ControllerRunner(Runner):
     def __init__(self, added: AddedController, manager: Supervisor, cluster: Cluster) -> None:
         controller = self._controller = added.controller
         name, spec = controller.name, spec_of(controller)
         source = spec.options.get("event_source")
         needs = spec.requirements
+        client = added.client if cluster.name == HOME else None
         services = ControllerServices(
-            manager, cluster, "controller", name, needs, added.client, source, manager.shards
+            manager, cluster, "controller", name, needs, client, source, manager.shards
         )
         super().__init__(services)
         self._workers = added.workers
@@ -125,7 +154,9 @@ class ControllerRunner(Runner):
             triggers.connect(watch, informer, services.caches, self.loop.queue, resync)
             resync = None  # Only the first watch, which is for the controller's own kind, resyncs.
         for group in services.groups:
-            group.on_served_change.append(partial(self._reconcile_all, str(group)))
+            group.on_served_change.append(
+                partial(self._reconcile_all, f"the kind {group} came or went")
+            )
         await self._wait_for_informers()
         if services.gate is not None:
             cause = Cause("its shard came to this replica")
@@ -134,10 +165,44 @@ class ControllerRunner(Runner):
         self._spawn(self.loop.run, f"the workers of {self.title}")
         services.logger.info("started with %d workers", self._workers)
 
-    def _reconcile_all(self, optional_kind: str) -> None:
-        cause, keys = Cause(f"the kind {optional_kind} came or went"), self._store.keys()
+    def _reconcile_all(self, why: str) -> None:
+        cause, keys = Cause(why), self._store.keys()
         for key in keys:
             self.loop.queue.trigger(key, cause)
+
+    def link_to(self, cluster: Cluster, supervisor: Supervisor) -> Link:
+        """Puts `cluster` into `ctx.clusters`. It is unavailable until `follow_link` runs."""
+        spec, name = spec_of(self._controller), self._controller.name
+        source = spec.options.get("event_source")
+        services = ControllerServices(
+            supervisor, cluster, "controller", name, spec.remote_requirements, None, source
+        )
+        self._services.links[cluster.name] = link = Link(services)
+        return link
+
+    def unlink(self, cluster: str) -> None:
+        self._services.links.pop(cluster, None)
+
+    async def follow_link(self, link: Link, availability: Availability) -> NoReturn:
+        """Connects the remote watches, and admits the link for each of the cluster's terms."""
+        theirs, name, term = link.services, link.services.cluster.name, None
+        theirs.manager.host.spawn(theirs.recorder.run, f"the Events of {theirs.title}")
+        await wait_for_all(list(theirs.informers.values()), None)
+        await self._wait_for_informers()
+        with ExitStack() as handlers:
+            for watch in spec_of(self._controller).remote_watches:
+                informer, caches = theirs.informers[watch.kind], self._services.caches
+                handler = triggers.connect(watch, informer, caches, self.loop.queue, None, name)
+                handlers.callback(informer.remove_handler, handler)
+            while True:
+                term = await availability.term_after(term)
+                await theirs.cluster.catch_up_with_last_leader(
+                    theirs.informers, availability.number
+                )
+                link.admitted = Admitted(term, fenced(theirs.client, term.fence))
+                link.has_been_admitted.set()
+                if self._services.has_used_links:
+                    self._reconcile_all(f"the cluster {name} became available")
 
     def stop(self) -> None:
         self.loop.stop()
@@ -145,6 +210,9 @@ class ControllerRunner(Runner):
     async def finish(self) -> None:
         await self.loop.finish()
         await super().finish()
+        for link in list(self._services.links.values()):
+            if link.admitted is not None and not link.admitted.term.is_ending:
+                await link.services.recorder.flush()
 
 
 class TaskRunner(Runner):

@@ -1,7 +1,9 @@
 """What one controller or background task has of its cluster and its manager while it runs."""
 
+import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pyinformer._async.task_host import TaskHost
@@ -11,10 +13,11 @@ from pyinformer.client import Client
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.cluster.shards import HeldShards
+from pyinformer.runtime.cluster.terms import Admitted
 from pyinformer.runtime.controller.requirements import Requirements
 from pyinformer.runtime.controller.shard_gate import PartialCaches, ShardGate
 from pyinformer.runtime.observe.metrics import Metrics
-from pyinformer.runtime.settings import ManagerSettings
+from pyinformer.runtime.settings import HOME, ManagerSettings
 
 
 class Supervisor(Protocol):
@@ -30,6 +33,18 @@ class Supervisor(Protocol):
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
         """Adds `key` to the named controller's queue. The trace shows `who` as the cause."""
+
+
+@dataclass
+class Link:
+    """What a controller has of another cluster than the one that it runs in."""
+
+    services: "ControllerServices"
+    admitted: Admitted | None = None
+    """The latest term for which the caches have caught up."""
+    has_been_admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    applied: dict[str, Any] = field(default_factory=dict)
+    """What each key's last reconcile applied there."""
 
 
 class ControllerServices:
@@ -50,6 +65,12 @@ class ControllerServices:
         self.owned_kinds = requirements.owned
         self.title = f"the {role} {name!r}"
         self.field_manager = f"{manager.settings.name}/{name}"
+        self.links: dict[str, Link] = {}
+        self.has_used_links = False
+        self.log_fields = {"controller": name}
+        if cluster.name != HOME:
+            self.title += f" in {cluster.name}"
+            self.log_fields["cluster"] = cluster.name
         self.logger = logging.getLogger(f"pyinformer.{role}.{name}")
         self.client = cluster.client_for(own_client, manager.fence)
         self.informers = cluster.informers_for(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from pyinformer._async.pacing import Pacer
 from pyinformer.api import Resource
@@ -13,15 +13,9 @@ from pyinformer.client.internal import fenced
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.cluster.cluster import Cluster, Informers
 from pyinformer.runtime.cluster.shards import HeldShards
-from pyinformer.runtime.cluster.terms import Term
+from pyinformer.runtime.cluster.terms import Admitted
 
 T = TypeVar("T", bound=Resource)
-
-
-class Admitted(NamedTuple):
-    term: Term
-    client: Client
-    """The controller's client, which sends no write once the term is over."""
 
 
 class ShardGate:

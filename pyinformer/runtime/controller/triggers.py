@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pyinformer.api import Resource
+from pyinformer.cache.handlers import Handler
 from pyinformer.cache.informer import Informer
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.controller import finalizers
@@ -53,14 +54,18 @@ def connect(
     caches: Caches,
     queue: MeteredQueue,
     resync: float | None,
-) -> None:
-    """Adds the handler that puts the keys of `watch` into `queue`."""
+    cluster: str = "",
+) -> Handler[Any]:
+    """Adds the handler that puts the keys of `watch` into `queue`.
+
+    `cluster` is the informer's, if that is not the queue's.
+    """
     keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
     def enqueue(keys: Iterable[str], what: str, subject: Resource, priority: Priority) -> None:
         if isinstance(keys, str):
             raise TypeError("a Watch's function returns a list of keys, not one key")
-        cause = Cause(what, kind, subject.key, subject.resource_version)
+        cause = Cause(what, kind, subject.key, subject.resource_version, cluster)
         for key in keys:
             if watch.delay:
                 queue.trigger_after(key, cause, watch.delay, priority)
@@ -88,7 +93,7 @@ def connect(
                     if new is not None and (keys := keys_of(new, caches)) not in _NO_KEYS:
                         enqueue(keys, what, new, priority)
 
-    informer.add_handler(
+    return informer.add_handler(
         on_initial=lambda obj: changed(None, obj, "found at the start", Priority.LOW),
         on_add=lambda obj: changed(None, obj, "created"),
         on_update=changed,

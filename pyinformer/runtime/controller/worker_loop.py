@@ -21,8 +21,10 @@ from pyinformer.api import Resource, ResourceType
 from pyinformer.client import Client, Conflict
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.events import forget_deleted
+from pyinformer.runtime.cluster.terms import Term
 from pyinformer.runtime.controller.apply import Applied
-from pyinformer.runtime.controller.context import Context, state_of
+from pyinformer.runtime.controller.clusters import ClusterUnavailable, watching
+from pyinformer.runtime.controller.context import Context, clusters_of, contexts_elsewhere, state_of
 from pyinformer.runtime.controller.failures import (
     Deferred,
     PermanentError,
@@ -34,7 +36,7 @@ from pyinformer.runtime.controller.failures import (
 )
 from pyinformer.runtime.controller.pruning import prune
 from pyinformer.runtime.controller.queue import MeteredQueue, namespace_of
-from pyinformer.runtime.controller.read_your_writes import Holds
+from pyinformer.runtime.controller.read_your_writes import Holds, WriteLog
 from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.metrics import ReconcileMetrics
@@ -103,7 +105,7 @@ class WorkerLoop:
         self._workers = options.get("workers", DEFAULT_WORKERS)
         self._reserve_workers = reserve_workers
         self._workers_per_namespace = workers_per_namespace
-        self._routine_errors = routine_errors
+        self._routine_errors = (*routine_errors, ClusterUnavailable)
         self._kind: ResourceType | None = None
         self._find: Callable[[str], Resource | None]
         if isinstance(subject, type):
@@ -117,7 +119,9 @@ class WorkerLoop:
         name, metrics = services.name, services.manager.metrics
         limiter = options.get("rate_limiter")
         self.queue = MeteredQueue(queue_name, name, metrics, limiter, self._namespace_of)
-        self._trace = services.cluster.traces[name, queue_name] = Trace(name, self._kind)
+        self._trace = services.cluster.traces[name, queue_name] = Trace(
+            name, self._kind, services.cluster.name
+        )
         self._running: set[str] = set()
         self._metrics = ReconcileMetrics(metrics, name, self._workers, self._running)
         self._applied: dict[str, Applied] = {}
@@ -211,12 +215,8 @@ class WorkerLoop:
         if (gate := self._services.gate) is None:
             return await self._handle_with(self._services.client, key)
         if (admitted := gate.admit(key)) is not None:
-            with anyio.CancelScope() as scope:
-                finish = admitted.term.begin_work(scope.cancel)
-                try:
-                    return await self._handle_with(admitted.client, key)
-                finally:
-                    finish()
+            with admitted.term.working():
+                return await self._handle_with(admitted.client, key)
         # The key is another replica's. It is added again if its shard comes here.
         self._forget_failures(key)
         self._applied.pop(key, None)
@@ -245,7 +245,19 @@ class WorkerLoop:
                 self._all_busy.clear()
             if self._is_stopping and not self._running:
                 self._all_idle.set()
-        self._holds.release_when_seen(key, ctx.log, state.writes)
+        self._holds.release_when_seen(key, ctx.log, state.writes, self._end_elsewhere(ctx))
+
+    def _end_elsewhere(self, ctx: Context) -> list[tuple[Term, WriteLog]]:
+        """Ends the reconcile's contexts for other clusters, and returns their writes."""
+        writes = []
+        for link, term, theirs in contexts_elsewhere(ctx):
+            state = state_of(theirs)
+            state.has_ended, link.applied[ctx.key] = True, state.applier.applied
+            writes.append((term, state.writes))
+        if self._services.links and not self._exists(ctx.key):
+            for link in self._services.links.values():
+                link.applied.pop(ctx.key, None)
+        return writes
 
     async def _attempt(self, ctx: Context) -> None:
         """Processes the key once, arranges its next turn, and records the outcome."""
@@ -285,8 +297,12 @@ class WorkerLoop:
         limit = self._options.get("timeout")
         try:
             async with asyncio.timeout(limit) as timeout:
-                with no_stray_cancellation():
-                    await self._process_and_prune(ctx)
+                if self._services.links:
+                    with watching(clusters_of(ctx)), no_stray_cancellation():
+                        await self._process_and_prune(ctx)
+                else:
+                    with no_stray_cancellation():
+                        await self._process_and_prune(ctx)
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -345,7 +361,10 @@ class WorkerLoop:
 
     def _record(self, ctx: Context, entry: TraceEntry) -> None:
         self._metrics.seconds.observe(entry.seconds)
-        self._trace.add(ctx.key, entry, state_of(ctx).writes)
+        writes: list[Write] = state_of(ctx).writes
+        for _, _, theirs in contexts_elsewhere(ctx):
+            writes = [*writes, *state_of(theirs).writes]
+        self._trace.add(ctx.key, entry, writes)
         if (listener := self._services.manager.settings.on_reconcile) is not None:
             listener(self._trace, entry)
         if entry.streak == LOOP_LENGTH:

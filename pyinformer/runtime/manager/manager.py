@@ -34,7 +34,7 @@ from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.serving import Serving
-from pyinformer.runtime.settings import Around, CacheFilter
+from pyinformer.runtime.settings import HOME, Around, CacheFilter
 from pyinformer.runtime.webhooks.admission import Admission, Webhook, WebhookOptions
 
 if TYPE_CHECKING:
@@ -343,6 +343,32 @@ class Manager:
             assert self._running is not None
             await self._running.host.wait()
 
+    @asynccontextmanager
+    async def cluster(
+        self, name: str, client: Client, *, timeout: float = 3
+    ) -> AsyncIterator[None]:
+        """Add another cluster for the length of the block, before the manager runs or meanwhile.
+
+        The controllers with `each_cluster` run in it, and the others reach it through
+        `ctx.clusters`. Nothing waits for it to answer. It is left out of `ctx.clusters` while its
+        API server fails, or takes over `timeout` seconds for a health check.
+        """
+        if checked_name(name, "cluster") == HOME or name in self._spec.clusters:
+            raise ValueError(f"there is a cluster {name!r} already")
+        if not timeout > 0:
+            raise ValueError("timeout must be a positive number of seconds")
+        self._spec.clusters[name] = client, timeout
+        try:
+            if self._running is not None:
+                await self._running.open_cluster(name)
+            yield
+        finally:
+            try:
+                if self._running is not None:
+                    await self._running.close_cluster(name)
+            finally:
+                del self._spec.clusters[name]
+
     async def wait_for_sync(self, timeout: float | None = None) -> None:
         """Wait until every controller has started; with leader election, until the caches have
         synced. `SyncTimeout` says which caches lag, and why."""
@@ -366,10 +392,12 @@ class Manager:
         return ["not running"] if self._running is None else self._running.problems()
 
     async def explain(
-        self, kind: str, name: str, *, namespace: str | None = None
+        self, kind: str, name: str, *, namespace: str | None = None, cluster: str = HOME
     ) -> list[dict[str, Any]]:
         """What `pyinformer explain` prints, ready for JSON. `kind` is written as for kubectl."""
-        return [] if self._running is None else await self._running.explain(kind, name, namespace)
+        if self._running is None:
+            return []
+        return await self._running.explain(kind, name, namespace, cluster)
 
     @property
     def caches(self) -> Caches:

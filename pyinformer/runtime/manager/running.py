@@ -22,8 +22,9 @@ from pyinformer.client.internal import on_this_loop
 from pyinformer.runtime.cluster.caches import Caches, ManagerCaches
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.cluster.shards import HeldShards
-from pyinformer.runtime.controller.runners import ControllerRunner, Runner, TaskRunner
+from pyinformer.runtime.controller.runners import ControllerRunner, Runner, TaskRunner, stop_all
 from pyinformer.runtime.manager import lifespan
+from pyinformer.runtime.manager.added_cluster import AddedCluster, Home
 from pyinformer.runtime.manager.election import LeaderElection, LeaderElector
 from pyinformer.runtime.manager.sharding.member import Member
 from pyinformer.runtime.manager.sharding.replica import Replica
@@ -35,7 +36,7 @@ from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.stalls import StallMonitor
 from pyinformer.runtime.observe.trace import Cause
 from pyinformer.runtime.serving import Serving, ServingCertificate, listening
-from pyinformer.runtime.settings import ManagerSettings
+from pyinformer.runtime.settings import HOME, ManagerSettings
 from pyinformer.runtime.webhooks.routes import webhook_routes
 
 log = logging.getLogger("pyinformer.runtime")
@@ -61,6 +62,8 @@ class RunningManager:
         self._elector: LeaderElector | None = None
         self._replica: Replica | None = None
         self._controllers: dict[str, ControllerRunner] = {}
+        self._added: dict[str, AddedCluster] = {}
+        self._has_missed_a_key = False
         self._runners: list[Runner] = []
         self._phase: str | None = "starting"
         """What /readyz shows while the manager starts or stops. It is None in between."""
@@ -90,7 +93,8 @@ class RunningManager:
         if certificate is not None:
             self.host.spawn(certificate.follow, "following the certificate")
         for name, added in spec.controllers.items():
-            self._controllers[name] = ControllerRunner(added, self, cluster)
+            if added.runs_at_home:
+                self._controllers[name] = ControllerRunner(added, self, cluster)
         tasks = [TaskRunner(added, self, cluster) for added in spec.tasks.values()]
         self._runners = [*self._controllers.values(), *tasks]
         declared = {kind: informer for (kind, _), informer in cluster.informers.items()}
@@ -103,9 +107,38 @@ class RunningManager:
             self.host.spawn(self._replica.rebalancer.run, "rebalancing the shards")
         for runner in self._runners:
             self.host.spawn(partial(self._start, runner), f"the start of {runner.title}")
+        self.host.spawn(self._cancel_clusters_with_the_rest, "the added clusters")
         self._stack.push_async_callback(self._stop_runners)
         self._phase = None
+        for name in list(spec.clusters):
+            await self.open_cluster(name)
         self._open_has_ended.set()
+
+    async def open_cluster(self, name: str) -> None:
+        """Does nothing while the manager starts or stops, since `open` takes up every cluster."""
+        if self._phase is not None or name in self._added or name not in self._spec.clusters:
+            return
+        if self._replica is not None:
+            raise ValueError("a sharded manager cannot have added clusters")
+        elected = None if self._elector is None else self._elected
+        home = Home(self._spec, self, self._cluster, self._controllers, elected)
+        self._added[name] = AddedCluster(name, *self._spec.clusters[name], home)
+        await self._added[name].open()
+
+    async def close_cluster(self, name: str) -> None:
+        if (added := self._added.get(name)) is not None:
+            try:
+                await added.close()
+            finally:
+                self._added.pop(name, None)
+
+    async def _cancel_clusters_with_the_rest(self) -> None:
+        """Losing the Lease must end their work at once too."""
+        try:
+            await anyio.sleep_forever()
+        finally:
+            for added in self._added.values():
+                added.host.cancel()
 
     async def _listen(
         self,
@@ -123,7 +156,9 @@ class RunningManager:
 
     async def _serve_health_and_trace(self, serving: Serving) -> None:
         home = asyncio.get_running_loop()
-        health = routes.health_routes(home, self.health_problems, self.problems, notes=self._notes)
+        health = routes.health_routes(
+            home, self.health_problems, self._home_problems, notes=self._notes
+        )
         metrics = routes.metrics_route(self.metrics.registry)
         await self._listen("health", serving.health, [*health, metrics])
         await self._listen("trace", serving.trace, [routes.trace_route(home, self.explain)])
@@ -191,15 +226,13 @@ class RunningManager:
         self._phase = "shutting down"
         if self._replica is not None:
             self._replica.rebalancer.is_stopping = True
-        for runner in self._runners:
-            runner.stop()
-        seconds = self._spec.shutdown_timeout
-        with anyio.move_on_after(seconds, shield=True) as timeout:
-            for runner in self._runners:
-                if not self._failures():  # A failure has cancelled all the work already.
-                    await runner.finish()
-        if timeout.cancelled_caught:
-            log.warning("cancelling work that took over %g s to finish", seconds)
+        # The added clusters stay until the reconciles at home, which may use them, have finished.
+        added = [runner for each in self._added.values() for runner in each.controllers.values()]
+        await stop_all([*self._runners, *added], self._spec.shutdown_timeout, self.host)
+        self.host.cancel()
+        async with AsyncExitStack() as closing:
+            for name in self._added:
+                closing.push_async_callback(self.close_cluster, name)
 
     @property
     def is_leader(self) -> bool:
@@ -212,18 +245,30 @@ class RunningManager:
     def enqueue(self, controller: str, key: str, who: str) -> None:
         self._spec.check_controller(controller)
         if self.shards is not None and self.shards.shard_of(key) not in self.shards.terms:
-            log.debug("%s cannot enqueue %r, which is in another replica's shard", who, key)
-        elif (self.shards is not None or self.is_leader) and controller in self._controllers:
-            self._controllers[controller].loop.queue.trigger(key, Cause(f"enqueued by {who}"))
+            level = logging.DEBUG if self._has_missed_a_key else logging.WARNING
+            log.log(level, "%s cannot enqueue %r, which is in another replica's shard", who, key)
+            self._has_missed_a_key = True
+        elif self.shards is not None or self.is_leader:
+            tables = self._controllers, *(each.controllers for each in self._added.values())
+            for runner in filter(None, (table.get(controller) for table in tables)):
+                runner.loop.queue.trigger(key, Cause(f"enqueued by {who}"))
 
-    async def explain(self, word: str, name: str, namespace: str | None) -> list[dict[str, Any]]:
+    async def explain(
+        self, word: str, name: str, namespace: str | None, cluster: str
+    ) -> list[dict[str, Any]]:
         """`word` is a kind, written as for kubectl."""
-        if not self._runners or not (traces := list(self._cluster.traces.values())):
+        if self._phase == "starting":
+            return []
+        clusters = {HOME: self._cluster} | {n: each.cluster for n, each in self._added.items()}
+        if cluster not in clusters:
+            raise ValueError(f"there is no cluster {cluster!r}; there are: {', '.join(clusters)}")
+        if not (traces := [trace for each in clusters.values() for trace in each.traces.values()]):
             return []
         # A controller's own kind needs no discovery, since the server may be what is wrong.
         own = (t.kind for t in traces if t.kind and t.kind.kind.lower() == word.lower())
-        kind = next(own, None) or kind_named(word.lower(), await self._cluster.client.discover())
-        found = explain(traces, kind, namespace, name)
+        client = clusters[cluster].client
+        kind = next(own, None) or kind_named(word.lower(), await client.discover())
+        found = explain(traces, kind, namespace, name, cluster)
         if self._replica is not None:
             self._replica.check_is_the_one_to_ask(found, kind, namespace, name)
         return [msgspec.to_builtins(each) for each in found]
@@ -238,6 +283,13 @@ class RunningManager:
 
     def problems(self) -> list[str]:
         """What /readyz shows."""
+        return [*self._home_problems(), *self._added_problems()]
+
+    def _added_problems(self) -> list[str]:
+        """These do not fail /readyz, which would take the webhooks away from every cluster."""
+        return [problem for added in self._added.values() for problem in added.problems()]
+
+    def _home_problems(self) -> list[str]:
         if self._phase is not None:
             return [self._phase]
         lease = self._elector.problem if self._elector else None
@@ -245,7 +297,7 @@ class RunningManager:
         return [*self._failures(), *self._cluster.problems(), *filter(None, [lease, shards])]
 
     def _notes(self) -> list[str]:
-        return [] if self._replica is None else [self._replica.summary()]
+        return self._added_problems() if self._replica is None else [self._replica.summary()]
 
     async def wait_for_sync(self, timeout: float | None) -> None:
         try:

@@ -11,6 +11,7 @@ from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.internal import is_external
 from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
+from pyinformer.client import Client
 from pyinformer.client.paths import one_namespace
 from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.controller.requirements import Permission, Requirements
@@ -41,6 +42,8 @@ class ManagerSpec(ManagerSettings):
     tasks: dict[str, AddedTask] = field(default_factory=dict)
     webhooks: dict[str, Webhook] = field(default_factory=dict)
     conversions: dict[tuple[Kind, Kind], Callable[[Any], Any]] = field(default_factory=dict)
+    clusters: dict[str, tuple[Client, float]] = field(default_factory=dict)
+    """The client and the timeout of each added cluster."""
     lifespans: list[Lifespan[Any]] = field(default_factory=list)
 
     def limit_to(
@@ -62,8 +65,15 @@ class ManagerSpec(ManagerSettings):
 
     @property
     def requirements(self) -> list[Requirements]:
+        """What the controllers and tasks need of the home cluster."""
+        specs = (
+            (spec_of(each.controller), each.runs_at_home) for each in self.controllers.values()
+        )
         return [
-            *(spec_of(added.controller).requirements for added in self.controllers.values()),
+            *(
+                spec.requirements if at_home else spec.remote_requirements
+                for spec, at_home in specs
+            ),
             *(requirements_of(added.task) for added in self.tasks.values()),
         ]
 

@@ -42,7 +42,7 @@ def _declared(manager: ManagerSpec) -> Iterator[Permission]:
     for requirements in manager.requirements:
         yield from requirements.permissions
         yield from (Permission(kind, ["get", "list", "watch"]) for kind in requirements.kinds)
-    for added in manager.controllers.values():
+    for added in (each for each in manager.controllers.values() if each.runs_at_home):
         kind, declared = added.controller.kind, spec_of(added.controller)
         if _has_status_of_its_own(kind):
             yield Permission(kind, ["update"], subresource="status")

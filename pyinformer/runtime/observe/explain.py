@@ -8,6 +8,7 @@ import msgspec
 from pyinformer.api import ResourceType
 from pyinformer.api.kinds import same_kind
 from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry
+from pyinformer.runtime.settings import HOME
 
 ROUTE = "/debug/trace"
 _MAX_ENTRIES = 50
@@ -24,24 +25,33 @@ class Explained(msgspec.Struct, rename="camel"):
     writes: list[str]
     result: str
     looping: bool
+    cluster: str = HOME
 
 
 def explain(
-    traces: Iterable[Trace], kind: ResourceType, namespace: str | None, name: str
+    traces: Iterable[Trace],
+    kind: ResourceType,
+    namespace: str | None,
+    name: str,
+    cluster: str = HOME,
 ) -> list[Explained]:
     """The latest reconciles of the object, and those that it triggered or that wrote to it."""
 
-    def is_the_object(other: ResourceType | None, key: str) -> bool:
+    def is_the_object(other: ResourceType | None, key: str, its_cluster: str) -> bool:
         where, _, called = key.rpartition("/")
-        return called == name and where in ("", namespace or where) and same_kind(other, kind)
+        is_named = called == name and where in ("", namespace or where)
+        return is_named and its_cluster == cluster and same_kind(other, kind)
 
     found = [
         explained(trace, entry)
         for trace in traces
         for entry in trace
-        if is_the_object(entry.kind, entry.key)
-        or any(is_the_object(cause.kind, cause.key) for cause in entry.request.causes)
-        or any(is_the_object(write.kind, write.key) for write in entry.writes)
+        if is_the_object(entry.kind, entry.key, trace.cluster)
+        or any(
+            is_the_object(each.kind, each.key, each.cluster or trace.cluster)
+            for some in (entry.request.causes, entry.writes)
+            for each in some
+        )
     ]
     return sorted(found, key=lambda each: each.at)[-_MAX_ENTRIES:]
 
@@ -59,6 +69,7 @@ def explained(trace: Trace, entry: TraceEntry) -> Explained:
         [*_others(entry.more_writes, "earlier"), *map(str, entry.writes)],
         entry.result,
         entry.streak >= LOOP_LENGTH,
+        trace.cluster,
     )
 
 
@@ -67,4 +78,5 @@ def _others(count: int, which: str) -> list[str]:
 
 
 def _cause(cause: Cause) -> str:
-    return f"{cause.kind.kind} {cause.key} {cause.what}" if cause.kind else cause.what
+    where = f" in {cause.cluster}" if cause.cluster else ""
+    return f"{cause.kind.kind} {cause.key} {cause.what}{where}" if cause.kind else cause.what

@@ -27,8 +27,8 @@ def shortened(message: object) -> str:
     return text if len(text) <= _MAX_MESSAGE else f"{text[:_MAX_MESSAGE]}..."
 
 
-def key_prefix(key: str) -> str:
-    return f"{key if key.isprintable() else repr(key)}: "
+def key_prefix(key: str, cluster: object = None) -> str:
+    return f"{key if key.isprintable() else repr(key)}{f' in {cluster}' if cluster else ''}: "
 
 
 class KeyedLog(logging.LoggerAdapter[logging.Logger]):
@@ -39,6 +39,6 @@ class KeyedLog(logging.LoggerAdapter[logging.Logger]):
             assert self.extra is not None
             kwargs["extra"] = {**self.extra, **kwargs.get("extra", {})}
             kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1
-            prefix = key_prefix(str(self.extra["key"]))
+            prefix = key_prefix(str(self.extra["key"]), self.extra.get("cluster"))
             prefix = prefix.replace("%", "%%") if args else prefix
             self.logger.log(level, f"{prefix}{msg}", *args, **kwargs)  # noqa: G004

@@ -1,17 +1,35 @@
 """A manager's metrics, under the names and labels of client-go and controller-runtime."""
 
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from functools import cache, partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 
 _DECADES = [float(f"1e{exponent}") for exponent in range(-8, 4)]
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60]
 
 
+class _Registry(CollectorRegistry):
+    """It shows each added cluster's series beside its own, with the label `cluster`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clusters: dict[str, CollectorRegistry] = {}
+
+    def collect(self) -> Iterable[Metric]:
+        families = {family.name: family for family in super().collect()}
+        for name, registry in self.clusters.copy().items():  # A scrape runs in a thread.
+            for family in registry.collect():
+                families[family.name].samples += [
+                    each._replace(labels={**each.labels, "cluster": name})
+                    for each in family.samples
+                ]
+        return families.values()
+
+
 class Metrics:
     def __init__(self) -> None:
-        self.registry = CollectorRegistry()
+        self.registry = _Registry()
         counter = partial(Counter, registry=self.registry)
         gauge = partial(Gauge, registry=self.registry)
         histogram = partial(Histogram, registry=self.registry, buckets=_SECONDS)
@@ -60,13 +78,12 @@ class Metrics:
         by, prefix = ["webhook"], "controller_runtime_webhook"
         self.reviews = counter(f"{prefix}_requests_total", "Webhook requests.", [*by, "code"])
         self.review_time = histogram(f"{prefix}_latency_seconds", "Time to answer one.", by)
-        self.open_reviews = gauge(
-            f"{prefix}_requests_in_flight", "Admission requests under way.", by
-        )
+        self.open_reviews = gauge(f"{prefix}_requests_in_flight", "Webhook requests under way.", by)
 
         self.leading = gauge("leader_election_master_status", "1 for the leader.", ["name"])
         self.shards = gauge("pyinformer_shard_held", "1 for each shard of this replica.", ["shard"])
         self.shard_members = gauge("pyinformer_shard_members", "Replicas that are live.", ["name"])
+        self.available = gauge("pyinformer_cluster_available", "1 while it answers.", ["cluster"])
         requests = counter(
             "rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"]
         )

@@ -15,10 +15,11 @@ from pyinformer._async.side_loop import call_on
 from pyinformer.client import KubernetesError
 from pyinformer.runtime.observe.explain import ROUTE
 from pyinformer.runtime.serving import is_loopback
+from pyinformer.runtime.settings import HOME
 
 Problems = Callable[[], Sequence[str]]
-Explain = Callable[[str, str, str | None], Coroutine[Any, Any, object]]
-"""Takes an object's kind, name and namespace."""
+Explain = Callable[[str, str, str | None, str], Coroutine[Any, Any, object]]
+"""Takes an object's kind, name, namespace and cluster."""
 
 
 def health_routes(
@@ -76,7 +77,9 @@ def trace_route(
         kind, name = request.query.get("kind"), request.query.get("name")
         if not kind or not name:
             raise web.HTTPBadRequest(text="give kind= and name=, and optionally namespace=")
-        work = explain(kind, name, request.query.get("namespace"))
+        work = explain(
+            kind, name, request.query.get("namespace"), request.query.get("cluster", HOME)
+        )
         try:
             found = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
         except ValueError as error:

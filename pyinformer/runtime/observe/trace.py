@@ -12,6 +12,7 @@ from pyinformer.api import ResourceType
 from pyinformer.api.kinds import same_kind
 from pyinformer.client import ApiError
 from pyinformer.client.writes import Write
+from pyinformer.runtime.settings import HOME
 
 MAX_KEYS, MAX_RECONCILES_PER_KEY, MAX_WRITES_PER_RECONCILE = 1000, 10, 20
 MAX_DELETED_KEYS = 50
@@ -28,6 +29,8 @@ class Cause(NamedTuple):
     kind: ResourceType | None = None
     key: str = ""
     version: str = ""
+    cluster: str = ""
+    """The object's cluster, if that is not the key's."""
 
 
 @dataclass(slots=True)
@@ -47,6 +50,7 @@ class TracedWrite(NamedTuple):
     subresource: str | None
     version: str
     failure: str
+    cluster: str
 
     @classmethod
     def of(cls, write: Write) -> "TracedWrite":
@@ -61,12 +65,15 @@ class TracedWrite(NamedTuple):
             write.subresource,
             reply.resource_version if reply is not None else "",
             error.reason or failure if isinstance(error, ApiError) else failure,
+            write.cluster,
         )
 
     def __str__(self) -> str:
         text = f"{self.verb} {self.kind.kind} {self.key}"
         if self.subresource:
             text += f" ({self.subresource})"
+        if self.cluster:
+            text += f" in {self.cluster}"
         return f"{text}: {self.failure}" if self.failure else text
 
 
@@ -89,8 +96,9 @@ class TraceEntry:
 class Trace:
     """One worker loop's reconciles. The keys that were reconciled longest ago are dropped first."""
 
-    def __init__(self, controller: str, kind: ResourceType | None) -> None:
+    def __init__(self, controller: str, kind: ResourceType | None, cluster: str = HOME) -> None:
         self.controller = controller
+        self.cluster = cluster
         self.kind = kind
         self._history: FIFOCache[str, deque[TraceEntry]] = FIFOCache(MAX_KEYS)
 
@@ -122,6 +130,7 @@ def _is_self_triggered(entry: TraceEntry, previous: TraceEntry) -> bool:
 
     def writes_to(cause: Cause, reconcile: TraceEntry) -> list[TracedWrite]:
         done = (write for write in reconcile.writes if not write.failure)
+        done = (write for write in done if write.cluster == cause.cluster)
         return [w for w in done if w.key == cause.key and same_kind(cause.kind, w.kind)]
 
     def is_own_write(cause: Cause) -> bool:

@@ -1,0 +1,328 @@
+"""One manager on two real control planes: the session's is its home, and `edge` is added."""
+
+import asyncio
+import gc
+import weakref
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+
+import pytest
+
+from commands import EXAMPLES, PYINFORMER
+from objects import config_map
+from pyinformer import Client, Manager, Watch
+from pyinformer.api import with_owner
+from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import KubernetesError, NotFound
+from pyinformer.runtime import ClusterUnavailable, LeaderElection, Sharding
+from pyinformer.runtime.cluster import availability
+from pyinformer.testing import ControlPlane, FaultProxy, hang, refuse
+from waiting import consistently, eventually
+
+NAMESAKE = Watch(Secret, lambda other, _: [other.key], remote=True)
+
+
+@pytest.fixture(autouse=True)
+def _quick_probes(monkeypatch):
+    monkeypatch.setattr(availability, "_PROBE_SECONDS", 0.1)
+
+
+@pytest.fixture(scope="module")
+def edge_plane():
+    plane = asyncio.run(ControlPlane(scheduler=False).__aenter__())
+    yield plane
+    asyncio.run(plane.__aexit__())
+
+
+@pytest.fixture
+async def edge(edge_plane, namespace):
+    async with Client.connect(kubeconfig=edge_plane.kubeconfig, qps=None) as client:
+        await client.create(Namespace(metadata=ObjectMeta(name=namespace)))
+        yield client
+
+
+@pytest.fixture
+async def edge_proxy(edge_plane, edge):
+    async with FaultProxy(edge_plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def proxied_edge(edge_proxy):
+    async with Client.connect(kubeconfig=edge_proxy.kubeconfig, qps=None) as client:
+        yield client
+
+
+def secret(namespace, name, **fields):
+    return Secret(metadata=ObjectMeta(name=name, namespace=namespace), **fields)
+
+
+def named(client, kind, namespace, *expected):
+    async def check():
+        assert {each.name for each in await client.list(kind, namespace=namespace)} == {*expected}
+
+    return eventually(check)
+
+
+def hub(namespace):
+    """Gives each ConfigMap at home a Secret in every added cluster, named after both."""
+    manager = Manager("hub", namespace=namespace)
+
+    @manager.controller(ConfigMap, workers=1, remote_reads=[Secret])
+    async def spread(obj, ctx):
+        await ctx.clusters.each(lambda c: c.apply(secret(namespace, f"{obj.name}.{c.cluster}")))
+
+    return manager
+
+
+async def test_a_controller_runs_in_each_added_cluster(client, edge, namespace):
+    manager, seen = Manager("fleet", namespace=namespace), set()
+
+    @manager.controller(ConfigMap, each_cluster=True, owns=[Secret])
+    async def reconcile(obj, ctx):
+        seen.add((ctx.cluster, obj.name, *ctx.clusters))
+        await ctx.apply(secret(namespace, obj.name), owner=obj)
+        ctx.event(obj, "Seen", ctx.cluster)
+
+    await client.create(config_map("at-home", namespace))
+    await edge.create(config_map("at-the-edge", namespace))
+    async with manager.running(client):
+        await manager.wait_for_sync()
+        async with manager.cluster("edge", edge):
+            await named(edge, Secret, namespace, "at-the-edge")
+            (event,) = await eventually(lambda: edge.list(Event, namespace=namespace))
+            assert event.message == "edge"
+            where = {"namespace": namespace, "cluster": "edge"}
+            entry, *_ = await manager.explain("secret", "at-the-edge", **where)
+            assert entry["cluster"] == "edge"
+            assert await manager.explain("secret", "at-the-edge", namespace=namespace) == []
+            total = "controller_runtime_reconcile_total"
+            labels = {"controller": "configmap", "result": "success", "cluster": "edge"}
+            assert manager.metrics.get_sample_value(total, labels) >= 1
+            assert manager.problems() == []
+        assert manager.metrics.get_sample_value(total, labels) is None
+        with pytest.raises(ValueError, match="there is no cluster 'edge'"):
+            await manager.explain("secret", "at-the-edge", **where)
+    assert seen == {("edge", "at-the-edge", "home")}
+    assert not await client.list(Secret, namespace=namespace)
+    assert not await client.list(Event, namespace=namespace)
+
+
+async def test_writes_to_another_cluster_are_read_back(client, edge_proxy, proxied_edge, namespace):
+    manager, seen = Manager("hub", namespace=namespace), []
+
+    @manager.controller(ConfigMap, watches=[NAMESAKE])
+    async def reconcile(obj, ctx):
+        theirs = ctx.clusters["edge"]
+        seen.append(exists := obj.key in theirs.caches[Secret])
+        if not exists:
+            await theirs.client.create(secret(namespace, obj.name))
+            ctx.requeue_after(0)
+
+    async with manager.cluster("edge", proxied_edge), manager.running(client):
+        await eventually(lambda: not manager.problems())
+        edge_proxy.pause_watches("secrets")
+        await client.create(config_map("a", namespace))
+        await eventually(lambda: seen)
+        await consistently(lambda: seen == [False])
+        edge_proxy.resume_watches("secrets")
+        await eventually(lambda: seen[-1])
+        entries = await manager.explain("secret", "a", namespace=namespace, cluster="edge")
+        assert entries[0]["writes"] == [f"create Secret {namespace}/a in edge"]
+
+        await proxied_edge.delete(Secret, "a", namespace=namespace)
+        await eventually(lambda: seen.count(False) == 2)
+        await named(proxied_edge, Secret, namespace, "a")
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [(hang, "did not answer within"), (refuse(401), "401"), (refuse(503), "503")],
+    ids=["slow", "unauthorised", "down"],
+)
+async def test_a_broken_cluster_holds_up_no_other(
+    client, edge, edge_proxy, proxied_edge, namespace, fault, problem
+):
+    manager = hub(namespace)
+    async with (
+        manager.running(client),
+        manager.cluster("bad", proxied_edge, timeout=1),
+        manager.cluster("good", edge, timeout=30),
+    ):
+        await client.create(config_map("a", namespace))
+        await named(edge, Secret, namespace, "a.bad", "a.good")
+        mend = edge_proxy.intercept(lambda _: True, fault, times=None)
+        # The only worker meets the broken cluster with "b", and must still get to "c".
+        await client.create(config_map("b", namespace))
+        await client.create(config_map("c", namespace))
+        await named(edge, Secret, namespace, "a.bad", "a.good", "b.good", "c.good")
+        (shown,) = await eventually(manager.problems)
+        assert shown.startswith("the cluster bad: ")
+        assert problem in shown
+        gauge = "pyinformer_cluster_available"
+        assert manager.metrics.get_sample_value(gauge, {"cluster": "bad"}) == 0
+        assert manager.metrics.get_sample_value(gauge, {"cluster": "good"}) == 1
+
+        mend()
+        everything = [f"{name}.{where}" for name in "abc" for where in ("good", "bad")]
+        await named(edge, Secret, namespace, *everything)
+        await eventually(lambda: not manager.problems())
+
+
+async def test_a_cluster_that_forbids_a_list_is_left_out(client, edge_plane, edge, namespace):
+    manager, seen = Manager("hub", namespace=namespace), []
+
+    @manager.controller(ConfigMap, remote_reads=[Secret])
+    async def reconcile(obj, ctx):
+        with pytest.raises(ClusterUnavailable, match="'locked' is unavailable"):
+            ctx.clusters["locked"]
+        seen.append(([*ctx.clusters], ctx.clusters.unavailable))
+
+    await client.create(config_map("a", namespace))
+    async with (
+        Client.connect(kubeconfig=edge_plane.kubeconfig_for("nobody")) as locked,
+        manager.cluster("locked", locked),
+        manager.cluster("open", edge),
+        manager.running(client),
+    ):
+        await eventually(lambda: (["open"], ["locked"]) in seen)
+        await eventually(lambda: any("forbidden" in each for each in manager.problems()))
+
+
+async def test_removing_a_cluster_frees_it(client, edge, edge_proxy, proxied_edge, namespace):
+    manager, stores, kept = hub(namespace), [], []
+
+    @manager.controller(Secret, each_cluster=True)
+    async def note(obj, ctx):
+        stores.append(weakref.ref(ctx.caches[Secret]))
+
+    @manager.controller(ConfigMap, name="keeper")
+    async def keep(obj, ctx):
+        kept[:] = [each.client for each in ctx.clusters.values()] or kept
+
+    await client.create(config_map("a", namespace))
+    async with manager.running(client):
+        await manager.wait_for_sync()
+        await client.create(config_map("b", namespace))
+        tasks = Counter()
+        for _ in range(3):
+            stores.clear()
+            kept.clear()
+            async with manager.cluster("edge", proxied_edge):
+                await eventually(lambda: stores and kept)
+            with pytest.raises(KubernetesError, match="no write is sent without the cluster"):
+                await kept.pop().create(secret(namespace, "late"))
+            await eventually(lambda: gc.collect() >= 0 and not any(ref() for ref in stores))
+            tasks[sum("edge" in task.get_name() for task in asyncio.all_tasks())] += 1
+        assert tasks == {0: 3}
+        edge_proxy.requests.clear()
+        edge_proxy.cut_connections()
+        await consistently(lambda: not edge_proxy.requests)
+
+
+async def test_an_owner_in_another_cluster_is_refused(client, edge, namespace):
+    manager, errors = Manager("hub", namespace=namespace), {}
+
+    @manager.controller(ConfigMap)
+    async def reconcile(obj, ctx):
+        theirs, child = ctx.clusters["edge"], secret(namespace, "child")
+        local = await theirs.create_if_absent(config_map(obj.name, namespace))
+        await theirs.apply(secret(namespace, "fine"), owner=local)
+        for name, write in {
+            "apply": lambda: theirs.apply(child, owner=obj),
+            "create": lambda: theirs.client.create(with_owner(child, obj)),
+            "at home": lambda: ctx.create_if_absent(child, owner=local),
+        }.items():
+            with pytest.raises(ValueError, match="cannot cross clusters") as caught:
+                await write()
+            errors[name] = caught.value
+
+    await client.create(config_map("a", namespace))
+    async with manager.running(client), manager.cluster("edge", edge):
+        await eventually(lambda: len(errors) == 3)
+    await named(edge, Secret, namespace, "fine")
+    await named(client, Secret, namespace)
+
+
+async def test_only_the_leader_works_in_added_clusters(client, edge, namespace):
+    def replica(name):
+        manager = Manager("fleet", namespace=namespace)
+
+        @manager.controller(ConfigMap, each_cluster=True)
+        async def reconcile(obj, ctx):
+            await ctx.apply(secret(namespace, name))
+
+        return manager
+
+    await edge.create(config_map("a", namespace))
+    election = LeaderElection(namespace=namespace, retry_period=0.2)
+    first, second = replica("first"), replica("second")
+    async with (
+        first.cluster("edge", edge),
+        second.cluster("edge", edge),
+        AsyncExitStack() as leader,
+    ):
+        await leader.enter_async_context(first.running(client, leader_election=election))
+        await named(edge, Secret, namespace, "first")
+        async with second.running(client, leader_election=election):
+            await eventually(lambda: not second.problems())
+            await named(edge, Secret, namespace, "first")
+            await leader.aclose()
+            await named(edge, Secret, namespace, "first", "second")
+
+
+async def test_what_cannot_be_added(client, edge, namespace):
+    manager = hub(namespace)
+    async with manager.cluster("edge", edge):
+        for name in ("edge", "home"):
+            with pytest.raises(ValueError, match=f"there is a cluster '{name}' already"):
+                await manager.cluster(name, edge).__aenter__()
+        with pytest.raises(ValueError, match="a sharded manager cannot have added clusters"):
+            await manager.run(client, sharding=Sharding(2, namespace=namespace))
+
+
+async def test_the_replicator_example(plane, client, edge, edge_proxy, namespace, tmp_path):
+    original, where = {"replicator.example.com/role": "original"}, f"{namespace}-new"
+
+    async def holds(**expected):
+        async def check():
+            found = await edge.list(ConfigMap, namespace=where)
+            assert {each.name: each.data["key"] for each in found} == expected
+
+        await eventually(check)
+
+    async def put(client, name, value, labels=None):
+        metadata = ObjectMeta(name=name, namespace=where, labels=labels)
+        with suppress(NotFound):
+            return await client.replace(ConfigMap(metadata=metadata, data={"key": value}))
+        await client.create(ConfigMap(metadata=metadata, data={"key": value}))
+
+    (tmp_path / "edge.yaml").symlink_to(edge_proxy.kubeconfig)
+    await client.create(Namespace(metadata=ObjectMeta(name=where)))
+    await put(client, "private", "0")
+    await put(client, "a", "1", original)
+    command = ["env", f"MEMBERS={tmp_path}", *PYINFORMER, "run", EXAMPLES / "config_replicator.py"]
+    process = await plane.spawn("replicator", [*command, f"--kubeconfig={plane.kubeconfig}"])
+    try:
+        await holds(a="1")
+        await put(edge, "theirs", "kept")
+        await put(client, "theirs", "2", original)
+        await put(client, "a", "2", original)
+        await put(client, "b", "2", original)
+        await holds(a="2", b="2", theirs="kept")
+        await edge.delete(ConfigMap, "b", namespace=where)
+        await holds(a="2", b="2", theirs="kept")
+
+        mend = edge_proxy.intercept(lambda _: True, refuse(503), times=None)
+        await eventually(lambda: "is unavailable" in process.log.read_text())
+        await client.delete(ConfigMap, "a", namespace=where)
+        await client.delete(ConfigMap, "theirs", namespace=where)
+        await put(client, "b", "no longer labelled")
+        await put(client, "c", "3", original)
+        mend()
+        await holds(c="3", theirs="kept")
+    finally:
+        code = await process.stop(grace=30)
+        print(process.log.read_text())
+    assert code == 0
