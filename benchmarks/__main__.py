@@ -8,6 +8,7 @@ from benchmarks import report
 from benchmarks.load import measures as load
 from benchmarks.measures import FIGURES, Results, Scenario, scenarios
 from benchmarks.rough import measures as rough
+from benchmarks.sharding import measures as sharding
 from benchmarks.stage import GO_PEER, ROOT, BenchmarkError, run_once
 from pyinformer.cli import run_command
 from pyinformer.testing import ControlPlaneError
@@ -36,7 +37,7 @@ def main() -> int:
         parser.error("--rounds must be at least 1, and --scale above 0 and at most 20")
     known = {scenario.name: scenario for scenario in scenarios(given.scale)}
     loads = load.loads(given.scale)
-    names = [*known, *loads, *rough.NAMES]
+    names = [*known, *loads, *rough.NAMES, *sharding.NAMES]
     if unknown := set(given.only) - set(names):
         parser.error(f"no scenario {unknown.pop()!r}; there are: {'; '.join(names)}")
     chosen = given.only or names
@@ -48,6 +49,7 @@ def main() -> int:
         for name in filter(loads.__contains__, chosen):
             results |= await load.measure(name, loads[name], given.rounds)
         results |= await rough.measure(chosen, given.scale)
+        results |= await sharding.measure(chosen, given.rounds, given.scale)
         report.print_tables(results)
         report.write_json(results, GO_PEER.with_name("results.json"), given.scale)
         if not given.only and given.scale == 1:

@@ -16,6 +16,7 @@ from rich.table import Table
 from benchmarks.load import measures as load
 from benchmarks.measures import OURS, PER_CPU, TARGETS, Results
 from benchmarks.rough import measures as rough
+from benchmarks.sharding import measures as sharding
 from benchmarks.stage import GO_PEER, Peer
 
 _LIBRARIES = {
@@ -47,7 +48,7 @@ def print_tables(results: Results) -> None:
             for peer, values in by_peer.items():
                 figures.add_row(scenario, figure, peer, *_spread(values))
     targets = Table("target", "must be", "median", "spread", "", box=None)
-    for target in *TARGETS, *load.TARGETS, *rough.targets(results):
+    for target in *TARGETS, *load.TARGETS, *rough.targets(results), *sharding.TARGETS:
         try:
             values = target.values(lookup)
         except KeyError:

@@ -14,7 +14,7 @@ from aiohttp import web
 from objects import config_map, pod
 from pyinformer.api import content_hash, with_owner
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.api.core.v1 import ConfigMap, Service
+from pyinformer.api.core.v1 import ConfigMap, Namespace, Service
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden
 from pyinformer.runtime.serving import listening
@@ -85,6 +85,24 @@ async def test_children(client, namespace):
         (service,) = await eventually(lambda: client.list(Service, namespace=namespace))
     assert (service.controller_ref.name, service.spec.ports[0].port) == ("web", 80)
     assert (note.name, note.data) == ("web-images", {"app": "new"})
+
+
+async def test_clusters(plane, client, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+    await client.create(Namespace(metadata=ObjectMeta(name="fleet")))
+    await client.create(config_map("settings", "fleet", colour="blue"))
+
+    async def is_applied():
+        found = await client.get(ConfigMap, "settings", namespace="fleet", managed_fields=True)
+        return "fleet/configmap" in [each.manager for each in found.metadata.managed_fields]
+
+    # The one control plane stands for both clusters here.
+    running = asyncio.create_task(run_examples("docs/guides/clusters.md")["main"](plane.kubeconfig))
+    try:
+        await eventually(is_applied)
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
 
 
 async def test_recordings():

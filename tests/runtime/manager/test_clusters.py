@@ -296,7 +296,7 @@ async def test_the_replicator_example(plane, client, edge, edge_proxy, namespace
         metadata = ObjectMeta(name=name, namespace=where, labels=labels)
         with suppress(NotFound):
             return await client.replace(ConfigMap(metadata=metadata, data={"key": value}))
-        await client.create(ConfigMap(metadata=metadata, data={"key": value}))
+        return await client.create(ConfigMap(metadata=metadata, data={"key": value}))
 
     (tmp_path / "edge.yaml").symlink_to(edge_proxy.kubeconfig)
     await client.create(Namespace(metadata=ObjectMeta(name=where)))

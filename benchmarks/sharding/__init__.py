@@ -1,0 +1,1 @@
+"""Replicas of one sharded operator on a real control plane."""
