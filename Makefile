@@ -8,12 +8,18 @@ READY := .venv/.installed
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
 
-# Tests start many processes, which cached bytecode speeds up. They also wait for the server a
-# lot, so there are more workers than a small machine has cores.
-PYTEST := PYTHONDONTWRITEBYTECODE= GOGC=200 $(BIN)/pytest
+# Tests start many processes, which cached bytecode speeds up. Over half of the CPU goes to etcd
+# and kube-apiserver, which use less of it when they collect garbage seldom and keep freed pages.
+TEST_ENV := PYTHONDONTWRITEBYTECODE= GOGC=400 GODEBUG=madvdontneed=0
+PYTEST := $(TEST_ENV) $(BIN)/pytest
+
+# Tests wait for the server a lot, so there are more workers than a small machine has cores, and no
+# core is free for a Go program's second thread. tests/support/file_order.py sets the order.
+WORKERS ?= 4
+IN_PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 test: $(READY)
-	$(PYTEST) -n 3 --dist loadfile
+	GOMAXPROCS=1 $(PYTEST) $(IN_PARALLEL)
 
 lint: $(READY)
 	$(BIN)/ruff check

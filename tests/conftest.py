@@ -7,6 +7,7 @@ import pytest
 from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
+from file_order import for_workers
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -78,6 +79,12 @@ async def _no_leaked_tasks():
     if leaked := asyncio.all_tasks() - before - {asyncio.current_task()}:
         _, leaked = await asyncio.wait(leaked, timeout=1)
     assert not leaked
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items[:] = for_workers(items)
 
 
 def _seeds(text):
