@@ -14,6 +14,7 @@ from pyinformer.client.errors import (
     KindNotServed,
     KubernetesError,
     NotFound,
+    OutputTooLarge,
     ReadOnlyError,
     RequestTimeout,
     ServerError,
@@ -25,6 +26,7 @@ from pyinformer.client.http.watch import WatchEvent, WatchStream
 from pyinformer.client.manifest_files import load_yaml
 from pyinformer.client.reading import ObjectList
 from pyinformer.client.retry import retry_on_conflict
+from pyinformer.client.streams.exec import ExecResult
 
 __all__ = [
     "AlreadyExists",
@@ -34,6 +36,7 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "Discovery",
+    "ExecResult",
     "Forbidden",
     "Gone",
     "Invalid",
@@ -41,6 +44,7 @@ __all__ = [
     "KubernetesError",
     "NotFound",
     "ObjectList",
+    "OutputTooLarge",
     "ReadOnlyError",
     "RequestTimeout",
     "ServedKind",

@@ -1,4 +1,4 @@
-"""Opening, closing and deriving clients. The verbs are in `reading.py` and `client.py`."""
+"""Opening, closing and deriving clients. The verbs are added by subclasses, up to `Client`."""
 
 import asyncio
 import os
@@ -153,17 +153,18 @@ class BaseClient:
         return self._view(derived, self._observer)
 
     def read_only(self, on_write: Callable[[ReadOnlyError], None] | None = None) -> Self:
-        """This client, except that it sends only GETs, as does any client derived from it.
+        """This client, except that it only reads, as does any client derived from it.
 
-        Any other request, a dry run too, raises `ReadOnlyError`. `on_write` gets that error first,
-        in the caller's task. What `lend_configuration` gives is not restricted.
+        Any request but a GET raises `ReadOnlyError`, a dry run too, as do `exec` and
+        `port_forward`. `on_write` gets that error first, in the caller's task. What
+        `lend_configuration` gives is not restricted.
         """
         transport = self._transport
         guarded = replace(transport, read_only=True, on_write=on_write or transport.on_write)
         return self._view(guarded, self._observer)
 
     async def lend_configuration(self) -> "Configuration":
-        """This client's credentials for kubernetes_asyncio, such as for exec and logs.
+        """This client's credentials for kubernetes_asyncio.
 
         The token in it stays fresh for as long as this client is open.
         """

@@ -1,4 +1,4 @@
-"""The `Client` class, which adds the verbs that write to those in `reading.py`."""
+"""The `Client` class, which adds the verbs that write to `reading.py` and `streaming.py`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from pyinformer.api.wire import decoder_for
 from pyinformer.client import go_yaml
 from pyinformer.client.http.transport import JSON, Query
 from pyinformer.client.paths import resource_path
-from pyinformer.client.reading import ReadingClient, accept_header, selection
+from pyinformer.client.reading import accept_header, selection
+from pyinformer.client.streaming import StreamingClient
 from pyinformer.client.writes import Verb, Write
 
 T = TypeVar("T", bound=Resource)
@@ -54,7 +55,7 @@ def _patch_content_type(patch: Patch, patch_type: str) -> str:
     return _PATCH_TYPES[patch_type]
 
 
-class Client(ReadingClient):
+class Client(StreamingClient):
     """Talks to one API server. Safe to share between the tasks of one event loop.
 
     A request is sent again only where that cannot apply it twice: once after a 401, after a 429

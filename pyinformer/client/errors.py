@@ -57,6 +57,10 @@ class RequestTimeout(TransportError):
     """The answer did not come in time, or a watch fell silent."""
 
 
+class OutputTooLarge(KubernetesError):
+    """A command's output, or one line of a log, has passed its limit."""
+
+
 class ApiError(KubernetesError):
     """The server answered with a failure, which is in `status`."""
 

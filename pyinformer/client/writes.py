@@ -7,7 +7,7 @@ from typing import Literal
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.kinds import object_key
 
-Verb = Literal["create", "replace", "patch", "delete", "delete_collection"]
+Verb = Literal["create", "replace", "patch", "delete", "delete_collection", "exec", "port_forward"]
 
 
 @dataclass(slots=True)

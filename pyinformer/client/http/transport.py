@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NoReturn
 from urllib.parse import urlencode
 
 import aiohttp
@@ -34,7 +35,7 @@ _MAX_ATTEMPTS = 10
 _MAX_ERROR_BYTES = 8 * 1024 * 1024
 _WATCH_OPENING_SECONDS = 30
 
-Query = Mapping[str, str | int | None]
+Query = Mapping[str, str | int | list[str] | None]
 Meter = Callable[[str, str, int | None, float], None]
 """A meter is called after each request with its method, host, status code and duration.
 
@@ -67,6 +68,10 @@ def translated(error: Exception, what: str) -> TransportError:
 
 def _sender(pool: Pool) -> Sender:
     return pool if (wrap := wrap_pool.get()) is None else wrap(pool)
+
+
+def _namespace_of(path: str) -> str:
+    return path.partition("/namespaces/")[2].partition("/")[0]
 
 
 def _target(path: str, query: Query) -> str:
@@ -107,15 +112,7 @@ class Transport:
         retries too. A longer reply than `max_bytes` is cut off there. `write` says what the
         request is, in case a read-only client must refuse it."""
         if self.read_only and method != "GET":
-            refusal = ReadOnlyError(method, path, body, content_type)
-            if write is not None:
-                refusal.verb, refusal.resource_type = write.verb, write.resource_type
-                refusal.namespace, refusal.name = write.namespace, write.name or ""
-                refusal.subresource = write.subresource or ""
-            if self.on_write is not None:
-                self.on_write(refusal)
-            await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
-            raise refusal
+            await self._refuse(ReadOnlyError(method, path, body, content_type), write)
         headers = [f"Accept: {accept}"]
         if body is not None:
             headers.append(f"Content-Type: {content_type}")
@@ -126,7 +123,7 @@ class Transport:
         else:
             target = f"{path}?timeout={timeout}"
         await self.credentials.refresh_if_due()
-        namespace = path.partition("/namespaces/")[2].partition("/")[0]
+        namespace = _namespace_of(path)
         await self.share.acquire(namespace)
         clock, attempts = asyncio.get_running_loop().time, 0
         pool = _sender(self.connections.requests)
@@ -168,6 +165,43 @@ class Transport:
         self.connections.streams.add(response)
         return response
 
+    async def connect(
+        self,
+        pool: Pool,
+        path: str,
+        query: Query,
+        *,
+        write: Write | None = None,
+        read_timeout: float | None = None,
+    ) -> Response:
+        """Opens a log, an exec or a port-forward. The rate limit and the timeout cover only that.
+
+        With `write`, the GET counts as a write: it is fenced, and not repeated if it breaks.
+        """
+        if self.read_only and write is not None:
+            await self._refuse(ReadOnlyError("GET", path), write)
+        await self.credentials.refresh_if_due()
+        if self.throttle:
+            await self.throttle.wait(_namespace_of(path))
+        target, headers = _target(path, query), [f"Accept: {JSON}, */*"]
+        try:
+            async with asyncio.timeout(self.timeout):
+                return await self._send(
+                    _sender(pool), "GET", target, headers, None, read_timeout, write is not None
+                )
+        except NETWORK_ERRORS as error:
+            raise translated(error, f"GET {path}") from None
+
+    async def _refuse(self, refusal: ReadOnlyError, write: Write | None) -> NoReturn:
+        if write is not None:
+            refusal.verb, refusal.resource_type = write.verb, write.resource_type
+            refusal.namespace, refusal.name = write.namespace, write.name or ""
+            refusal.subresource = write.subresource or ""
+        if self.on_write is not None:
+            self.on_write(refusal)
+        await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
+        raise refusal
+
     async def _send(
         self,
         pool: Sender,
@@ -176,10 +210,12 @@ class Transport:
         headers: list[str],
         body: bytes | None,
         read_timeout: float | None = None,
+        counts_as_write: bool = False,
     ) -> Response:
         """Tries once more after a 401, and for a read whose connection breaks."""
-        may_refresh, may_reconnect = True, method == "GET"
-        fence = None if method == "GET" else self.fence
+        is_read = method == "GET" and not counts_as_write
+        may_refresh, may_reconnect = True, is_read
+        fence = None if is_read else self.fence
         clock = asyncio.get_running_loop().time
         while True:
             identity = await self.credentials.current()

@@ -89,6 +89,16 @@ async def test_no_value_gets_into_a_span(spans_of, namespace):
     assert post.status.status_code == root.status.status_code == StatusCode.ERROR
 
 
+async def test_an_exec_has_a_span_without_its_command(spans_of, namespace):
+    async def reconcile(config, ctx):
+        await ctx.client.exec("absent", ["login", "hunter2"], namespace=namespace)
+
+    *_, upgrade, root = await spans_of(reconcile)
+    assert upgrade.parent == root.context
+    assert "/pods/absent/exec?command=REDACTED&command=REDACTED&" in upgrade.attributes["url.full"]
+    assert upgrade.attributes["http.response.status_code"] == 404
+
+
 async def test_each_attempt_has_a_span_and_sends_its_id(spans_of, plane):
     heard = []
 

@@ -1,0 +1,209 @@
+"""A WebSocket to the API server, whose messages each begin with the number of a channel."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import aiohttp
+from yarl import URL
+
+from pyinformer.client.errors import TransportError
+from pyinformer.client.http.pool import Pool, Response
+from pyinformer.client.http.transport import NETWORK_ERRORS, Query, Transport
+from pyinformer.client.writes import Write
+
+_MAX_REFUSAL_BYTES = 1024 * 1024
+_MESSAGE_BYTES = 32 * 1024
+# Load balancers commonly close a connection that has been idle for a minute.
+_PING_SECONDS = 20
+
+
+class WebSocket:
+    """One task may receive while another sends."""
+
+    def __init__(
+        self,
+        messages: aiohttp.ClientWebSocketResponse,
+        handshake: aiohttp.ClientResponse,
+        path: str,
+        fence: Callable[[], None] | None,
+    ) -> None:
+        self.path = path
+        self._messages = messages
+        self._handshake = handshake
+        self._fence = fence
+        self._has_sent = False
+
+    async def receive(self) -> tuple[int, bytes] | None:
+        """The next message's channel and data, or None once the server has closed the WebSocket."""
+        while True:
+            message = await self._messages.receive()
+            if message.type is aiohttp.WSMsgType.CLOSE:
+                return None
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                raise TransportError(f"GET {self.path}: connection lost")
+            if message.data:
+                return message.data[0], message.data[1:]
+
+    async def send(self, channel: int, data: bytes) -> None:
+        """Waits while the server is not reading. Each message passes the write fence.
+
+        A broken connection is reported by `receive`, after the messages that came before it.
+        """
+        with suppress(*NETWORK_ERRORS):
+            if not self._has_sent:
+                self._has_sent = True
+                self._allow_slow_reader()
+            for start in range(0, len(data), _MESSAGE_BYTES):
+                if self._fence is not None:
+                    self._fence()
+                piece = data[start : start + _MESSAGE_BYTES]
+                await self._messages.send_bytes(bytes([channel]) + piece)
+                await asyncio.sleep(0)
+
+    def _allow_slow_reader(self) -> None:
+        """Linux would otherwise cut the connection to a process that reads nothing for 45 s."""
+        connection = self._messages.get_extra_info("socket")
+        if connection is not None and hasattr(socket, "TCP_USER_TIMEOUT"):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
+
+    async def keep_alive(self) -> NoReturn:
+        """Sends pings. No pong is expected, since a server that is not reading sends none."""
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            with suppress(*NETWORK_ERRORS):
+                await self._messages.ping()
+
+    def close(self) -> None:
+        """Cuts the connection, since a closing handshake could wait behind unread data."""
+        _abort(self._handshake)
+
+
+def _abort(response: aiohttp.ClientResponse) -> None:
+    if response.connection is not None and response.connection.transport is not None:
+        response.connection.transport.abort()
+    response.close()
+
+
+class _HandshakeResponse(Response):
+    """The response to an upgrade, in the form that the transport reads. It holds no connection."""
+
+    def __init__(self, response: aiohttp.ClientResponse, body: bytes = b"") -> None:
+        self.status = response.status
+        self.headers = response.headers
+        self._body = body
+
+    async def read(self, limit: int | None = None) -> bytes:
+        return self._body[:limit]
+
+    def close(self) -> None:
+        pass
+
+
+class _NotUpgraded(Exception):
+    """Carries an outcome past `ClientSession`, which would follow a redirect, drop the body of a
+    refusal, and repeat a GET whose connection broke."""
+
+    def __init__(self, outcome: _HandshakeResponse | Exception) -> None:
+        self.outcome = outcome
+
+
+class _UpgradingPool(Pool):
+    """Sends a request as a WebSocket handshake, and keeps the WebSocket in `opened`."""
+
+    def __init__(self, transport: Transport, path: str, protocols: Sequence[str]) -> None:
+        super().__init__(transport.connections.endpoint, transport.connections.watches.connector)
+        self._path = path
+        self._protocols = protocols
+        self._handshake: aiohttp.ClientResponse | None = None
+        self.opened: WebSocket | None = None
+
+    async def _intercept(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        try:
+            response = await send(request)
+        except NETWORK_ERRORS as error:
+            raise _NotUpgraded(error) from None
+        if response.status == 101:
+            self._handshake = response
+            return response
+        body = b""
+        try:
+            while len(body) < _MAX_REFUSAL_BYTES and (chunk := await response.content.readany()):
+                body += chunk
+        except NETWORK_ERRORS as error:
+            raise _NotUpgraded(error) from None
+        finally:
+            _abort(response)
+        raise _NotUpgraded(_HandshakeResponse(response, body))
+
+    async def send(
+        self,
+        tls: ssl.SSLContext,
+        method: str,
+        target: str,
+        headers: Sequence[str],
+        body: bytes | None,
+        *,
+        read_timeout: float | None,
+        before_send: Callable[[], None] | None,
+    ) -> Response:
+        async def check_fence(*_: object) -> None:
+            if before_send is not None:
+                before_send()
+
+        # aiohttp gives this signal once it has a connection, just before it writes the headers.
+        signals = aiohttp.TraceConfig()
+        signals.on_request_headers_sent.append(check_fence)
+        endpoint = self._endpoint
+        async with aiohttp.ClientSession(
+            connector=self.connector,
+            connector_owner=False,
+            timeout=aiohttp.ClientTimeout(),
+            middlewares=[self._intercept],
+            trace_configs=[signals],
+        ) as session:
+            try:
+                messages = await session.ws_connect(
+                    URL(endpoint.server + target, encoded=True),
+                    protocols=self._protocols,
+                    headers=[header.partition(": ")[::2] for header in headers],
+                    autoclose=False,
+                    ssl=tls,
+                    server_hostname=endpoint.server_name if self.server.scheme == "https" else None,
+                    proxy=endpoint.proxy or None,
+                    proxy_headers=endpoint.proxy_headers,
+                )
+            except _NotUpgraded as stopped:
+                if isinstance(stopped.outcome, Exception):
+                    raise stopped.outcome from None
+                return stopped.outcome
+            assert self._handshake is not None
+            self.opened = WebSocket(messages, self._handshake, self._path, before_send)
+        if messages.protocol is None:
+            self.opened.close()
+            self.opened = None
+        return _HandshakeResponse(self._handshake)
+
+
+async def open_websocket(
+    transport: Transport, path: str, query: Query, protocols: Sequence[str], write: Write
+) -> WebSocket:
+    """The caller must close the result. `protocols` are in order of preference."""
+    pool = _UpgradingPool(transport, path, protocols)
+    try:
+        response = await transport.connect(pool, path, query, write=write)
+    except BaseException:
+        if pool.opened is not None:
+            pool.opened.close()
+        raise
+    if pool.opened is None:
+        raise TransportError(
+            f"GET {path}: the server answered {response.status}, and did not switch to the "
+            f"WebSocket protocol {' or '.join(protocols)}"
+        )
+    return pool.opened

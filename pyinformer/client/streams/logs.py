@@ -1,0 +1,39 @@
+"""A container's log, as lines of text."""
+
+from collections.abc import AsyncGenerator
+
+from pyinformer._async.pacing import Pacer
+from pyinformer.client.errors import OutputTooLarge
+from pyinformer.client.http.transport import NETWORK_ERRORS, Query, Transport, translated
+
+_MAX_LINE_BYTES = 16 * 1024 * 1024
+
+
+async def read_lines(
+    transport: Transport, path: str, query: Query, read_timeout: float | None
+) -> AsyncGenerator[str, None]:
+    connections = transport.connections
+    response = await transport.connect(connections.watches, path, query, read_timeout=read_timeout)
+    connections.streams.add(response)
+    unfinished, pacer = bytearray(), Pacer()
+    try:
+        while True:
+            try:
+                chunk = await response.content.read(64 * 1024)
+            except NETWORK_ERRORS as error:
+                raise translated(error, f"GET {path}") from None
+            if not chunk:
+                break
+            first, *others = chunk.split(b"\n")
+            unfinished += first
+            if len(unfinished) > _MAX_LINE_BYTES:
+                limit = f"{_MAX_LINE_BYTES >> 20} MiB"
+                raise OutputTooLarge(f"GET {path}: a line is longer than the limit of {limit}")
+            if others:
+                lines, unfinished = [bytes(unfinished), *others[:-1]], bytearray(others[-1])
+                async for line in pacer.each(lines):
+                    yield line.decode(errors="replace")
+        if unfinished:
+            yield unfinished.decode(errors="replace")
+    finally:
+        response.close()
