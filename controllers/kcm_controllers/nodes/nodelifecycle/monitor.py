@@ -6,7 +6,8 @@ from functools import partial
 
 from kcm_controllers.nodes.nodelifecycle import node_state
 from kcm_controllers.nodes.nodelifecycle.controllers import NAME, SILENT_NODES
-from kcm_controllers.nodes.nodelifecycle.health import LEASE_NAMESPACE, ClusterHealth
+from kcm_controllers.nodes.nodelifecycle.health import LEASE_NAMESPACE, ClusterHealth, zone_of
+from kcm_controllers.nodes.nodelifecycle.metrics import evictions_in
 from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node
@@ -55,7 +56,10 @@ class NodeMonitor(BackgroundTask):
                 health.restart_grace_periods(clock())
         was_down = health.all_down
         health.forget_all_but(nodes.keys())
+        known_zones = set(health.queues)
         health.update_zones(clock())
+        for zone in health.queues.keys() - known_zones:
+            evictions_in(zone).inc(0)  # A rate misses the first eviction of a series that is new.
         for name in health.inherited:
             ctx.enqueue(NAME, name)
         if health.all_down and not was_down:
@@ -111,5 +115,6 @@ async def _taint(name: str, ctx: TaskContext) -> bool:
     if node_state.has_no_execute_taint(node) or not node_state.is_unready(node):
         return False
     await ctx.client.replace(node_state.with_taints_and_labels(node, evicting=True, now=ctx.now()))
+    evictions_in(zone_of(node.metadata.labels)).inc()
     ctx.log.info("the node %s is not ready, and is tainted NoExecute", name)
     return True

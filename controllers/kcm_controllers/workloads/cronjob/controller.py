@@ -3,6 +3,7 @@
 from datetime import datetime
 from functools import partial
 
+from kcm_controllers.common.histogram import GoHistogram
 from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.writes import despite_errors, namespace_is_terminating
@@ -19,6 +20,11 @@ from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
 from pyinformer.runtime import Pacer
 
 _ZONE_HELP = "https://kubernetes.io/docs/concepts/workloads/controllers/cron-jobs/"
+_CREATION_SKEW = GoHistogram(
+    "cronjob_controller_job_creation_skew_duration_seconds",
+    "From the time for which a run was scheduled to the creation of its Job.",
+    buckets=[2**exponent for exponent in range(10)],
+)
 
 
 class CronJobController(Controller[CronJob]):
@@ -136,11 +142,11 @@ class Sync:
         if policy == "Replace":
             for reference in list(self._active.values()):
                 await self._delete(reference.name, reference.uid)
-        if started := await self._create(job):
+        if started := await self._create(job, due):
             self._active[started.uid] = runs.reference_to(started)
             self._last_run = due
 
-    async def _create(self, job: Job) -> Job | None:
+    async def _create(self, job: Job, due: datetime) -> Job | None:
         """Creates or finds the Job. Returns None if a Job that this CronJob does not own has its
         name.
         """
@@ -154,6 +160,7 @@ class Sync:
             if not namespace_is_terminating(error):
                 self._warn("FailedCreate", f"Error creating job: {error}")
             raise
+        _CREATION_SKEW.observe(((created.metadata.creation_timestamp or due) - due).total_seconds())
         self._note("SuccessfulCreate", f"Created job {job.name}")
         return created
 

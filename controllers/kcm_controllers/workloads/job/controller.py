@@ -10,7 +10,7 @@ from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.ownership import claim, newly_adoptable, orphan_index
 from kcm_controllers.common.selectors import SelectorIndex
-from kcm_controllers.workloads.job import finalizers
+from kcm_controllers.workloads.job import finalizers, metrics
 from kcm_controllers.workloads.job.conditions import UnstoredStatus
 from kcm_controllers.workloads.job.failures import BackoffRecord
 from kcm_controllers.workloads.job.job_pods import FINALIZER
@@ -86,11 +86,19 @@ class JobController(Controller[Job]):
         if moment < state.next_step:
             ctx.requeue_after(state.next_step - moment)
             return
+        with metrics.measured_sync(job) as record:
+            await self._sync(job, state, record, ctx)
+
+    async def _sync(
+        self, job: Job, state: _JobState, record: metrics.SyncRecord, ctx: Context
+    ) -> None:
+        moment = asyncio.get_running_loop().time()
         pods = await claim(ctx, job, Pod, job.spec.selector, finalizer=FINALIZER)
         if pods is None:
             return
         size = size_of([job], pods)
         step = await decide(size, plan, job, pods, state.backoff, ctx.now(), state.unstored)
+        record.plan = step
         state.backoff, state.next_step = step.backoff, moment + min(len(pods) * _PAUSE_PER_POD, 1)
         if step.wait is not None:
             ctx.requeue_after(step.wait)
@@ -141,6 +149,7 @@ class Writer:
             raise
         finally:
             self._answered.set()
+        metrics.count_stored_status(job, step)
         for notice in step.notices:
             ctx.event(job, notice.reason, notice.message, warning=notice.warning)
         if error := await all_at_once(partial(finalizers.release, ctx, p) for p in step.release):

@@ -103,6 +103,8 @@ class Plan(NamedTuple):
     """The input for the next sync if `status` is not stored."""
     keeps_finalizers: bool
     """If True, a pod in `delete` keeps its finalizer unless it is also in `release`."""
+    newly_succeeded: int
+    """How many successes `status` adds, even if scaling down has dropped earlier ones."""
 
 
 def plan(
@@ -137,6 +139,7 @@ def plan(
     release = [pod for pod in release if pod.uid not in deleting]
     wait = min(filter(None, [change.wait, deadline]), default=None)
     if_refused = UnstoredStatus(None if job.spec.suspend else started, interim)
+    succeeded_before = len(counts.recorded_indexes) if is_indexed(job) else job.status.succeeded
     return Plan(
         status,
         notices,
@@ -147,6 +150,7 @@ def plan(
         backoff,
         if_refused,
         unstored.has_failed,
+        status.succeeded - succeeded_before,
     )
 
 
