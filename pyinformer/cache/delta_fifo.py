@@ -16,7 +16,7 @@ REPLACED = "REPLACED"
 
 @dataclass(frozen=True, slots=True)
 class Snapshot(Generic[T]):
-    """The result of a list, by key. Whatever it lacks has been deleted."""
+    """The result of a list, by key. An object that is not in it has been deleted."""
 
     objects: dict[str, T]
     resource_version: str

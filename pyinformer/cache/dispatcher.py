@@ -1,4 +1,4 @@
-"""The consuming end of an informer: from the FIFO into the store, and on to the handlers."""
+"""The consuming end of an informer, which applies the FIFO to the store and calls handlers."""
 
 import asyncio
 from collections import deque
@@ -42,7 +42,7 @@ class Dispatcher(Generic[T]):
         self.listed = False
         self.snapshots = 0
         self.settled = asyncio.Event()
-        """Set while the first list is in and every handler has been told of it."""
+        """This is set while the first list is stored and every handler has received it."""
         fifo._on_push = self._on_push
 
     def add(self, handler: Handler[T]) -> None:
@@ -57,7 +57,7 @@ class Dispatcher(Generic[T]):
         self._note_if_settled()
 
     def close(self) -> None:
-        """Removes the handlers, and breaks the cycles that would keep a frozen store for good."""
+        """Removes the handlers, and breaks the cycles that `gc.freeze()` would make permanent."""
         for handler in *self._handlers, *self._joining:
             self.remove(handler)
         self._fifo._on_push = self._fifo._filled.set
@@ -73,7 +73,7 @@ class Dispatcher(Generic[T]):
         self._wake.set()
 
     def _freezing(self, job: Job) -> Job:
-        return freezing.now_and_then(job) if self._gc_freeze else job
+        return freezing.freeze_periodically(job) if self._gc_freeze else job
 
     def _queue_entry(self, entry: Snapshot[T] | Job) -> None:
         if isinstance(entry, Snapshot):

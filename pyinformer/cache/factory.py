@@ -1,4 +1,4 @@
-"""One informer for everyone who asks for the same objects."""
+"""The factory that shares one informer among all who ask for the same objects."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,7 +104,7 @@ class SharedInformerFactory:
         return self._shared[key].informer
 
     def release(self, informer: SharedInformer[Any]) -> None:
-        """Undo one call of `informer`. After the last, it stops; asking again starts a new one."""
+        """Undoes one call of `informer`. The informer stops once it has no users left."""
         for key, shared in self._shared.items():
             if shared.informer is informer:
                 shared.users -= 1

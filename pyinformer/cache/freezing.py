@@ -6,7 +6,7 @@ from collections.abc import Iterator
 _STEPS_PER_FREEZE = 1000
 MIN_OBJECTS_TO_FREEZE = 1000
 """A list with fewer new objects does not freeze. It would gain little, and whatever cycles are
-alive at that moment, such as those in connections, would stay for good."""
+alive at that moment, such as those in connections, would never be freed."""
 
 
 def freeze_survivors() -> None:
@@ -15,8 +15,8 @@ def freeze_survivors() -> None:
     gc.freeze()
 
 
-def now_and_then(steps: Iterator[None]) -> Iterator[None]:
-    """Freezes now and then during a pass over a store, which decodes parts of each object."""
+def freeze_periodically(steps: Iterator[None]) -> Iterator[None]:
+    """Freezes repeatedly during a pass over a store, as decoding fields makes new objects."""
     for number, _ in enumerate(steps, 1):
         if number % _STEPS_PER_FREEZE == 0:
             freeze_survivors()

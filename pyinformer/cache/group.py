@@ -18,11 +18,11 @@ from pyinformer.client import NotFound
 T = TypeVar("T", bound=Resource)
 
 EVERYWHERE = ""
-"""The namespace of a member that follows all of them, or a kind that has none."""
+"""The key of a member that follows all namespaces, or a cluster-scoped kind."""
 
 
 class GroupLister(Lister[T]):
-    """Reads the members' stores. A call sees one consistent state of each, though not of all."""
+    """Reads the members' stores. A call sees each store consistently, but not all at once."""
 
     def __init__(self, stores: Mapping[str, Lister[T]]) -> None:
         self._stores = stores
@@ -78,7 +78,7 @@ class InformerGroup(Informer[T]):
     def __init__(self, title: str, *, is_optional: bool) -> None:
         super().__init__()
         self.members: dict[str, SharedInformer[T]] = {}
-        """By namespace. Only `join` and `leave` change it."""
+        """The members by namespace. Only `join` and `leave` change this."""
         self.is_served = not is_optional
         """Whether the server has the kind, and the store shows its objects."""
         self.on_served_change: list[Callable[[], None]] = []
@@ -126,7 +126,7 @@ class InformerGroup(Informer[T]):
             self._complete.set()
 
     def stop(self) -> None:
-        """Removes the handlers. The members are left to whoever started them."""
+        """Removes the handlers. Whoever started the members must stop them."""
         self._stopped = True
         self._complete.set()
         for handler in list(self._handlers):
@@ -162,10 +162,10 @@ class InformerGroup(Informer[T]):
                 return member.problem
         return None
 
-    def _unsettled(self) -> asyncio.Event | None:
+    def _sync_event(self) -> asyncio.Event | None:
         if not self._complete.is_set():
             return self._complete
-        return next(filter(None, (each._unsettled() for each in self.members.values())), None)
+        return next(filter(None, (each._sync_event() for each in self.members.values())), None)
 
     def add_index(self, name: str, function: IndexFunction[T]) -> None:
         if self._indexes.setdefault(name, function) != function:
@@ -206,7 +206,7 @@ class InformerGroup(Informer[T]):
         raise LookupError(f"the informer for {self} does not follow the namespace of {key!r}")
 
     async def wait_for_version(self, resource_version: str) -> None:
-        """A version does not tell its namespace, and a quiet namespace may never reach it."""
+        """Catches up instead, since a member with no changes may never reach that version."""
         await self.catch_up()
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T", bound=Resource)
 
 
 class Handler(Generic[T]):
-    """What `add_handler` returns, to hand to `remove_handler`."""
+    """A registered handler. `add_handler` returns it, and `remove_handler` takes it."""
 
     __slots__ = ("_on_add", "_on_delete", "_on_initial", "_on_update", "_resync", "_timer")
 
@@ -46,7 +46,7 @@ class Handler(Generic[T]):
 def notify(
     handlers: tuple[Handler[T], ...], old: T | None, new: T | None, initial: bool = False
 ) -> None:
-    """Tell each handler of one change. One that raises is logged and harms no other."""
+    """Calls each handler with one change. An error is logged, and the other handlers still run."""
     for handler in handlers:
         try:
             if new is None:
@@ -59,6 +59,6 @@ def notify(
                 on_add(new)
         except DecodeError as error:
             log.error("a handler failed on %r: %s", new or old, error)
-        # A plain function cannot be cancelled, so a CancelledError is one more failure.
+        # A plain function cannot be cancelled, so a CancelledError is an ordinary failure.
         except (Exception, asyncio.CancelledError):
             log.exception("a handler failed on %r", new or old)

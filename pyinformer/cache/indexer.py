@@ -196,7 +196,7 @@ class Indexer(Lister[T]):
     def _replace_in_steps(
         self, objects: dict[str, T], resource_version: str
     ) -> Generator[None, None, list[dict[Any, Any]]]:
-        """Index `objects` off to the side, one step per object, and swap after the last step.
+        """Builds new indexes for `objects`, one object a step, and swaps them in at the end.
 
         Returns the old indexes' tables, which would take long to free all at once.
         """

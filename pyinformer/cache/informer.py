@@ -73,8 +73,8 @@ class Informer(ABC, Generic[T]):
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None: ...
 
     @abstractmethod
-    def _unsettled(self) -> asyncio.Event | None:
-        """An event to wait for, unless it has synced and told its handlers, or has stopped."""
+    def _sync_event(self) -> asyncio.Event | None:
+        """The event to wait for, or None once it has synced and called its handlers, or stopped."""
 
     def _check_running(self) -> None:
         if self._stopped:
@@ -98,7 +98,7 @@ class Informer(ABC, Generic[T]):
             stream._close()
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
-        """Wait until the first list is in the store and the handlers have heard of it."""
+        """Wait until the first list is in the store and the handlers have received it."""
         await wait_for_all([self], timeout)
         self._check_running()
 
@@ -217,7 +217,7 @@ class SharedInformer(Informer[T]):
     ) -> Handler[T]:
         """Call plain, quick functions on the event loop for each change.
 
-        A handler first hears of every object that exists, however late it is added: through
+        A handler first receives every object that exists, however late it is added: through
         `on_initial` if given, else `on_add`. Every `resync` seconds, `on_update` gets each stored
         object as both `old` and `new`.
         """
@@ -235,7 +235,7 @@ class SharedInformer(Informer[T]):
 
         The condition is tried on the synced store and then on every change of the key.
         """
-        await self._settle()
+        await self._wait_for_first_list()
         if condition(current := self.store.get(key)):
             return current
         return await self._dispatcher.waiters.for_key(key, condition)
@@ -243,9 +243,9 @@ class SharedInformer(Informer[T]):
     async def wait_for_version(self, resource_version: str) -> None:
         """Wait until the store has seen a write, given the version in its reply.
 
-        The object must be one that this informer selects: a quiet watch hears of no other.
+        The object must be one that this informer selects: its watch reports no other write.
         """
-        await self._settle()
+        await self._wait_for_first_list()
         wanted = version_number(resource_version)
         if version_number(self.store.resource_version) < wanted:
             await self._dispatcher.waiters.for_version(wanted)
@@ -270,7 +270,7 @@ class SharedInformer(Informer[T]):
         await self.wait_for_version(max(versions, key=version_number, default=""))
         present, moment = {obj.uid for obj in listed}, version_number(listed.resource_version)
 
-        def is_settled(obj: T | None) -> bool:
+        def is_current(obj: T | None) -> bool:
             return (
                 obj is None or obj.uid in present or version_number(obj.resource_version) > moment
             )
@@ -280,17 +280,17 @@ class SharedInformer(Informer[T]):
                 stored = list(filter(None, [self.store.get(object_key(namespace, name))]))
             else:
                 stored = self.store.list(namespace=namespace)
-            return [obj for obj in stored if name in (None, obj.name) and not is_settled(obj)]
+            return [obj for obj in stored if name in (None, obj.name) and not is_current(obj)]
 
         # During these waits, the watch may add another object that the server has since deleted.
         while stale := deleted():
             for obj in stale:
-                await self.wait_for(obj.key, is_settled)
+                await self.wait_for(obj.key, is_current)
 
-    def _unsettled(self) -> asyncio.Event | None:
+    def _sync_event(self) -> asyncio.Event | None:
         return None if self._dispatcher.settled.is_set() else self._dispatcher.settled
 
-    async def _settle(self) -> None:
+    async def _wait_for_first_list(self) -> None:
         if not self.has_synced:
             await self._dispatcher.settled.wait()
         self._check_running()
@@ -300,10 +300,10 @@ async def wait_for_all(informers: Sequence[Informer[Any]], timeout: float | None
     """Waits until each informer has synced or stopped, and logs now and then which have not."""
 
     def first_event() -> asyncio.Event | None:
-        return next(filter(None, (informer._unsettled() for informer in informers)), None)
+        return next(filter(None, (informer._sync_event() for informer in informers)), None)
 
     def reasons() -> str:
-        waiting = (informer for informer in informers if informer._unsettled())
+        waiting = (informer for informer in informers if informer._sync_event())
         return "; ".join(i.problem or f"{i}: its handlers are catching up" for i in waiting)
 
     try:

@@ -234,7 +234,7 @@ class Reflector(Generic[T]):
         except (TransportError, DecodeError, ApiError) as error:
             if self._version:
                 raise
-            # The stream keeps its error, whose traceback would keep the stream and this reflector.
+            # The stream holds its error, so the traceback would form a cycle with this reflector.
             error.__traceback__ = None
             if not isinstance(error, ApiError):
                 return False  # A paged list can skip an unreadable object.

@@ -1,4 +1,4 @@
-"""When a reflector tries again, and what it logs meanwhile."""
+"""A reflector's backoff after failures, and the warnings that it logs about them."""
 
 import logging
 
@@ -12,7 +12,7 @@ _LONGEST_BACKOFF = 30.0
 
 
 class Retries:
-    """The failures since a watch last made progress. Each cause gets one warning."""
+    """Counts the failures since a watch last made progress. Each cause gets one warning."""
 
     def __init__(self, what: str) -> None:
         self._what = what

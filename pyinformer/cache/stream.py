@@ -20,7 +20,7 @@ class Change(NamedTuple, Generic[T]):
 
 
 class ChangeStream(Generic[T]):
-    """Every change, for as long as the consumer is fewer than `capacity` behind.
+    """Yields every change, as long as fewer than `capacity` changes are waiting.
 
     Beyond that, a change is merged into the one that already waits for its key, so the backlog
     grows only with the number of objects. A slow consumer thus skips intermediate states but

@@ -1,4 +1,4 @@
-"""Flags that choose objects, where argparse would silently drop all but the last value."""
+"""Handling of flags that several commands share."""
 
 import argparse
 from typing import Any
@@ -7,7 +7,7 @@ from pyinformer.runtime import Sharding
 
 
 class StoreOnce(argparse.Action):
-    """Refuses a second value, since whoever gives two expects both to count."""
+    """Refuses a second value, where argparse would silently keep only the last."""
 
     def __call__(
         self,

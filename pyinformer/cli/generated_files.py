@@ -1,4 +1,4 @@
-"""Writing generated YAML files into a directory, again and again, without losing a user's work.
+"""Regenerating the YAML files in a directory without overwriting a user's changes.
 
 Each file's first line holds the command, its path and a checksum. Only a file that still matches
 them is ever replaced or deleted, so a copy under another name belongs to the user too.
@@ -14,7 +14,7 @@ _MAX_BYTES = 64 * 1024 * 1024
 
 
 class ConflictError(Exception):
-    """The user's files are in the way."""
+    """Writing would overwrite or delete a file that the user has made or changed."""
 
 
 def _read(file: Path) -> str:
@@ -44,7 +44,7 @@ def write(directory: Path, files: Iterable[File], command: str) -> list[Path]:
     marked = {path for path, text in existing.items() if text.startswith(mark(path))}
     intact = {p for p in marked if existing[p] == stamped(p, existing[p].partition("\n")[2])}
     changed = (marked | (existing.keys() & wanted.keys())) - intact
-    # Where we have written nothing, a values.yaml is another chart's.
+    # In a directory with no generated file, an existing values.yaml belongs to another chart.
     kept = {path for path in changed if marked and path in wanted and wanted[path].is_editable}
     if conflicts := sorted(changed - kept):
         names = ", ".join(str(directory / path) for path in conflicts)

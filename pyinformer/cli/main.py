@@ -18,7 +18,7 @@ def main() -> int:
         code = _main()
         sys.stdout.flush()
     except* BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python flushes once more as it exits.
+        # The reader, such as `head`, has closed the pipe. Python would fail to flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 128 + signal.SIGPIPE
     return code

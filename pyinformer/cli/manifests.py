@@ -27,7 +27,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----EN
 
 
 def _certificates_in(path: str) -> bytes:
-    """Only the certificates, so that a key in the same file is not published."""
+    """Returns only the certificates, so that a key in the same file is not published."""
     try:
         with Path(path).open("rb") as file:
             contents = file.read(_MAX_BUNDLE_BYTES + 1)

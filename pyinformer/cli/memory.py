@@ -1,4 +1,4 @@
-"""Giving back the memory that broken connections leave behind."""
+"""Returning the memory of broken connections to the operating system."""
 
 import asyncio
 import ctypes
@@ -11,9 +11,9 @@ _MAX_CPU_SHARE = 0.001
 
 
 async def release_memory_periodically() -> NoReturn:
-    """A steady process allocates too little to set off a full collection, perhaps for hours.
+    """Runs a full garbage collection, which a steady process may not trigger for hours.
 
-    glibc, for its part, keeps the pages of freed TLS buffers. Other C libraries have no such call.
+    With glibc it also calls `malloc_trim`, which releases the pages of freed TLS buffers.
     """
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
     cost = 0.0

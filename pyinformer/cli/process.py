@@ -1,4 +1,4 @@
-"""The life of a command's process: its loop, its signals, its log and its exit code."""
+"""What a command's process needs: its event loop, its signals, its log and its exit code."""
 
 import asyncio
 import gc
@@ -17,7 +17,7 @@ from pyinformer.cli.memory import release_memory_periodically
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import ReconcileFilter
 
-_YOUNG_OBJECTS = 10_000
+_GC_THRESHOLD = 10_000
 _SWITCH_SECONDS = 0.0005
 
 
@@ -30,8 +30,8 @@ def configure_logging(level: int, *, json: bool = False) -> None:
     logging.getLogger("pyinformer").setLevel(level)
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop calls it fatal when TLS data arrives on a connection that we have just closed."""
+def _handle_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Ignores the error that uvloop reports when TLS data arrives on a closed connection."""
     error = context.get("exception")
     is_late = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
     if not (is_late and "SSL protocol" in context["message"]):
@@ -55,7 +55,7 @@ def run_command(
                 scope.cancel()
 
     async def supervise() -> int:
-        asyncio.get_running_loop().set_exception_handler(_report)
+        asyncio.get_running_loop().set_exception_handler(_handle_loop_error)
         code, work = 0, anyio.CancelScope()
         async with anyio.create_task_group() as group:
             group.start_soon(cancel_on_signal, work)
@@ -70,13 +70,13 @@ def run_command(
         return code
 
     # At the default of 700, nearly every network chunk would set off a collection.
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(_GC_THRESHOLD)
     # After each system call, the loop waits this long for a busy thread to give up the GIL.
     sys.setswitchinterval(_SWITCH_SECONDS)
     # Each request in flight has a connection. Go programs raise this limit too.
     with suppress(ValueError, OSError):
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     try:
         return anyio.run(supervise, backend_options={"use_uvloop": True})
     except KeyboardInterrupt:

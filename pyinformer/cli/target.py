@@ -66,7 +66,7 @@ def no_module(name: str) -> TargetError:
 
 
 def locate(text: str) -> tuple[str, Path]:
-    """The module's name, and the directory that this has put on the path for importing it."""
+    """Adds the module's directory to `sys.path`, and returns its name and that directory."""
     name, directory = text.partition(":")[0], Path()
     if name.endswith(".py"):
         if not Path(name).is_file():
@@ -81,7 +81,7 @@ def locate(text: str) -> tuple[str, Path]:
 
 
 def load(given: argparse.Namespace) -> Target:
-    """An error in the module itself keeps its traceback, which its author needs."""
+    """Imports the manager. An error in the user's module keeps its traceback."""
     name, directory = locate(given.target)
     attribute = given.target.partition(":")[2] or "manager"
     try:

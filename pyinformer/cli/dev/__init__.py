@@ -1,4 +1,4 @@
-"""`pyinformer dev`: the flags. `supervisor` runs the cluster, and `operator` is its child."""
+"""The flags of `pyinformer dev`. `supervisor` runs the cluster, and `operator` as a subprocess."""
 
 import argparse
 import sys

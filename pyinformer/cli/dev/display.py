@@ -39,7 +39,7 @@ def show_reconcile(trace: Trace, entry: TraceEntry) -> None:
 
 
 def show_error(error: BaseException) -> None:
-    """The traceback begins at the user's own code. A syntax error has no such frame."""
+    """Shows the traceback from the user's first frame on. A syntax error has no frames left."""
     frames = error.__traceback__
     while frames is not None:
         file = frames.tb_frame.f_code.co_filename

@@ -32,7 +32,10 @@ _POLL_SECONDS = 0.2
 
 
 async def _install_before_serving(admin: Client, crds: list[CustomResourceDefinition]) -> None:
-    """A conversion has no address yet. A new CRD has no objects to convert, and starts without."""
+    """Installs CRDs without conversion, whose webhook has no address yet.
+
+    An existing CRD that needs conversion is left as it is, since it may have objects to convert.
+    """
     existing = {crd.name for crd in await admin.list(CustomResourceDefinition)}
     for crd in crds:
         if not (is_converted(crd) and crd.name in existing):

@@ -22,13 +22,13 @@ class WatchError(Exception):
 @dataclass(frozen=True)
 class Sources:
     directories: frozenset[Path]
-    """Python and YAML files count anywhere below these."""
+    """Python and YAML files are watched anywhere below these."""
     extra: Sequence[Path]
-    """Every file counts that is one of these, or below one."""
+    """These files, and all files below these directories, are watched too."""
 
     @classmethod
     def of(cls, text: str, extra: Sequence[Path]) -> Self:
-        """The current directory, and the module's own. It runs none of the module's code."""
+        """Watches the current directory and the module's. The module is not imported."""
         name, _ = target.locate(text)
         if (spec := find_spec(name.partition(".")[0])) is None:
             raise target.no_module(name)
@@ -37,24 +37,24 @@ class Sources:
             own = [Path(spec.origin).parent]
         return cls(frozenset(each.resolve() for each in (Path.cwd(), *own)), extra)
 
-    def _counts(self, path: Path) -> bool:
+    def _is_watched(self, path: Path) -> bool:
         is_source = path.suffix in _SUFFIXES and any(map(path.is_relative_to, self.directories))
         return is_source or any(map(path.is_relative_to, self.extra))
 
     def changes(self) -> AsyncIterator[list[Path]]:
-        """The files of each burst of changes, such as an editor's save or a checkout."""
+        """Yields the files of each burst of changes, such as an editor's save or a checkout."""
         with needs_extra():
             from watchfiles import DefaultFilter, awatch
 
         # An editor saves by replacing the file, which would end a watch of the file itself.
         roots = self.directories | {each if each.is_dir() else each.parent for each in self.extra}
-        is_no_scratch_file = DefaultFilter()
+        is_not_ignored = DefaultFilter()
 
         async def follow() -> AsyncIterator[list[Path]]:
             try:
                 async for burst in awatch(
                     *roots,
-                    watch_filter=lambda c, p: is_no_scratch_file(c, p) and self._counts(Path(p)),
+                    watch_filter=lambda c, p: is_not_ignored(c, p) and self._is_watched(Path(p)),
                     rust_timeout=_WAKE_MILLISECONDS,
                     ignore_permission_denied=True,
                 ):

@@ -27,7 +27,7 @@ _MAX_NAMED_FILES = 3
 
 
 async def run(sources: Sources, nodes: int, arguments: Sequence[str]) -> None:
-    """`arguments` are the command's own, which the operator's process reads again."""
+    """`arguments` are those of `pyinformer dev`, which the operator's process parses again."""
     changes = sources.changes()
     async with local_cluster(step, nodes) as (plane, admin):
         step("starting kcm")
@@ -77,7 +77,10 @@ async def _next_change(
 
 
 async def _remove_webhooks(admin: Client) -> None:
-    """Those of an operator that has ended would refuse the user's writes. Each has a canary."""
+    """Deletes the operator's webhook configurations, which would refuse writes while it is down.
+
+    They are recognised by their canary webhook, whose name ends in `.pyinformer.test`.
+    """
     for kind in MutatingWebhookConfiguration, ValidatingWebhookConfiguration:
         for each in await admin.list(kind):
             hooks = each.to_dict().get("webhooks", ())

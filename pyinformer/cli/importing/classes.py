@@ -1,4 +1,4 @@
-"""From structural schemas to classes and their annotations."""
+"""Generating classes and their annotations from structural schemas."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,7 @@ _QUANTITY = (
     r"^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
     r"(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$"
 )
-# `ctx.set_status` and `Selector` know these two classes, so they stand in for copies of them.
+# `ctx.set_status` and `Selector` know these two classes, so they replace schemas of their shape.
 _SHAPES: dict[str, object] = {
     "Condition": {
         **dict.fromkeys(["message", "reason", "status", "type"], "string"),
@@ -84,7 +84,7 @@ def _shape(node: Node, depth: int = 3) -> object:
 
 
 class _Writer:
-    """Collects class statements, each one after those that it names."""
+    """Collects class statements, each one after the classes that it refers to."""
 
     def __init__(self) -> None:
         self.names = Scope()
@@ -158,7 +158,7 @@ class _Writer:
         return f"{INDENT}{attribute}: {annotation}" + (f" = {default}" if default else "")
 
     def _type(self, node: Node, name: str) -> _Type:
-        """`name` is for the class, if the node or its items need one."""
+        """`name` is the name of the new class, if the node or its items need one."""
         if node.int_or_string or node.type in _SCALARS:
             return self._scalar(node)
         if node.type == "array":
@@ -204,7 +204,7 @@ class _Writer:
             entry = node.additional_properties
             entries = self._element(entry if isinstance(entry, Node) else Node(), name)
             return _Type(f"{self._use('Mapping')}[str, {entries}]", "EMPTY")
-        # An object with a default is always there. For any other, being absent may mean something.
+        # An object with a default is always present. Any other reads as None when it is absent.
         default = "EMPTY" if node.default is not None and not node.nullable else "None"
         shape = None if node.embedded_resource else _shape(node)
         for known, expected in _SHAPES.items():

@@ -1,4 +1,4 @@
-"""Python names for a CRD's kinds and fields, whatever those are called."""
+"""Valid and distinct Python names for a CRD's kinds and fields."""
 
 import builtins
 import keyword
@@ -13,13 +13,13 @@ from pyinformer.cli.importing.source import IMPORTED
 _MAX_LENGTH = 200
 # In a class body, a field of one of these names would change the annotations that follow it.
 _TYPES = {"bool", "bytes", "float", "int", "str"}
-_NO_ATTRIBUTE = {*keyword.kwlist, *IMPORTED, *_TYPES, *dir(Model), "mro", "self"}
-_NO_TOP_LEVEL_ATTRIBUTE = {*_NO_ATTRIBUTE, *dir(CustomResource), "resource_type"}
-_NO_CLASS = {*keyword.kwlist, *IMPORTED, *dir(builtins)}
+_RESERVED_ATTRIBUTES = {*keyword.kwlist, *IMPORTED, *_TYPES, *dir(Model), "mro", "self"}
+_RESERVED_TOP_LEVEL_ATTRIBUTES = {*_RESERVED_ATTRIBUTES, *dir(CustomResource), "resource_type"}
+_RESERVED_CLASS_NAMES = {*keyword.kwlist, *IMPORTED, *dir(builtins)}
 
 
 def _words(text: str, recase: Callable[[str], str]) -> list[str]:
-    """The runs of characters that an identifier may hold, in the form that Python gives them."""
+    """Splits the text into words of identifier characters, normalised as Python does."""
     text = unicodedata.normalize("NFKC", text[:_MAX_LENGTH])
     spaced = "".join(c if c != "_" and f"x{c}".isidentifier() else " " for c in text)
     return [recase(word) for word in spaced.split()]
@@ -32,7 +32,7 @@ def pascal_case(text: str) -> str:
 class Scope:
     """Hands out each name once: a reserved one gets an underscore, and a repeat gets a number."""
 
-    def __init__(self, reserved: set[str] = _NO_CLASS, separator: str = "") -> None:
+    def __init__(self, reserved: set[str] = _RESERVED_CLASS_NAMES, separator: str = "") -> None:
         self._reserved, self._separator = reserved, separator
         self._taken: set[str] = set()
         self._repeats = Counter[str]()
@@ -53,8 +53,8 @@ def _attribute(wire: str) -> str:
 
 
 def attribute_names(wires: Iterable[str], *, top_level: bool) -> dict[str, str]:
-    """By wire name. Where two want one name, the one in plain camelCase gets it."""
-    scope = Scope(_NO_TOP_LEVEL_ATTRIBUTE if top_level else _NO_ATTRIBUTE, "_")
+    """Maps JSON names to attribute names. In a clash, the plain camelCase name wins."""
+    scope = Scope(_RESERVED_TOP_LEVEL_ATTRIBUTES if top_level else _RESERVED_ATTRIBUTES, "_")
     wanted = {wire: _attribute(wire) for wire in wires}
     order = sorted(wanted, key=lambda wire: (camel_case(wanted[wire]) != wire, wire))
     return {wire: scope.claim(wanted[wire]) for wire in order}

@@ -21,7 +21,7 @@ IMPORTED = {name for block in _IMPORTS for names in block.values() for name in n
 
 
 def _escaped(text: str) -> str:
-    """Backslashes and whatever cannot be seen, such as a NUL or a change of direction."""
+    """Escapes backslashes and unprintable characters, such as a NUL or a bidirectional override."""
     if text.isprintable():
         return text.replace("\\", "\\\\")
     return "".join(c if c.isprintable() and c != "\\" else repr(c)[1:-1] for c in text)
@@ -34,7 +34,7 @@ def literal(value: str | float | bool) -> str:
 
 
 def docstring(text: str | None, indent: str = INDENT) -> list[str]:
-    """The lines of a docstring, and none for an empty text."""
+    """The lines of a docstring. An empty text gives no lines."""
     if not (text := (text or "").strip()):
         return []
     first, *rest = (_escaped(line.rstrip()).replace('"""', r"\"\"\"") for line in text.split("\n"))
@@ -51,7 +51,7 @@ def class_statement(name: str, arguments: Sequence[str], body: Sequence[str]) ->
 
 
 def module(summary: str, used: set[str], classes: Iterable[str]) -> str:
-    """A formatter's line length is not known here, so formatters are told to leave the module."""
+    """The module's source. It opts out of formatters, whose line length is not known here."""
     parts = ["\n".join(docstring(summary, "")), "# fmt: off\n# ruff: noqa"]
     for block in _IMPORTS:
         needed = {origin: [n for n in names if n in used] for origin, names in block.items()}

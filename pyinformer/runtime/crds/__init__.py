@@ -1,4 +1,4 @@
-"""The CustomResourceDefinition that a class stands for."""
+"""Generating CustomResourceDefinitions from classes."""
 
 from pyinformer.runtime.crds.definitions import definition
 from pyinformer.runtime.crds.errors import DefinitionError

@@ -20,7 +20,7 @@ _LIST_KEYS = "x-kubernetes-list-map-keys"
 _NUMBERS = ("integer", "number", "int-or-string")
 _STRINGS = ("string", "int-or-string")
 _SCALARS = (*_NUMBERS, "string", "boolean")
-_MEASURES = {
+_SIZE_SUFFIXES = {
     "string": "Length",
     "int-or-string": "Length",
     "array": "Items",
@@ -28,7 +28,7 @@ _MEASURES = {
 }
 _APPLIES_TO = {
     **dict.fromkeys(("minimum", "maximum", "exclusive_minimum", "exclusive_maximum"), _NUMBERS),
-    **dict.fromkeys(("min_length", "max_length"), tuple(_MEASURES)),
+    **dict.fromkeys(("min_length", "max_length"), tuple(_SIZE_SUFFIXES)),
     **dict.fromkeys(("unique", "keys"), ("array",)),
     "pattern": _STRINGS,
     "format": ("string", "integer", "number"),
@@ -65,7 +65,7 @@ def constrain(node: Node, schema: Schema, path: str) -> None:
         if option in ("description", "pattern", "format"):
             node[option] = value
         elif option.endswith("_length"):
-            node[option[:3] + _MEASURES[found]] = value
+            node[option[:3] + _SIZE_SUFFIXES[found]] = value
         elif option.endswith("imum"):
             bound = option.removeprefix("exclusive_")
             if bound != option and bound in given:
@@ -74,15 +74,15 @@ def constrain(node: Node, schema: Schema, path: str) -> None:
             node.pop(f"exclusive{bound.title()}", None)
             if bound != option:
                 node[f"exclusive{bound.title()}"] = True
-    for end in "imum", *_MEASURES.values():
+    for end in "imum", *_SIZE_SUFFIXES.values():
         if f"min{end}" in node and node[f"min{end}"] > node.get(f"max{end}", float("inf")):
             raise DefinitionError(path, f"min{end} is greater than max{end}")
     if schema.keep_unknown:
         node[KEEP_UNKNOWN] = True
-    _set_merging(node, schema, path)
+    _set_merge_strategy(node, schema, path)
 
 
-def _set_merging(node: Node, schema: Schema, path: str) -> None:
+def _set_merge_strategy(node: Node, schema: Schema, path: str) -> None:
     if schema.unique + schema.atomic + bool(schema.keys) > 1:
         raise DefinitionError(path, "give only one of unique, keys and atomic")
     if schema.atomic:
@@ -100,7 +100,7 @@ def _set_merging(node: Node, schema: Schema, path: str) -> None:
             member = item.get("properties", {}).get(key, {})
             if type_of(member) not in _SCALARS:
                 raise DefinitionError(path, f"the items have no scalar {key!r} on the wire")
-            # The server wants every item to have its keys.
+            # The server demands that each key is required or has a default.
             if "default" not in member and key not in item.get("required", ()):
                 item.setdefault("required", []).append(key)
         node[_LIST_TYPE], node[_LIST_KEYS] = "map", list(schema.keys)
@@ -113,20 +113,19 @@ def set_default(node: Node, value: Any, path: str) -> None:
             f"the default {value!r} does not meet the field's {limit}; "
             "for a field that may be left out, make the default EMPTY or None",
         )
-    node["default"] = _completed(value, node)
+    node["default"] = _with_nested_defaults(value, node)
 
 
 def _limit_broken_by(value: Any, node: Node) -> str | None:
     if value not in node.get("enum", [value]):
         return "choices"
     if isinstance(value, str):
-        with suppress(
-            re.error
-        ):  # Some of RE2 is not Python's syntax; the server has the last word.
+        # Python cannot parse every RE2 pattern. The server then checks the default itself.
+        with suppress(re.error):
             if not re.search(node.get("pattern", ""), value):
                 return "pattern"
     if isinstance(value, str | list | dict):
-        size, end = len(value), _MEASURES.get(type_of(node), "")
+        size, end = len(value), _SIZE_SUFFIXES.get(type_of(node), "")
     else:
         size, end = value, "imum"
     for limit, beyond in (f"min{end}", operator.lt), (f"max{end}", operator.gt):
@@ -136,15 +135,15 @@ def _limit_broken_by(value: Any, node: Node) -> str | None:
     return None
 
 
-def _completed(value: Any, node: Node) -> Any:
-    """The server checks a default against the rules before it fills in the defaults within."""
+def _with_nested_defaults(value: Any, node: Node) -> Any:
+    """Fills in nested defaults, since the server validates a default before it does that."""
     if isinstance(value, list):
-        return [_completed(item, node.get("items", {})) for item in value]
+        return [_with_nested_defaults(item, node.get("items", {})) for item in value]
     if not isinstance(value, dict):
         return value
     members, other = node.get("properties", {}), node.get("additionalProperties", {})
     defaults = {name: member["default"] for name, member in members.items() if "default" in member}
     return {
-        name: _completed(item, members.get(name, other))
+        name: _with_nested_defaults(item, members.get(name, other))
         for name, item in (defaults | value).items()
     }

@@ -1,4 +1,4 @@
-"""A whole CRD, from the classes of its versions."""
+"""Building a CRD from the classes of its versions."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -33,14 +33,14 @@ def definition(*versions: Kind) -> CustomResourceDefinition:
 
 def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResourceDefinition:
     named = _common_names(kinds)
-    stored = _stored(kinds)
+    stored = _storage_version(kinds)
     served = {kind: served_version(kind, storage=kind is stored) for kind in kinds}
     schemas = {kind: version["schema"]["openAPIV3Schema"] for kind, version in served.items()}
     converted = _converted(kinds, stored, directions)
     for kind, schema in schemas.items():
         if kind not in converted:
             _check_storable(schema, schemas[stored], kind.__name__, stored.__name__)
-    # Where to call depends on the installation. The server refuses the CRD until that is added.
+    # The webhook's address depends on the installation. The server refuses the CRD without it.
     webhook = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"]}}
     lists = {
         "shortNames": _common_list(kinds, "short_names"),
@@ -91,7 +91,7 @@ def _common_names(kinds: Sequence[Kind]) -> ResourceType:
 
 
 def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
-    """An option of the whole CRD, which one version or several may state."""
+    """The value of a CRD-wide option. The versions that state it must agree."""
     stated = [(kind, values) for kind in kinds if (values := getattr(crd_options(kind), option))]
     for kind, values in stated:
         if isinstance(values, str):
@@ -105,7 +105,7 @@ def _common_list(kinds: Sequence[Kind], option: str) -> list[str]:
     return list(stated[0][1]) if stated else []
 
 
-def _stored(kinds: Sequence[Kind]) -> Kind:
+def _storage_version(kinds: Sequence[Kind]) -> Kind:
     marked = [kind for kind in kinds if crd_options(kind).storage] or kinds
     if len(marked) > 1:
         among = ", ".join(f"{kind.__name__} ({kind.resource_type.version})" for kind in marked)
@@ -116,7 +116,7 @@ def _stored(kinds: Sequence[Kind]) -> Kind:
 
 
 def _converted(kinds: Sequence[Kind], stored: Kind, directions: Directions) -> set[Kind]:
-    """The versions that have functions, which must lead to the storage version and back."""
+    """The versions with conversion functions, which must go to the storage version and back."""
     converted = set()
     for source, target in (pair for pair in directions if pair[0] in kinds):
         if stored not in (source, target):
@@ -172,5 +172,5 @@ def storage_versions(kinds: Iterable[Kind], directions: Directions) -> dict[Kind
     found: dict[Kind, Kind] = {}
     for versions in _by_kind(kinds):
         _definition(versions, directions)
-        found |= dict.fromkeys(versions, _stored(versions))
+        found |= dict.fromkeys(versions, _storage_version(versions))
     return found

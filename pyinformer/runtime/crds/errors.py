@@ -1,4 +1,4 @@
-"""Why a class gives no CRD."""
+"""The error for a class that cannot be made into a CRD."""
 
 
 class DefinitionError(TypeError):

@@ -42,7 +42,7 @@ def _plural(word: str) -> str:
 
 
 def _built_in(wanted: ResourceType) -> ResourceType | None:
-    """What the generated class says, for a built-in kind that was named by strings."""
+    """The generated class's `resource_type`, or None if the kind is not built in."""
     package = wanted.group.partition(".")[0] or "core"
     try:
         module = importlib.import_module(f"pyinformer.api.{package}.{wanted.version}")
@@ -55,8 +55,8 @@ def _built_in(wanted: ResourceType) -> ResourceType | None:
 def names(kind: type[Resource]) -> ResourceType:
     """The `resource_type` of any kind, with `plural` and `namespaced` filled in.
 
-    Unless the class states them or the kind is built in, they are the English plural of the kind
-    in lower case, and true.
+    Unless the class states them or the kind is built in, the plural is the English plural of the
+    kind in lower case, and the kind is namespaced.
     """
     if not isinstance(kind, type) or not hasattr(kind, "resource_type"):
         name = getattr(kind, "__name__", repr(kind))
@@ -78,7 +78,8 @@ def is_plural_guessed(kind: type[Resource]) -> bool:
 def foreign_names(kind: type[Resource]) -> ResourceType:
     """Like `names`, for a kind whose CRD someone else has written.
 
-    Other projects make "prometheuses" of Prometheus. Our own CRDs keep the names that they have.
+    Other projects use "prometheuses" for Prometheus. `names` does not, since that would rename
+    CRDs that it has already generated.
     """
     named = names(kind)
     if is_plural_guessed(kind) and named.plural == named.kind.lower() and named.kind.endswith("us"):

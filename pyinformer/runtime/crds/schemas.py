@@ -1,4 +1,4 @@
-"""From annotations to a structural schema."""
+"""Building a structural schema from annotations."""
 
 import enum
 import inspect
@@ -29,8 +29,11 @@ from pyinformer.runtime.crds.constraints import (
 from pyinformer.runtime.crds.errors import DefinitionError
 
 _EMBEDDED = "x-kubernetes-embedded-resource"
-_EITHER: Node = {INT_OR_STRING: True, "anyOf": [{"type": "integer"}, {"type": "string"}]}
-_AMOUNT = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3}|[KMGTPE]i|[numkMGTPE])?$"
+_INT_OR_STRING_SCHEMA: Node = {
+    INT_OR_STRING: True,
+    "anyOf": [{"type": "integer"}, {"type": "string"}],
+}
+_QUANTITY_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3}|[KMGTPE]i|[numkMGTPE])?$"
 _LEAVES: dict[Any, Node] = {
     str: {"type": "string"},
     int: {"type": "integer", "format": "int64"},
@@ -38,15 +41,18 @@ _LEAVES: dict[Any, Node] = {
     bool: {"type": "boolean"},
     bytes: {"type": "string", "format": "byte"},
     datetime: {"type": "string", "format": "date-time"},
-    Quantity: {**_EITHER, "pattern": _AMOUNT, "maxLength": 100},
+    Quantity: {**_INT_OR_STRING_SCHEMA, "pattern": _QUANTITY_PATTERN, "maxLength": 100},
     Any: {KEEP_UNKNOWN: True, "nullable": True},
 }
-_MIXTURES = {frozenset({int, str}): _EITHER, frozenset({int, float}): _LEAVES[float]}
+_SCALAR_UNIONS = {
+    frozenset({int, str}): _INT_OR_STRING_SCHEMA,
+    frozenset({int, float}): _LEAVES[float],
+}
 
 
 @dataclass(frozen=True)
 class _Place:
-    """Where in a kind the walk is."""
+    """The field that is being described, and the classes that enclose it."""
 
     path: str
     within: tuple[type, ...] = ()
@@ -108,8 +114,8 @@ def _scalars(options: Sequence[Any], place: _Place) -> Node:
     distinct = list(dict.fromkeys(options))
     if len(distinct) == 1 and distinct[0] in (str, int, float, bool):
         return deepcopy(_LEAVES[distinct[0]])
-    if frozenset(distinct) in _MIXTURES:
-        return deepcopy(_MIXTURES[frozenset(distinct)])
+    if frozenset(distinct) in _SCALAR_UNIONS:
+        return deepcopy(_SCALAR_UNIONS[frozenset(distinct)])
     raise place.error(
         f"a structural schema cannot say {' | '.join(map(_name, distinct)) or 'nothing'}; "
         "use int | str, a Model with an optional field for each case, or Any"
@@ -134,7 +140,7 @@ def _union(options: Sequence[Any], place: _Place) -> Node:
         others = [option for option in present if option not in literals]
         node = _scalars([*others, *map(type, values)], place)
         if values and set(others) == {int} and INT_OR_STRING in node:
-            # A pattern binds only the strings, where an enum would refuse every number.
+            # A pattern restricts only strings, whereas an enum would refuse every number.
             words = (f"\\Q{value}\\E" for value in values if isinstance(value, str))
             node["pattern"] = f"^({'|'.join(words)})$"
     return node | {"nullable": True} if len(present) < len(options) else node
@@ -168,7 +174,7 @@ def _model(model: type[Model], place: _Place) -> Node:
             f"{model.__name__} contains itself, which a structural schema cannot; "
             "use Any from here on, or a flat list whose items name each other"
         )
-    node: Node = _head(model, place) if issubclass(model, Resource) else {"type": "object"}
+    node: Node = _object_header(model, place) if issubclass(model, Resource) else {"type": "object"}
     inside = replace(place, within=(*place.within, model))
     for attribute, field in fields_of(model).items():
         section = attribute if issubclass(model, Resource) else None
@@ -186,8 +192,8 @@ def _model(model: type[Model], place: _Place) -> Node:
     return _described(node, model)
 
 
-def _head(kind: type[Resource], place: _Place) -> Node:
-    """What every whole object has. The server knows the schema of its metadata."""
+def _object_header(kind: type[Resource], place: _Place) -> Node:
+    """The schema of `apiVersion`, `kind` and `metadata`, whose fields the server knows."""
     members: Node = {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
@@ -224,7 +230,7 @@ def _add_field(parent: Node, field: Field, place: _Place, *, is_spec: bool) -> N
     optional = node.pop("nullable", False)
     if not optional and (field.default is REQUIRED or (is_spec and _needs_content(node, field))):
         parent.setdefault("required", []).append(field.wire)
-    elif place.defaults and not _is_generated(field.owner):  # Those defaults are only Go's zeros.
+    elif place.defaults and not _is_generated(field.owner):  # Theirs are only Go's zero values.
         if has_default:
             set_default(node, default, place.path)
         elif field.default is EMPTY and not optional and _can_start_empty(node):
@@ -236,7 +242,7 @@ def _needs_content(spec: Node, field: Field) -> bool:
 
 
 def _can_start_empty(node: Node) -> bool:
-    """Whether an absent object should be made, so that the defaults within it apply."""
+    """Whether an absent object should default to `{}`, so that its fields' defaults apply."""
     return (
         type_of(node) == "object"
         and not node.keys() & {"required", "minProperties", RULES, _EMBEDDED}

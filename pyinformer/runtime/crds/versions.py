@@ -39,7 +39,7 @@ def served_version(kind: Kind, *, storage: bool) -> Node:
 
 
 def _find(node: Node, path: str, user: str) -> Node:
-    """The schema at a JSONPath; an empty one inside a free-form value."""
+    """The schema at a JSONPath. It is empty for a path inside a free-form value."""
     steps = list(_STEP.finditer(path))
     if not path.startswith(".") or "".join(step[0] for step in steps) != path:
         raise DefinitionError(user, f"{path!r} is not a path such as '.spec.replicas'")

@@ -32,7 +32,7 @@ def documents_of(objects: Iterable[Resource]) -> list[Document]:
 
 
 def by_file_name(documents: Iterable[Document]) -> dict[str, list[Document]]:
-    """Each kind gets one file."""
+    """Groups the documents into one file for each kind."""
     files = defaultdict(list)
     for document in documents:
         files[f"{document['kind'].lower()}.yaml"].append(document)

@@ -47,7 +47,7 @@ def _with_text_changed(value: Any, change: Callable[[str], str]) -> Any:
 
 
 class _Templates:
-    """Writes documents as templates. Placeholders stand for the actions until text is escaped."""
+    """Writes documents as templates. Template actions are placeholders until text is escaped."""
 
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace

@@ -1,7 +1,7 @@
 """A kustomization of a manager's objects.
 
 Its `namespace:` field moves every object, and misses a namespace inside a string or a selector.
-Kustomize runs `transformers:` after that field, so ours put both right.
+Kustomize runs `transformers:` after that field, so the generated ones correct both.
 """
 
 import re
@@ -31,17 +31,19 @@ _ENV_VALUE = """\
 """
 
 
-def _places(value: Any, word: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+def _fields_containing(
+    value: Any, word: str, path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, str]]:
     """The field path and the text of each string in `value` that holds `word`."""
     if isinstance(value, dict):
         for key, each in value.items():
-            yield from _places(each, word, (*path, f"[{key}]" if "." in key else key))
+            yield from _fields_containing(each, word, (*path, f"[{key}]" if "." in key else key))
     elif isinstance(value, list | tuple):
         for index, each in enumerate(value):
             # A user's patch may put other entries first.
             is_merged = path[-1] in ("containers", "env")
             step = f"[name=^{each['name']}$]" if is_merged else str(index)
-            yield from _places(each, word, (*path, step))
+            yield from _fields_containing(each, word, (*path, step))
     elif isinstance(value, str) and word in value:
         yield ".".join(path), value
 
@@ -51,12 +53,12 @@ def _selecting(document: Document) -> Document:
 
 
 def _patch_target(document: Document) -> Document:
-    """Here kustomize reads the name as a regular expression."""
+    """Escapes the name, which kustomize reads as a regular expression in a patch's target."""
     return _selecting(document) | {"name": document["metadata"]["name"].replace(".", r"\.")}
 
 
 def _replacement_targets(document: Document, namespace: str) -> Iterator[Document]:
-    for path, text in _places(document, namespace):
+    for path, text in _fields_containing(document, namespace):
         target = {"select": _selecting(document), "fieldPaths": [path]}
         if text == namespace:
             if path != "metadata.namespace":
@@ -75,7 +77,7 @@ def _transformer(kind: str, name: str, **fields: Any) -> Document:
 
 
 def _pin(document: Document) -> Document:
-    """Renames an object that stays in another namespace, and returns what restores it.
+    """Renames an object of another namespace, and returns the transformer that restores it.
 
     Without that, Roles of one name would clash while `namespace:` has them in one namespace.
     """

@@ -63,7 +63,7 @@ def guessed_plurals(manager: ManagerSpec) -> set[ResourceType]:
 
 
 def _has_status_of_its_own(kind: type[Resource]) -> bool:
-    """A built-in kind's status is another controller's, unless a `Permission` says otherwise."""
+    """False for a built-in kind, whose status belongs to another controller."""
     return issubclass(kind, CustomResource) and fields_of(kind)["status"].annotation != ABSENT
 
 

@@ -1,4 +1,4 @@
-"""What makes the API server call a manager's webhooks."""
+"""The configurations, Service and certificate through which the API server calls webhooks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -23,7 +23,7 @@ from pyinformer.runtime.webhooks.admission import Webhook
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 Reach = Callable[[str], WebhookClientConfig]
-"""Says how the API server calls a path."""
+"""Gives the `clientConfig` with which the API server calls a webhook's path."""
 
 
 def is_converted(crd: CustomResourceDefinition) -> bool:
@@ -39,14 +39,17 @@ def configurations(
     manager: ManagerSpec,
     metadata: ObjectMeta,
     reach: Reach,
-    spared: Sequence[str],
+    exempt: Sequence[str],
 ) -> Iterator[Resource]:
-    """Built-in kinds go unchecked in the `spared` namespaces, or a webhook that is down could keep
-    its own pods from starting."""
+    """The mutating and validating configurations.
+
+    Built-in kinds are not checked in the `exempt` namespaces, since a webhook that is down could
+    otherwise keep its own pods from starting.
+    """
     kinds = (MutatingWebhookConfiguration, True), (ValidatingWebhookConfiguration, False)
     for kind, mutates in kinds:
         entries = [
-            {**_entry(manager, webhook, spared), "clientConfig": reach(webhook.path)}
+            {**_entry(manager, webhook, exempt), "clientConfig": reach(webhook.path)}
             for webhook in manager.webhooks.values()
             if webhook.mutates == mutates
         ]
@@ -54,14 +57,14 @@ def configurations(
             yield kind(metadata=metadata).merge({"webhooks": entries})
 
 
-def _entry(manager: ManagerSpec, webhook: Webhook, spared: Sequence[str]) -> dict[str, Any]:
+def _entry(manager: ManagerSpec, webhook: Webhook, exempt: Sequence[str]) -> dict[str, Any]:
     kind = manager.names(webhook.kind)
     namespaces = match_expressions(webhook.namespace_selector)
     namespaces += match_expressions(manager.namespace_selector or "")
     if manager.namespaces:
         namespaces.append(_namespace_is("In", manager.namespaces))
-    if is_built_in(webhook.kind) and spared:
-        namespaces.append(_namespace_is("NotIn", spared))
+    if is_built_in(webhook.kind) and exempt:
+        namespaces.append(_namespace_is("NotIn", exempt))
     entry = {
         "name": f"{dns_label(webhook.name)}.{manager.dns_name}.webhook",
         "admissionReviewVersions": ["v1"],
@@ -86,7 +89,9 @@ def _namespace_is(operator: str, values: Sequence[str]) -> LabelSelectorRequirem
     return LabelSelectorRequirement(key=_NAMESPACE_NAME, operator=operator, values=values)
 
 
-def _reach(where: Installation, ca_bundle: bytes | None, path: str) -> WebhookClientConfig:
+def _service_client_config(
+    where: Installation, ca_bundle: bytes | None, path: str
+) -> WebhookClientConfig:
     service = ServiceReference(name=where.webhook_name, namespace=where.namespace, path=path)
     return WebhookClientConfig(service=service, ca_bundle=ca_bundle)
 
@@ -103,7 +108,7 @@ def crds_in_cluster(
     for crd in manager.definitions():
         if is_converted(crd):
             crd = crd.merge({"metadata": {"annotations": _ca_injection(where, ca_bundle)}})
-            crd = converted_by(partial(_reach, where, ca_bundle), crd)
+            crd = converted_by(partial(_service_client_config, where, ca_bundle), crd)
         yield crd
 
 
@@ -116,10 +121,13 @@ def in_cluster(
     yield Service(metadata=where.metadata(where.webhook_name), spec=spec)
     if ca_bundle is None:
         yield from _certificate(where)
-    annotations, reach = _ca_injection(where, ca_bundle), partial(_reach, where, ca_bundle)
+    annotations, reach = (
+        _ca_injection(where, ca_bundle),
+        partial(_service_client_config, where, ca_bundle),
+    )
     metadata = ObjectMeta(name=where.name, labels=where.labels, annotations=annotations)
-    spared = list(dict.fromkeys(["kube-system", where.namespace]))
-    yield from configurations(manager, metadata, reach, spared)
+    exempt = list(dict.fromkeys(["kube-system", where.namespace]))
+    yield from configurations(manager, metadata, reach, exempt)
 
 
 def _certificate(where: Installation) -> Iterator[Resource]:

@@ -1,4 +1,4 @@
-"""What a webhook declares, and what its function is given."""
+"""An admission webhook's options, and the request that its function receives."""
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -65,7 +65,7 @@ class Webhook:
     def __post_init__(self) -> None:
         checked_name(self.name, "webhook"), checked_kind(self.kind)
         for selector in self.selector, self.namespace_selector:
-            match_expressions(selector)  # This reports a mistake at the line that made it.
+            match_expressions(selector)  # A bad selector then fails at its declaration.
         allowed = [each for each in get_args(Operation) if not self.mutates or each != "DELETE"]
         if not self.operations or not set(self.operations) <= set(allowed):
             raise ValueError(f"the operations of {self.name!r} must be some of {allowed}")

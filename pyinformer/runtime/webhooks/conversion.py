@@ -29,7 +29,8 @@ _MAX_REVIEW_BYTES = 64 * 1024 * 1024
 class Converter:
     """Converts between any two versions of a kind, by way of its storage version.
 
-    `storage_versions` gives that for each version. A version without functions keeps its fields.
+    `storage_versions` maps each version's class to the storage version's. Where there is no
+    conversion function, the fields are copied unchanged.
     """
 
     def __init__(self, functions: Conversions, storage_versions: Mapping[Kind, Kind]) -> None:
@@ -59,11 +60,11 @@ class Converter:
         if not isinstance(result, target):
             found = type(result).__name__
             raise TypeError(f"{function.__name__} must return a {target.__name__}, not a {found}")
-        return _completed(result, obj)
+        return _with_omitted_sections(result, obj)
 
 
-def _completed(result: T, original: Resource) -> T:
-    """Adds the metadata, and each section that the function left out and both versions share."""
+def _with_omitted_sections(result: T, original: Resource) -> T:
+    """Copies the metadata, and each omitted section that has the same type in both versions."""
     mine, theirs = fields_of(type(result)), fields_of(type(original))
     shared = [
         field.wire
@@ -126,7 +127,7 @@ async def _convert_all(
                 obj = converter.step(obj, target)
             converted.append(msgspec.Raw(obj.to_json()))
         except Exception as error:
-            # The message reaches whoever made the request, and the error could quote anything.
+            # The requester sees the message, so it leaves out the error, which may hold a secret.
             log.exception("cannot convert %s to %s: %s", what, desired, error)
             message = f"cannot convert {what} to {desired}; see the operator's log"
             return {"result": {"status": "Failure", "message": message}}

@@ -57,7 +57,8 @@ async def answer(webhook: Webhook, client: Client, http: web.Request) -> web.Res
         code = 403 if isinstance(refusal, Denied) else 400
         verdict = {"allowed": False, "status": {"code": code, "message": str(refusal)}}
     except Exception as error:
-        # An HTTP error leaves the decision to the failure policy. The text could quote anything.
+        # An HTTP error leaves the decision to the failure policy. The error's text may hold a
+        # secret, so it goes only to the log.
         log.exception("the webhook failed: %s", error)
         raise web.HTTPInternalServerError(text="the webhook failed; see its log") from None
     review = {
@@ -73,7 +74,7 @@ def _read(webhook: Webhook, raw: msgspec.Raw) -> Resource:
 
 
 def _patch(webhook: Webhook, old: Resource, new: object) -> dict[str, Any]:
-    """Objects are lossless, so replacing each changed section whole loses nothing."""
+    """The response's JSON patch. It replaces changed sections whole, as objects are lossless."""
     if not webhook.mutates:
         if new is not None:  # Otherwise `return False` would silently allow the request.
             raise TypeError("a validating webhook returns nothing; to refuse, raise Denied")

@@ -10,7 +10,7 @@ from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.webhooks import conversion, review
 from pyinformer.runtime.webhooks.admission import Webhook
 
-_Answer = Callable[[web.Request], Awaitable[web.Response]]
+_Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
 def webhook_routes(
@@ -19,7 +19,7 @@ def webhook_routes(
     client: Client,
     metrics: Metrics,
 ) -> list[web.RouteDef]:
-    answers: dict[str, _Answer] = {
+    answers: dict[str, _Handler] = {
         webhook.path: partial(review.answer, webhook, client) for webhook in webhooks
     }
     if converter is not None:
@@ -27,7 +27,7 @@ def webhook_routes(
     return [_metered(path, answer, metrics) for path, answer in answers.items()]
 
 
-def _metered(path: str, answer: _Answer, metrics: Metrics) -> web.RouteDef:
+def _metered(path: str, answer: _Handler, metrics: Metrics) -> web.RouteDef:
     async def handle(http: web.Request) -> web.Response:
         code = 500
         with (
