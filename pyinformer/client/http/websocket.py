@@ -62,6 +62,9 @@ class WebSocket:
                     self._fence()
                 piece = data[start : start + _MESSAGE_BYTES]
                 await self._messages.send_bytes(bytes([channel]) + piece)
+                # A write that fails discards what is unread, such as an exit code. Within one turn
+                # of the loop this task would run before the read, so it waits for two.
+                await asyncio.sleep(0)
                 await asyncio.sleep(0)
 
     def _allow_slow_reader(self) -> None:
