@@ -2,7 +2,7 @@ import asyncio
 import subprocess
 import sys
 
-from pyinformer.cli.process import _report
+from pyinformer.cli.process import _handle_loop_error
 
 
 async def test_only_late_data_on_a_closed_connection_goes_unreported(caplog):
@@ -12,7 +12,7 @@ async def test_only_late_data_on_a_closed_connection_goes_unreported(caplog):
         ("Fatal error on SSL protocol", RuntimeError("another")),
         ("Exception in callback", late),
     ]:
-        _report(asyncio.get_running_loop(), {"message": message, "exception": error})
+        _handle_loop_error(asyncio.get_running_loop(), {"message": message, "exception": error})
     assert caplog.messages == ["Fatal error on SSL protocol", "Exception in callback"]
 
 
