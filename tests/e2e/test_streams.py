@@ -11,6 +11,7 @@ from functools import partial
 import aiohttp
 import anyio
 import pytest
+import uvloop
 
 from pyinformer import Client
 from pyinformer.api.core.v1 import Pod
@@ -301,3 +302,20 @@ async def test_a_deposed_leader_sends_no_more_on_an_open_connection(client, pod,
     with pytest.raises(LeadershipLost):
         await leader.exec(pod, ["touch", "/tmp/deposed"])
     assert (await client.exec(pod, ["ls", "/tmp"])).stdout == b""
+
+
+async def test_all_three_on_uvloop(cluster, pod):
+    """The commands run on that loop, whose sockets and servers are not asyncio's."""
+
+    async def use_them():
+        async with asyncio.timeout(120), Client.connect(kubeconfig=cluster.kubeconfig) as own:
+            assert ((await own.exec(pod, ["cat"], stdin=NOISE)).stdout == NOISE) is True
+            await own.exec(pod, ["sh", "-c", "echo said > /proc/1/fd/1"])
+            async with aclosing(own.logs(pod, follow=True)) as log:
+                assert await anext(log) == "said"
+            async with own.port_forward(pod, ECHO) as address, connection_to(address) as streams:
+                reader, writer = streams
+                writer.write(NOISE)
+                assert (await reader.readexactly(len(NOISE)) == NOISE) is True
+
+    await asyncio.to_thread(lambda: uvloop.run(use_them()))
