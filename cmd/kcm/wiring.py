@@ -91,6 +91,8 @@ async def _server_version(client: Client) -> bytes:
     with anyio.move_on_after(_SERVER_TIMEOUT):
         while True:
             try:
+                # A new server fails this until it has made the controllers' roles.
+                await client.request("GET", "/healthz")
                 return await client.request("GET", "/version")
             # Until it has read the roles, a server that is starting refuses everyone.
             except (TransportError, ServerError, TooManyRequests, Forbidden) as error:

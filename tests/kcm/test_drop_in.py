@@ -76,6 +76,22 @@ async def test_a_candidate_outwaits_an_outage_and_answers_its_probes(
         group.cancel_scope.cancel()
 
 
+async def test_it_waits_until_the_server_is_healthy(proxy, namespace, monkeypatch):
+    """A new server answers before it has made the controllers' roles, and fails /healthz."""
+    monkeypatch.setattr(wiring, "Manager", lambda name, **_: Manager(name))  # No gc.freeze() here.
+    recover = proxy.intercept(lambda request: request.path == "/healthz", refuse(500), times=None)
+    flags = f"--kubeconfig={proxy.kubeconfig}", "--controllers=ttl", "--leader-elect"
+    settings = command_line.parse([*flags, f"--leader-elect-resource-namespace={namespace}"])
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(wiring.run, settings)
+        await eventually(lambda: len(proxy.requests) > 1)
+        assert {request.path for request in proxy.requests} == {"/healthz"}
+        recover()
+        await eventually(lambda: any(request.method == "POST" for request in proxy.requests))
+        group.cancel_scope.cancel()
+
+
 PLUG_IN = """
 from pyinformer import Controller
 from pyinformer.api.core.v1 import ConfigMap, Namespace
