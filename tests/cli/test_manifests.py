@@ -124,6 +124,8 @@ async def test_the_server_takes_everything(command, plane, client, namespace, tm
         "big:manager",
         "--leader-elect",
     ]
+    assert pod["containers"][0]["lifecycle"] == {"preStop": {"sleep": {"seconds": 10}}}
+    assert pod["terminationGracePeriodSeconds"] == 10 + 3 * 10 + 5
     assert pod["volumes"][1]["secret"]["secretName"] == objects["Certificate"]["spec"]["secretName"]
     (inject,) = objects["MutatingWebhookConfiguration"]["webhooks"]
     assert inject["clientConfig"]["service"]["name"] == objects["Service"]["metadata"]["name"]

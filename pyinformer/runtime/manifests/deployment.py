@@ -8,6 +8,7 @@ from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests.installation import HEALTH_PORT, WEBHOOK_PORT, Installation
 
 _CERTIFICATES = "/etc/webhook"
+_PRE_STOP_SECONDS = 10
 
 
 def deployment(
@@ -52,10 +53,15 @@ def deployment(
         },
         "volumeMounts": mounts,
     }
+    # Reconciles, webhooks and lifespans each get the shutdown timeout, one after the other.
+    grace_period = math.ceil(min(3 * manager.shutdown_timeout, 3600)) + 5
+    if manager.serves_webhooks:
+        # The API server calls a deleted pod until kube-proxy has heard of the deletion.
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}}
+        grace_period += _PRE_STOP_SECONDS
     pod = {
         "serviceAccountName": where.name,
-        # Reconciles, webhooks and lifespans each get the shutdown timeout, one after the other.
-        "terminationGracePeriodSeconds": math.ceil(min(3 * manager.shutdown_timeout, 3600)) + 5,
+        "terminationGracePeriodSeconds": grace_period,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": 65532,

@@ -1,7 +1,9 @@
-"""The HTTP routes of a manager's webhooks, with their metrics."""
+"""The HTTP routes of a manager's webhooks, with their metrics and a limit on a connection's age."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
@@ -11,6 +13,10 @@ from pyinformer.runtime.webhooks import conversion, review
 from pyinformer.runtime.webhooks.admission import Webhook
 
 _Handler = Callable[[web.Request], Awaitable[web.Response]]
+
+_MAX_CONNECTION_SECONDS = 2
+"""An open connection stays with a pod that has left its Service. If it were still in use when the
+pod stops, the request that is on its way would fail, and the API server does not try again."""
 
 
 def webhook_routes(
@@ -24,11 +30,16 @@ def webhook_routes(
     }
     if converter is not None:
         answers[conversion.PATH] = partial(conversion.answer, converter)
-    return [_metered(path, answer, metrics) for path, answer in answers.items()]
+    return [_route(path, answer, metrics) for path, answer in answers.items()]
 
 
-def _metered(path: str, answer: _Handler, metrics: Metrics) -> web.RouteDef:
+def _route(path: str, answer: _Handler, metrics: Metrics) -> web.RouteDef:
+    # aiohttp has one task for each connection.
+    first_used: WeakKeyDictionary[asyncio.Task[None], float] = WeakKeyDictionary()
+
     async def handle(http: web.Request) -> web.Response:
+        now = asyncio.get_running_loop().time()
+        age = now - first_used.setdefault(http.task, now)
         code = 500
         with (
             metrics.open_reviews.labels(path).track_inprogress(),
@@ -42,6 +53,8 @@ def _metered(path: str, answer: _Handler, metrics: Metrics) -> web.RouteDef:
                 raise
             finally:
                 metrics.reviews.labels(path, code).inc()
+        if age > _MAX_CONNECTION_SECONDS:
+            response.force_close()
         return response
 
     return web.post(path, handle)

@@ -10,6 +10,7 @@ from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import BadRequest, Forbidden, ServerError
 from pyinformer.runtime import Denied, Serving
+from pyinformer.runtime.webhooks import routes
 from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.webhooks import running_with_webhooks
 from waiting import eventually
@@ -72,6 +73,32 @@ async def test_a_mutating_webhook_loses_nothing_that_it_does_not_know(
     assert stored.to_dict()["spec"] == {**spec, "colour": "blue"}
     assert (stored.metadata.labels, stored.to_dict()["extra"]) == ({"a/b": "c"}, 1)
     assert "drop/me~" not in stored.to_dict()
+
+
+async def test_the_server_is_told_to_leave_an_old_connection(
+    kind, create_widget, running, monkeypatch
+):
+    manager, peers, answer = Manager("test"), [], routes.review.answer
+
+    async def note_peer(webhook, client, http):
+        peers.append(http.transport.get_extra_info("peername"))
+        return await answer(webhook, client, http)
+
+    @manager.validating(kind)
+    async def allow(widget, admission): ...
+
+    async def connections_for(*names):
+        peers.clear()
+        for name in names:
+            await create_widget(name)
+        return len(set(peers))
+
+    monkeypatch.setattr(routes.review, "answer", note_peer)
+    monkeypatch.setattr(routes, "_MAX_CONNECTION_SECONDS", 3600)
+    async with running(manager):
+        assert await connections_for(*"abcd") == 1
+        monkeypatch.setattr(routes, "_MAX_CONNECTION_SECONDS", 0)
+        assert await connections_for(*"efgh") == 3  # Each is closed by its second response.
 
 
 async def test_a_failure_is_left_to_the_failure_policy(client, namespace, running, caplog):
