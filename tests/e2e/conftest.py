@@ -4,6 +4,7 @@
 `tools.e2e.images.BUSYBOX`. A test leaves both nodes ready and schedulable.
 """
 
+import re
 import uuid
 
 import pytest
@@ -25,9 +26,14 @@ def _in_the_sandbox():
 
 @pytest.fixture(scope="session")
 def cluster():
+    """At the end, kcm must not have restarted, met a bug or lacked a permission."""
     with Cluster(kcm=True) as cluster:
         cluster.join()
         yield cluster
+        # The kubelet starts a new file when it restarts a container.
+        (log,) = cluster.control_plane.path("/var/log/pods").glob("*controller-manager*/*/*.log")
+        assert log.name == "0.log"
+        assert re.findall(r".*(?:Traceback|is forbidden: User).*", log.read_text()) == []
 
 
 @pytest.fixture
@@ -45,6 +51,14 @@ async def namespace(client):
     await eventually(lambda: client.get(ServiceAccount, "default", namespace=name), 120)
     yield name
     await client.delete(Namespace, name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A module with a cluster of its own can run beside the others, which share one."""
+    for item in items:
+        has_its_own = hasattr(item.module, "cluster")
+        item.add_marker(pytest.mark.xdist_group(item.path.stem if has_its_own else "shared"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> int:
     os.chdir(Path(__file__).parents[2])
     pytest = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider"]
     if not any(argument.startswith("tests/") for argument in arguments):
-        pytest.append("tests/e2e")
+        pytest += ["tests/e2e", "--numprocesses=2", "--dist=loadgroup"]
     try:
         return sandbox.run_inside([*pytest, *arguments], programs.install().environment())
     except (E2EError, ControlPlaneError) as error:

@@ -1,8 +1,8 @@
 """A cluster that kubeadm sets up, with the sandbox as its router and its DNS server."""
 
-import itertools
 import json
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -60,7 +60,15 @@ cluster.local {{
     }}
 }}
 """
-_numbers = itertools.count(1)
+
+
+def _claim_number() -> int:
+    """A number for names and addresses, which no other process in the sandbox has."""
+    for number in range(1, 100):
+        with suppress(FileExistsError):
+            (SCRATCH / f"cluster-{number}").touch(exist_ok=False)
+            return number
+    raise E2EError("there are no addresses left for another cluster")
 
 
 class Cluster:
@@ -73,7 +81,7 @@ class Cluster:
         if not SCRATCH.is_mount():
             raise E2EError("a real cluster runs only in the sandbox of `make e2e`")
         self._kcm = kcm
-        self._number = number = next(_numbers)
+        self._number = number = _claim_number()
         self._bridge = f"lan{number}"
         self._router = f"198.18.{number}.254"
         self._dns: subprocess.Popen[bytes] | None = None

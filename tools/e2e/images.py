@@ -1,5 +1,6 @@
 """Images made from the fetched programs, since the clusters can reach no registry."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -49,7 +50,7 @@ def add_busybox(root: Path) -> None:
 
 
 def archive_of(name: str) -> Path:
-    return SCRATCH / "images" / (re.sub(r"\W", "-", name) + ".tar")
+    return SCRATCH / f"images-{os.getpid()}" / (re.sub(r"\W", "-", name) + ".tar")
 
 
 @contextmanager
