@@ -8,6 +8,7 @@ from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
 from file_order import for_workers
+from own_loop import run_on_own_loop
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -29,9 +30,9 @@ def plane():
     compacting etcd expires versions and continue tokens at once.
     """
     arguments = ["--watch-cache-sizes=podtemplates#0", "--disable-admission-plugins=ServiceAccount"]
-    plane = asyncio.run(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    plane = run_on_own_loop(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
     yield plane
-    asyncio.run(plane.__aexit__())
+    run_on_own_loop(plane.__aexit__())
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from pyinformer.api.codec import (
 )
 from pyinformer.api.fields import REQUIRED, Field, field
 from pyinformer.api.schema import Rule
-from pyinformer.api.splitting import split_object
+from pyinformer.api.splitting import check_depth, split_object
 
 # On a Secret, this annotation repeats the data.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -147,7 +147,9 @@ class Model(_ModelState):
     @classmethod
     def from_json(cls, data: bytes | str) -> Self:
         try:
-            members = split_object(data.encode() if isinstance(data, str) else bytes(data))
+            encoded = data.encode() if isinstance(data, str) else bytes(data)
+            members = split_object(encoded)
+            check_depth(encoded)
         except MALFORMED as error:
             raise DecodeError(f"not the JSON of a {cls.__name__}: {error}") from None
         return cls._from_members(members)

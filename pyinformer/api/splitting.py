@@ -6,6 +6,7 @@ as `"\\ud800"`. One such object must not stop the list or watch that holds it.
 """
 
 import re
+import sys
 from array import array
 from collections.abc import Callable
 from itertools import accumulate
@@ -36,6 +37,16 @@ def split_object(data: Json) -> dict[str, Raw]:
 
 def split_array(data: Json) -> list[Raw]:
     return decode_top_level(_decode_items, data)
+
+
+def check_depth(data: bytes) -> None:
+    """Raises `ValueError` for an object or array that is nested more deeply than the server allows.
+
+    Before Python 3.14 the recursion limit stops msgspec sooner, and `decode_top_level` then checks.
+    """
+    if sys.version_info >= (3, 14) and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        steps = _depth_steps(bytearray(data))
+        _closing_bracket(steps, steps.find(_OPEN) + 1)
 
 
 def decode_top_level(decode: Callable[[Json], V], data: Json) -> V:

@@ -1,5 +1,6 @@
 """The store: objects by key, with indexes."""
 
+import builtins
 import logging
 import threading
 from collections.abc import Callable, Generator, Hashable, Iterable
@@ -106,7 +107,8 @@ class Lister(Generic[T]):
             known = ", ".join(map(repr, self._contents.indexes)) or "none"
             raise LookupError(f"there is no index {name!r}; this store has {known}") from None
 
-    def by_index(self, name: str, value: Hashable) -> list[T]:
+    # From Python 3.14 on, `list` in an annotation here would mean the method below.
+    def by_index(self, name: str, value: Hashable) -> builtins.list[T]:
         with self._contents.lock:
             objects = self._contents.objects
             return [objects[key] for key in self._index(name).buckets.get(value, ())]
@@ -116,16 +118,18 @@ class Lister(Generic[T]):
         with self._contents.lock:
             return len(self._index(name).buckets.get(value, ()))
 
-    def index_values(self, name: str) -> list[Hashable]:
+    def index_values(self, name: str) -> builtins.list[Hashable]:
         """The values that at least one object has in the index."""
         with self._contents.lock:
             return list(self._index(name).buckets)
 
-    def keys(self) -> list[str]:
+    def keys(self) -> builtins.list[str]:
         with self._contents.lock:
             return list(self._contents.objects)
 
-    def list(self, *, namespace: str | None = None, selector: SelectorLike = "") -> list[T]:
+    def list(
+        self, *, namespace: str | None = None, selector: SelectorLike = ""
+    ) -> builtins.list[T]:
         """The namespace is looked up in an index; the selector is tried on each object."""
         contents, wanted = self._contents, Selector(selector)
         with contents.lock:

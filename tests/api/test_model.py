@@ -154,6 +154,17 @@ def test_bad_json_is_a_decode_error(data):
         Part.from_json(data)
 
 
+def test_the_depth_limit_is_the_servers_and_ignores_strings_and_siblings():
+    with pytest.raises(DecodeError, match="nested more than 10,000 levels"):
+        Part.from_json(b'{"a":%b%b}' % (b"[" * 12_000, b"]" * 12_000))
+    for value in (
+        b"[" * 9_999 + b"]" * 9_999,
+        b'"%b"' % (b"[" * 12_000),
+        b"[%b0]" % (b"{}," * 12_000),
+    ):
+        assert value in Part.from_json(b'{"a":%b}' % value).to_json()
+
+
 def test_equality_is_by_json_value():
     a, b = Part.from_json('{"size": 1.0, "x": "\\u0041"}'), Part.from_json('{"x":"A","size":1}')
     assert a == b

@@ -9,6 +9,7 @@ from etcd import compact
 from histories import History
 from informing import agrees, asked, is_list, missed, synced, template
 from objects import config_map
+from own_loop import run_on_own_loop
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
 from pyinformer.testing import ControlPlane
 from waiting import eventually
@@ -17,9 +18,9 @@ from waiting import eventually
 @pytest.fixture(scope="module")
 def plane():
     arguments = ["--watch-cache-sizes=podtemplates#0"]
-    plane = asyncio.run(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    plane = run_on_own_loop(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
     yield plane
-    asyncio.run(plane.__aexit__())
+    run_on_own_loop(plane.__aexit__())
 
 
 @pytest.mark.parametrize("streaming", [True, False])

@@ -4,7 +4,6 @@ They see a manager only through the API server. A file may set `CONTROLLERS` and
 manager that it needs. Nothing is cleaned up: each scenario has a namespace of its own.
 """
 
-import asyncio
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -13,6 +12,7 @@ from anyio.from_thread import start_blocking_portal
 
 from certificates import rsa_key, write_key
 from manager_under_test import Managers, audit_arguments
+from own_loop import run_on_own_loop
 from pyinformer import Client
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import ReplicationController, ServiceAccount
@@ -46,9 +46,9 @@ def plane(audit_directory, rsa_key_file):
     dual_stack = "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112"
     arguments = [*audit_arguments(audit_directory), dual_stack]
     arguments += ["--enable-bootstrap-token-auth", f"--service-account-key-file={rsa_key_file}"]
-    plane = asyncio.run(ControlPlane(api_server_args=arguments).__aenter__())
+    plane = run_on_own_loop(ControlPlane(api_server_args=arguments).__aenter__())
     yield plane
-    asyncio.run(plane.__aexit__())
+    run_on_own_loop(plane.__aexit__())
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +77,9 @@ def managers(plane, audit_directory):
 def manager(managers, pytestconfig, request):
     controllers = getattr(request.module, "CONTROLLERS", CONTROLLERS)
     flags = getattr(request.module, "FLAGS", [])
-    return asyncio.run(managers.switch_to(pytestconfig.getoption("manager"), controllers, flags))
+    return run_on_own_loop(
+        managers.switch_to(pytestconfig.getoption("manager"), controllers, flags)
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ import pytest
 
 from accounts import token_secret, who_is
 from objects import pod
+from own_loop import run_on_own_loop
 from pyinformer.api.core.v1 import ConfigMap, Secret, ServiceAccount
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.testing import eventually
@@ -37,7 +38,9 @@ def flags(bundle, rsa_key_file):
 
 @pytest.fixture(scope="module")
 def manager(managers, pytestconfig, flags):
-    return asyncio.run(managers.switch_to(pytestconfig.getoption("manager"), CONTROLLERS, flags))
+    return run_on_own_loop(
+        managers.switch_to(pytestconfig.getoption("manager"), CONTROLLERS, flags)
+    )
 
 
 def account(name, *secrets):

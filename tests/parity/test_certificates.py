@@ -31,6 +31,7 @@ from certificates import (
     write_key,
 )
 from commands import kubectl
+from own_loop import run_on_own_loop
 from pyinformer import Client
 from pyinformer.api import find_condition
 from pyinformer.api.certificates.v1 import CertificateSigningRequest
@@ -67,7 +68,9 @@ def flags(authorities):
 
 @pytest.fixture(scope="module")
 def manager(managers, pytestconfig, flags):
-    return asyncio.run(managers.switch_to(pytestconfig.getoption("manager"), CONTROLLERS, flags))
+    return run_on_own_loop(
+        managers.switch_to(pytestconfig.getoption("manager"), CONTROLLERS, flags)
+    )
 
 
 def latest(client, csr):

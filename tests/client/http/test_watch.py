@@ -92,6 +92,7 @@ async def test_an_endless_event_is_refused(proxy, proxied):
         await response.prepare(request._http)
         while True:
             await response.write(b" " * MIB)
+            await asyncio.sleep(0)  # A write to a connection that was just cut may never yield.
 
     proxy.intercept(lambda request: request.is_watch, endless)
     async with proxied.watch(ConfigMap, resource_version="0") as stream:

@@ -1,11 +1,10 @@
 """These scenarios depend on every node there is, so each file has a control plane to itself."""
 
-import asyncio
-
 import pytest
 
 from manager_under_test import Managers, audit_arguments
 from node_driver import Fleet
+from own_loop import run_on_own_loop
 from pyinformer.api.core.v1 import Node, Pod
 from pyinformer.testing import ControlPlane
 
@@ -18,9 +17,9 @@ def audit_directory(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plane(audit_directory):
     arguments = [*audit_arguments(audit_directory), "--disable-admission-plugins=ServiceAccount"]
-    plane = asyncio.run(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    plane = run_on_own_loop(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
     yield plane
-    asyncio.run(plane.__aexit__())
+    run_on_own_loop(plane.__aexit__())
 
 
 @pytest.fixture(scope="module")

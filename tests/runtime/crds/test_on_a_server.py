@@ -11,6 +11,7 @@ import anyio
 import pytest
 
 from objects import fresh_group
+from own_loop import run_on_own_loop
 from pyinformer import Client, CustomResource, Manager, Model
 from pyinformer.api import EMPTY, Column, Quantity, Rule, ScalePaths, Schema, Unstructured, field
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
@@ -125,9 +126,9 @@ def _installed(plane):
         for plural in "shops", "zones", "blobs":
             await client.delete(CustomResourceDefinition, f"{plural}.{GROUP}")
 
-    asyncio.run(run(lambda client: install_crds(client, Shop, OldZone, Zone, Blob)))
+    run_on_own_loop(run(lambda client: install_crds(client, Shop, OldZone, Zone, Blob)))
     yield
-    asyncio.run(run(remove))
+    run_on_own_loop(run(remove))
 
 
 @pytest.fixture

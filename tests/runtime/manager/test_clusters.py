@@ -10,6 +10,7 @@ import pytest
 
 from commands import EXAMPLES, PYINFORMER
 from objects import config_map
+from own_loop import run_on_own_loop
 from pyinformer import Client, Manager, Watch
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
@@ -30,9 +31,9 @@ def _quick_probes(monkeypatch):
 
 @pytest.fixture(scope="module")
 def edge_plane():
-    plane = asyncio.run(ControlPlane(scheduler=False).__aenter__())
+    plane = run_on_own_loop(ControlPlane(scheduler=False).__aenter__())
     yield plane
-    asyncio.run(plane.__aexit__())
+    run_on_own_loop(plane.__aexit__())
 
 
 @pytest.fixture

@@ -153,7 +153,7 @@ def _hide_microsoft_extensions(der: bytes) -> bytes:
     return bytes(changed)
 
 
-def _is_readable_by_go(attribute: x509.NameAttribute[str | bytes]) -> bool:
+def _is_readable_by_go(attribute: "x509.NameAttribute[str | bytes]") -> bool:
     encoded = x509.Name([attribute]).public_bytes()
     return encoded[encoded.index(_ATTRIBUTE_OID_PREFIX) + 5] in _TAGS_THAT_GO_READS
 
