@@ -4,21 +4,38 @@ import asyncio
 import logging
 import random
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
 import anyio
 
 from kcm import service_accounts
-from kcm.catalogue.entry import OWN_IDENTITY, Entry, Skipped
+from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part, Skipped
 from kcm.command_line import Settings
 from kcm.options import Options
+from kcm.served_apis import missing_apis
 from kcm.serving.server import serving
 from kcm.shadow.shadow import Shadow, check_can_run
 from pyinformer import Client, Controller, Manager
-from pyinformer.client import ConfigError, Forbidden, ServerError, TooManyRequests, TransportError
+from pyinformer.client import (
+    ConfigError,
+    Forbidden,
+    KubernetesError,
+    ServerError,
+    TooManyRequests,
+    TransportError,
+)
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -33,6 +50,19 @@ _SUPPORTED_RELEASES = "1.34", "1.35"
 @asynccontextmanager
 async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]:
     """A manager with the chosen controllers, and the client for its caches."""
+    async with _prepared(settings) as (manager, client, add_controllers):
+        await add_controllers()
+        yield manager, client
+
+
+@asynccontextmanager
+async def _prepared(
+    settings: Settings,
+) -> AsyncIterator[tuple[Manager, Client, Callable[[], Awaitable[None]]]]:
+    """An empty manager, its client, and a function that adds the controllers to it.
+
+    Only that function needs the server, so a wrong flag is reported without waiting for one.
+    """
     options = settings.options
     async with Client.connect(
         kubeconfig=options.kubeconfig,
@@ -51,23 +81,49 @@ async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]
         manager = Manager("kcm", resync=resync, gc_freeze=True, around=around)
         if shadow:
             shadow.add_to(manager)
-        for entry in settings.controllers:
-            try:
-                names = _add(manager, entry, options, client)
-            except Skipped as reason:
-                log.info("skipping %s: %s", entry.name, reason)
-            else:
+        created = dict(_create(settings.controllers, options))
+
+        async def add_controllers() -> None:
+            missing = await _missing_apis(client, created)
+            for entry, parts in created.items():
+                if entry in missing:
+                    log.info(
+                        "skipping %s: the server does not serve %s", entry.name, missing[entry]
+                    )
+                    continue
+                _add(manager, entry, parts, options, client)
                 if shadow:
-                    shadow.pending.aliases |= dict.fromkeys(names, entry.alias)
-        yield manager, client
+                    shadow.pending.aliases |= {part.name: entry.alias for part in parts}
+
+        yield manager, client, add_controllers
 
 
-def _add(manager: Manager, entry: Entry, options: Options, client: Client) -> list[str]:
-    """Adds the entry's parts to the manager, and returns their names."""
-    if options.shadow:
-        check_can_run(entry)
-    created = entry.create(options)
-    parts = created if isinstance(created, Sequence) else [created]
+def _create(entries: Iterable[Entry], options: Options) -> Iterator[tuple[Entry, Sequence[Part]]]:
+    for entry in entries:
+        try:
+            if options.shadow:
+                check_can_run(entry)
+            created = entry.create(options)
+        except Skipped as reason:
+            log.info("skipping %s: %s", entry.name, reason)
+        else:
+            yield entry, created if isinstance(created, Sequence) else [created]
+
+
+async def _missing_apis(
+    client: Client, created: Mapping[Entry, Sequence[Part]]
+) -> dict[Entry, str]:
+    try:
+        # These requests have a rate limit of their own, which leaves the burst to the caches.
+        return await missing_apis(created, partial(_get_patiently, client.derive()))
+    except KubernetesError as error:
+        log.warning("starting every controller, since discovery failed: %s", error)
+        return {}
+
+
+def _add(
+    manager: Manager, entry: Entry, parts: Sequence[Part], options: Options, client: Client
+) -> None:
     agent = f"{_USER_AGENT} {parts[0].name}"
     if options.use_service_account_credentials and entry.account != OWN_IDENTITY:
         own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
@@ -82,23 +138,26 @@ def _add(manager: Manager, entry: Entry, options: Options, client: Client) -> li
             manager.add(part, client=own, workers=count, reserve_workers=_RESERVE_WORKERS)
         except ValueError:
             raise ConfigError(f"{entry.name} uses the name {part.name!r}, which is taken") from None
-    return [part.name for part in parts]
 
 
-async def _server_version(client: Client) -> bytes:
+async def _get_patiently(client: Client, path: str) -> bytes:
     """Retries for a few seconds, since the server may be starting at the same time as kcm."""
     reason = f"no answer in {_SERVER_TIMEOUT} s"
     with anyio.move_on_after(_SERVER_TIMEOUT):
         while True:
             try:
-                # A new server fails this until it has made the controllers' roles.
-                await client.request("GET", "/healthz")
-                return await client.request("GET", "/version")
+                return await client.request("GET", path)
             # Until it has read the roles, a server that is starting refuses everyone.
             except (TransportError, ServerError, TooManyRequests, Forbidden) as error:
                 reason = str(error)
             await asyncio.sleep(0.5)
     raise TransportError(f"cannot reach {client.server}: {reason}")
+
+
+async def _server_version(client: Client) -> bytes:
+    # A new server fails this until it has made the controllers' roles.
+    await _get_patiently(client, "/healthz")
+    return await _get_patiently(client, "/version")
 
 
 async def _await_server(client: Client) -> None:
@@ -118,11 +177,12 @@ def _check_version(reply: bytes) -> None:
 
 
 async def run(settings: Settings) -> None:
-    async with assembled(settings) as (manager, client), AsyncExitStack() as stack:
+    async with _prepared(settings) as (manager, client, add_controllers), AsyncExitStack() as stack:
         for warning in settings.warnings:
             log.warning("%s", warning)
         if settings.options.secure_port:
             await stack.enter_async_context(serving(manager, settings.options, _USER_AGENT))
         if settings.leader_election is not None:
             await _await_server(client)
+        await add_controllers()
         await manager.run(client, leader_election=settings.leader_election)

@@ -33,3 +33,5 @@ class Entry(NamedTuple):
     """Whether `--controllers=*` includes it."""
     separate_rate_limits: bool = False
     """Whether each part has a rate limit of its own, so that none waits for another's requests."""
+    waits_for_kinds: bool = False
+    """Whether it waits for a kind that the server lacks, such as a CRD's, and is never skipped."""

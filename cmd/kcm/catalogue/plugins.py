@@ -14,4 +14,7 @@ def _create(point: EntryPoint, _: object) -> Any:
     return point.load()()
 
 
-ENTRIES = tuple(Entry(p.name, p.name, partial(_create, p)) for p in entry_points(group=GROUP))
+ENTRIES = tuple(
+    Entry(p.name, p.name, partial(_create, p), waits_for_kinds=True)
+    for p in entry_points(group=GROUP)
+)
