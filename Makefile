@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint parity soak bench generate wheel image e2e
+.PHONY: demo test matrix lint parity soak bench generate wheel image e2e
 
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
@@ -20,6 +20,11 @@ IN_PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 test: $(READY)
 	GOMAXPROCS=1 $(PYTEST) $(IN_PARALLEL)
+
+# The tests on other releases of Kubernetes, Python and the dependencies. For a part:
+# make matrix CELLS=kubernetes-1.31,lowest ARGS='tests/client -x'
+matrix: $(READY)
+	GOMAXPROCS=1 $(TEST_ENV) $(BIN)/python -m tools.matrix --cells='$(CELLS)' $(IN_PARALLEL) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyinformer.api
 from pyinformer.api import Model, Resource
+from releases import since
 
 API = Path(pyinformer.api.__file__).parent
 
@@ -30,6 +31,7 @@ def test_every_field_of_every_type_can_be_read():
             assert not value or isinstance(value, Model), f"{cls.__name__}.{attribute}"
 
 
+@since("1.34", "The API that the types are generated from")
 async def test_every_built_in_kind_has_a_class_with_its_plural_and_scope(client):
     served = {kind.resource_type for kind in (await client.discover()).kinds}
     built_in = {kind for kind in served if "." not in kind.group or kind.group.endswith(".k8s.io")}
@@ -37,6 +39,7 @@ async def test_every_built_in_kind_has_a_class_with_its_plural_and_scope(client)
     assert {kind for kind in ours if kind.plural} == built_in
 
 
+@since("1.34", "The API that the types are generated from")
 async def test_the_checked_in_modules_are_what_the_generator_writes(client, tmp_path):
     generator = runpy.run_path(API.parents[1] / "tools" / "generate_types.py")
     openapi = json.loads(await client.request("GET", "/openapi/v2"))

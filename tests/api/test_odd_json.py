@@ -15,6 +15,7 @@ from pyinformer.api.meta.v1 import Condition, LabelSelector
 from pyinformer.api.resource.v1 import ResourceClaimTemplate
 from pyinformer.api.wire import decoder_for
 from pyinformer.client import reading
+from releases import since
 from waiting import eventually
 
 EARLIEST, LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
@@ -96,6 +97,7 @@ def test_broken_json_is_still_refused(odd, tail):
         Pod.from_json(b'{"spec":{"a":%b%b}' % (odd, tail) + b"," * (tail == b"}}"))
 
 
+@since("1.34", "resource.k8s.io/v1")
 async def test_such_objects_on_the_server_stop_neither_a_list_nor_a_watch(client, namespace):
     odd = [rb'"\ud800"', rb'"\udc00\ud800"', nested(b"1", 5000, False), b"1e308", b"9" * 300]
     path = f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaimtemplates"

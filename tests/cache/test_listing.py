@@ -25,6 +25,7 @@ from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
 from pyinformer.cache import freezing
 from pyinformer.testing import refuse
+from releases import with_streaming_lists
 from replies import rewriting
 from waiting import eventually
 
@@ -53,6 +54,7 @@ async def test_the_watch_starts_at_the_version_of_a_consistent_paged_list(
     assert not asked(proxy, is_streaming_list)
 
 
+@with_streaming_lists
 async def test_a_streaming_list_goes_on_as_the_watch(client, proxy, proxied, namespace):
     for name in "a", "b":
         await client.create(template(name, namespace))

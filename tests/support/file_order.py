@@ -8,6 +8,7 @@ test each, to the end, and often to one worker.
 LONG_FILES = [
     "tests/rough/test_rough_cases.py",
     "tests/faults/test_under_faults.py",
+    "tests/faults/sharded/test_sharded_replicas.py",
     "tests/testing/test_pytest_plugin.py",
     "tests/comparison/test_sequences.py",
     "tests/kcm/test_command.py",
@@ -22,7 +23,7 @@ LONG_FILES = [
 ]
 # A worker is given its next file when it has two tests left, so neighbours in the order could go to
 # the same worker. The gap also keeps the heaviest files from all running at once.
-_FILES_BETWEEN = 7
+_FILES_BETWEEN = 6
 
 
 def for_workers(items):

@@ -3,13 +3,17 @@
 import asyncio
 import fcntl
 import os
+import re
 import shutil
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 from pyinformer.testing.control_plane.errors import ControlPlaneError, needs_extra
 
-_PACKAGES = ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"]
+_DEFAULT_VERSION = "1.34"
+_VERSION_VARIABLE = "PYINFORMER_KUBERNETES_VERSION"
+_VERSION = re.compile(r"v?1(\.(0|[1-9][0-9]{0,2})){1,2}")
 _REQUIRED = ("etcd", "kube-apiserver")
 
 
@@ -28,7 +32,7 @@ async def _install(prefix: Path, packages: list[str], failure: str) -> None:
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=virtual)
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # rattler's errors have no common base.
-        raise ControlPlaneError(failure.format(error=error)) from None
+        raise ControlPlaneError(failure.format(error=str(error).strip())) from None
 
 
 def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], object]) -> Path:
@@ -49,17 +53,49 @@ def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], o
     return prefix / "bin"
 
 
-def find_binaries(progress: Callable[[str], object]) -> Path:
+def _chosen_version(version: str | None) -> str | None:
+    """Returns `version`, or else the one in the environment, without a leading `v`."""
+    source = "version"
+    if version is None:
+        source, version = _VERSION_VARIABLE, os.environ.get(_VERSION_VARIABLE) or None
+        if version is None:
+            return None
+    if not isinstance(version, str) or not _VERSION.fullmatch(version):
+        raise ControlPlaneError(
+            f"{source} is {version!r}, but must name a Kubernetes release, as '1.33' or '1.34.0' do"
+        )
+    return version.removeprefix("v")
+
+
+def _check_assets(given: str, version: str | None) -> None:
+    for name in _REQUIRED:
+        if not Path(given, name).is_file():
+            raise ControlPlaneError(f"KUBEBUILDER_ASSETS is {given}, which has no {name}")
+    if version is None:
+        return
+    server = Path(given, "kube-apiserver").absolute()
+    try:
+        found = subprocess.run([server, "--version"], capture_output=True, text=True).stdout.strip()
+    except OSError as error:
+        raise ControlPlaneError(f"cannot run {server}: {error.strerror}") from None
+    if not re.search(rf"\bv{re.escape(version)}\b", found):
+        raise ControlPlaneError(
+            f"Kubernetes {version} was asked for, but KUBEBUILDER_ASSETS is {given}, "
+            f"whose kube-apiserver reports {found!r}"
+        )
+
+
+def find_binaries(progress: Callable[[str], object], version: str | None = None) -> Path:
     """Returns the directory of etcd and Kubernetes' programs. This may block to download them."""
+    version = _chosen_version(version)
     if given := os.environ.get("KUBEBUILDER_ASSETS"):
-        for name in _REQUIRED:
-            if not Path(given, name).is_file():
-                raise ControlPlaneError(f"KUBEBUILDER_ASSETS is {given}, which has no {name}")
+        _check_assets(given, version)
         return Path(given).absolute()
+    release = version or _DEFAULT_VERSION
     return fetch(
-        "kubernetes-1.34",
-        _PACKAGES,
-        "cannot fetch Kubernetes from conda-forge: {error}\n"
+        f"kubernetes-{release}",
+        [f"kubernetes-server {release}.*", f"kubernetes-client {release}.*", "etcd"],
+        f"cannot fetch Kubernetes {release} from conda-forge: {{error}}\n"
         "To use binaries of your own, set KUBEBUILDER_ASSETS to their directory.",
-        lambda: progress("fetching Kubernetes 1.34 and etcd from conda-forge (150 MB, once)"),
+        lambda: progress(f"fetching Kubernetes {release} and etcd from conda-forge (150 MB, once)"),
     )

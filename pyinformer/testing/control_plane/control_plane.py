@@ -61,6 +61,9 @@ class ControlPlane:
     There is no controller manager and no kubelet. The block may end in another task or event loop
     than it began in. Processes and files go when it ends, and also if this process is killed.
     `progress` is told of each step of the start.
+
+    `version` is a Kubernetes release, such as "1.33" or "1.34.0". The default is the variable
+    PYINFORMER_KUBERNETES_VERSION, or else "1.34".
     """
 
     directory: Path
@@ -76,7 +79,9 @@ class ControlPlane:
         scheduler: bool = True,
         api_server_args: Sequence[str] = (),
         progress: Callable[[str], object] = lambda step: None,
+        version: str | None = None,
     ) -> None:
+        self._version = version
         self._with_scheduler = scheduler
         self._api_server_args = api_server_args
         self._progress = progress
@@ -84,7 +89,7 @@ class ControlPlane:
         self._numbers = itertools.count(1)
 
     async def __aenter__(self) -> Self:
-        self._binaries = await asyncio.to_thread(find_binaries, self._progress)
+        self._binaries = await asyncio.to_thread(find_binaries, self._progress, self._version)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             self.directory = Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="pyinformer-"))
             try:

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import ssl
 import subprocess
@@ -15,6 +16,7 @@ from pyinformer import Client
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import Forbidden
 from pyinformer.testing import ControlPlane, ControlPlaneError
+from releases import RELEASE
 from waiting import eventually
 
 HOLD = """
@@ -30,8 +32,9 @@ asyncio.run(main())
 """
 
 
-async def test_it_is_kubernetes_1_34_with_rbac(plane, client):
-    assert json.loads(await client.request("GET", "/version"))["minor"] == "34"
+async def test_it_is_the_chosen_release_with_rbac(plane, client):
+    version = json.loads(await client.request("GET", "/version"))["gitVersion"]
+    assert re.match(rf"v{re.escape(RELEASE)}\b", version)
     async with Client.connect(kubeconfig=plane.kubeconfig_for("nobody")) as stranger:
         with pytest.raises(Forbidden, match='User "nobody" cannot list'):
             await stranger.list(Pod)
