@@ -137,7 +137,8 @@ async def test_a_summary_says_none_only_when_it_knows(client, said):
     await deletes(shadow.pending, "a", again=lambda: asked.append(True))
     assert await next_summary() == "none; undecided: 1 (reaper)"
     assert len(asked) == 4
-    await deletes(shadow.pending, "a")
+    # Exactly one period could come out a little short in floating point.
+    await deletes(shadow.pending, "a", after=1)
     assert await next_summary() == "1 (reaper would delete pods shop/a)"
     await deletes(shadow.pending)
     problems.append("pods: no watch")
