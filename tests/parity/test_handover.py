@@ -21,6 +21,7 @@ from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, ReplicaSet, St
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Namespace, Pod, ServiceAccount
 from pyinformer.client import AlreadyExists
+from releases import is_before
 from sandbox import Sandbox, becomes
 from sets import AWKWARD, NODES, REVISION, daemon_set, has_status, orphan, set_image, stateful_set
 from waiting import eventually
@@ -233,6 +234,8 @@ class OlderRevision:
         assert await self._revisions_once_seen() == {self.old.uid}
 
     async def under_go_again(self):
+        if is_before("1.34.2") and not isinstance(self.owner, DaemonSet):
+            return  # The Go binary of those releases replaces the pod of such a StatefulSet.
         revisions = await self._revisions_once_seen()
         # The Go binary compares a DaemonSet's revisions byte by byte, and so adds one.
         assert self.old.uid in revisions

@@ -18,6 +18,7 @@ from batch_objects import (
 from job_driver import BACKOFF_LIMIT, JobRun
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import ServiceAccount
+from releases import is_before
 from sandbox import becomes, stays
 from side_by_side import Cases
 from waiting import eventually
@@ -365,6 +366,8 @@ async def suspending_and_resuming(ns):
     assert await run.conditions() == suspended
     assert (await run.status()).start_time == started
 
+    if is_before("1.34.2"):
+        return  # The server refuses the new startTime of a Job that has run before.
     await eventually(lambda: datetime.now(UTC) > started + timedelta(seconds=1))
     await run.edit(suspend=False)
     await run.reports(active=2, ready=2, succeeded=1)

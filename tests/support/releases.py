@@ -11,10 +11,15 @@ def _numbers(release):
     return [int(part) for part in release.split(".") if part.isdecimal()]
 
 
+def is_before(release):
+    """A release without a patch number stands for its newest patch."""
+    ours = _numbers(RELEASE)
+    return ours < _numbers(release)[: len(ours)]
+
+
 def since(release, feature):
     """A mark for a test that needs `feature`, which the server has from `release` on."""
-    is_older = _numbers(RELEASE) < _numbers(release)
-    return pytest.mark.skipif(is_older, reason=f"{feature} came in Kubernetes {release}")
+    return pytest.mark.skipif(is_before(release), reason=f"{feature} came in Kubernetes {release}")
 
 
 with_streaming_lists = pytest.mark.skipif(
