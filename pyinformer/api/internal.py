@@ -24,6 +24,11 @@ def raw_members(model: Model) -> Mapping[str, Raw]:
     return model._members
 
 
+def kept_managed_fields(obj: Resource) -> bytes:
+    """The JSON of the `managedFields` that the decoder has kept apart, or of an empty list."""
+    return getattr(obj, "_kept_managed_fields", b"[]")
+
+
 def viewed_as(cls: type[M], model: Model) -> M:
     """Returns an instance of `cls` that holds the same JSON as `model`."""
     return cls._from_members(dict(model._members))

@@ -126,6 +126,7 @@ class Resource(Model):
 
     else:
         __slots__ = (
+            "_kept_managed_fields",
             "_members",
             "controller_ref",
             "key",

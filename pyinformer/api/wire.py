@@ -70,37 +70,56 @@ _decode_page = msgspec.json.Decoder(_Page).decode
 _encode_metadata = msgspec.json.Encoder().encode
 
 
-class WireDecoder(Generic[T]):
-    """Decodes objects of one kind. No result keeps a reference to the input."""
+_Scan = Callable[[Raw | bytes], Any]
 
-    def __init__(self, kind: type[T], managed_fields: bool) -> None:
+
+@lru_cache(maxsize=256)
+def _scanners(sections: tuple[str, ...]) -> tuple[_Scan, _Scan, tuple[str, ...]]:
+    """The scans of an object and of an event, and the attribute that holds each section.
+
+    They are slow to make, and hundreds of kinds may have the same sections.
+    """
+    head = _struct(
+        "Head",
+        {
+            **dict.fromkeys(["kind", "apiVersion"], (Raw, None)),
+            "metadata": (_Metadata, msgspec.NODEFAULT),
+            **dict.fromkeys(sections, (Raw, None)),
+        },
+    )
+    event = _struct(
+        "Event", {"type": (str, msgspec.NODEFAULT), "object": (head, msgspec.NODEFAULT)}
+    )
+    scan_object, scan_event = (msgspec.json.Decoder(each).decode for each in (head, event))
+    return scan_object, scan_event, head.__struct_fields__[3:]
+
+
+class WireDecoder(Generic[T]):
+    """Decodes objects of one kind. No result keeps a reference to the input.
+
+    If one of an object's field managers has a name that begins with `own_managers`, its
+    `managedFields` are kept apart from its JSON, so that no write sends them back.
+    """
+
+    def __init__(self, kind: type[T], managed_fields: bool, own_managers: str) -> None:
         self._kind = kind
         self._managed_fields = managed_fields
+        self._own_mark = b'"manager":' + encode(own_managers)[:-1] if own_managers else b""
         names = (f.wire for f in kind._fields.values() if f.wire != "metadata")
         sections = [name for name in names if not NEEDS_ESCAPES.search(name)]
         if issubclass(kind, Unstructured):
             sections = ["spec", "status", "data"]
-        head = _struct(
-            "Head",
-            {
-                **dict.fromkeys(["kind", "apiVersion"], (Raw, None)),
-                "metadata": (_Metadata, msgspec.NODEFAULT),
-                **dict.fromkeys(sections, (Raw, None)),
-            },
-        )
-        event = _struct(
-            "Event", {"type": (str, msgspec.NODEFAULT), "object": (head, msgspec.NODEFAULT)}
-        )
-        self._scan_object = msgspec.json.Decoder(head).decode
-        self._scan_event = msgspec.json.Decoder(event).decode
-        self._build = self._builder(tuple(zip(sections, head.__struct_fields__[3:], strict=True)))
+        self._scan_object, self._scan_event, attributes = _scanners(tuple(sections))
+        self._build = self._builder(tuple(zip(sections, attributes, strict=True)))
 
     def _builder(self, sections: tuple[tuple[str, str], ...]) -> Callable[[Any], T]:
-        kind, managed_fields = self._kind, self._managed_fields
+        kind, managed_fields, own_mark = self._kind, self._managed_fields, self._own_mark
         draft, intern = _Draft, sys.intern
 
         def build(head: Any) -> Any:
-            metadata = head.metadata
+            obj, metadata = draft(), head.metadata
+            if own_mark and own_mark in (entries := bytes(metadata.managedFields or b"")):
+                obj._kept_managed_fields = entries
             if not managed_fields:
                 metadata.managedFields = None
             members = {"metadata": Raw(_encode_metadata(metadata))}
@@ -108,7 +127,6 @@ class WireDecoder(Generic[T]):
                 raw = getattr(head, attribute)
                 if raw is not None:
                     members[wire] = raw.copy()
-            obj = draft()
             obj._members = members
             name = obj.name = metadata.name
             namespace = obj.namespace = intern(metadata.namespace)
@@ -175,9 +193,11 @@ class WireDecoder(Generic[T]):
         if start > 0:
             start += len(_MANAGED_FIELDS)
             try:
-                event = self._scan_event(b"0".join((line[:start], line[line.index(b"]", start) :])))
-                if event.object.metadata.managedFields == _CUT_MARK:
-                    return event.type, self._build(event.object)
+                end = line.index(b"]", start)
+                if not self._own_mark or line.find(self._own_mark, start, end) < 0:
+                    event = self._scan_event(b"0".join((line[:start], line[end:])))
+                    if event.object.metadata.managedFields == _CUT_MARK:
+                        return event.type, self._build(event.object)
             except MALFORMED:
                 pass
         try:
@@ -198,9 +218,11 @@ class WireDecoder(Generic[T]):
 
 
 @lru_cache(maxsize=512)
-def _cached_decoder(kind: Any, managed_fields: bool) -> WireDecoder[Any]:
-    return WireDecoder(kind, managed_fields)
+def _cached_decoder(kind: Any, managed_fields: bool, own_managers: str) -> WireDecoder[Any]:
+    return WireDecoder(kind, managed_fields, own_managers)
 
 
-def decoder_for(kind: type[T], managed_fields: bool = False) -> WireDecoder[T]:
-    return _cached_decoder(cast(Any, kind), managed_fields)
+def decoder_for(
+    kind: type[T], managed_fields: bool = False, own_managers: str = ""
+) -> WireDecoder[T]:
+    return _cached_decoder(cast(Any, kind), managed_fields, own_managers)

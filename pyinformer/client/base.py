@@ -12,8 +12,8 @@ from pyinformer.client import discovery
 from pyinformer.client.auth import interop, sources
 from pyinformer.client.auth.credentials import Credentials, Identity
 from pyinformer.client.errors import ConfigError, ReadOnlyError
-from pyinformer.client.http.connections import Connections
 from pyinformer.client.http.limits import ConnectionShare, Throttle
+from pyinformer.client.http.pool import Connections
 from pyinformer.client.http.transport import Transport
 from pyinformer.client.writes import WriteObserver
 
@@ -101,7 +101,7 @@ class BaseClient:
 
     @property
     def _transport(self) -> Transport:
-        if self._opened is None or self._opened.connections.requests.connector.closed:
+        if self._opened is None or self._opened.connections.requests.is_closed:
             raise RuntimeError("this client is not open; use `async with Client.connect(...)`")
         return self._opened
 

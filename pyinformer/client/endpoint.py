@@ -95,7 +95,7 @@ class Endpoint:
     def tls(self, cert_file: str | None = None, key_file: str | None = None) -> ssl.SSLContext:
         """The TLS context for a client certificate, or for none. Call it in a thread.
 
-        Files with the same contents give the same context. aiohttp pools connections by context,
+        Files with the same contents give the same context. Connections are pooled by context,
         so a rotated certificate gets new connections and two identities never share one.
         """
         files = [name for name in (self.ca_file, cert_file, key_file) if name]

@@ -10,8 +10,8 @@ from pyinformer.api import DecodeError, FieldSelector, Resource, ResourceType, S
 from pyinformer.client.auth.credentials import BorrowedCredentials
 from pyinformer.client.client import Client
 from pyinformer.client.discovery import Resolver
-from pyinformer.client.http.connections import Connections
 from pyinformer.client.http.limits import ConnectionShare
+from pyinformer.client.http.pool import Connections
 from pyinformer.client.http.transport import Meter
 from pyinformer.client.http.watch import WatchStream
 from pyinformer.client.paths import resource_path
@@ -42,6 +42,11 @@ def fenced(client: Client, fence: Callable[[], None]) -> Client:
 def checking_owners(client: Client, check: Callable[[Resource], Awaitable[None]]) -> Client:
     """`client`, except that `check` may refuse to create, replace or apply an owned object."""
     return client._view(replace(client._transport, check_owners=check), client._observer)
+
+
+def keeping_managed_fields(client: Client, prefix: str) -> Client:
+    """`client`, whose lists and watches keep the `managedFields` that name such a manager."""
+    return client._view(replace(client._transport, own_managers=prefix), client._observer)
 
 
 def unthrottled(client: Client) -> Client:

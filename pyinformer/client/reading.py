@@ -110,7 +110,8 @@ class ReadingClient(BaseClient):
         """With `on_unreadable`, an item that cannot be read is reported there and left out."""
         path = resource_path(*await self._locate(kind, namespace, everywhere=True))
         query, limit = dict(selection(selector, field_selector)), page_size
-        decoder, accept = decoder_for(kind, managed_fields), accept_header(kind, "List")
+        decoder = decoder_for(kind, managed_fields, self._transport.own_managers)
+        accept = accept_header(kind, "List")
         while True:
             max_bytes = _MAX_PAGE_BYTES if limit > 1 else None
             with self._resolver.checking(kind.resource_type):
@@ -213,9 +214,10 @@ class ReadingClient(BaseClient):
         if send_initial_events:
             query |= {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         read_timeout = timeout_seconds * _SILENCE_FACTOR
+        decoder = decoder_for(kind, managed_fields, self._transport.own_managers)
         with self._resolver.checking(kind.resource_type):
             response = await self._transport.stream(path, query, accept_header(kind), read_timeout)
         try:
-            yield WatchStream(response, decoder_for(kind, managed_fields).event, existing, path)
+            yield WatchStream(response, decoder.event, existing, path)
         finally:
             response.close()

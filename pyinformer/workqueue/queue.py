@@ -34,7 +34,7 @@ class _ReadyKeys(Protocol[K]):
     def __contains__(self, key: K, /) -> bool: ...
     def __setitem__(self, key: K, value: None, /) -> None: ...
     def pop(self, key: K, default: None, /) -> None: ...
-    def popitem(self, last: bool) -> tuple[K, None]: ...
+    def popitem(self, last: bool, /) -> tuple[K, None]: ...
 
 
 class RateLimitingQueue(Generic[K]):
@@ -70,8 +70,10 @@ class RateLimitingQueue(Generic[K]):
             return
         if key in self._held:
             self._held[key] = self._held[key] or priority
-        else:
+        elif self._low or self._getters or not priority:
             self._enqueue(key, priority)
+        else:  # This is all that `_enqueue` would do, and a call costs as much again.
+            self._normal[key] = None
 
     def _enqueue(self, key: K, priority: Priority) -> None:
         if priority:
@@ -114,12 +116,14 @@ class RateLimitingQueue(Generic[K]):
             if self._shut_down and all(again is None for again in self._held.values()):
                 raise ShutDown
             await self._wait()
-        if self._low and (not self._normal or self._overtaken >= _LOW_SHARE - 1):
-            key, _ = self._low.popitem(last=False)
-            self._overtaken = 0
+        if not self._low:
+            key, _ = self._normal.popitem(False)
+        elif self._normal and self._overtaken < _LOW_SHARE - 1:
+            key, _ = self._normal.popitem(False)
+            self._overtaken += 1
         else:
-            key, _ = self._normal.popitem(last=False)
-            self._overtaken += bool(self._low)
+            key, _ = self._low.popitem(False)
+            self._overtaken = 0
         self._held[key] = None
         return key
 

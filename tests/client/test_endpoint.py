@@ -6,6 +6,7 @@ from base64 import b64encode
 from pathlib import Path
 
 import pytest
+import uvloop
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -99,6 +100,22 @@ async def test_proxy_url(plane, kubeconfig):
     for head in heads:
         assert head.startswith(f"CONNECT {plane.server.removeprefix('https://')} ")
         assert f"Proxy-Authorization: Basic {b64encode(b'me:p@ss').decode()}" in head
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+async def test_a_proxy_with_tls_of_its_own(plane, kubeconfig, new_loop):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plane.directory / "apiserver.crt", plane.directory / "apiserver.key")
+
+    def ask(path):
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(whoami_with(path))
+
+    async with connect_proxy(plane, tls=tls) as (port, heads):
+        user = certificate_user(plane, "root", ["system:masters"])
+        path = kubeconfig(user, {"proxy-url": f"https://127.0.0.1:{port}"})
+        assert await asyncio.to_thread(ask, path) == "root"
+    assert len(heads) == 1
 
 
 async def test_a_proxy_that_refuses(plane, kubeconfig):

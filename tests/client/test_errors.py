@@ -82,7 +82,7 @@ async def test_a_write_that_never_left_has_a_known_outcome(kubeconfig):
         deaf.bind(("127.0.0.1", 0))
         path = kubeconfig({}, {"server": f"https://127.0.0.1:{deaf.getsockname()[1]}"})
         async with Client.connect(kubeconfig=path) as client:
-            with pytest.raises(TransportError, match="Cannot connect") as raised:
+            with pytest.raises(TransportError, match="cannot connect") as raised:
                 await client.delete(ConfigMap, "a")
     assert not raised.value.outcome_unknown
 

@@ -51,6 +51,11 @@ async def test_closing_under_cancellation_closes_everything(plane, namespace):
         await whoami(derived)
 
 
+def sockets_of(client):
+    connections = client._transport.connections.requests._connections
+    return [each.transport.get_extra_info("socket") for each in connections]
+
+
 async def test_a_cancelled_request_leaves_no_socket_behind(plane):
     serving = plane.directory / "apiserver.crt", plane.directory / "apiserver.key"
     async with deaf_peer(*serving) as (port, asked):
@@ -58,7 +63,7 @@ async def test_a_cancelled_request_leaves_no_socket_behind(plane):
         async with Client.connect(kubeconfig=plane.kubeconfig, server=server) as client:
             request = asyncio.ensure_future(client.request("GET", "/version"))
             await asked.wait()
-            sockets = list(client._transport.connections._sockets)
+            sockets = sockets_of(client)
             request.cancel()
             await asyncio.wait([request])
         assert [each.fileno() for each in sockets] == [-1]
@@ -70,7 +75,7 @@ async def test_nor_does_one_whose_peer_never_says_goodbye(plane):
         server = f"https://127.0.0.1:{port}"
         async with Client.connect(kubeconfig=plane.kubeconfig, server=server) as client:
             await client.request("GET", "/version")
-            sockets = list(client._transport.connections._sockets)
+            sockets = sockets_of(client)
         assert [each.fileno() for each in sockets] == [-1]
 
 

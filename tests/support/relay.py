@@ -46,7 +46,7 @@ async def _serving(handle, host="127.0.0.1", tls=None):
 
 
 @asynccontextmanager
-async def connect_proxy(plane, refusal=None):
+async def connect_proxy(plane, refusal=None, tls=None):
     """Yields its port and the heads of the requests it got. It tunnels to `plane` alone."""
     heads = []
 
@@ -57,7 +57,7 @@ async def connect_proxy(plane, refusal=None):
             answers, upstream = await asyncio.open_connection("127.0.0.1", URL(plane.server).port)
             await asyncio.gather(_copy(reader, upstream), _copy(answers, writer))
 
-    async with _serving(handle) as port:
+    async with _serving(handle, tls=tls) as port:
         yield port, heads
 
 

@@ -1,65 +1,32 @@
-"""One request and its response, over aiohttp's connector and parser.
-
-`ClientSession` is left out. It prepares each request for cookies, redirects, uploads and tracing,
-which cost a busy controller manager a fifth of its CPU.
-"""
+"""The connections to one API server, which a client shares with those derived from it."""
 
 import asyncio
 import ssl
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Protocol
 
 import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import RawResponseMessage
+import anyio
 from yarl import URL
 
 from pyinformer.client.endpoint import Endpoint
+from pyinformer.client.http.connection import Connection, Response
+from pyinformer.client.http.dialing import (
+    NotConnected,
+    dial,
+    encode_head,
+    keepalive_socket,
+    proxy_authorization,
+)
 
-_NO_TIMEOUT = aiohttp.ClientTimeout()
-_READ_BUFFER = 256 * 1024
-_MAX_ROUTES = 8
-# The server may send a Warning header for each problem in an object, up to 4,096 characters in all.
-_MAX_HEADERS, _MAX_HEADER_BYTES = 4200, 64 * 1024
-
-
-class Response:
-    """A response whose body is yet to be read. It holds its connection until `close`."""
-
-    def __init__(
-        self, connection: Connection, head: RawResponseMessage, content: aiohttp.StreamReader
-    ) -> None:
-        self._connection = connection
-        self.status = head.code
-        self.headers = head.headers
-        self.content = content
-
-    async def read(self, limit: int | None = None) -> bytes:
-        """The body, cut off at `limit`. Closes the response."""
-        try:
-            if self.content.is_eof():
-                return self.content.read_nowait()[:limit]
-            chunks, size = [], 0
-            while (limit is None or size < limit) and (chunk := await self.content.readany()):
-                chunks.append(chunk)
-                size += len(chunk)
-            return b"".join(chunks)[:limit]
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        if self.content.at_eof():
-            self._connection.release()
-        else:
-            _drop(self._connection)
-
-
-def _drop(connection: Connection) -> None:
-    # Waiting for TLS `close_notify` would keep the socket until a dead peer times out.
-    if connection.transport is not None:
-        connection.transport.abort()
-    connection.close()
+# Idle connections are kept because a handshake costs as much as several requests. They are closed
+# before the one minute that load balancers commonly allow.
+_IDLE_SECONDS, _SWEEP_SECONDS = 45, 5
+# A TLS handshake takes milliseconds of CPU, so only a few are under way at a time.
+_CONCURRENT_HANDSHAKES = 10
+_CLOSING_SECONDS = 1
 
 
 class Sender(Protocol):
@@ -81,32 +48,60 @@ class Sender(Protocol):
 
 
 class Pool:
-    """Connections to one server, directly or through its proxy."""
+    """Keeps idle connections by TLS context, so that two identities never share one.
 
-    def __init__(self, endpoint: Endpoint, connector: aiohttp.TCPConnector) -> None:
-        self.connector = connector
-        self._endpoint = endpoint
+    It has no limit of its own, since each client keeps to its `ConnectionShare`.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
         self.server = server = URL(endpoint.server, encoded=True)
         self.host = server.host_port_subcomponent or ""
+        self.is_closed = False
+        self._prefix = server.raw_path.rstrip("/")
+        self._headers = [f"Host: {self.host}", "Accept-Encoding: gzip"]
         # HTTPS goes through a proxy in a CONNECT tunnel. Plain HTTP sends it the absolute URL.
-        needs_absolute_url = endpoint.proxy and server.scheme == "http"
-        self._prefix = endpoint.server if needs_absolute_url else server.raw_path.rstrip("/")
-        self._route = lru_cache(_MAX_ROUTES)(self._new_route)
+        if endpoint.proxy and server.scheme == "http":
+            self._prefix = endpoint.server
+            self._headers += proxy_authorization(URL(endpoint.proxy))
+        self._loop = asyncio.get_running_loop()
+        self._handshakes = asyncio.Semaphore(_CONCURRENT_HANDSHAKES)
+        self._connections: set[Connection] = set()
+        self._idle: dict[ssl.SSLContext, list[tuple[Connection, float]]] = {}
+        self._sweeper: asyncio.TimerHandle | None = None
 
-    def _new_route(self, tls: ssl.SSLContext) -> aiohttp.ClientRequest:
-        """A request that is never sent. It tells the connector where to go, and holds `Host`."""
-        endpoint = self._endpoint
-        return aiohttp.ClientRequest(
-            "GET",
-            self.server,
-            headers={"Accept-Encoding": "gzip"},
-            skip_auto_headers=("Accept", "User-Agent"),
-            ssl=tls,
-            server_hostname=endpoint.server_name if self.server.scheme == "https" else None,
-            proxy=URL(endpoint.proxy) if endpoint.proxy else None,
-            proxy_headers=endpoint.proxy_headers,
-            loop=asyncio.get_running_loop(),
-        )
+    def _take_idle(self, tls: ssl.SSLContext) -> Connection | None:
+        idle = self._idle.get(tls)
+        while idle:
+            connection, since = idle.pop()
+            if connection.is_open and self._loop.time() - since < _IDLE_SECONDS:
+                return connection
+            connection.abort()
+        return None
+
+    async def _dial(self, tls: ssl.SSLContext) -> Connection:
+        async with self._handshakes:
+            connection = await dial(self.endpoint, tls, partial(self._release, tls))
+        if self.is_closed:
+            connection.abort()
+            raise NotConnected("the client has been closed")
+        self._connections.add(connection)
+        self._sweeper = self._sweeper or self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+        return connection
+
+    def _release(self, tls: ssl.SSLContext, connection: Connection) -> None:
+        self._idle.setdefault(tls, []).append((connection, self._loop.time()))
+
+    def _sweep(self) -> None:
+        oldest = self._loop.time() - _IDLE_SECONDS
+        for idle in self._idle.values():
+            while idle and idle[0][1] < oldest:
+                idle.pop(0)[0].abort()
+        self._idle = {tls: idle for tls, idle in self._idle.items() if idle}
+        self._connections = {each for each in self._connections if not each.lost.is_set()}
+        self._sweeper = None
+        if self._connections or self._idle:
+            self._sweeper = self._loop.call_later(_SWEEP_SECONDS, self._sweep)
 
     async def send(
         self,
@@ -123,36 +118,43 @@ class Pool:
 
         `before_send` may raise to cancel the request. Nothing is awaited between it and the write.
         """
-        route = self._route(tls)
-        connection = await self.connector.connect(route, [], _NO_TIMEOUT)
+        lines = [f"{method} {self._prefix}{target} HTTP/1.1", *headers, *self._headers]
+        if body is not None or method != "GET":
+            lines.append(f"Content-Length: {len(body or b'')}")
+        request = encode_head(lines) + (body or b"")
+        connection = self._take_idle(tls) or await self._dial(tls)
         try:
-            lines = [f"{method} {self._prefix}{target} HTTP/1.1", *headers]
-            lines += map(": ".join, route.headers.items())
-            if body is not None or method != "GET":
-                lines.append(f"Content-Length: {len(body or b'')}")
-            if not all(map(str.isprintable, lines)):
-                raise ValueError("a header holds a line break or a control character")
-            request = "\r\n".join([*lines, "\r\n"]).encode() + (body or b"")
-
-            protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None or transport.is_closing():
-                raise aiohttp.ServerDisconnectedError
-            protocol.set_response_params(
-                skip_payload=method == "HEAD",
-                read_until_eof=True,
-                read_timeout=read_timeout,
-                read_bufsize=_READ_BUFFER,
-                max_field_size=_MAX_HEADER_BYTES,
-                max_headers=_MAX_HEADERS,
-            )
             if before_send is not None:
                 before_send()
-            transport.write(request)
-            protocol.start_timeout()
-            while True:
-                head, content = await protocol.read()
-                if head.code >= 200 or head.code == 101:
-                    return Response(connection, head, content)
+            has_body = method != "HEAD"
+            return await connection.exchange(request, has_body=has_body, read_timeout=read_timeout)
         except BaseException:
-            _drop(connection)
+            connection.abort()
             raise
+
+    async def close(self) -> None:
+        """Cuts every connection, and waits until their sockets are closed."""
+        self.is_closed = True
+        if self._sweeper is not None:
+            self._sweeper.cancel()
+        connections, self._connections, self._idle = self._connections, set(), {}
+        for connection in connections:
+            connection.abort()
+        with anyio.move_on_after(_CLOSING_SECONDS, shield=True):
+            for connection in connections:
+                await connection.lost.wait()
+
+
+class Connections:
+    """Watches have a pool of their own, so that a burst of requests does not delay their start."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.requests = Pool(endpoint)
+        self.watches = Pool(endpoint)
+        self.websockets = aiohttp.TCPConnector(limit=0, socket_factory=keepalive_socket)
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            for each in self.websockets, self.requests, self.watches:
+                stack.push_async_callback(each.close)

@@ -11,7 +11,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
-from pyinformer.client.http.pool import Pool, Response
+from pyinformer.client.http.connection import Response
+from pyinformer.client.http.pool import Pool
 
 # The API server reads this format. The global propagator would also send the program's baggage.
 _PROPAGATOR = TraceContextTextMapPropagator()

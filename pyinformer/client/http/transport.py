@@ -9,12 +9,8 @@ from functools import lru_cache
 from typing import NoReturn
 from urllib.parse import urlencode
 
-import aiohttp
-from aiohttp.http import HttpProcessingError
-
 from pyinformer.api import Resource
 from pyinformer.client.auth.credentials import Credentials
-from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import (
     ApiError,
     ReadOnlyError,
@@ -22,15 +18,15 @@ from pyinformer.client.errors import (
     TransportError,
     error_from_response,
 )
-from pyinformer.client.http.connections import Connections
+from pyinformer.client.http.connection import BadResponse, ConnectionLost, Response
+from pyinformer.client.http.dialing import NotConnected
 from pyinformer.client.http.limits import ConnectionShare, Throttle
-from pyinformer.client.http.pool import Pool, Response, Sender
+from pyinformer.client.http.pool import Connections, Pool, Sender
 from pyinformer.client.writes import Write
 
 log = logging.getLogger("pyinformer.client")
 
 JSON = "application/json"
-NETWORK_ERRORS = aiohttp.ClientError, HttpProcessingError, OSError
 _MAX_ATTEMPTS = 10
 _MAX_ERROR_BYTES = 8 * 1024 * 1024
 _WATCH_OPENING_SECONDS = 30
@@ -51,19 +47,15 @@ def _warn_once(warning: str) -> None:
     log.warning("the API server warns: %s", warning.removeprefix("299 - "))
 
 
-def translated(error: Exception, what: str) -> TransportError:
-    """Converts a network error. Raise the result `from None`, since the cause may hold headers."""
+def translated(error: OSError, what: str) -> TransportError:
     match error:
         case TimeoutError():
             return RequestTimeout(f"{what}: the server did not answer in time")
-        case aiohttp.ClientConnectorError():
-            return TransportError(f"{what}: {explain_tls_error(error)}", outcome_unknown=False)
-        case aiohttp.ClientHttpProxyError():
-            refusal = f"{what}: the proxy answered {error.status} {error.message}"
-            return TransportError(refusal, outcome_unknown=False)
-        case aiohttp.ClientResponseError() | HttpProcessingError():
-            return TransportError(f"{what}: bad answer ({error.message})")
-    return TransportError(f"{what}: connection lost ({type(error).__name__})")
+        case NotConnected():
+            return TransportError(f"{what}: {error}", outcome_unknown=False)
+        case BadResponse():
+            return TransportError(f"{what}: bad answer ({error})")
+    return TransportError(f"{what}: connection lost ({error})")
 
 
 def _sender(pool: Pool) -> Sender:
@@ -91,6 +83,8 @@ class Transport:
     """This is called just before each write, and raises to prevent it, as after a lost Lease."""
     check_owners: Callable[[Resource], Awaitable[None]] | None = None
     """This is called with each owned object that is written whole, and raises to refuse it."""
+    own_managers: str = ""
+    """Lists and watches keep the `managedFields` that name a manager which begins like this."""
     share: ConnectionShare = field(default_factory=ConnectionShare)
     read_only: bool = False
     on_write: Callable[[ReadOnlyError], None] | None = None
@@ -146,7 +140,7 @@ class Transport:
                         if clock() + delay >= deadline:
                             raise
                     await asyncio.sleep(delay)
-        except NETWORK_ERRORS as error:
+        except OSError as error:
             raise translated(error, f"{method} {path}") from None
         finally:
             self.share.release(namespace)
@@ -157,13 +151,11 @@ class Transport:
         pool, target = _sender(self.connections.watches), _target(path, query)
         try:
             async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
-                response = await self._send(
+                return await self._send(
                     pool, "GET", target, [f"Accept: {accept}"], None, read_timeout
                 )
-        except NETWORK_ERRORS as error:
+        except OSError as error:
             raise translated(error, f"watch {path}") from None
-        self.connections.streams.add(response)
-        return response
 
     async def connect(
         self,
@@ -189,7 +181,7 @@ class Transport:
                 return await self._send(
                     _sender(pool), "GET", target, headers, None, read_timeout, write is not None
                 )
-        except NETWORK_ERRORS as error:
+        except OSError as error:
             raise translated(error, f"GET {path}") from None
 
     async def _refuse(self, refusal: ReadOnlyError, write: Write | None) -> NoReturn:
@@ -235,20 +227,20 @@ class Transport:
                     before_send=fence,
                 )
                 status = response.status
-            except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-                if not may_reconnect or isinstance(error, aiohttp.ClientConnectorError):
+            except ConnectionLost:
+                if not may_reconnect:
                     raise
                 may_reconnect = False
                 continue
             finally:
                 if self.meter is not None:
                     self.meter(method, pool.host, status, clock() - started)
-            for warning in response.headers.getall("Warning", ()):
+            for warning in response.warnings:
                 _warn_once(warning)
             if status < 300:
                 return response
             failure = await response.read(_MAX_ERROR_BYTES)
             if status != 401 or not may_refresh:
-                raise error_from_response(status, failure, response.headers.get("Retry-After"))
+                raise error_from_response(status, failure, response.retry_after)
             may_refresh = False
             self.credentials.refused(identity)

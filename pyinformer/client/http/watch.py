@@ -6,8 +6,8 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pyinformer.api import DecodeError, Resource
 from pyinformer.client.errors import TransportError, error_from_status
-from pyinformer.client.http.pool import Response
-from pyinformer.client.http.transport import NETWORK_ERRORS, translated
+from pyinformer.client.http.connection import Response
+from pyinformer.client.http.transport import translated
 
 T = TypeVar("T", bound=Resource)
 
@@ -62,7 +62,7 @@ class WatchStream(Generic[T]):
         existing: Iterable[T] = (),
         _path: str = "",
     ) -> None:
-        self._content = response.content
+        self._response = response
         self._what = f"watch {_path}"
         self._decode = decode
         self._lines = LineSplitter()
@@ -76,15 +76,15 @@ class WatchStream(Generic[T]):
             if self._failure is not None:
                 raise self._failure
             try:
-                chunk = await self._content.readany()
-            except NETWORK_ERRORS as error:
+                chunks = await self._response.read_chunks()
+            except OSError as error:
                 raise translated(error, self._what) from None
-            if not chunk:
+            if not chunks:
                 if self._lines.pending:
                     raise TransportError(f"{self._what}: it ended in the middle of an event")
                 break
             try:
-                for line in self._lines.feed(chunk):
+                for line in self._lines.feed(b"".join(chunks)):
                     event = self._decode(line)
                     if event[0] == "ERROR":
                         self._failure = error_from_status(event[1])

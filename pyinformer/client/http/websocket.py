@@ -10,11 +10,15 @@ from typing import NoReturn
 import aiohttp
 from yarl import URL
 
+from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import TransportError
-from pyinformer.client.http.pool import Pool, Response
-from pyinformer.client.http.transport import NETWORK_ERRORS, Query, Transport
+from pyinformer.client.http.connection import BadResponse, ConnectionLost, Response
+from pyinformer.client.http.dialing import NotConnected
+from pyinformer.client.http.pool import Pool
+from pyinformer.client.http.transport import Query, Transport
 from pyinformer.client.writes import Write
 
+_NETWORK_ERRORS = aiohttp.ClientError, OSError
 _MAX_REFUSAL_BYTES = 1024 * 1024
 _MESSAGE_BYTES = 32 * 1024
 # Load balancers commonly close a connection that has been idle for a minute.
@@ -53,7 +57,7 @@ class WebSocket:
 
         A broken connection is reported by `receive`, after the messages that came before it.
         """
-        with suppress(*NETWORK_ERRORS):
+        with suppress(*_NETWORK_ERRORS):
             if not self._has_sent:
                 self._has_sent = True
                 self._allow_slow_reader()
@@ -77,7 +81,7 @@ class WebSocket:
         """Sends pings. No pong is expected, since a server that is not reading sends none."""
         while True:
             await asyncio.sleep(_PING_SECONDS)
-            with suppress(*NETWORK_ERRORS):
+            with suppress(*_NETWORK_ERRORS):
                 await self._messages.ping()
 
     def close(self) -> None:
@@ -96,7 +100,8 @@ class _HandshakeResponse(Response):
 
     def __init__(self, response: aiohttp.ClientResponse, body: bytes = b"") -> None:
         self.status = response.status
-        self.headers = response.headers
+        self.warnings = response.headers.getall("Warning", [])
+        self.retry_after = response.headers.get("Retry-After")
         self._body = body
 
     async def read(self, limit: int | None = None) -> bytes:
@@ -114,11 +119,24 @@ class _NotUpgraded(Exception):
         self.outcome = outcome
 
 
+def _as_the_pool_raises(error: Exception) -> OSError:
+    """aiohttp's own errors may quote the request's headers."""
+    match error:
+        case aiohttp.ClientConnectorError():
+            return NotConnected(explain_tls_error(error))
+        case aiohttp.ClientHttpProxyError():
+            return NotConnected(f"the proxy answered {error.status}")
+        case aiohttp.ClientResponseError():
+            return BadResponse(error.message)
+    return ConnectionLost(type(error).__name__)
+
+
 class _UpgradingPool(Pool):
     """Sends a request as a WebSocket handshake, and keeps the WebSocket in `opened`."""
 
     def __init__(self, transport: Transport, path: str, protocols: Sequence[str]) -> None:
-        super().__init__(transport.connections.endpoint, transport.connections.watches.connector)
+        super().__init__(transport.connections.endpoint)
+        self._connector = transport.connections.websockets
         self._path = path
         self._protocols = protocols
         self._handshake: aiohttp.ClientResponse | None = None
@@ -129,7 +147,7 @@ class _UpgradingPool(Pool):
     ) -> aiohttp.ClientResponse:
         try:
             response = await send(request)
-        except NETWORK_ERRORS as error:
+        except _NETWORK_ERRORS as error:
             raise _NotUpgraded(error) from None
         if response.status == 101:
             self._handshake = response
@@ -138,7 +156,7 @@ class _UpgradingPool(Pool):
         try:
             while len(body) < _MAX_REFUSAL_BYTES and (chunk := await response.content.readany()):
                 body += chunk
-        except NETWORK_ERRORS as error:
+        except _NETWORK_ERRORS as error:
             raise _NotUpgraded(error) from None
         finally:
             _abort(response)
@@ -162,9 +180,9 @@ class _UpgradingPool(Pool):
         # aiohttp gives this signal once it has a connection, just before it writes the headers.
         signals = aiohttp.TraceConfig()
         signals.on_request_headers_sent.append(check_fence)
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         async with aiohttp.ClientSession(
-            connector=self.connector,
+            connector=self._connector,
             connector_owner=False,
             timeout=aiohttp.ClientTimeout(),
             middlewares=[self._intercept],
@@ -183,8 +201,10 @@ class _UpgradingPool(Pool):
                 )
             except _NotUpgraded as stopped:
                 if isinstance(stopped.outcome, Exception):
-                    raise stopped.outcome from None
+                    raise _as_the_pool_raises(stopped.outcome) from None
                 return stopped.outcome
+            except _NETWORK_ERRORS as error:
+                raise _as_the_pool_raises(error) from None
             assert self._handshake is not None
             self.opened = WebSocket(messages, self._handshake, self._path, before_send)
         if messages.protocol is None:

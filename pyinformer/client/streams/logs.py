@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 
 from pyinformer._async.pacing import Pacer
 from pyinformer.client.errors import OutputTooLarge
-from pyinformer.client.http.transport import NETWORK_ERRORS, Query, Transport, translated
+from pyinformer.client.http.transport import Query, Transport, translated
 
 _MAX_LINE_BYTES = 16 * 1024 * 1024
 
@@ -14,13 +14,12 @@ async def read_lines(
 ) -> AsyncGenerator[str, None]:
     connections = transport.connections
     response = await transport.connect(connections.watches, path, query, read_timeout=read_timeout)
-    connections.streams.add(response)
     unfinished, pacer = bytearray(), Pacer()
     try:
         while True:
             try:
-                chunk = await response.content.read(64 * 1024)
-            except NETWORK_ERRORS as error:
+                chunk = b"".join(await response.read_chunks())
+            except OSError as error:
                 raise translated(error, f"GET {path}") from None
             if not chunk:
                 break

@@ -15,7 +15,7 @@ from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import Informer
 from pyinformer.cache.internal import drop_unkept, keep_only, relist, run_beside, wait_until_closed
 from pyinformer.client import Client
-from pyinformer.client.internal import checking_owners, metered
+from pyinformer.client.internal import checking_owners, keeping_managed_fields, metered
 from pyinformer.runtime.cluster.caches import BY_CONTROLLER, Index, controller_uid
 from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.events import EventRecorder
@@ -49,7 +49,8 @@ class Cluster:
         """The trace of each worker loop, by the names of its controller and its queue."""
         self._settings = settings
         self._metrics = metrics
-        self._factory = SharedInformerFactory(self.client, gc_freeze=settings.gc_freeze)
+        watcher = keeping_managed_fields(self.client, f"{settings.name}/")
+        self._factory = SharedInformerFactory(watcher, gc_freeze=settings.gc_freeze)
         self._caught_up: dict[Informer[Any], tuple[int, asyncio.Event]] = {}
         self.partial_kinds: Container[type[Resource]] = ()
         self._groups: set[InformerGroup[Any]] = set()

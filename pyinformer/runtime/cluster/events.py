@@ -37,7 +37,8 @@ _Document = dict[str, object]
 _Key = tuple[Hashable, ...]
 """A key of the recorder's tables. Its first two items are an object's kind and key."""
 
-_MAX_BACKLOG = 1000
+# An Event that waits takes about a kilobyte, besides its message.
+_MAX_BACKLOG_BYTES, _EVENT_BYTES = 10_000_000, 1000
 _CACHE_SIZE = 4096
 _BURST, _REFILL_SECONDS = 25, 300
 _SIMILAR, _SIMILAR_SECONDS = 10, 600
@@ -80,7 +81,8 @@ class EventRecorder:
 
     A repeat raises the count of the first Event. From the tenth message that an object has for
     one reason within ten minutes, they are combined into one Event. An object gets 25 Events of a
-    type at once and then one every five minutes. Past a backlog of 1,000, Events are dropped.
+    type at once and then one every five minutes. Events are dropped past a backlog of 10 MB,
+    which holds about 9,000 short ones.
     """
 
     def __init__(
@@ -89,7 +91,8 @@ class EventRecorder:
         self._client = client
         self._component = component
         self._clock = clock
-        self._backlog: asyncio.Queue[tuple[_Series, _Document]] = asyncio.Queue(_MAX_BACKLOG)
+        self._backlog: asyncio.Queue[tuple[_Series, _Document, int]] = asyncio.Queue()
+        self._backlog_bytes = 0
         self._series: LRUCache[_Key, _Series] = LRUCache(_CACHE_SIZE)
         self._similar: LRUCache[_Key, _Similar] = LRUCache(_CACHE_SIZE)
         self._allowances: LRUCache[_Key, TokenBucket] = LRUCache(_CACHE_SIZE)
@@ -113,7 +116,7 @@ class EventRecorder:
         )
         if not allowance.take_if_ready():
             return
-        if self._backlog.full():
+        if self._backlog_bytes + (size := _EVENT_BYTES + len(message)) > _MAX_BACKLOG_BYTES:
             if not self._overflowing:
                 log.warning("%s has too many Events waiting, and drops some", self._component)
             self._overflowing = True
@@ -140,7 +143,8 @@ class EventRecorder:
             "source": {"component": self._component},
             "reportingComponent": self._component,
         }
-        self._backlog.put_nowait((series, event))
+        self._backlog.put_nowait((series, event, size))
+        self._backlog_bytes += size
 
     def _is_one_of_many(self, key: _Key, message: int) -> bool:
         similar, now = (
@@ -163,7 +167,8 @@ class EventRecorder:
         while True:
             if self._backlog.empty():
                 self._overflowing = False
-            series, event = await self._backlog.get()
+            series, event, size = await self._backlog.get()
+            self._backlog_bytes -= size
             for delay in *_RETRY_DELAYS, None:
                 try:
                     await self._send(series, event)

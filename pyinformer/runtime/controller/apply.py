@@ -9,6 +9,7 @@ from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Client, Conflict, Forbidden, Invalid, KubernetesError, NotFound
 from pyinformer.client.internal import locate
 from pyinformer.client.writes import Write
+from pyinformer.runtime.controller.managed_fields import is_applied
 from pyinformer.runtime.controller.read_your_writes import WriteLog, as_class
 
 T = TypeVar("T", bound=Resource)
@@ -28,12 +29,13 @@ class AlreadyOwned(KubernetesError, ValueError):
 class Applier:
     """Applies one reconcile's objects, and remembers them for the key's next reconcile."""
 
-    __slots__ = ("_previous", "_wanted", "applied")
+    __slots__ = ("_has_failed_write", "_previous", "_wanted", "applied")
 
     def __init__(self, previous: Applied) -> None:
         self._previous = previous
         self.applied: Applied = {}
         self._wanted: set[tuple[str, str, str]] = set()
+        self._has_failed_write = False
 
     def keep(self, kind: ResourceType, key: str) -> None:
         """Notes that this reconcile wants the object, so that pruning spares it."""
@@ -53,6 +55,7 @@ class Applier:
 
     def invalidate(self, write: Write) -> None:
         """The cache may not show `write` yet, so it cannot prove that an earlier apply holds."""
+        self._has_failed_write |= write.error is not None
         for records in self._previous, self.applied:
             if write.verb == "delete_collection":
                 records.clear()
@@ -68,7 +71,11 @@ class Applier:
         self._wanted.add(identity)
         last = self.applied.pop(identity, None) or self._previous.get(identity)
         known, is_adopted = writes.find(type(obj), key), False
-        is_current = known is not None and last == (digest, known.resource_version)
+        is_current = known is not None and (
+            last == (digest, known.resource_version)
+            # A write that failed may have been carried out, and the cache would not show it yet.
+            or (not self._has_failed_write and is_applied(obj, known, field_manager))
+        )
         if is_current and (unchanged := as_class(type(obj), known)) is not None:
             result = unchanged
         elif obj.controller_ref is None:

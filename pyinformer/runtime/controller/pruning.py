@@ -1,7 +1,7 @@
 """Deleting the children that `ctx.apply_all` no longer lists.
 
-Nothing marks such a child but the server's own record of who applied it, in `managedFields`. Caches
-leave that out, so each candidate is read from the server once for each of its versions.
+Nothing marks such a child but the server's own record of who applied it, in `managedFields`. Each
+candidate is read from the server, once for each of its versions.
 """
 
 from contextlib import suppress

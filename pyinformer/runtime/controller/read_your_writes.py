@@ -37,7 +37,6 @@ Log = logging.LoggerAdapter[logging.Logger]
 
 _CONFLICT_TIMEOUT = 1.0
 """How long the watch gets to deliver the write behind a conflict, before the server is asked."""
-_MAX_IDLE_TASKS = 8
 _RETRY_SECONDS = 2
 
 
@@ -113,8 +112,6 @@ class Holds:
         self._timeout = services.manager.settings.hold_timeout
         self._queue = queue
         self._group = group
-        self._new: asyncio.Queue[tuple[str, Log, list[Wait]]] = asyncio.Queue()
-        self._idle_tasks = 0
 
     def release_when_seen(
         self, key: str, log: Log, writes: WriteLog, elsewhere: Iterable[tuple[Term, WriteLog]] = ()
@@ -138,11 +135,7 @@ class Holds:
         self._start(key, log, [informer.wait_for_sync for informer in informers])
 
     def _start(self, key: str, log: Log, waits: list[Wait]) -> None:
-        self._new.put_nowait((key, log, waits))
-        if self._idle_tasks:
-            self._idle_tasks -= 1
-        else:
-            self._group.start_soon(self._serve, name=f"a hold of {self._name}")
+        self._group.start_soon(self._hold, key, log, waits, name=f"a hold of {self._name}")
 
     def retry_after_bug(self, key: str, log: Log, error: Exception) -> None:
         """An error in the bookkeeping around a reconcile costs that key a retry, and no more.
@@ -151,14 +144,6 @@ class Holds:
         """
         log.error("the bookkeeping around its reconcile failed; retrying", exc_info=error)
         self._queue.trigger_after(key, Cause("retry"), _RETRY_SECONDS)
-
-    async def _serve(self) -> None:
-        """A few tasks stay for later holds, since starting one costs more than most holds do."""
-        while True:
-            await self._hold(*await self._new.get())
-            if self._idle_tasks == _MAX_IDLE_TASKS:
-                return
-            self._idle_tasks += 1
 
     async def _hold(self, key: str, log: Log, waits: list[Wait]) -> None:
         working_on.set((self._name, key))

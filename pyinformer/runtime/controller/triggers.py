@@ -13,9 +13,6 @@ from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.observe.trace import Cause
 from pyinformer.workqueue import Priority
 
-_NO_KEYS: tuple[Iterable[str], ...] = (), []
-"""Only these results mean "no keys". A function that returns None or "" gets an error."""
-
 
 def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
     """Everything that triggers a controller, in one form. The first is for its own kind."""
@@ -62,17 +59,26 @@ def connect(
     """
     keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
-    def enqueue(keys: Iterable[str], what: str, subject: Resource, priority: Priority) -> None:
-        if isinstance(keys, str):
+    def enqueue(obj: Resource, what: str, subject: Resource, priority: Priority) -> None:
+        if isinstance(keys := keys_of(obj, caches), str):
             raise TypeError("a Watch's function returns a list of keys, not one key")
-        cause = Cause(what, kind, subject.key, subject.resource_version, cluster)
         for key in keys:
+            cause = Cause(what, kind, subject.key, subject.resource_version, cluster)
             if watch.delay:
                 queue.trigger_after(key, cause, watch.delay, priority)
             else:
                 queue.trigger(key, cause, priority)
 
-    # In kcm a pod's event passes some twenty watches, so this is one function without helpers.
+    def enqueue_both(
+        old: Resource | None, new: Resource | None, what: str, priority: Priority
+    ) -> None:
+        try:
+            if old is not None:
+                enqueue(old, what, new or old, priority)
+        finally:  # The update that repairs a malformed object must get through.
+            if new is not None:
+                enqueue(new, what, new, priority)
+
     def changed(
         old: Resource | None,
         new: Resource | None,
@@ -86,12 +92,7 @@ def connect(
             wanted = when is None or when(old, new)
         finally:  # A predicate that raises, as on a malformed object, must not lose the change.
             if wanted:
-                try:
-                    if old is not None and (keys := keys_of(old, caches)) not in _NO_KEYS:
-                        enqueue(keys, what, old if new is None else new, priority)
-                finally:  # The update that repairs a malformed object must get through.
-                    if new is not None and (keys := keys_of(new, caches)) not in _NO_KEYS:
-                        enqueue(keys, what, new, priority)
+                enqueue_both(old, new, what, priority)
 
     return informer.add_handler(
         on_initial=lambda obj: changed(None, obj, "found at the start", Priority.LOW),

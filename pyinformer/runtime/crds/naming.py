@@ -1,10 +1,10 @@
 """A kind's plural and scope, without asking a server."""
 
-import importlib
 import re
 from dataclasses import replace
 
 from pyinformer.api import Resource, ResourceType
+from pyinformer.api.known_kinds import built_in_class
 from pyinformer.runtime.crds.errors import DefinitionError
 
 _UNCOUNTABLE = "aircraft data equipment fish information money news series sheep species"
@@ -43,13 +43,8 @@ def _plural(word: str) -> str:
 
 def _built_in(wanted: ResourceType) -> ResourceType | None:
     """The generated class's `resource_type`, or None if the kind is not built in."""
-    package = wanted.group.partition(".")[0] or "core"
-    try:
-        module = importlib.import_module(f"pyinformer.api.{package}.{wanted.version}")
-    except ModuleNotFoundError:
-        return None
-    found: ResourceType | None = getattr(getattr(module, wanted.kind, None), "resource_type", None)
-    return found if found and found.group == wanted.group else None
+    found = built_in_class(wanted.api_version, wanted.kind)
+    return None if found is None else found.resource_type
 
 
 def names(kind: type[Resource]) -> ResourceType:

@@ -1,5 +1,7 @@
 """HTTP itself: what goes to the socket, and answers that only a proxy or a stranger gives."""
 
+import gzip
+import random
 from base64 import b64encode
 
 import pytest
@@ -8,7 +10,9 @@ from objects import config_map
 from pyinformer import Client
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.client import ApiError, NotFound, TransportError
+from pyinformer.client.http import pool
 from relay import canned_peer
+from waiting import eventually
 
 OK = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}"
 
@@ -44,6 +48,32 @@ async def test_what_is_no_whole_answer_is_an_error(ask, answer, cause):
     with pytest.raises(TransportError, match=cause) as raised:
         await ask(answer, "POST")
     assert raised.value.outcome_unknown
+
+
+async def test_endless_headers_are_refused(ask):
+    with pytest.raises(TransportError, match="its headers are too long"):
+        await ask(b"HTTP/1.1 200 OK\r\nX: " + b"y" * 2_000_000)
+
+
+@pytest.mark.parametrize("size", [0, 2, 256 * 1024, 5_000_000])
+async def test_a_compressed_body_of_any_size_is_read_whole(ask, size):
+    body = random.Random(1).randbytes(size // 2) + bytes(size // 2)
+    answer = b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(body, 1)
+    assert (await ask(answer))[0] == body
+
+
+async def test_a_damaged_compressed_body_is_an_error(ask):
+    with pytest.raises(TransportError, match="bad answer"):
+        await ask(b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n{}")
+
+
+async def test_an_idle_connection_is_closed(plane, monkeypatch):
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(pool, "_SWEEP_SECONDS", 0.05)
+    async with Client.connect(kubeconfig=plane.kubeconfig) as client:
+        await client.get(Namespace, "default")
+        await eventually(lambda: not client._transport.connections.requests._connections)
+        assert (await client.get(Namespace, "default")).name == "default"
 
 
 async def test_a_redirect_is_not_followed(ask):
@@ -86,4 +116,4 @@ async def test_one_connection_serves_successes_failures_and_gzip(plane, namespac
             await client.get(Namespace, "absent")
         assert await client.request("HEAD", "/healthz") == b""
         await client.get(Namespace, namespace)
-        assert len(client._transport.connections._sockets) == 1
+        assert len(client._transport.connections.requests._connections) == 1

@@ -141,8 +141,8 @@ async def test_the_kernel_notices_a_dead_peer_in_45_seconds(plane):
     async with Client.connect(kubeconfig=plane.kubeconfig) as client, client.watch(Namespace):
         await client.get(Namespace, "default")
         pools = client._transport.connections
-        [watch] = pools.watches.connector._acquired
-        [[(pooled, _)]] = pools.requests.connector._conns.values()
+        [watch] = pools.watches._connections
+        [pooled] = pools.requests._connections
         for protocol in watch, pooled:
             option = protocol.transport.get_extra_info("socket").getsockopt
             idle, interval, count, unacknowledged = (

@@ -74,11 +74,14 @@ async def test_a_refused_event_is_logged_and_dropped(recorder, subject, recorded
     assert "cannot record the Event" in caplog.text
 
 
-async def test_a_stuck_server_costs_a_bounded_backlog(recorder, proxy, namespace, caplog):
+@pytest.mark.parametrize(("length", "room"), [(100, 9090), (7000, 1250)])
+async def test_a_stuck_server_costs_a_bounded_backlog(
+    recorder, proxy, namespace, caplog, length, room
+):
     proxy.intercept(lambda request: True, hang, times=None)
-    for number in range(1200):
-        recorder.record(config_map(f"c{number}", namespace), "Made", "it")
-    assert recorder._backlog.qsize() == 1000
+    for number in range(room + 200):
+        recorder.record(config_map(f"c{number}", namespace), "Made", "x" * length)
+    assert recorder._backlog.qsize() == room
     assert caplog.text.count("drops some") == 1
 
 

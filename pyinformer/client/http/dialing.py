@@ -1,0 +1,108 @@
+"""Opening a connection to the API server: TCP, the proxy's tunnel and TLS."""
+
+import asyncio
+import socket
+import ssl
+from base64 import b64encode
+from collections.abc import Callable, Iterable
+
+import aiohappyeyeballs
+from yarl import URL
+
+from pyinformer.client.endpoint import Endpoint, explain_tls_error
+from pyinformer.client.http.connection import Connection
+
+_NEXT_ADDRESS_SECONDS = 0.25
+# A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
+_KEEPALIVE = {
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPALIVE": 15,  # This is macOS's name for TCP_KEEPIDLE.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 45_000,
+}
+
+
+class NotConnected(OSError):
+    """There was no connection, so the server has heard nothing."""
+
+
+def encode_head(lines: Iterable[str]) -> bytes:
+    lines = [*lines]
+    if not all(map(str.isprintable, lines)):
+        raise ValueError("a header holds a line break or a control character")
+    return "\r\n".join([*lines, "\r\n"]).encode()
+
+
+def proxy_authorization(proxy: URL) -> list[str]:
+    """The header for the user and password in the proxy's URL, if it has them."""
+    if proxy.user is None and proxy.password is None:
+        return []
+    secret = b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
+    return [f"Proxy-Authorization: Basic {secret}"]
+
+
+def keepalive_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return opened
+
+
+async def _open_socket(peer: URL) -> socket.socket:
+    host, port, stream = peer.raw_host, peer.port, socket.SOCK_STREAM
+    try:
+        # An IP address needs no thread, of which a program may have left none free.
+        addresses = socket.getaddrinfo(host, port, type=stream, flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=stream)
+    return await aiohappyeyeballs.start_connection(
+        addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=keepalive_socket
+    )
+
+
+def _authority(url: URL) -> str:
+    return f"{url.host_subcomponent}:{url.port}"
+
+
+def _tls_name(name: str | None) -> str:
+    """A certificate never has the final dot of a fully qualified name."""
+    return (name or "").rstrip(".")
+
+
+async def _open_tunnel(connection: Connection, endpoint: Endpoint, server: URL, proxy: URL) -> None:
+    lines = [f"CONNECT {_authority(server)} HTTP/1.1", f"Host: {_authority(server)}"]
+    lines += [*map(": ".join, (endpoint.proxy_headers or {}).items()), *proxy_authorization(proxy)]
+    response = await connection.exchange(encode_head(lines), has_body=False)
+    if response.status != 200:
+        raise NotConnected(f"the proxy answered {response.status}")
+
+
+async def dial(
+    endpoint: Endpoint, tls: ssl.SSLContext, release: Callable[[Connection], None]
+) -> Connection:
+    """Raises `NotConnected`. As in client-go, `tls` also verifies a proxy that has HTTPS."""
+    server = URL(endpoint.server, encoded=True)
+    proxy = URL(endpoint.proxy) if endpoint.proxy else None
+    try:
+        opened = await _open_socket(proxy or server)
+        loop = asyncio.get_running_loop()
+        raw, connection = await loop.create_connection(lambda: Connection(release), sock=opened)
+        try:
+            if proxy is not None and proxy.scheme == "https":
+                await connection.start_tls(tls, _tls_name(proxy.raw_host))
+            if server.scheme == "https":
+                if proxy is not None:
+                    await _open_tunnel(connection, endpoint, server, proxy)
+                await connection.start_tls(tls, _tls_name(endpoint.server_name or server.raw_host))
+        except BaseException:
+            raw.abort()
+            raise
+    except NotConnected:
+        raise
+    except (OSError, UnicodeError) as error:
+        reason = explain_tls_error(error) or type(error).__name__
+        raise NotConnected(f"cannot connect to {_authority(proxy or server)}: {reason}") from None
+    return connection
