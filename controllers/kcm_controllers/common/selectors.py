@@ -153,7 +153,13 @@ class SelectorIndex(Generic[T]):
             matches = await decide(terms, _matcher, selector.replace())
         else:
             matches = _matcher(selector)
-        return [pod async for pod in Pacer().each(found) if matches(pod.metadata.labels)]
+        selected, pacer = [], Pacer()
+        for pod in found:
+            if pacer.due():
+                await pacer.pause()
+            if matches(pod.metadata.labels):
+                selected.append(pod)
+        return selected
 
 
 def pods_with(namespace: str, required: Mapping[str, Iterable[str]], caches: Caches) -> list[Pod]:

@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from ipaddress import IPv6Address
 from typing import Any, NamedTuple
-
-from pyinformer.api.core.v1 import ObjectReference
 
 _DOTTED = re.compile(r"\.".join([r"0*([0-9]{1,3})"] * 4))
 
@@ -33,8 +30,17 @@ Ports = tuple[Port, ...]
 _REFERENCE = "kind", "namespace", "name", "uid", "apiVersion", "fieldPath", "resourceVersion"
 
 
-@dataclass(slots=True, unsafe_hash=True)
-class TargetRef:
+class _AnyVersion(str):
+    """A resourceVersion that equals every other, the empty one included."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str)
+
+    def __hash__(self) -> int:
+        return hash("")
+
+
+class TargetRef(NamedTuple):
     """An address's `targetRef`. Comparisons ignore its resourceVersion."""
 
     kind: str
@@ -43,22 +49,17 @@ class TargetRef:
     uid: str
     api_version: str = ""
     field_path: str = ""
-    resource_version: str = field(default="", compare=False)
+    resource_version: str = ""
 
     @classmethod
     def of(cls, to: Json | None) -> "TargetRef | None":
-        return None if to is None else cls(*[to.get(name, "") for name in _REFERENCE])
+        if to is None:
+            return None
+        *others, version = [to.get(name, "") for name in _REFERENCE]
+        return cls._make([*others, version and _AnyVersion(version)])
 
-    def reference(self) -> ObjectReference:
-        return ObjectReference(
-            kind=self.kind or None,
-            namespace=self.namespace or None,
-            name=self.name or None,
-            uid=self.uid or None,
-            api_version=self.api_version or None,
-            field_path=self.field_path or None,
-            resource_version=self.resource_version or None,
-        )
+    def to_dict(self) -> dict[str, str]:
+        return {name: str(value) for name, value in zip(_REFERENCE, self, strict=True) if value}
 
 
 class Address(NamedTuple):
@@ -81,8 +82,9 @@ class Address(NamedTuple):
 
         The IP is not enough: hostNetwork pods share one.
         """
-        target = (self.target.namespace, self.target.name) if self.target else ()
-        return self.ip, self.hostname or "", *target
+        if (target := self.target) is None:
+            return self.ip, self.hostname or ""
+        return self.ip, self.hostname or "", target.namespace, target.name
 
     def without_hints(self) -> "Address":
         if not self.for_zones and not self.for_nodes:

@@ -63,11 +63,12 @@ async def pods_of(service: Service, caches: Caches) -> list[Pod]:
     """
     pods = await SERVICES.pods(service, caches)
     by_name = len(service.spec.ports) > _MAX_SCANNED_PORTS or _has_named_target(service)
-    async for pod in Pacer().each(pods):
-        if is_addressable(pod):
-            _backend(pod)
-            if by_name:
-                _named_ports(pod.spec)
+    pacer = Pacer()
+    for pod in pods:
+        if pacer.due():
+            await pacer.pause()
+        if backend_of(pod).ips and by_name:
+            _named_ports(pod.spec)
     return pods
 
 
@@ -125,40 +126,53 @@ def port_finder(service: Service) -> Callable[[Pod], Ports]:
         found = [p._replace(number=number) for name, number in offered for p in named.get(name, ())]
         return tuple(sorted(numbered + found))
 
-    return lambda pod: resolved(_named_ports(pod.spec) if named else frozenset())
+    common = resolved(frozenset())
+    return lambda pod: resolved(_named_ports(pod.spec)) if named else common
 
 
-class _Backend(NamedTuple):
+_CommonFields = tuple[str, bool, TargetRef, str | None, str | None]
+
+
+class Backend(NamedTuple):
     """The fields of a pod's endpoint that are the same for every Service."""
 
-    ips: tuple[str, ...]
-    healthy: bool
+    ips: Mapping[str, str]
+    """The first IP of each family. It is empty for a pod that is no endpoint."""
+    serving: bool
+    terminating: bool
     target: TargetRef
     hostname: str | None
     subdomain: str
     node: str | None
+    readiness_changed: datetime | None
+
+    def _common(self, service: Service, family: str) -> _CommonFields:
+        ready = (self.serving and not self.terminating) or service.spec.publish_not_ready_addresses
+        hostname = self.hostname if self.subdomain == service.name else None
+        return self.ips[family], ready, self.target, hostname, self.node
+
+    def address(self, service: Service, family: str) -> Address:
+        """The endpoint as an Endpoints object holds it."""
+        return Address(*self._common(service, family))
+
+    def slice_address(self, service: Service, family: str, zone: str | None) -> Address:
+        return Address(*self._common(service, family), zone, self.serving, self.terminating)
 
 
 @per_version
-def _backend(pod: Pod) -> _Backend:
-    return _Backend(
-        tuple(filter(None, (canonical_ip(each.ip) for each in pod.status.pod_ips))),
-        is_ready(pod) and not pod.metadata.deletion_timestamp,
+def backend_of(pod: Pod) -> Backend:
+    ips = [canonical_ip(each.ip) for each in pod.status.pod_ips] if is_addressable(pod) else []
+    ready = find_condition(pod.status.conditions, "Ready")
+    return Backend(
+        {family_of(ip): ip for ip in reversed(ips) if ip},
+        is_ready(pod),
+        pod.metadata.deletion_timestamp is not None,
         TargetRef("Pod", pod.namespace, pod.name, pod.uid),
         pod.spec.hostname or None,
         pod.spec.subdomain,
         pod.spec.node_name or None,
+        ready.last_transition_time if ready else None,
     )
-
-
-def address_of(service: Service, pod: Pod, family: str) -> Address | None:
-    """Returns the pod's endpoint in this Service, or None if the pod has no IP of that family."""
-    ips, healthy, target, hostname, subdomain, node = _backend(pod)
-    for ip in ips:
-        if family_of(ip) == family:
-            ready = healthy or service.spec.publish_not_ready_addresses
-            return Address(ip, ready, target, hostname if subdomain == service.name else None, node)
-    return None
 
 
 class TriggerTimes:
@@ -174,10 +188,7 @@ class TriggerTimes:
         """
         before = self._seen.get(service.key)
         times = self._seen[service.key] = {
-            pod.uid: ready.last_transition_time
-            for pod in pods
-            if (ready := find_condition(pod.status.conditions, "Ready"))
-            and ready.last_transition_time
+            pod.uid: time for pod in pods if (time := backend_of(pod).readiness_changed)
         }
         if created := service.metadata.creation_timestamp:
             times[service.uid] = created

@@ -23,12 +23,12 @@ _MAX_ADDRESSES = 1000
 
 def _pod_addresses(service: Service, pods: Iterable[Pod]) -> Iterator[tuple[Ports, Address]]:
     family, ports_of = backends.families_of(service)[0], backends.port_finder(service)
-    for pod in filter(backends.is_addressable, pods):
-        if pod.metadata.deletion_timestamp and not service.spec.publish_not_ready_addresses:
+    for pod in pods:
+        backend = backends.backend_of(pod)
+        if backend.terminating and not service.spec.publish_not_ready_addresses:
             continue
-        address, ports = backends.address_of(service, pod, family), ports_of(pod)
-        if address and (ports or not service.spec.ports):
-            yield ports, address
+        if family in backend.ips and ((ports := ports_of(pod)) or not service.spec.ports):
+            yield ports, backend.address(service, family)
 
 
 def next_endpoints(

@@ -4,14 +4,20 @@ Every node watches every slice, so a write costs more than a half-empty slice do
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+
+import msgspec
 
 from kcm_controllers.network.addresses import Address, Json, Port, Ports, TargetRef
 from pyinformer.api.discovery.v1 import EndpointSlice
 
 Group = tuple[str, Ports]
 """The IP family and the ports, which all addresses in one slice share."""
+
+# A busy Service changes one of its slices at a time, so the others need not be read again.
+_RECENT_SLICES, _MAX_RECENT_BYTES = 128, 64 * 1024
 
 
 def _address(endpoint: Json) -> Address:
@@ -45,10 +51,19 @@ class Draft:
         return self.stored is None or self.has_new_ports or self.addresses != self.stored_addresses
 
 
+def _contents(stored: bytes) -> tuple[Group, Sequence[Address]]:
+    wire = msgspec.json.decode(stored)
+    group = wire.get("addressType", ""), tuple(sorted(map(Port.of, wire.get("ports") or ())))
+    return group, [_address(each) for each in wire.get("endpoints") or ()]
+
+
+_recent_contents = lru_cache(_RECENT_SLICES)(_contents)
+
+
 def _empty_draft(stored: EndpointSlice) -> Draft:
-    wire = stored.to_dict()
-    group = stored.address_type, tuple(sorted(map(Port.of, wire.get("ports") or ())))
-    return Draft(group, [], stored, [_address(each) for each in wire.get("endpoints") or ()])
+    wire = stored.to_json()
+    group, addresses = (_recent_contents if len(wire) <= _MAX_RECENT_BYTES else _contents)(wire)
+    return Draft(group, [], stored, [*addresses])
 
 
 def _reuse(spare: list[Draft], drafts: list[Draft]) -> None:
@@ -109,7 +124,7 @@ def pack(
         of_its_group = unplaced.get(draft.group, {})
         for old in draft.stored_addresses:
             if new := of_its_group.pop(old.identity, None):
-                draft.addresses.append(old if old.without_hints() == new else new)
+                draft.addresses.append(old if old == new or old.without_hints() == new else new)
         (kept[draft.group] if draft.addresses else spare).append(draft)
     drafts: list[Draft] = []
     for group, rest in unplaced.items():

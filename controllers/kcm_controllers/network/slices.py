@@ -11,6 +11,7 @@ from kcm_controllers.network.addresses import Address, Port
 from kcm_controllers.network.packing import Draft, Group, pack
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, with_owner
+from pyinformer.api.core.v1 import ObjectReference
 from pyinformer.api.discovery.v1 import (
     Endpoint,
     EndpointConditions,
@@ -109,7 +110,7 @@ def _endpoint(address: Address) -> Endpoint:
         hints=hints,
         hostname=address.hostname,
         node_name=address.node,
-        target_ref=address.target.reference() if address.target else None,
+        target_ref=ObjectReference.from_dict(address.target.to_dict()) if address.target else None,
         zone=address.zone,
     )
 
@@ -175,19 +176,23 @@ def changes_for(
     return Changes(writes, unwanted)
 
 
-async def apply_changes(changes: Changes, ctx: Context) -> None:
-    """Makes the writes and deletes, and requeues the key if some remain."""
+async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] | None:
+    """Makes the writes and deletes, and returns the slices as written.
+
+    If work remains, it requeues the key. It returns None unless every write was made.
+    """
+    written: list[EndpointSlice] = []
     clock = asyncio.get_running_loop().time
     deadline, is_terminating = clock() + _MAX_SECONDS, False
     for wanted in changes.write:
         if clock() > deadline:
             ctx.requeue_after(0)
-            return
+            return None
         try:
             if wanted.name:
-                await ctx.client.replace(wanted)
+                written.append(await ctx.client.replace(wanted))
             elif not is_terminating:
-                await ctx.client.create(wanted)
+                written.append(await ctx.client.create(wanted))
         except KubernetesError as error:
             if not (is_terminating := namespace_is_terminating(error)):
                 raise
@@ -205,3 +210,4 @@ async def apply_changes(changes: Changes, ctx: Context) -> None:
             failure = failure or error
     if failure:
         raise failure
+    return None if changes.is_partial or len(written) < len(changes.write) else written

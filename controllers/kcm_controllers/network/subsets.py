@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from kcm_controllers.network.addresses import Address, Port, Ports, TargetRef
-from pyinformer.api.core.v1 import EndpointAddress, EndpointPort, Endpoints, EndpointSubset
+import msgspec
+
+from kcm_controllers.network.addresses import Address, Json, Port, Ports, TargetRef
+from pyinformer.api.core.v1 import EndpointPort, Endpoints, EndpointSubset
 
 LEADER_RECORD = "control-plane.alpha.kubernetes.io/leader"
 """This annotation marks an Endpoints object that is a leader-election lock."""
@@ -56,7 +58,7 @@ def _distinct(addresses: Iterable[Address]) -> frozenset[Address]:
 
 
 def _in_order(addresses: Iterable[Address]) -> list[Address]:
-    return sorted(addresses, key=lambda address: (not address.ready, *_identity(address)))
+    return sorted(addresses, key=lambda address: (not address.ready, _identity(address)))
 
 
 def grouped(listings: Iterable[tuple[Ports, Address]]) -> Subsets:
@@ -101,13 +103,25 @@ def limited(subsets: Subsets, limit: int) -> Subsets:
     return {ports: addresses for ports, addresses in kept.items() if addresses}
 
 
-def _address(address: Address) -> EndpointAddress:
-    return EndpointAddress(
-        ip=address.ip,
-        hostname=address.hostname,
-        node_name=address.node,
-        target_ref=address.target.reference() if address.target else None,
-    )
+def _address(address: Address) -> Json:
+    """A thousand dictionaries are built many times faster than a thousand models."""
+    wire: dict[str, object] = {"ip": address.ip}
+    if address.hostname is not None:
+        wire["hostname"] = address.hostname
+    if address.node is not None:
+        wire["nodeName"] = address.node
+    if address.target is not None:
+        wire["targetRef"] = address.target.to_dict()
+    return wire
+
+
+def _subset(ports: Ports, addresses: list[Address]) -> EndpointSubset:
+    lists = {
+        "addresses": [_address(each) for each in addresses if each.ready],
+        "notReadyAddresses": [_address(each) for each in addresses if not each.ready],
+    }
+    wire = msgspec.json.encode({name: members for name, members in lists.items() if members})
+    return EndpointSubset.from_json(wire).replace(ports=[_port(port) for port in ports] or None)
 
 
 def _port(port: Port) -> EndpointPort:
@@ -121,11 +135,4 @@ def _port(port: Port) -> EndpointPort:
 
 def written(subsets: Subsets) -> list[EndpointSubset]:
     """Converts the subsets to their API models."""
-    return [
-        EndpointSubset(
-            addresses=[_address(address) for address in addresses if address.ready] or None,
-            not_ready_addresses=[_address(m) for m in addresses if not m.ready] or None,
-            ports=[_port(port) for port in ports] or None,
-        )
-        for ports, addresses in subsets.items()
-    ]
+    return [_subset(ports, addresses) for ports, addresses in subsets.items()]

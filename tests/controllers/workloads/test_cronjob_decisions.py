@@ -107,6 +107,10 @@ def test_around_a_clock_change_it_fires_when_the_clock_matches(zone, change):
     for now in range(fires[0], fires[-1], 300):
         assert schedule.next(0, now) == min(m for m in fires if m > now)
         assert schedule.latest(0, now) == max(m for m in fires if m <= now)
+        for due in (m for m in fires if m > now):
+            count = sum(now < m <= due for m in fires)
+            assert schedule.fired_over(count - 1, now, due)
+            assert not schedule.fired_over(count, now, due)
 
 
 def test_without_a_zone_the_process_has_its_own(monkeypatch):

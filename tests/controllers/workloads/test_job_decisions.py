@@ -92,6 +92,8 @@ def policy(*rules):
 )
 def test_index_text(text, completions, expected):
     assert str(Indexes.parse(text, completions)) == expected
+    known = [Indexes.parse(text, 2**31), Indexes.parse("7", 8)]
+    assert str(Indexes.parse(text, completions, known)) == expected
 
 
 @settings(derandomize=True, database=None)

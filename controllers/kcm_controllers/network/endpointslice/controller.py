@@ -1,5 +1,8 @@
 """The EndpointSlice controller's watches and writes. `plan` decides what to write."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.notices import Notices
 from kcm_controllers.network import backends, slices
@@ -8,12 +11,26 @@ from kcm_controllers.network.endpointslice import hints
 from kcm_controllers.network.endpointslice.plan import MANAGED, ClusterInfo, plan
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Node, Pod, Service
+from pyinformer.api.discovery.v1 import EndpointSlice
 from pyinformer.client import Conflict, KubernetesError
 from pyinformer.runtime import Caches
 from pyinformer.workqueue import ExponentialRateLimiter
 
 _MAX_WARNINGS = 3
 _AUTOMATIC = Index(Service, "automatic-hints", lambda s: [True] if hints.is_automatic(s) else [])
+
+
+class _Inputs(NamedTuple):
+    """What a sync was based on, by the objects' versions."""
+
+    service: str
+    pods: list[str]
+    shares: hints.Shares | None
+    slices: dict[str, str]
+
+
+def _versions(found: Iterable[EndpointSlice]) -> dict[str, str]:
+    return {each.name: each.resource_version for each in found}
 
 
 def _capacity_changed(old: Node | None, new: Node | None) -> bool:
@@ -44,6 +61,7 @@ class EndpointSliceController(Controller[Service]):
         self._notices = Notices()
         self._shares: hints.Shares | None = None
         self._missing_nodes: dict[str, set[str]] = {}
+        self._just_written: dict[str, _Inputs] = {}
 
     def _services_with_auto_hints(self, _: Node, caches: Caches) -> list[str]:
         """Drops the cached zone shares, and returns the Services that depend on them."""
@@ -56,11 +74,16 @@ class EndpointSliceController(Controller[Service]):
     async def reconcile(self, service: Service, ctx: Context) -> None:
         key, nodes = service.key, ctx.caches[Node]
         if backends.selector_of(service) is None:
-            return await self.deleted(key, ctx)
+            await self.deleted(key, ctx)
+            return
         pods = await backends.pods_of(service, ctx.caches)
         if self._shares is None and hints.is_automatic(service):
             self._shares = hints.shares_of(nodes.list())
         existing = MANAGED.of(key, ctx.caches)
+        pod_versions = [pod.resource_version for pod in pods]
+        inputs = _Inputs(service.resource_version, pod_versions, self._shares, _versions(existing))
+        if self._just_written.pop(key, None) == inputs:
+            return  # Only the last sync's own writes have happened since.
         changes, notices, nodeless = await decide(
             backends.size_of(service, pods) + slices.size_of(existing),
             plan,
@@ -74,11 +97,13 @@ class EndpointSliceController(Controller[Service]):
         self._await_nodes(service, nodeless, ctx)
         self._notices.post(service, notices, ctx, wrote=bool(changes))
         try:
-            await slices.apply_changes(changes, ctx)
+            written = await slices.apply_changes(changes, ctx)
         except KubernetesError as error:
             if not isinstance(error, Conflict):
                 _warn(service, error, ctx)
             raise
+        if written and not nodeless and not changes.delete:
+            self._just_written[key] = inputs._replace(slices=inputs.slices | _versions(written))
 
     def _await_nodes(self, service: Service, nodeless: list[Pod], ctx: Context) -> None:
         """Remembers which nodes are missing, and warns about the first few new ones."""
@@ -98,3 +123,4 @@ class EndpointSliceController(Controller[Service]):
         self._trigger_times.forget(key)
         self._notices.forget(key)
         self._missing_nodes.pop(key, None)
+        self._just_written.pop(key, None)

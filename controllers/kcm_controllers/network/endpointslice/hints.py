@@ -180,7 +180,6 @@ def add_hints(
     elif _enabled(family) in standing:
         notice = _disabled(family, "Topology Aware Hints has been disabled")
     for draft in drafts:
-        draft.addresses = [
-            _with_distribution_hints(address, distribution) for address in draft.addresses
-        ]
+        if distribution or any(each.for_zones or each.for_nodes for each in draft.addresses):
+            draft.addresses = [_with_distribution_hints(m, distribution) for m in draft.addresses]
     return notice

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from kcm_controllers.common.notices import Notice
-from kcm_controllers.common.pods import is_ready
 from kcm_controllers.network import backends, slices
 from kcm_controllers.network.addresses import Address
 from kcm_controllers.network.backends import with_trigger_time
@@ -38,19 +37,18 @@ def _addresses(
     wanted: dict[Group, list[Address]] = defaultdict(list)
     families, nodeless = backends.families_of(service), []
     ports_of = backends.port_finder(service)
-    for pod in filter(backends.is_addressable, pods):
-        node = cluster.node(pod.spec.node_name)
+    node_of = cache(cluster.node)
+    for pod in pods:
+        if not (backend := backends.backend_of(pod)).ips:
+            continue
+        node = node_of(backend.node or "")
         if node is None and not service.spec.publish_not_ready_addresses:
             nodeless.append(pod)
             continue
-        ports = ports_of(pod)
+        ports, zone = ports_of(pod), node.metadata.labels.get(hints.ZONE) or None if node else None
         for family in families:
-            if address := backends.address_of(service, pod, family):
-                address = address._replace(
-                    zone=node.metadata.labels.get(hints.ZONE) or None if node else None,
-                    serving=is_ready(pod),
-                    terminating=pod.metadata.deletion_timestamp is not None,
-                )
+            if family in backend.ips:
+                address = backend.slice_address(service, family, zone)
                 wanted[family, ports].append(address)
     # An empty slice tells readers that the Service was synced and has no endpoints.
     for family in set(families) - {family for family, _ in wanted}:

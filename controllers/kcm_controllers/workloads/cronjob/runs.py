@@ -97,10 +97,8 @@ def timing_of(cronjob: CronJob, schedule: Schedule, now: datetime) -> Timing:
     due = schedule.latest(last_run, second)
     if due is None or due <= too_old:
         return Timing(None, False, wait)
-    missed: int | None = due
-    for _ in range(_MAX_MISSED_RUNS):
-        missed = missed and schedule.latest(last_run, missed - 1)
-    return Timing(datetime.fromtimestamp(due, UTC), missed is not None and missed > too_old, wait)
+    missed_many = schedule.fired_over(_MAX_MISSED_RUNS, too_old, due)
+    return Timing(datetime.fromtimestamp(due, UTC), missed_many, wait)
 
 
 def job_for(cronjob: CronJob, due: datetime, zone: tzinfo | None) -> Job:

@@ -111,6 +111,10 @@ class Interval:
     def next(self, last_run: int, now: int) -> int | None:
         return (self.latest(last_run, now) or last_run) + self.seconds
 
+    def fired_over(self, count: int, since: int, due: int) -> bool:
+        """Whether it fired over `count` times after `since`, up to its firing at `due`."""
+        return due - count * self.seconds > since
+
 
 @dataclass(frozen=True)
 class Calendar:
@@ -130,19 +134,35 @@ class Calendar:
     def next(self, last_run: int, now: int) -> int | None:
         return self._nearest(max(last_run, now), 1)
 
+    def fired_over(self, count: int, since: int, due: int) -> bool:
+        if due - count * 60 <= since:
+            return False
+        for moments in self._around(due + 1, -1):
+            if moments and max(moments) <= since:
+                break
+            if (count := count - sum(since < each <= due for each in moments)) < 0:
+                return True
+        return False
+
     def _nearest(self, moment: int, direction: int) -> int | None:
-        # In a repeated hour, wall-clock order differs from real order. The search therefore starts
-        # before that hour, and continues until every occurrence of a match lies beyond `moment`.
-        wall_time = datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None, fold=0)
-        occurrences = self._unix_times(wall_time)
-        start = wall_time - direction * timedelta(seconds=max(occurrences) - min(occurrences) + 1)
         distances: list[int] = []
-        for match in self._wall_times(start, direction):
-            offsets = [(each - moment) * direction for each in self._unix_times(match)]
+        for moments in self._around(moment, direction):
+            offsets = [(each - moment) * direction for each in moments]
             distances += [offset for offset in offsets if offset > 0]
             if offsets and min(offsets) > 0:
                 break
         return moment + direction * min(distances) if distances else None
+
+    def _around(self, moment: int, direction: int) -> Iterator[list[int]]:
+        """Yields the Unix times of each matching wall-clock time, from `moment` on.
+
+        In a repeated hour, wall-clock order differs from real order. The search therefore starts
+        before that hour, and a caller goes on until all the times of a match are beyond its limit.
+        """
+        wall_time = datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None, fold=0)
+        occurrences = self._unix_times(wall_time)
+        start = wall_time - direction * timedelta(seconds=max(occurrences) - min(occurrences) + 1)
+        return map(self._unix_times, self._wall_times(start, direction))
 
     def _wall_times(self, start: datetime, direction: int) -> Iterator[datetime]:
         """Yields matching wall-clock times.
@@ -155,12 +175,11 @@ class Calendar:
 
     def _unix_times(self, wall_time: datetime) -> list[int]:
         """Returns the Unix times at which the clock shows `wall_time`: none, one or two."""
-        moments = {int(wall_time.replace(tzinfo=self.zone, fold=f).timestamp()) for f in (0, 1)}
-        return [
-            moment
-            for moment in moments
-            if datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None) == wall_time
-        ]
+        # For a time that a clock change skips, the second reading is the earlier one.
+        first, second = (
+            int(wall_time.replace(tzinfo=self.zone, fold=f).timestamp()) for f in (0, 1)
+        )
+        return [first] if first == second else [first, second] if first < second else []
 
 
 Schedule: TypeAlias = Interval | Calendar

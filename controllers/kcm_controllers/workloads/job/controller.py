@@ -1,6 +1,7 @@
 """The Job controller: what it watches, and the writes that carry out its plan."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,6 +14,7 @@ from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.workloads.job import finalizers, metrics
 from kcm_controllers.workloads.job.conditions import UnstoredStatus
 from kcm_controllers.workloads.job.failures import BackoffRecord
+from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.job_pods import FINALIZER
 from kcm_controllers.workloads.job.plan import Plan, plan
 from kcm_controllers.workloads.pod_writes import all_at_once, create_each, delete_pods
@@ -45,6 +47,7 @@ class _JobState:
     next_step: float = 0
     unstored: UnstoredStatus = field(default_factory=UnstoredStatus)
     had_conflict: bool = False
+    known: Sequence[Indexes] = ()
 
 
 class JobController(Controller[Job]):
@@ -97,7 +100,10 @@ class JobController(Controller[Job]):
         if pods is None:
             return
         size = size_of([job], pods)
-        step = await decide(size, plan, job, pods, state.backoff, ctx.now(), state.unstored)
+        step = await decide(
+            size, plan, job, pods, state.backoff, ctx.now(), state.unstored, state.known
+        )
+        state.known = step.known
         record.plan = step
         state.backoff, state.next_step = step.backoff, moment + min(len(pods) * _PAUSE_PER_POD, 1)
         if step.wait is not None:

@@ -1,54 +1,87 @@
 """Sets of completion indexes, in the text form of a Job's status."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from typing import Self
+from functools import cached_property
 
 _TERM = re.compile(r"\+?([0-9]{1,18})(?:-\+?([0-9]{1,18}))?")
 
 
 class Indexes:
-    """A set of indexes, stored as ranges because a Job may have two billion completions."""
+    """An immutable set of indexes, stored as runs because a Job may have two billion completions.
 
-    def __init__(self, runs: Iterable[range] = ()) -> None:
-        self._runs: list[range] = []
-        for run in sorted(filter(None, runs), key=lambda run: run.start):
-            if self._runs and run.start <= (last := self._runs[-1]).stop:
-                self._runs[-1] = range(last.start, max(last.stop, run.stop))
-            else:
-                self._runs.append(run)
+    There may also be 50,000 runs. Each keeps its text, so that adding an index touches one run.
+    """
 
-    @classmethod
-    def parse(cls, text: str | None, completions: int) -> Self:
-        """Parses text such as `1,3-5`, dropping malformed terms and out-of-range indexes."""
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._stops: list[int] = []
+        self._terms: list[str] = []
+        self._count = 0
+
+    @staticmethod
+    def parse(text: str | None, completions: int, known: Iterable["Indexes"] = ()) -> "Indexes":
+        """Parses text such as `1,3-5`, dropping malformed terms and out-of-range indexes.
+
+        A set in `known` that has this very text is returned as it is.
+        """
+        for each in known:
+            if each and each._stops[-1] <= completions and str(each) == text:
+                return each
         terms = filter(None, map(_TERM.fullmatch, (text or "").split(",")))
-        return cls(range(int(t[1]), min(int(t[2] or t[1]) + 1, completions)) for t in terms)
+        runs = sorted((int(t[1]), min(int(t[2] or t[1]) + 1, completions)) for t in terms)
+        return Indexes()._with(run for run in runs if run[0] < run[1])
+
+    def _with(self, runs: Iterable[tuple[int, int]]) -> "Indexes":
+        """Each run is a start and a stop, as for `range`."""
+        new = Indexes()
+        starts, stops, terms = new._starts, new._stops, new._terms = (
+            self._starts.copy(),
+            self._stops.copy(),
+            self._terms.copy(),
+        )
+        new._count = self._count
+        for start, stop in runs:
+            touched = slice(bisect_left(stops, start), bisect_right(starts, stop))
+            if old := starts[touched]:
+                new._count -= sum(stops[touched]) - sum(old)
+                start, stop = min(start, old[0]), max(stop, stops[touched.stop - 1])
+            new._count += (length := stop - start)
+            term = str(start) if length == 1 else f"{start}{',' if length == 2 else '-'}{stop - 1}"
+            starts[touched], stops[touched], terms[touched] = [start], [stop], [term]
+        return new
+
+    @cached_property
+    def _text(self) -> str:
+        return ",".join(self._terms)
 
     def __str__(self) -> str:
-        return ",".join(
-            f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in self._runs
-        )
+        return self._text
 
     def __len__(self) -> int:
-        return sum(map(len, self._runs))
+        return self._count
 
     def __contains__(self, index: int | None) -> bool:
         if index is None:
             return False
-        position = bisect_right(self._runs, index, key=lambda run: run.start)
-        return position > 0 and index in self._runs[position - 1]
+        position = bisect_right(self._starts, index)
+        return position > 0 and index < self._stops[position - 1]
 
     def __or__(self, other: "Indexes") -> "Indexes":
-        return Indexes([*self._runs, *other._runs])
+        smaller, larger = sorted([self, other], key=lambda each: len(each._terms))
+        return (
+            larger._with(zip(smaller._starts, smaller._stops, strict=True)) if smaller else larger
+        )
 
     def plus(self, indexes: Iterable[int | None]) -> "Indexes":
-        return self | Indexes(range(index, index + 1) for index in indexes if index is not None)
+        added = sorted(index for index in indexes if index is not None)
+        return self._with((index, index + 1) for index in added) if added else self
 
     def missing(self, completions: int) -> Iterator[int]:
         """The indexes below `completions` that are not in the set, in order."""
-        start = 0
-        for run in self._runs:
-            yield from range(start, min(run.start, completions))
-            start = run.stop
-        yield from range(start, completions)
+        first = 0
+        for start, stop in zip(self._starts, self._stops, strict=True):
+            yield from range(first, min(start, completions))
+            first = stop
+        yield from range(first, completions)

@@ -17,6 +17,7 @@ from kcm_controllers.workloads.job.conditions import (
     start_time,
 )
 from kcm_controllers.workloads.job.failures import BackoffRecord
+from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.job_pods import NewPods, index_of, is_indexed
 from kcm_controllers.workloads.job.pod_counts import JobPodCounts
 from kcm_controllers.workloads.job.sizing import MAX_PER_SYNC, Resize, resize
@@ -105,13 +106,20 @@ class Plan(NamedTuple):
     """If True, a pod in `delete` keeps its finalizer unless it is also in `release`."""
     newly_succeeded: int
     """How many successes `status` adds, even if scaling down has dropped earlier ones."""
+    known: Sequence[Indexes]
+    """The sets that the next sync is likely to find in the status, and then need not parse."""
 
 
 def plan(
-    job: Job, pods: Sequence[Pod], backoff: BackoffRecord, now: datetime, unstored: UnstoredStatus
+    job: Job,
+    pods: Sequence[Pod],
+    backoff: BackoffRecord,
+    now: datetime,
+    unstored: UnstoredStatus,
+    known: Sequence[Indexes] = (),
 ) -> Plan:
     started = unstored.start_time or now
-    counts = JobPodCounts(job, pods)
+    counts = JobPodCounts(job, pods, known)
     backoff = backoff.after(counts.new_successes, counts.new_failures)
     interim = interim_condition(counts, now, unstored)
     status, release = count(counts, interim)
@@ -151,6 +159,7 @@ def plan(
         if_refused,
         unstored.has_failed,
         status.succeeded - succeeded_before,
+        (counts.recorded_indexes, counts.completed_indexes, counts.failed_indexes),
     )
 
 

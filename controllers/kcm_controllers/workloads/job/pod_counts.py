@@ -27,7 +27,7 @@ class JobPodCounts:
     already, or never will be.
     """
 
-    def __init__(self, job: Job, pods: Sequence[Pod]) -> None:
+    def __init__(self, job: Job, pods: Sequence[Pod], known: Sequence[Indexes] = ()) -> None:
         self.job = job
         self.completions = job.spec.completions or 0
         self.active = [pod for pod in pods if is_active(pod)]
@@ -39,8 +39,8 @@ class JobPodCounts:
         status = job.status
         self.uncounted = status.uncounted_terminated_pods or UncountedTerminatedPods()
         self._listed = {*self.uncounted.succeeded, *self.uncounted.failed}
-        self.recorded_indexes = Indexes.parse(status.completed_indexes, self.completions)
-        failed_before = Indexes.parse(status.failed_indexes, self.completions)
+        self.recorded_indexes = Indexes.parse(status.completed_indexes, self.completions, known)
+        failed_before = Indexes.parse(status.failed_indexes, self.completions, known)
 
         ended = [pod for pod in self.tracked if self.has_ended(pod) and self.is_uncounted(pod)]
         self.new_successes = [
