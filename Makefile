@@ -46,11 +46,15 @@ MINUTES ?= 30
 soak: $(READY)
 	PYTHONPATH=tests/support $(BIN)/python -m tests.faults.soak $(MINUTES) $(SEED)
 
-# Needs Go and Linux. For a part of it: make bench ARGS='pods --rounds 3'
+# Needs Go, Rust and Linux, and runs on the image's Python. For a part of it:
+# make bench ARGS='pods --rounds 3'
+BENCH := benchmarks/out/venv
 bench: $(READY)
-	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
-	go build -C benchmarks/peers/clientgo -o ../../out/clientgo
-	$(BIN)/python -m benchmarks $(ARGS)
+	@test -d $(BENCH) || "$$($(BIN)/python -m tools.image.python)" -m venv $(BENCH)
+	@$(BENCH)/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[testing,bench]'
+	go build -C benchmarks/peers/clientgo -o ../../out/ . ./twin
+	cargo build --quiet --release --manifest-path benchmarks/peers/kubers/Cargo.toml --target-dir benchmarks/out
+	PYTHONDONTWRITEBYTECODE= $(BENCH)/bin/python -m benchmarks $(ARGS)
 
 generate: $(READY)
 	$(BIN)/python tools/generate_types.py

@@ -4,12 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from benchmarks import report
+from benchmarks import report, server_cost, shapes
+from benchmarks.limit import measures as limit
 from benchmarks.load import measures as load
 from benchmarks.measures import FIGURES, Results, Scenario, scenarios
 from benchmarks.rough import measures as rough
 from benchmarks.sharding import measures as sharding
 from benchmarks.stage import GO_PEER, ROOT, BenchmarkError, run_once
+from benchmarks.twins import measures as twins
 from pyinformer.cli import run_command
 from pyinformer.testing import ControlPlaneError
 
@@ -38,11 +40,12 @@ def main() -> int:
     known = {scenario.name: scenario for scenario in scenarios(given.scale)}
     loads = load.loads(given.scale)
     names = [*known, *loads, *rough.NAMES, *sharding.NAMES]
+    names += [twins.NAME, server_cost.NAME, *shapes.NAMES, *limit.NAMES]
     if unknown := set(given.only) - set(names):
         parser.error(f"no scenario {unknown.pop()!r}; there are: {'; '.join(names)}")
     chosen = given.only or names
-    if known.keys() & chosen and not GO_PEER.exists():
-        parser.error("the Go peer is not built; run `make bench`")
+    if {*known, twins.NAME} & {*chosen} and not GO_PEER.exists():
+        parser.error("the peers are not built; run `make bench`")
 
     async def run() -> None:
         results = await measure([known[name] for name in chosen if name in known], given.rounds)
@@ -50,6 +53,12 @@ def main() -> int:
             results |= await load.measure(name, loads[name], given.rounds)
         results |= await rough.measure(chosen, given.scale)
         results |= await sharding.measure(chosen, given.rounds, given.scale)
+        if twins.NAME in chosen:
+            results |= await twins.measure(given.rounds, given.scale)
+        if server_cost.NAME in chosen:
+            results |= await server_cost.measure(given.rounds, given.scale)
+        results |= await shapes.measure(chosen, given.rounds, given.scale)
+        results |= await limit.measure(chosen, given.scale)
         report.print_tables(results)
         report.write_json(results, GO_PEER.with_name("results.json"), given.scale)
         if not given.only and given.scale == 1:

@@ -1,17 +1,19 @@
 """What is measured, of whom, and what it must reach."""
 
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import quantiles
 
 from benchmarks.peers.protocol import Task
-from benchmarks.stage import GO_PEER, Peer, Run, python_peer
+from benchmarks.stage import GO_PEER, RUST_PEER, Peer, Run, python_peer
 from benchmarks.workloads import Workload
 
 OURS = python_peer("pyinformer", "ours")
 GO = Peer("client-go, protobuf", (GO_PEER,), protobuf=True)
 GO_JSON = Peer("client-go, JSON", (GO_PEER,))
+KUBE_RS = Peer("kube-rs", (RUST_PEER,))
 LIGHTKUBE = python_peer("lightkube, bare watch", "with_lightkube")
 ASYNCIO = python_peer("kubernetes_asyncio, bare watch", "with_kubernetes_asyncio")
 KOPF = python_peer("kopf", "with_kopf")
@@ -25,6 +27,8 @@ RSS = "peak RSS, MiB"
 PER_POD = "CPU µs per pod"
 STALL = "longest stall, ms"
 PER_EVENT = "CPU µs per event"
+PER_KEY = "CPU ns per add, get and done"
+DEFAULTS = "pods, large chunks and defaults"
 
 FIGURES: dict[str, Figure] = {
     PER_CPU: lambda run: run.task.events / run.outcome.cpu,
@@ -35,7 +39,7 @@ FIGURES: dict[str, Figure] = {
     PER_EVENT: lambda run: run.outcome.cpu / run.task.events * 1e6,
     "p50, ms": lambda run: quantiles(run.latencies, n=100)[49] * 1e3,
     "p99, ms": lambda run: quantiles(run.latencies, n=100)[98] * 1e3,
-    "CPU ns per add, get and done": lambda run: run.outcome.cpu / run.task.events * 1e9,
+    PER_KEY: lambda run: run.outcome.cpu / run.task.events * 1e9,
 }
 
 
@@ -61,10 +65,15 @@ def scenarios(scale: float) -> list[Scenario]:
 
     rates, paged = (PER_CPU, PER_WALL), Task(streaming=False)
     everyone = (
-        events(96_000) | events(9600, LIGHTKUBE, ASYNCIO) | events(1920, GO_JSON, KOPF, OFFICIAL)
+        events(96_000)
+        | events(48_000, KUBE_RS)
+        | events(9600, LIGHTKUBE, ASYNCIO)
+        | events(1920, GO_JSON, KOPF, OFFICIAL)
     )
     return [
         Scenario("pods", rates, everyone),
+        Scenario(DEFAULTS, rates, events(96_000), Task(defaults=True, large_chunks=True)),
+        Scenario("whole object", rates, events(48_000), Task(read_all=True)),
         Scenario("spec and status", rates, events(48_000), Task(read_spec=True)),
         Scenario("nodes", rates, events(30_000, of="nodes")),
         Scenario("leases", rates, events(50_000, of="leases")),
@@ -89,7 +98,7 @@ def scenarios(scale: float) -> list[Scenario]:
         Scenario("event to worker", ["p50, ms", "p99, ms"], events(4000), Task("latency")),
         Scenario(
             "work queue",
-            ["CPU ns per add, get and done"],
+            [PER_KEY],
             {OURS: None, GO: None},
             Task("queue", events=size(1000) * 1000),
         ),
@@ -126,6 +135,28 @@ def ratio(
     return values
 
 
+def of_peer(scenario: str, figure: str, peer: Peer) -> Callable[[Lookup], list[float]]:
+    return lambda lookup: list(lookup(scenario, figure, peer))
+
+
+async def in_turns(
+    name: str,
+    peers: Sequence[Peer],
+    rounds: int,
+    run: Callable[[Peer], Awaitable[Mapping[str, float]]],
+) -> Results:
+    """Runs each peer once in each round, and reverses their order from one round to the next."""
+    figures: dict[str, dict[str, list[float]]] = {}
+    for number in range(rounds):
+        for peer in peers[:: -1 if number % 2 else 1]:
+            found = await run(peer)
+            for figure, value in found.items():
+                figures.setdefault(figure, {}).setdefault(peer.name, []).append(value)
+            rounded = {figure: round(value, 2) for figure, value in found.items()}
+            print(f"{name}, {peer.name}: {rounded}", file=sys.stderr)
+    return {name: figures}
+
+
 def _to_go(scenario: str, figure: str) -> Callable[[Lookup], list[float]]:
     return ratio(figure, (scenario, OURS), (scenario, GO))
 
@@ -147,6 +178,10 @@ def _handler_growth(lookup: Lookup) -> list[float]:
 TARGETS = [
     Target("events per CPU-second, to client-go", _to_go("pods", PER_CPU), least=2),
     Target("events per wall second, to client-go", _to_go("pods", PER_WALL), least=1.3),
+    Target("per CPU-second, large chunks and defaults", _to_go(DEFAULTS, PER_CPU), least=3),
+    Target("per wall second, large chunks and defaults", _to_go(DEFAULTS, PER_WALL), least=2),
+    Target("Lease events per CPU-second, to client-go", _to_go("leases", PER_CPU), least=1),
+    Target("the work queue's cost, to client-go's", _to_go("work queue", PER_KEY), most=2),
     Target(
         "per CPU-second, reading spec and status", _to_go("spec and status", PER_CPU), least=1.3
     ),

@@ -7,20 +7,25 @@ import subprocess
 from collections.abc import Sequence
 from html import escape
 from importlib.metadata import distributions
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks import shapes
+from benchmarks.limit import measures as limit
 from benchmarks.load import measures as load
 from benchmarks.measures import OURS, PER_CPU, TARGETS, Results
 from benchmarks.rough import measures as rough
 from benchmarks.sharding import measures as sharding
 from benchmarks.stage import GO_PEER, Peer
+from benchmarks.twins import measures as twins
 
 _LIBRARIES = {
     "aiohttp",
+    "httptools",
     "kopf",
     "kubernetes",
     "kubernetes_asyncio",
@@ -48,7 +53,8 @@ def print_tables(results: Results) -> None:
             for peer, values in by_peer.items():
                 figures.add_row(scenario, figure, peer, *_spread(values))
     targets = Table("target", "must be", "median", "spread", "", box=None)
-    for target in *TARGETS, *load.TARGETS, *rough.targets(results), *sharding.TARGETS:
+    parts = load.TARGETS, twins.TARGETS, shapes.TARGETS, limit.TARGETS, sharding.TARGETS
+    for target in chain(TARGETS, *parts, rough.targets(results)):
         try:
             values = target.values(lookup)
         except KeyError:

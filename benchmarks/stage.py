@@ -4,11 +4,13 @@ import asyncio
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
+import anyio
 from aiohttp import web
 
 from benchmarks import protobuf
@@ -20,8 +22,10 @@ from pyinformer.testing.replay.tracks import Track
 
 ROOT = Path(__file__).parents[1]
 GO_PEER = ROOT / "benchmarks" / "out" / "clientgo"
+RUST_PEER = GO_PEER.with_name("release") / "kubers"
 PACED_RATE = 1000
 _RUN_SECONDS = 180
+_CHUNK_BYTES = 64 * 1024
 _CHECKED = ("seen", "matched", "queued", "stored", "indexed", "checksum")
 
 
@@ -38,6 +42,26 @@ class Peer:
 
 def python_peer(name: str, module: str) -> Peer:
     return Peer(name, (sys.executable, "-m", f"benchmarks.peers.{module}"))
+
+
+@asynccontextmanager
+async def process_of(name: str, command: Sequence[str | Path], log: Path) -> AsyncIterator[int]:
+    """Gives the process's id. If the process exits, the block ends with an error."""
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(*command, stdout=output, stderr=output)
+    try:
+        with anyio.CancelScope() as scope:
+            ended = asyncio.ensure_future(process.wait())
+            ended.add_done_callback(lambda _: scope.cancel())
+            yield process.pid
+        if process.returncode is not None:
+            text = await anyio.Path(log).read_text()
+            raise BenchmarkError(f"{name} exited:\n{text[-2000:]}")
+    finally:
+        if process.returncode is None:
+            process.kill()
+        with anyio.CancelScope(shield=True):
+            await process.wait()
 
 
 @cache
@@ -63,8 +87,9 @@ def _track_of(workload: Workload, as_protobuf: bool) -> Track:
 
 
 class _Server(TrackServer):
-    def __init__(self, workload: Workload, as_protobuf: bool, paced: bool) -> None:
-        super().__init__(1 if paced else None)
+    def __init__(self, workload: Workload, as_protobuf: bool, task: Task) -> None:
+        super().__init__(1 if task.mode == "latency" else None)
+        self._large_chunks = task.large_chunks
         self._workload = workload
         self._current = _track_of(workload, as_protobuf)
         self.sent_at: list[float] = []
@@ -78,6 +103,9 @@ class _Server(TrackServer):
 
     async def _send_batch(self, request: web.BaseRequest, frames: Sequence[bytes]) -> None:
         self.sent_at += [time.time()] * len(frames)
+        if self._large_chunks:
+            data = b"".join(frames)
+            frames = [data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES)]
         await super()._send_batch(request, frames)
 
     async def _after_events(self, request: web.BaseRequest, track: Track) -> None:
@@ -129,7 +157,7 @@ async def run_once(peer: Peer, workload: Workload | None, task: Task) -> Run:
         outcome = await _converse(peer, task, None)
         check(peer, outcome, Outcome(seen=task.events))
         return Run(task, outcome)
-    async with _Server(workload, peer.protobuf, paced=task.mode == "latency") as server:
+    async with _Server(workload, peer.protobuf, task) as server:
         task = replace(
             task,
             server=server.server,

@@ -38,6 +38,8 @@ class Request:
     resource: str
     code: int
     is_renewal: bool
+    where: str
+    """The object's namespace, or its name if it has none."""
 
 
 class Audit:
@@ -83,6 +85,7 @@ def _request(line: bytes) -> Request:
         verb not in _READS
         and code < 300
         and (target.get("resource"), target.get("name")) == _LEASE,
+        target.get("namespace") or target.get("name", ""),
     )
 
 

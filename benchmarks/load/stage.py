@@ -5,7 +5,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,15 +14,15 @@ import anyio
 
 from benchmarks.load import gauges
 from benchmarks.load.rollouts import NAMESPACE, REPLICAS, Rollouts
-from benchmarks.stage import BenchmarkError, Peer
+from benchmarks.stage import BenchmarkError, Peer, process_of
 from pyinformer import Client, SharedInformerFactory
 from pyinformer.api.core.v1 import Node, ServiceAccount
 from pyinformer.testing import ControlPlane, SimulatedNodes, eventually
 
 KCM = Peer("kcm", (Path(sys.executable).with_name("kcm"),))
 GO_BINARY = Peer("kube-controller-manager", ())
-_SETTLING_ROUNDS = 30
-_LOAD_FLAGS = "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"
+_SETTLING_ROUNDS = 150
+LOAD_FLAGS = "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"
 
 
 @dataclass(frozen=True)
@@ -69,25 +69,21 @@ def _flags(plane: ControlPlane) -> list[str]:
     ]
 
 
-@asynccontextmanager
-async def running(peer: Peer, plane: ControlPlane, flags: Sequence[str]) -> AsyncIterator[int]:
+def running(
+    peer: Peer, plane: ControlPlane, flags: Sequence[str]
+) -> AbstractAsyncContextManager[int]:
     """Gives the process's id. Either manager exits if it loses its Lease, which ends the run."""
-    log = plane.directory / "manager.log"
     command = [*(peer.command or [plane.binary(peer.name)]), *_flags(plane), *flags]
-    with log.open("wb") as output:
-        process = await asyncio.create_subprocess_exec(*command, stdout=output, stderr=output)
-    try:
-        with anyio.CancelScope() as scope:
-            ended = asyncio.ensure_future(process.wait())
-            ended.add_done_callback(lambda _: scope.cancel())
-            yield process.pid
-        if process.returncode is not None:
-            raise BenchmarkError(f"{peer.name} exited:\n{log.read_text()[-2000:]}")
-    finally:
-        if process.returncode is None:
-            process.kill()
-        with anyio.CancelScope(shield=True):
-            await process.wait()
+    return process_of(peer.name, command, plane.directory / "manager.log")
+
+
+async def until_idle(pid: int) -> None:
+    """Waits until the process uses under a tenth of a core, or for two minutes."""
+    before = -1.0
+    with anyio.move_on_after(120):
+        while (used := gauges.cpu_seconds(pid)) - before > 0.3:
+            before = used
+            await asyncio.sleep(3)
 
 
 async def _until_started(client: Client, pid: int) -> None:
@@ -96,10 +92,7 @@ async def _until_started(client: Client, pid: int) -> None:
         assert all(node.spec.pod_cidr for node in await client.list(Node))
 
     await eventually(has_taken_over, 120)
-    before = -1.0
-    while (used := gauges.cpu_seconds(pid)) - before > 0.3:
-        before = used
-        await asyncio.sleep(3)
+    await until_idle(pid)
 
 
 async def _until_settled(audit: gauges.Audit) -> None:
@@ -135,6 +128,7 @@ async def _work(client: Client, pid: int, load: Load, audit: gauges.Audit) -> Lo
             raise BenchmarkError(f"the rollouts left these pods: {dict(images)}")
         async with measured():
             await rollouts.delete()
+        await _until_settled(audit)
     run.cpu = gauges.cpu_seconds(pid) - run.start_cpu - rest_cpu
     run.wall = sum(ended - began for began, ended in steps)
     run.peak_rss = gauges.peak_rss(pid)
@@ -155,7 +149,7 @@ async def run_load(peer: Peer, load: Load) -> LoadRun:
         plane = await enter(ControlPlane(api_server_args=audit.server_flags))
         client = await enter(Client.connect(kubeconfig=plane.kubeconfig, qps=None, timeout=120))
         await enter(SimulatedNodes(client, load.nodes))
-        async with running(peer, plane, _LOAD_FLAGS) as pid:
+        async with running(peer, plane, LOAD_FLAGS) as pid:
             await _until_started(client, pid)
             with anyio.move_on_after(patience := 300 + load.pods / 3):
                 return await _work(client, pid, load, audit)

@@ -1,4 +1,4 @@
-"""pyinformer, through its public API and run as its commands are: on uvloop, with `gc_freeze`."""
+"""pyinformer through its public API. It runs as its commands do, unless the task wants defaults."""
 
 import asyncio
 import sys
@@ -35,6 +35,10 @@ def scheduled_and_running(pod: Pod) -> bool:
     return (pod.spec.node_name != "") & (pod.status.phase == "Running")
 
 
+def wholly_read_and_running(pod: Pod) -> bool:
+    return bool(pod.to_dict()["status"]["phase"] == "Running")
+
+
 async def time_stalls(outcome: Outcome) -> None:
     while True:
         before = time.perf_counter()
@@ -53,6 +57,8 @@ async def watch(task: Task, outcome: Outcome) -> None:
     kind, matches = READERS[task.plural]
     if task.read_spec:
         matches = scheduled_and_running
+    elif task.read_all:
+        matches = wholly_read_and_running
     queue, done = RateLimitingQueue[str](), asyncio.Event()
     calls = (task.listed + task.events) * task.handlers
 
@@ -73,7 +79,9 @@ async def watch(task: Task, outcome: Outcome) -> None:
     handler = handle_for_worker if task.mode == "latency" else handle
     async with (
         Client.connect(kubeconfig=task.kubeconfig, qps=None) as client,
-        SharedInformerFactory(client, streaming=task.streaming, gc_freeze=True) as informers,
+        SharedInformerFactory(
+            client, streaming=task.streaming, gc_freeze=not task.defaults
+        ) as informers,
         anyio.create_task_group() as background,
     ):
         if task.mode == "stall":
@@ -118,4 +126,7 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(run_command("peer", main))
+    if read_task().defaults:
+        asyncio.run(main())
+    else:
+        sys.exit(run_command("peer", main))

@@ -24,6 +24,11 @@ class Task:
     events: int = 0
     handlers: int = 1
     read_spec: bool = False
+    read_all: bool = False
+    defaults: bool = False
+    """Whether pyinformer runs on plain asyncio, with no change to Python's garbage collector."""
+    large_chunks: bool = False
+    """Whether the server sends HTTP chunks of 64 KiB, and not one for each event."""
     protobuf: bool = False
     streaming: bool = True
 

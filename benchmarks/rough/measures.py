@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks.load.measures import CPU, RSS
 from benchmarks.load.stage import GO_BINARY, KCM
-from benchmarks.measures import Lookup, Results, Target, ratio
+from benchmarks.measures import Lookup, Results, Target, of_peer, ratio
 from benchmarks.rough.cases import BY_AREA
 from benchmarks.rough.stage import START, run_cases
 
@@ -43,10 +43,6 @@ async def measure(chosen: Collection[str], scale: float) -> Results:
     return results
 
 
-def _of_kcm(name: str, figure: str, lookup: Lookup) -> list[float]:
-    return list(lookup(name, figure, KCM))
-
-
 def _later_than_go(name: str, lookup: Lookup) -> list[float]:
     return [max(0, lookup(name, START, KCM)[0] - lookup(name, START, GO_BINARY)[0])]
 
@@ -54,7 +50,7 @@ def _later_than_go(name: str, lookup: Lookup) -> list[float]:
 def targets(results: Results) -> Iterator[Target]:
     for name in filter(results.__contains__, _CASES):
         for figure, most in {STALL: 250, WAIT: 5, **_CASES[name].limits}.items():
-            yield Target(f"{name}: {figure}", partial(_of_kcm, name, figure), most=most)
+            yield Target(f"{name}: {figure}", of_peer(name, figure, KCM), most=most)
         later = partial(_later_than_go, name)
         yield Target(f"{name}: first service, s after Go's", later, most=5)
         yield Target(f"{name}: RSS to Go's", ratio(RSS, (name, KCM), (name, GO_BINARY)), most=2)

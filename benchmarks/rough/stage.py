@@ -36,13 +36,14 @@ class RoughRun:
     log: str = ""
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
 
 
-async def _probe(url: str, run: RoughRun) -> NoReturn:
+async def probe(peer: Peer, port: int, run: RoughRun) -> NoReturn:
     """Times a page that kcm can only answer from the event loop of its controllers."""
+    url = f"https://127.0.0.1:{port}/{'readyz' if peer == KCM else 'healthz'}"
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=False)) as session:
 
         async def ask() -> None:
@@ -98,11 +99,10 @@ async def run_cases(
 
     With `longest_wait`, a bystander gives up after so many seconds, which count as its wait.
     """
-    run, port = RoughRun(), _free_port()
+    run, port = RoughRun(), free_port()
     flags = [f"--secure-port={port}", "--bind-address=127.0.0.1"]
     flags += ["--v=4"] if peer == KCM else []
     flags += [flag for case in cases for flag in case.flags]
-    page = "readyz" if peer == KCM else "healthz"
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         plane = await enter(ControlPlane(scheduler=False))
@@ -117,7 +117,7 @@ async def run_cases(
             if case.prepare is not None:
                 await case.prepare(tenant)
         async with running(peer, plane, flags) as pid, anyio.create_task_group() as probing:
-            probing.start_soon(_probe, f"https://127.0.0.1:{port}/{page}", run)
+            probing.start_soon(probe, peer, port, run)
             first = await eventually(lambda: _lease(client), PATIENCE)
             async with anyio.create_task_group() as group:
                 for case, (tenant, other) in zip(cases, scenes, strict=True):

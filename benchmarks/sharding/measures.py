@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
 from functools import partial
 
-from benchmarks.measures import OURS, Lookup, Results, Target
+from benchmarks.measures import OURS, Lookup, Results, Target, of_peer
 from benchmarks.sharding.replica import SHARDING
 from benchmarks.sharding.stage import Stage, staged
 from benchmarks.stage import BenchmarkError
@@ -140,10 +140,6 @@ async def measure(chosen: Collection[str], rounds: int, scale: float) -> Results
     return results
 
 
-def _values(scenario: str, figure: str, lookup: Lookup) -> list[float]:
-    return list(lookup(scenario, figure, OURS))
-
-
 def _longest(figure: str, lookup: Lookup) -> list[float]:
     return [max(lookup("hand-over", figure, OURS))]
 
@@ -152,7 +148,7 @@ TARGETS = [
     Target(f"longest {JOIN}", partial(_longest, JOIN), most=2),
     Target(f"longest {LEAVE}", partial(_longest, LEAVE), most=2),
     Target(f"longest {KILL}", partial(_longest, KILL), most=SHARDING.lease_duration + 5),
-    Target(SPEED_UP, partial(_values, "CPU-bound replicas", SPEED_UP), least=1.7),
-    Target(CACHE, partial(_values, "four replicas", CACHE), most=0.4),
-    Target(RECONCILES, partial(_values, "four replicas", RECONCILES), most=0.4),
+    Target(SPEED_UP, of_peer("CPU-bound replicas", SPEED_UP, OURS), least=1.7),
+    Target(CACHE, of_peer("four replicas", CACHE, OURS), most=0.4),
+    Target(RECONCILES, of_peer("four replicas", RECONCILES, OURS), most=0.4),
 ]

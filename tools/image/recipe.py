@@ -10,6 +10,7 @@ import rattler
 
 from pyinformer.testing.control_plane.binaries import fetch
 from tools.image.libraries import copy_to, needed_by
+from tools.image.python import PACKAGES
 
 NAME = "localhost/kcm:latest"
 CONFIG = {"Env": ["PATH=/usr/local/bin", "LANG=C.UTF-8"], "Entrypoint": ["kcm"]}
@@ -17,8 +18,6 @@ SITE_PACKAGES = "usr/local/lib/python3.14/site-packages"
 
 _PROJECT = Path(__file__).parents[2]
 _PREFIX = Path("/usr/local")
-# conda-forge builds Python with profile-guided and link-time optimisation. cp314 has the GIL.
-_PACKAGES = ["python 3.14.* *_cp314", "pip"]
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "config-3.*", "ensurepip", "idlelib", "pydoc_data", "turtle*", "venv"),
     *("tkinter", "_tkinter.*", "curses", "_curses*", "readline.*.so", "_test*.so", "xx*.so"),
@@ -40,7 +39,7 @@ async def _install_python(prefix: Path) -> None:
     """Installs into `prefix` a Python that looks for its CAs and time zones under /usr/local."""
     try:
         virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], _PACKAGES, virtual_packages=virtual)
+        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=virtual)
         await rattler.install(
             records, prefix, alternative_target_prefix=_PREFIX, show_progress=False
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from benchmarks.rough.case import Case, Scene, pod_template, unique_name
 from pyinformer.api import PartialObjectMetadata
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.core.v1 import ConfigMap, Node, Pod
 from pyinformer.testing.faults.slow_webhook import slow_webhook
 
@@ -63,7 +64,22 @@ async def _node_goes_out_of_service(scene: Scene) -> None:
         await _until_gone(elsewhere, Pod, pod.name)
 
 
+async def _many_kinds(scene: Scene) -> None:
+    async def define(number: int) -> None:
+        group, schema = f"{scene.namespace}.example.com", {"openAPIV3Schema": {"type": "object"}}
+        spec = {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": f"Kind{number}", "plural": f"kind{number}s"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        }
+        await scene.create(CustomResourceDefinition, f"kind{number}s.{group}", spec=spec)
+
+    await scene.each(define(number) for number in range(scene.sized(300)))
+
+
 CASES = [
+    Case("a start with 300 CRDs", prepare=_many_kinds, bystander=_garbage_goes, in_tests=False),
     Case(
         "40 objects with 5,000 absent owners",
         prepare=_many_owners,
