@@ -106,6 +106,7 @@ class Resource(Model):
     metadata: ObjectMeta = EMPTY
 
     if TYPE_CHECKING:
+        _kept_managed_fields: ClassVar[bytes]  # This is a slot, and no argument of the constructor.
 
         @property
         def key(self) -> str: ...

@@ -255,8 +255,7 @@ async def test_shards_take_the_place_of_leader_election():
 @pytest.mark.parametrize(
     "flag", ["--shards=0", "--shards=1025", "--shard-by=name", "--replicas=-1"]
 )
-def test_a_bad_number_of_shards_or_replicas_is_refused(flag, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["pyinformer", "manifests", "big.py", flag])
-    with pytest.raises(SystemExit, match="2"):
-        main()
-    assert flag.partition("=")[0][2:] in capsys.readouterr().err.splitlines()[-1]
+def test_a_bad_number_of_shards_or_replicas_is_refused(flag, command):
+    code, _, err = command("manifests", "big", flag)
+    assert code == 2
+    assert flag.partition("=")[0][2:] in err.splitlines()[-1]

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import zlib
 from collections.abc import Callable
-from typing import cast
+from typing import Protocol, cast
 
 import httptools
 
@@ -23,6 +23,14 @@ class BadResponse(OSError):
     """The peer sent something other than HTTP."""
 
 
+class _Decompressor(Protocol):
+    """zlib gives the type of its own no public name."""
+
+    @property
+    def unconsumed_tail(self) -> bytes: ...
+    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
+
+
 class Response:
     """A response whose body is yet to be read. It holds its connection until `close`."""
 
@@ -37,7 +45,7 @@ class Response:
         self._last_read = self._loop.time()
         self._chunks: list[bytes] = []
         self._buffered = 0
-        self._gunzip: zlib._Decompress | None = None
+        self._gunzip: _Decompressor | None = None
         self._is_complete = False
         self._error: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -81,7 +89,7 @@ class Response:
         chunks, self._chunks, self._buffered = self._chunks, [], 0
         return chunks
 
-    def _decompress(self, gunzip: "zlib._Decompress") -> bytes:
+    def _decompress(self, gunzip: _Decompressor) -> bytes:
         """Gives a limited amount at a time, however well the body was compressed."""
         try:
             chunk = gunzip.decompress(gunzip.unconsumed_tail, _READ_BUFFER)

@@ -139,7 +139,7 @@ async def test_a_request_with_no_answer_is_an_error(spans_of, plane):
                 await other.request("POST", "/")
 
     request, root = await spans_of(reconcile)
-    assert request.attributes["error.type"].startswith("aiohttp.")
+    assert request.attributes["error.type"].endswith(".ConnectionLost")
     assert "http.response.status_code" not in request.attributes
     assert root.status.status_code == StatusCode.UNSET
 

@@ -175,10 +175,16 @@ async def test_the_next_holder_sees_the_last_one_s_children_though_its_watch_lag
     async def children():
         return [c for home in homes.values() for c in await client.list(ConfigMap, namespace=home)]
 
+    def has_caught_up(manager):
+        """A replica that has only just gained a shard would rightly wait for the paused watch."""
+        shard_of, keys = manager._running.shards.shard_of, (f"{home}/w" for home in homes.values())
+        return all(key in manager.keys for key in keys if shard_of(key) in manager.shards)
+
     a, b = replica(kind, make_child), replica(kind, make_child)
     async with b.running(proxied, sharding=sharding(by=by)):
         async with a.running(client, sharding=sharding(by=by)):
             await eventually(lambda: len(a.shards) == len(b.shards) == 2)
+            await eventually(lambda: has_caught_up(a) and has_caught_up(b))
             proxy.pause_watches("configmaps")
             for name in homes.values():
                 await client.patch(kind, "w", {"spec": {"colour": "blue"}}, namespace=name)
