@@ -94,11 +94,13 @@ async def shares(stage: Stage, rounds: int, scale: float) -> Figures:
     keys = await stage.create(200, max(1, round(100 * scale)))
     changed = keys[: max(200, len(keys) // 5)]
 
-    async def all_are_stored() -> bool:
-        return sum(each.stored for each in await stage.reports(with_store=True)) == len(keys)
+    async def all_are_reconciled() -> bool:
+        reports = await stage.reports(with_store=True)
+        have_caught_up = all(each.reconciles >= each.stored > 0 for each in reports)
+        return have_caught_up and sum(each.stored for each in reports) == len(keys)
 
     await stage.start(0)
-    await eventually(all_are_stored, 120)
+    await eventually(all_are_reconciled, 120)
     ((_, cpu),) = await _costs(stage, changed)
     (alone,) = await stage.reports(with_store=True)
     yield "CPU µs for a change of its own", cpu / len(changed) * 1e6
@@ -106,7 +108,7 @@ async def shares(stage: Stage, rounds: int, scale: float) -> Figures:
 
     for _ in range(3):
         await stage.start(0)
-    await eventually(all_are_stored, 120)
+    await eventually(all_are_reconciled, 120)
     costs = await _costs(stage, changed)
     reports = await stage.reports(with_store=True)
     yield CACHE, max(each.stored for each in reports) / alone.stored
