@@ -12,6 +12,7 @@ from pyinformer.api.core.v1 import Endpoints, Namespace, ServiceAccount
 from pyinformer.api.discovery.v1 import EndpointSlice
 from pyinformer.api.meta.v1 import ObjectMeta
 from sandbox import Sandbox, becomes
+from waiting import eventually
 
 CONTROLLERS = ["endpoint", "endpointslice", "endpointslicemirroring"]
 FLAGS = ["--max-endpoints-per-slice=3"]
@@ -99,6 +100,24 @@ async def contents(ns):
     return subsets, [each.name if each in portless else each for each in slices], dealt
 
 
+async def dealt_in_full(net):
+    """The endpoints of the slices without ports, unless a deal is under way."""
+    dealt = {endpoint for each in await net.slices("portless") for endpoint in each.endpoints}
+    return list(dealt) if len(dealt) == 8 else None
+
+
+async def finish_dealing(net, endpoints):
+    """Completes the deal of the slices without ports, if the Go binary was stopped in one.
+
+    It repeats a sync up to seconds after all looks settled, so no wait rules that out.
+    """
+    await asyncio.sleep(1)  # Its last write may still be on its way.
+    slices = await net.slices("portless")
+    if Counter(endpoint for each in slices for endpoint in each.endpoints) != Counter(endpoints):
+        for n, each in enumerate(slices):
+            await net.ns.client.replace(each.replace(endpoints=endpoints[n :: len(slices)]))
+
+
 async def sandbox(client, plane, name):
     await client.create(Namespace(metadata=ObjectMeta(name=name)))
     ns = Sandbox(client, name, plane, None)
@@ -109,11 +128,13 @@ async def sandbox(client, plane, name):
 async def test_there_and_back(client, plane, managers):
     running = None
 
+    async def stop():
+        assert not running.take_problems()
+        await managers.stop()
+
     async def take_over(implementation):
         """Returns when it has done what was waiting at the end of its lists."""
         nonlocal running
-        assert running is None or not running.take_problems()
-        await managers.stop()
         last = Network(await sandbox(client, plane, f"zz-{implementation}-{bool(running):d}"))
         lock = {"control-plane.alpha.kubernetes.io/leader": "{}"}
         await last.add(
@@ -135,12 +156,16 @@ async def test_there_and_back(client, plane, managers):
     async with two_zones(by_go, by_kcm) as net:
         await take_over("go")
         await populate(net)
+        portless = await eventually(partial(dealt_in_full, net))
+        await stop()
+        await finish_dealing(net, portless)
 
         await take_over("kcm")
         await populate(Network(by_kcm))
         assert running.writes(by_go.name) == []
 
         before = await contents(by_kcm)
+        await stop()
         await take_over("go")
         await asyncio.sleep(1)
         await becomes(partial(contents, by_kcm), before)

@@ -75,6 +75,8 @@ class LeaderElector:
         self._title = f"the Lease {self._namespace}/{self.name}"
         self._identity = settings.identity or f"{socket.gethostname()}_{uuid.uuid4()}"
         self._clock = time.monotonic
+        # With half the deadline, a request that hangs leaves time for another.
+        self._timeout = settings.renew_deadline / 2
         self._seen: Lease | None = None
         self._seen_since = self._deadline = -math.inf
         self._has_claimed = False
@@ -122,7 +124,7 @@ class LeaderElector:
         if not self._has_claimed:
             return
         try:
-            async with asyncio.timeout(self._settings.retry_period):
+            async with asyncio.timeout(self._timeout):
                 while (lease := await self._read()) and self._holder == self._identity:
                     # The server refuses a duration of 0.
                     spec = lease.spec.replace(holder_identity="", lease_duration_seconds=1)
@@ -159,8 +161,7 @@ class LeaderElector:
         # Others may see the write at any time after it is sent, so the term counts from before.
         began, problem, won = self._clock(), None, False
         try:
-            # The timeout is half the deadline, so a request that hangs leaves time for another.
-            async with asyncio.timeout(self._settings.renew_deadline / 2):
+            async with asyncio.timeout(self._timeout):
                 won = await self._claim()
         except (Conflict, AlreadyExists):
             pass

@@ -130,6 +130,18 @@ async def test_work_is_cancelled_at_the_deadline_when_renewals_hang(proxy, proxi
     assert manager.story == ["began", "ended"]
 
 
+async def test_a_release_may_take_longer_than_the_retry_period(proxy, proxied, as_, lease):
+    async def slowly(proxy, request):
+        await asyncio.sleep(0.3)
+        return await proxy.forward(request)
+
+    manager = with_task()
+    async with manager.running(proxied, leader_election=as_("a")):
+        await eventually(lambda: manager.story)
+        proxy.intercept(is_lease_write, slowly, times=None)
+    assert (await lease()).spec.holder_identity == ""
+
+
 async def test_a_leader_that_finds_another_holder_stops(client, namespace, as_, lease):
     async def work(ctx):
         await client.patch(Lease, "lock", {"spec": {"holderIdentity": "b"}}, namespace=namespace)

@@ -115,7 +115,7 @@ class Member(LeaderElector):
             return
         client, where = self._client, self._namespace
         try:
-            async with asyncio.timeout(self._settings.retry_period):
+            async with asyncio.timeout(self._timeout):
                 with suppress(NotFound):
                     await client.patch(Lease, self._own_name, {"spec": _NOBODY}, namespace=where)
                 log.info("left as %s", self.identity)
