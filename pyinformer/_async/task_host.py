@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 import anyio
@@ -12,16 +11,20 @@ from anyio.abc import TaskGroup
 log = logging.getLogger("pyinformer")
 
 
-@contextmanager
-def no_stray_cancellation() -> Iterator[None]:
-    """Turns a `CancelledError` into a `RuntimeError`, unless this task itself was cancelled."""
-    try:
-        yield
-    except asyncio.CancelledError as error:
-        if (task := asyncio.current_task()) is None or task.cancelling():
-            raise
-        # A stray cancellation would silently end the whole task group.
-        raise RuntimeError("it awaited something that was cancelled") from error
+class _NoStrayCancellation:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, exc_type: object, error: BaseException | None, tb: object) -> None:
+        if isinstance(error, asyncio.CancelledError):
+            task = asyncio.current_task()
+            # A stray cancellation would silently end the whole task group.
+            if task is not None and not task.cancelling():
+                raise RuntimeError("it awaited something that was cancelled") from error
+
+
+no_stray_cancellation = _NoStrayCancellation()
+"""Turns a `CancelledError` into a `RuntimeError`, unless this task itself was cancelled."""
 
 
 class TaskHost:
@@ -79,7 +82,7 @@ class TaskHost:
 
         async def run() -> None:
             try:
-                with scope, no_stray_cancellation():
+                with scope, no_stray_cancellation:
                     await work()
             except Exception as error:
                 trace = None if isinstance(error, self._expected) else error

@@ -98,21 +98,17 @@ def canonical(raw: Raw) -> bytes:
         return bytes(raw)
 
 
-def _unchanged(value: Any) -> Any:
-    return value
-
-
 @dataclass(frozen=True, slots=True)
 class Codec:
     """Converts the values of one annotation to and from JSON.
 
     `read` decodes a value, and returns None for JSON null. `zero` is what null or an absent member
-    reads as. `prepare` checks a value and makes it ready for `encode`.
+    reads as. `prepare` checks a value and makes it ready for `encode`, if that takes anything.
     """
 
     read: Callable[[Raw], Any]
     zero: Any
-    prepare: Callable[[Any], Any] = _unchanged
+    prepare: Callable[[Any], Any] | None = None
     scalar: Any = None
     """This is the value's type if msgspec can decode it directly, and otherwise None."""
     view: type[JsonBacked] | None = None
@@ -155,7 +151,7 @@ def with_wire_times(data: Any, member: str = "") -> Any:
         return _format_time(timespec, data if data.tzinfo else data.replace(tzinfo=UTC))
     if isinstance(data, dict):
         return {name: with_wire_times(value, name) for name, value in data.items()}
-    if isinstance(data, list | tuple):
+    if isinstance(data, (list, tuple)):
         return [with_wire_times(item) for item in data]
     return data
 
@@ -189,7 +185,7 @@ def _model(model: type[JsonBacked]) -> Codec:
 
 
 def _sequence(item: Codec) -> Codec:
-    view = item.view
+    view, prepare_item = item.view, item.prepare
 
     def read(raw: Raw) -> tuple[Any, ...] | None:
         items = _decode_items(raw)
@@ -200,9 +196,11 @@ def _sequence(item: Codec) -> Codec:
         )
 
     def prepare(values: Iterable[Any]) -> list[Any]:
-        if isinstance(values, str | Mapping | JsonBacked):
+        if type(values) is not list and isinstance(values, str | Mapping | JsonBacked):
             raise TypeError(f"expected a list, not one {type(values).__name__}")
-        return [item.prepare(value) for value in values]
+        if prepare_item is None:
+            return list(values)
+        return [value._raw if type(value) is view else prepare_item(value) for value in values]
 
     return Codec(read, (), prepare)
 
@@ -220,8 +218,10 @@ def _mapping(entry: Codec) -> Codec:
         return FrozenMap({key: entry.read_or_zero(value) for key, value in entries.items()})
 
     def prepare(values: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(values, Mapping):
+        if not isinstance(values, (dict, Mapping)):  # The first check is far quicker.
             raise TypeError(f"expected a dict, not {type(values).__name__}")
+        if entry.prepare is None:
+            return dict(values)
         return {key: entry.prepare(value) for key, value in values.items()}
 
     return Codec(read, FrozenMap(), prepare)
@@ -249,7 +249,9 @@ def _union(options: tuple[Any, ...]) -> Codec:
     present = [option for option in options if option is not type(None)]
     if len(present) == 1:
         inner = codec_for(present[0])
-        return replace(inner, zero=None, prepare=lambda v: None if v is None else inner.prepare(v))
+        if (prepare := inner.prepare) is None:
+            return replace(inner, zero=None)
+        return replace(inner, zero=None, prepare=lambda v: None if v is None else prepare(v))
     present = [plain for option in present for plain in _plain_types(option)]
     if not set(present) <= {int, str, float, bool}:
         raise TypeError("only int, str, float and bool can be mixed in a union")

@@ -65,7 +65,9 @@ class FieldSelector:
         A few selectable fields, such as an Event's `source`, are not JSON paths. Only the server
         can match those.
         """
-        document = obj.to_dict() if self._terms else None
+        if not self._terms:
+            return True
+        document = obj.to_dict()
         return all(term.holds(document) for term in self._terms)
 
     def __bool__(self) -> bool:

@@ -93,9 +93,12 @@ class Field:
         return None if self.default is None else self.codec.read(self.write(self.default))
 
     def write(self, value: Any) -> Raw:
-        prepare = self.codec.prepare
+        codec = self.codec
+        if type(value) is codec.view:
+            raw: Raw = value._raw
+            return raw
         try:
-            return Raw(encode(prepare(value)))
+            return Raw(encode(value if codec.prepare is None else codec.prepare(value)))
         except TypeError as error:
             raise TypeError(f"{self}: {error}") from None
 

@@ -18,6 +18,9 @@ share_sections = Resource._share_sections
 """`share_sections(new, old)` lets `new` reuse what `old` has decoded of an unchanged section.
 It is an alias because it runs for every event."""
 
+with_metadata = Resource._with_metadata
+"""`with_metadata(obj, changes)` replaces members of the metadata, by their wire names."""
+
 
 def raw_members(model: Model) -> Mapping[str, Raw]:
     """The members of the model's JSON object, by their names on the wire and still undecoded."""
@@ -27,6 +30,12 @@ def raw_members(model: Model) -> Mapping[str, Raw]:
 def kept_managed_fields(obj: Resource) -> bytes:
     """The JSON of the `managedFields` that the decoder has kept apart, or of an empty list."""
     return getattr(obj, "_kept_managed_fields", b"[]")
+
+
+def is_terminating(obj: Resource) -> bool:
+    """Whether it has a `deletionTimestamp`. Most objects have none, and are not decoded for it."""
+    metadata = bytes(obj._members.get("metadata", b""))
+    return b"deletionTimestamp" in metadata and obj.metadata.deletion_timestamp is not None
 
 
 def viewed_as(cls: type[M], model: Model) -> M:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import msgspec
 from msgspec import Raw
@@ -159,27 +159,29 @@ class Resource(Model):
     def _set_members(self, members: dict[str, Raw]) -> None:
         if not hasattr(self, "resource_type"):
             raise TypeError(f"{type(self).__name__} is not a kind: it has no group and version")
-        self._check_kind(members)
+        if "kind" in members or "apiVersion" in members:
+            self._check_kind(members)
         if members.get("metadata") == NULL:
             del members["metadata"]
         try:
             identity = decode_top_level(_decode_identity, members.get("metadata", EMPTY_OBJECT))
             references = bytes(identity.owner_references)
-            controller, owners = owners_in(references) if references else (None, ())
+            owners = owners_in(references) if references else (None, ())
         except MALFORMED as error:
             raise DecodeError(f"{type(self).__name__}.metadata is malformed: {error}") from None
-        name, namespace = identity.name or "", identity.namespace or ""
-        for slot, value in {
-            "_members": members,
-            "key": object_key(namespace, name),
-            "name": name,
-            "namespace": namespace,
-            "uid": identity.uid or "",
-            "resource_version": identity.resource_version or "",
-            "controller_ref": controller,
-            "owner_refs": owners,
-        }.items():
-            object.__setattr__(self, slot, value)
+        kind, draft = type(self), cast(Any, self)
+        object.__setattr__(draft, "__class__", Draft)
+        draft._members = members
+        draft.name, draft.namespace = identity.name or "", identity.namespace or ""
+        draft.key = object_key(draft.namespace, draft.name)
+        draft.uid, draft.resource_version = identity.uid or "", identity.resource_version or ""
+        draft.controller_ref, draft.owner_refs = owners
+        draft.__class__ = kind
+
+    def _with_metadata(self, changes: dict[str, Any]) -> Self:
+        """A copy in which these members of the metadata, by their wire names, are replaced."""
+        metadata = split_object(self._members.get("metadata", EMPTY_OBJECT))
+        return self._from_members({**self._members, "metadata": Raw(encode(metadata | changes))})
 
     def _check_kind(self, members: dict[str, Raw]) -> None:
         """Take `apiVersion` and `kind` out of the members, refusing those of another kind."""
@@ -215,3 +217,12 @@ class Resource(Model):
         # The contents are left out, since any kind may hold a secret.
         version = f" at {self.resource_version}" if self.resource_version else ""
         return f"<{type(self).__name__} {self.key or '(unnamed)'}{version}>"
+
+
+Draft: Any = type(
+    "Draft",
+    (Resource,),
+    {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")},
+)
+"""A mutable Resource. Filling one in and then setting its `__class__` is much faster than calling
+`object.__setattr__` for each attribute of an immutable one."""

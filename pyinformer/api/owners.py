@@ -2,24 +2,26 @@
 
 from typing import TypeVar
 
+from msgspec import Raw
+
+from pyinformer.api.codec import encode
 from pyinformer.api.kinds import Resource
 from pyinformer.api.meta.v1 import OwnerReference
 
 T = TypeVar("T", bound=Resource)
 
 
-def owner_reference(owner: Resource, *, controller: bool = True) -> OwnerReference:
-    """Returns a reference to `owner`. A controller reference also sets `blockOwnerDeletion`."""
+def _reference_to(owner: Resource, controller: bool) -> dict[str, object]:
     if not owner.uid:
         raise ValueError(f"{owner!r} has no UID; an owner must come from the server")
-    return OwnerReference(
-        api_version=owner.resource_type.api_version,
-        kind=owner.resource_type.kind,
-        name=owner.name,
-        uid=owner.uid,
-        controller=controller or None,
-        block_owner_deletion=controller or None,
-    )
+    kind = owner.resource_type
+    wire = {"apiVersion": kind.api_version, "kind": kind.kind, "name": owner.name, "uid": owner.uid}
+    return {**wire, "controller": True, "blockOwnerDeletion": True} if controller else {**wire}
+
+
+def owner_reference(owner: Resource, *, controller: bool = True) -> OwnerReference:
+    """Returns a reference to `owner`. A controller reference also sets `blockOwnerDeletion`."""
+    return OwnerReference._from_raw(Raw(encode(_reference_to(owner, controller))))
 
 
 def with_owner(obj: T, owner: Resource, *, controller: bool = True) -> T:
@@ -35,9 +37,7 @@ def with_owner(obj: T, owner: Resource, *, controller: bool = True) -> T:
     current = obj.controller_ref
     if controller and current is not None and current.uid != owner.uid:
         raise ValueError(f"{obj!r} is already controlled by {current.kind} {current.name}")
-    others = [ref for ref in obj.metadata.owner_references if ref.uid != owner.uid]
-    metadata = obj.metadata.replace(
-        namespace=obj.namespace or owner.namespace or None,
-        owner_references=[*others, owner_reference(owner, controller=controller)],
-    )
-    return obj.replace(metadata=metadata)
+    others = [ref for ref in obj.owner_refs if ref.uid != owner.uid]
+    place = {"namespace": owner.namespace} if owner.namespace else {}
+    references = [*others, _reference_to(owner, controller)]
+    return obj._with_metadata({**place, "ownerReferences": references})

@@ -16,7 +16,7 @@ from msgspec import Raw
 from pyinformer.api.codec import EMPTY_OBJECT, MALFORMED, NULL, DecodeError, encode
 from pyinformer.api.dynamic import Unstructured
 from pyinformer.api.fields import NEEDS_ESCAPES
-from pyinformer.api.kinds import Resource, owners_in
+from pyinformer.api.kinds import Draft, Resource, owners_in
 from pyinformer.api.meta.v1 import ListMeta, Status
 from pyinformer.api.splitting import split_array, split_object
 
@@ -56,13 +56,6 @@ class _Page(msgspec.Struct, gc=False):
     items: list[Raw] | None = None
 
 
-# `_Draft` is a mutable Resource. Filling one in and then setting its `__class__` is much faster
-# than calling `object.__setattr__` for each attribute of an immutable one.
-_Draft: Any = type(
-    "Draft",
-    (Resource,),
-    {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")},
-)
 _MANAGED_FIELDS = b',"managedFields":['
 _CUT_MARK = Raw(b"[0]")
 _UNEXPECTED = (msgspec.DecodeError, RecursionError)
@@ -114,7 +107,7 @@ class WireDecoder(Generic[T]):
 
     def _builder(self, sections: tuple[tuple[str, str], ...]) -> Callable[[Any], T]:
         kind, managed_fields, own_mark = self._kind, self._managed_fields, self._own_mark
-        draft, intern = _Draft, sys.intern
+        draft, intern = Draft, sys.intern
 
         def build(head: Any) -> Any:
             obj, metadata = draft(), head.metadata

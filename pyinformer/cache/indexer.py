@@ -69,6 +69,7 @@ class _Index(Generic[T]):
 class _Contents(Generic[T]):
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        """A read that is a single lookup is atomic, and does without it."""
         self.objects: dict[str, T] = {}
         self.namespaces: _Buckets = {}
         self.indexes: dict[str, _Index[T]] = {}
@@ -84,21 +85,17 @@ class Lister(Generic[T]):
     @property
     def resource_version(self) -> str:
         """Every change up to this version is in the store."""
-        with self._contents.lock:
-            return self._contents.version
+        return self._contents.version
 
     def get(self, key: str) -> T | None:
         """`key` is `namespace/name`, or the name of a cluster-scoped object."""
-        with self._contents.lock:
-            return self._contents.objects.get(key)
+        return self._contents.objects.get(key)
 
     def __contains__(self, key: str) -> bool:
-        with self._contents.lock:
-            return key in self._contents.objects
+        return key in self._contents.objects
 
     def __len__(self) -> int:
-        with self._contents.lock:
-            return len(self._contents.objects)
+        return len(self._contents.objects)
 
     def _index(self, name: str) -> _Index[T]:
         try:

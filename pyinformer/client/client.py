@@ -1,17 +1,20 @@
 """The `Client` class, which adds the verbs that write to `reading.py` and `streaming.py`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
+
+import msgspec
 
 from pyinformer.api import PartialObjectMetadata, Resource
 from pyinformer.api.codec import encode, with_wire_times
 from pyinformer.api.field_selectors import FieldSelectorLike
-from pyinformer.api.meta.v1 import Status
+from pyinformer.api.internal import viewed_as
+from pyinformer.api.meta.v1 import ObjectMeta, Status
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.api.wire import decoder_for
 from pyinformer.client import go_yaml
-from pyinformer.client.http.transport import JSON, Query
+from pyinformer.client.http.transport import JSON, encode_query
 from pyinformer.client.paths import resource_path
 from pyinformer.client.reading import accept_header, selection
 from pyinformer.client.streaming import StreamingClient
@@ -33,8 +36,7 @@ _PATCH_TYPES = {
 _APPLY = "application/apply-patch+yaml"
 
 
-@dataclass(slots=True)
-class _Target:
+class _Target(msgspec.Struct, gc=False):
     kind: type[Resource]
     namespace: str | None
     name: str | None
@@ -47,10 +49,16 @@ def _full_body(obj: Resource) -> bytes:
     return obj.to_json()
 
 
+@lru_cache(maxsize=256)
+def _apply_query(field_manager: str, force: bool) -> str:
+    return encode_query({"fieldManager": field_manager, "force": "true" if force else None})
+
+
 def _patch_content_type(patch: Patch, patch_type: str) -> str:
     if patch_type not in _PATCH_TYPES:
         raise ValueError(f"the patch type must be one of {', '.join(_PATCH_TYPES)}")
-    if isinstance(patch, str | bytes) or isinstance(patch, Sequence) != (patch_type == "json"):
+    is_list = not isinstance(patch, dict) and isinstance(patch, Sequence)
+    if isinstance(patch, (str, bytes)) or is_list != (patch_type == "json"):
         raise TypeError("a patch is a dict, or with type='json' a list of operations")
     return _PATCH_TYPES[patch_type]
 
@@ -71,7 +79,7 @@ class Client(StreamingClient):
         decode: Callable[[bytes], R],
         *,
         dry_run: bool,
-        query: Query | None = None,
+        query: str = "",
         content_type: str = JSON,
         uid: str = "",
         sent_version: str = "",
@@ -87,7 +95,7 @@ class Client(StreamingClient):
                 reply = await self._transport.request(
                     _METHODS.get(verb, "DELETE"),
                     path,
-                    {**(query or {}), "dryRun": "All"} if dry_run else query,
+                    f"{query}&dryRun=All".lstrip("&") if dry_run else query,
                     body,
                     accept=accept_header(target.kind) if verb == "patch" else JSON,
                     content_type=content_type,
@@ -166,7 +174,7 @@ class Client(StreamingClient):
             go_yaml.from_json(_full_body(obj)),
             decoder_for(type(obj)).object,
             dry_run=dry_run,
-            query={"fieldManager": field_manager, "force": "true" if force else None},
+            query=_apply_query(field_manager, force),
             content_type=_APPLY,
         )
 
@@ -212,7 +220,7 @@ class Client(StreamingClient):
             _delete_options(propagation, grace_period_seconds, dry_run),
             lambda _: None,
             dry_run=dry_run,
-            query=selection(selector, field_selector),
+            query=encode_query(selection(selector, field_selector)),
         )
 
     def subresource(
@@ -287,6 +295,7 @@ def _delete_options(
 
 def _deleted_uid(reply: bytes) -> str:
     """Returns the deleted object's UID from the reply, which is a Status or the object."""
-    document = Status.from_json(reply).to_dict()
-    section = "details" if document.get("kind") == "Status" else "metadata"
-    return str((document.get(section) or {}).get("uid", ""))
+    status = Status.from_json(reply)
+    if status.kind == "Status":
+        return status.details.uid if status.details else ""
+    return viewed_as(ObjectMeta, status.metadata).uid

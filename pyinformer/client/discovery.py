@@ -108,10 +108,8 @@ class Resolver:
         return _ForgetOnNotFound(self, kind)
 
     async def resolve(self, transport: Transport, kind: ResourceType) -> ResourceType:
-        if kind.plural is not None and kind.namespaced is not None:
-            return kind
-        if kind in self._known:
-            return self._known[kind]
+        if known := self._known.get(kind):
+            return known
         try:
             listing = APIResourceList.from_json(await transport.request("GET", group_path(kind)))
         except NotFound:
@@ -125,8 +123,7 @@ class Resolver:
         raise KindNotServed(Status(code=404, reason="NotFound", message=message))
 
 
-@dataclass(slots=True)
-class _ForgetOnNotFound:
+class _ForgetOnNotFound(msgspec.Struct, gc=False):
     """Implements `Resolver.checking`. It wraps every request, and `contextmanager` is slower."""
 
     resolver: Resolver

@@ -60,9 +60,11 @@ class ReadingClient(BaseClient):
         """Resolve a kind, and settle which namespace the URL has, if any."""
         if not hasattr(kind, "resource_type"):
             raise TypeError(f"{kind!r} is not a kind; use a class like Pod, or Unstructured.of()")
-        if not isinstance(namespace, str | None):
+        if namespace is not None and not isinstance(namespace, str):
             one_namespace(namespace)
-        resolved = await self._resolver.resolve(self._transport, kind.resource_type)
+        resolved = kind.resource_type
+        if resolved.plural is None or resolved.namespaced is None:
+            resolved = await self._resolver.resolve(self._transport, resolved)
         if not resolved.namespaced:
             return resolved, ""
         return resolved, namespace or ("" if everywhere else self.namespace)

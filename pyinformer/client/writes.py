@@ -1,8 +1,9 @@
 """The record of a write that a client hands to whoever observes it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.kinds import object_key
@@ -10,8 +11,7 @@ from pyinformer.api.kinds import object_key
 Verb = Literal["create", "replace", "patch", "delete", "delete_collection", "exec", "port_forward"]
 
 
-@dataclass(slots=True)
-class Write:
+class Write(msgspec.Struct):
     """One write, reported when its request has succeeded or failed. Dry runs are left out."""
 
     verb: Verb

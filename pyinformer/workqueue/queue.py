@@ -28,13 +28,28 @@ class ShutDown(Exception):
 
 
 class _ReadyKeys(Protocol[K]):
-    """What the queue needs of an OrderedDict, so that a subclass can choose another order."""
+    """What the queue needs of a deque, so that a subclass can choose another order."""
 
     def __len__(self) -> int: ...
-    def __contains__(self, key: K, /) -> bool: ...
-    def __setitem__(self, key: K, value: None, /) -> None: ...
-    def pop(self, key: K, default: None, /) -> None: ...
-    def popitem(self, last: bool, /) -> tuple[K, None]: ...
+    def append(self, key: K, /) -> None: ...
+    def popleft(self) -> K: ...
+
+
+class _LowKeys(_ReadyKeys[K], Protocol[K]):
+    def discard(self, key: K, /) -> None: ...
+
+
+class _OrderedSet(OrderedDict[K, None]):
+    """Unlike a deque, it can give up a key from its middle in constant time."""
+
+    def append(self, key: K) -> None:
+        self[key] = None
+
+    def popleft(self) -> K:
+        return self.popitem(last=False)[0]
+
+    def discard(self, key: K) -> None:
+        self.pop(key, None)
 
 
 class RateLimitingQueue(Generic[K]):
@@ -50,11 +65,12 @@ class RateLimitingQueue(Generic[K]):
 
     def __init__(self, rate_limiter: RateLimiter[K] | None = None) -> None:
         self._limiter: RateLimiter[K] = rate_limiter or default_rate_limiter()
-        self._normal: _ReadyKeys[K] = OrderedDict()
-        self._low: _ReadyKeys[K] = OrderedDict()
+        self._normal: _ReadyKeys[K] = deque()
+        self._low: _LowKeys[K] = _OrderedSet()
         self._overtaken = 0
-        # This maps each key that a worker holds to the priority it was added with since, or None.
-        self._held: dict[K, Priority | None] = {}
+        self._dirty: dict[K, Priority] = {}
+        """Every key that needs work. It is ready unless it is also being processed."""
+        self._processing: set[K] = set()
         self._delays = Delays[K, Priority](self.add)
         self._getters: deque[asyncio.Future[None]] = deque()
         self._shut_down = False
@@ -66,21 +82,14 @@ class RateLimitingQueue(Generic[K]):
         return len(self._normal) + len(self._low)
 
     def add(self, key: K, priority: Priority = Priority.NORMAL) -> None:
-        if key in self._normal or self._shut_down:
+        if (before := self._dirty.get(key)) or before is priority or self._shut_down:
             return
-        if key in self._held:
-            self._held[key] = self._held[key] or priority
-        elif self._low or self._getters or not priority:
-            self._enqueue(key, priority)
-        else:  # This is all that `_enqueue` would do, and a call costs as much again.
-            self._normal[key] = None
-
-    def _enqueue(self, key: K, priority: Priority) -> None:
-        if priority:
-            self._low.pop(key, None)
-            self._normal[key] = None
-        else:
-            self._low[key] = None
+        self._dirty[key] = priority
+        if key in self._processing:
+            return
+        if before is not None:
+            self._low.discard(key)
+        (self._normal if priority else self._low).append(key)
         if self._getters:
             self._wake_one()
 
@@ -109,22 +118,23 @@ class RateLimitingQueue(Generic[K]):
 
         Even when keys are ready, it yields to the event loop every few milliseconds.
         """
-        if self._pacer.due() and (self._normal or self._low):
+        if self._pacer.due() and len(self):
             await self._pacer.pause()
         while not (self._normal or self._low):
-            # A held key that was added again comes back, and must still find a worker.
-            if self._shut_down and all(again is None for again in self._held.values()):
+            # A key that was added while it was being processed must still find a worker.
+            if self._shut_down and not self._dirty:
                 raise ShutDown
             await self._wait()
         if not self._low:
-            key, _ = self._normal.popitem(False)
+            key = self._normal.popleft()
         elif self._normal and self._overtaken < _LOW_SHARE - 1:
-            key, _ = self._normal.popitem(False)
+            key = self._normal.popleft()
             self._overtaken += 1
         else:
-            key, _ = self._low.popitem(False)
+            key = self._low.popleft()
             self._overtaken = 0
-        self._held[key] = None
+        del self._dirty[key]
+        self._processing.add(key)
         return key
 
     async def _wait(self) -> None:
@@ -150,11 +160,12 @@ class RateLimitingQueue(Generic[K]):
     def done(self, key: K) -> None:
         """Give back a key that `get` handed out. Call it in a `finally`."""
         try:
-            again = self._held.pop(key)
+            self._processing.remove(key)
         except KeyError:
             raise ValueError(f"done({key!r}) without a matching get()") from None
-        if again is not None:
-            self._enqueue(key, again)
+        if key in self._dirty:
+            (self._normal if self._dirty[key] else self._low).append(key)
+            self._wake_one()
         if self._shut_down:
             self._wind_down()
 
@@ -172,5 +183,5 @@ class RateLimitingQueue(Generic[K]):
     def _wind_down(self) -> None:
         while self._getters:
             self._wake_one()
-        if not self._held and not len(self):
+        if not self._processing and not self._dirty:
             self._drained.set()

@@ -8,10 +8,12 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.errors import ConfigError, KubernetesError
+from pyinformer.client.http.dialing import header_lines
 
 log = logging.getLogger("pyinformer.client")
 
@@ -40,6 +42,11 @@ class Identity:
         values = (self.authorization, *(value for _, value in self.impersonation))
         if not all(value.isprintable() for value in values):
             raise ConfigError("a token or user name holds a line break or a control character")
+
+    @cached_property
+    def header_lines(self) -> str:
+        own = [("Authorization", self.authorization)] if self.authorization else []
+        return header_lines([*self.impersonation, *own])
 
 
 LoadIdentity = Callable[[], Awaitable[Identity]]
@@ -83,6 +90,10 @@ class Credentials:
         """Notes that the server answered 401 to `identity`."""
         if identity is self._identity:
             self._refresh_at = self._expires_at = -math.inf
+
+    def fresh(self) -> Identity | None:
+        """The identity, unless a refresh is due. A request asks this first, to save two awaits."""
+        return self._identity if asyncio.get_running_loop().time() < self._refresh_at else None
 
     async def refresh_if_due(self) -> None:
         """Lets a request wait for a refresh before its timeout starts.

@@ -1,17 +1,20 @@
 """One HTTP/1.1 connection, which carries one request and its response at a time."""
 
 import asyncio
+import math
 import ssl
 import zlib
 from collections.abc import Callable
 from typing import Protocol, cast
 
 import httptools
+import msgspec
 
 # The socket is not read while this much of a body waits for its reader.
 _READ_BUFFER = 256 * 1024
 # The server may send a Warning header for each problem in an object.
 _MAX_HEAD_BYTES = 1024 * 1024
+_BODILESS = "GET", "CONNECT"
 _GZIP = zlib.MAX_WBITS | 16
 
 
@@ -21,6 +24,21 @@ class ConnectionLost(OSError):
 
 class BadResponse(OSError):
     """The peer sent something other than HTTP."""
+
+
+class Request(msgspec.Struct, gc=False):
+    method: str
+    target: str
+    """The path and the query, already escaped."""
+    headers: str = ""
+    """Whole lines, each with its CRLF. Their values have been checked for line breaks."""
+    body: bytes | None = None
+    deadline: float = math.inf
+    """When the whole response must have come, on the event loop's clock."""
+    read_timeout: float = math.inf
+    """How long the server may stay silent."""
+    before_send: Callable[[], None] | None = None
+    """This may raise to cancel the request. Nothing is awaited between it and the write."""
 
 
 class _Decompressor(Protocol):
@@ -37,11 +55,11 @@ class Response:
     status = 0
     retry_after: str | None = None
 
-    def __init__(self, connection: "Connection", read_timeout: float | None) -> None:
+    def __init__(self, connection: "Connection", request: Request) -> None:
         self.warnings: list[str] = []
         self._connection: Connection | None = connection
-        self._loop = asyncio.get_running_loop()
-        self._read_timeout = read_timeout
+        self._loop = connection.loop
+        self._deadline, self._read_timeout = request.deadline, request.read_timeout
         self._last_read = self._loop.time()
         self._chunks: list[bytes] = []
         self._buffered = 0
@@ -55,28 +73,22 @@ class Response:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    async def _wait(self) -> None:
+    @property
+    def _expires_at(self) -> float:
+        return min(self._deadline, self._last_read + self._read_timeout)
+
+    def _wait(self) -> asyncio.Future[None]:
         if self._error is not None:
             raise self._error
-        self._waiter, timer = self._loop.create_future(), None
-        if self._read_timeout is not None:
-            timer = self._loop.call_at(self._last_read + self._read_timeout, self._time_out)
-        try:
-            await self._waiter
-        finally:
-            if timer is not None:
-                timer.cancel()
-
-    def _time_out(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._wake(TimeoutError())
+        if self._connection is not None:
+            self._connection.check_by(self._expires_at)
+        self._waiter = self._loop.create_future()
+        return self._waiter
 
     async def read_chunks(self) -> list[bytes]:
         """What has come of the body since the last call. The list is empty only at its end."""
         while True:
-            if self._gunzip is not None and (chunk := self._decompress(self._gunzip)):
-                return [chunk]
-            if chunks := self._take():
+            if chunks := self._take() if self._gunzip is None else self._inflate(self._gunzip):
                 return chunks
             if self._is_complete:
                 return []
@@ -89,13 +101,15 @@ class Response:
         chunks, self._chunks, self._buffered = self._chunks, [], 0
         return chunks
 
-    def _decompress(self, gunzip: _Decompressor) -> bytes:
-        """Gives a limited amount at a time, however well the body was compressed."""
+    def _inflate(self, gunzip: _Decompressor) -> list[bytes]:
+        """Like `_take`, but gives a limited amount, however well the body was compressed."""
         try:
+            # What zlib still holds comes first, so that the socket stays paused meanwhile.
             chunk = gunzip.decompress(gunzip.unconsumed_tail, _READ_BUFFER)
-            return chunk or gunzip.decompress(b"".join(self._take()), _READ_BUFFER)
+            chunk = chunk or gunzip.decompress(b"".join(self._take()), _READ_BUFFER)
         except zlib.error as error:
             raise BadResponse(str(error)) from None
+        return [chunk] if chunk else []
 
     async def read(self, limit: int | None = None) -> bytes:
         """The body, cut off at `limit`. Closes the response."""
@@ -127,6 +141,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, release: Callable[["Connection"], None]) -> None:
         self._has_ended = False
+        self.loop = asyncio.get_running_loop()
         self.lost = asyncio.Event()
         self._release = release
         self._parser = httptools.HttpResponseParser(self)
@@ -134,6 +149,8 @@ class Connection(asyncio.Protocol):
         """This is the response that is still arriving."""
         self._is_reusable = self._has_body = self._ends_at_close = False
         self._head_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._check_at = math.inf
 
     @property
     def is_open(self) -> bool:
@@ -143,25 +160,47 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     async def start_tls(self, context: ssl.SSLContext, hostname: str) -> None:
-        loop = asyncio.get_running_loop()
-        secure = await loop.start_tls(self.transport, self, context, server_hostname=hostname)
+        secure = await self.loop.start_tls(self.transport, self, context, server_hostname=hostname)
         if secure is None or self._has_ended:
             raise ConnectionLost("closed during the TLS handshake")
         self.transport = secure
 
-    async def exchange(
-        self, request: bytes, *, has_body: bool = True, read_timeout: float | None = None
-    ) -> Response:
-        """Writes at once, and waits for the response's headers. A HEAD's response has no body."""
+    async def exchange(self, request: Request) -> Response:
+        """Writes at once, and waits for the response's headers."""
         if not self.is_open:
             raise ConnectionLost("closed by the server")
-        response = self._response = Response(self, read_timeout)
-        self._has_body, self._ends_at_close, self._head_bytes = has_body, True, 0
-        self._is_reusable = False
-        self.transport.write(request)
+        method, body = request.method, request.body or b""
+        length = f"Content-Length: {len(body)}\r\n" if body or method not in _BODILESS else ""
+        head = f"{method} {request.target} HTTP/1.1\r\n{request.headers}{length}\r\n"
+        response = self._response = Response(self, request)
+        self._has_body, self._ends_at_close = method not in ("HEAD", "CONNECT"), True
+        self._is_reusable, self._head_bytes = False, 0
+        if request.before_send is not None:
+            request.before_send()
+        self.transport.write(head.encode() + body)
         while not response.status:
             await response._wait()
         return response
+
+    def check_by(self, moment: float) -> None:
+        """Looks at the response's time limits no later than `moment`.
+
+        A timer costs more than the rest of a wait, so one that is due earlier is left to run.
+        """
+        if moment < self._check_at:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._check_at, self._timer = moment, self.loop.call_at(moment, self._check)
+
+    def _check(self) -> None:
+        now, self._check_at = self._check_at, math.inf
+        response = self._response
+        if response is None or response._waiter is None or response._waiter.done():
+            return  # The next wait sets a new timer.
+        if response._expires_at <= now:
+            response._wake(TimeoutError())
+        else:
+            self.check_by(response._expires_at)
 
     def finish(self) -> None:
         if self._is_reusable and not self._has_ended:
@@ -186,6 +225,8 @@ class Connection(asyncio.Protocol):
     def _end(self, error: OSError) -> None:
         response, self._response = self._response, None
         self._has_ended = True
+        if self._timer is not None:
+            self._timer.cancel()
         if response is not None:
             response._connection = None
             response._wake(error)
@@ -205,7 +246,7 @@ class Connection(asyncio.Protocol):
             return
         was_reading = response._buffered <= _READ_BUFFER
         response._buffered += len(data)
-        response._last_read = response._loop.time()
+        response._last_read = self.loop.time()
         if was_reading and response._buffered > _READ_BUFFER and not self._has_ended:
             self.transport.pause_reading()
         response._wake()

@@ -10,7 +10,7 @@ import aiohappyeyeballs
 from yarl import URL
 
 from pyinformer.client.endpoint import Endpoint, explain_tls_error
-from pyinformer.client.http.connection import Connection
+from pyinformer.client.http.connection import Connection, Request
 
 _NEXT_ADDRESS_SECONDS = 0.25
 # A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
@@ -27,19 +27,19 @@ class NotConnected(OSError):
     """There was no connection, so the server has heard nothing."""
 
 
-def encode_head(lines: Iterable[str]) -> bytes:
-    lines = [*lines]
+def header_lines(headers: Iterable[tuple[str, str]]) -> str:
+    lines = [f"{name}: {value}" for name, value in headers]
     if not all(map(str.isprintable, lines)):
         raise ValueError("a header holds a line break or a control character")
-    return "\r\n".join([*lines, "\r\n"]).encode()
+    return "\r\n".join([*lines, ""])
 
 
-def proxy_authorization(proxy: URL) -> list[str]:
+def proxy_authorization(proxy: URL) -> list[tuple[str, str]]:
     """The header for the user and password in the proxy's URL, if it has them."""
     if proxy.user is None and proxy.password is None:
         return []
     secret = b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
-    return [f"Proxy-Authorization: Basic {secret}"]
+    return [("Proxy-Authorization", f"Basic {secret}")]
 
 
 def keepalive_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
@@ -73,9 +73,9 @@ def _tls_name(name: str | None) -> str:
 
 
 async def _open_tunnel(connection: Connection, endpoint: Endpoint, server: URL, proxy: URL) -> None:
-    lines = [f"CONNECT {_authority(server)} HTTP/1.1", f"Host: {_authority(server)}"]
-    lines += [*map(": ".join, (endpoint.proxy_headers or {}).items()), *proxy_authorization(proxy)]
-    response = await connection.exchange(encode_head(lines), has_body=False)
+    target, given = _authority(server), (endpoint.proxy_headers or {}).items()
+    headers = header_lines([("Host", target), *given, *proxy_authorization(proxy)])
+    response = await connection.exchange(Request("CONNECT", target, headers))
     if response.status != 200:
         raise NotConnected(f"the proxy answered {response.status}")
 

@@ -2,21 +2,21 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Protocol
 
 import aiohttp
 import anyio
+from msgspec.structs import replace
 from yarl import URL
 
 from pyinformer.client.endpoint import Endpoint
-from pyinformer.client.http.connection import Connection, Response
+from pyinformer.client.http.connection import Connection, Request, Response
 from pyinformer.client.http.dialing import (
     NotConnected,
     dial,
-    encode_head,
+    header_lines,
     keepalive_socket,
     proxy_authorization,
 )
@@ -34,17 +34,7 @@ class Sender(Protocol):
 
     host: str
 
-    async def send(
-        self,
-        tls: ssl.SSLContext,
-        method: str,
-        target: str,
-        headers: Sequence[str],
-        body: bytes | None,
-        *,
-        read_timeout: float | None,
-        before_send: Callable[[], None] | None,
-    ) -> Response: ...
+    async def send(self, tls: ssl.SSLContext, request: Request) -> Response: ...
 
 
 class Pool:
@@ -59,11 +49,12 @@ class Pool:
         self.host = server.host_port_subcomponent or ""
         self.is_closed = False
         self._prefix = server.raw_path.rstrip("/")
-        self._headers = [f"Host: {self.host}", "Accept-Encoding: gzip"]
+        headers = [("Host", self.host), ("Accept-Encoding", "gzip")]
         # HTTPS goes through a proxy in a CONNECT tunnel. Plain HTTP sends it the absolute URL.
         if endpoint.proxy and server.scheme == "http":
             self._prefix = endpoint.server
-            self._headers += proxy_authorization(URL(endpoint.proxy))
+            headers += proxy_authorization(URL(endpoint.proxy))
+        self._headers = header_lines(headers)
         self._loop = asyncio.get_running_loop()
         self._handshakes = asyncio.Semaphore(_CONCURRENT_HANDSHAKES)
         self._connections: set[Connection] = set()
@@ -79,8 +70,8 @@ class Pool:
             connection.abort()
         return None
 
-    async def _dial(self, tls: ssl.SSLContext) -> Connection:
-        async with self._handshakes:
+    async def _dial(self, tls: ssl.SSLContext, deadline: float) -> Connection:
+        async with asyncio.timeout_at(deadline), self._handshakes:
             connection = await dial(self.endpoint, tls, partial(self._release, tls))
         if self.is_closed:
             connection.abort()
@@ -103,31 +94,12 @@ class Pool:
         if self._connections or self._idle:
             self._sweeper = self._loop.call_later(_SWEEP_SECONDS, self._sweep)
 
-    async def send(
-        self,
-        tls: ssl.SSLContext,
-        method: str,
-        target: str,
-        headers: Sequence[str],
-        body: bytes | None,
-        *,
-        read_timeout: float | None,
-        before_send: Callable[[], None] | None,
-    ) -> Response:
-        """Sends once. `target` is already escaped, and each header is a whole line.
-
-        `before_send` may raise to cancel the request. Nothing is awaited between it and the write.
-        """
-        lines = [f"{method} {self._prefix}{target} HTTP/1.1", *headers, *self._headers]
-        if body is not None or method != "GET":
-            lines.append(f"Content-Length: {len(body or b'')}")
-        request = encode_head(lines) + (body or b"")
-        connection = self._take_idle(tls) or await self._dial(tls)
+    async def send(self, tls: ssl.SSLContext, request: Request) -> Response:
+        """Sends once."""
+        connection = self._take_idle(tls) or await self._dial(tls, request.deadline)
+        target, headers = self._prefix + request.target, self._headers + request.headers
         try:
-            if before_send is not None:
-                before_send()
-            has_body = method != "HEAD"
-            return await connection.exchange(request, has_body=has_body, read_timeout=read_timeout)
+            return await connection.exchange(replace(request, target=target, headers=headers))
         except BaseException:
             connection.abort()
             raise

@@ -4,14 +4,15 @@ This imports opentelemetry, so it is itself imported only by a manager that has 
 """
 
 import ssl
-from collections.abc import Callable, Sequence
 from http import HTTPMethod
 
+from msgspec.structs import replace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
-from pyinformer.client.http.connection import Response
+from pyinformer.client.http.connection import Request, Response
+from pyinformer.client.http.dialing import header_lines
 from pyinformer.client.http.pool import Pool
 
 # The API server reads this format. The global propagator would also send the program's baggage.
@@ -79,32 +80,14 @@ class TracedPool:
         name = method if is_known else "HTTP"
         return self._tracer.start_span(name, kind=SpanKind.CLIENT, attributes=attributes)
 
-    async def send(
-        self,
-        tls: ssl.SSLContext,
-        method: str,
-        target: str,
-        headers: Sequence[str],
-        body: bytes | None,
-        *,
-        read_timeout: float | None,
-        before_send: Callable[[], None] | None,
-    ) -> Response:
-        span = self._start_span(method, target)
+    async def send(self, tls: ssl.SSLContext, request: Request) -> Response:
+        span = self._start_span(request.method, request.target)
         try:
             added: dict[str, str] = {}
             _PROPAGATOR.inject(added, set_span_in_context(span))
-            headers = [*headers, *map(": ".join, added.items())]
-            response = await self._pool.send(
-                tls,
-                method,
-                target,
-                headers,
-                body,
-                read_timeout=read_timeout,
-                before_send=before_send,
-            )
-        except BaseException as error:  # A timeout arrives here as a cancellation.
+            headers = request.headers + header_lines(added.items())
+            response = await self._pool.send(tls, replace(request, headers=headers))
+        except BaseException as error:
             mark_failed(span, error)
             raise
         else:

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NoReturn
 from urllib.parse import urlencode
+
+from msgspec.structs import replace
 
 from pyinformer.api import Resource
 from pyinformer.client.auth.credentials import Credentials
@@ -18,7 +21,7 @@ from pyinformer.client.errors import (
     TransportError,
     error_from_response,
 )
-from pyinformer.client.http.connection import BadResponse, ConnectionLost, Response
+from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
 from pyinformer.client.http.dialing import NotConnected
 from pyinformer.client.http.limits import ConnectionShare, Throttle
 from pyinformer.client.http.pool import Connections, Pool, Sender
@@ -66,9 +69,9 @@ def _namespace_of(path: str) -> str:
     return path.partition("/namespaces/")[2].partition("/")[0]
 
 
-def _target(path: str, query: Query) -> str:
+def encode_query(query: Query) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given, doseq=True)}"
+    return urlencode(given, doseq=True)
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Transport:
         self,
         method: str,
         path: str,
-        query: Query | None = None,
+        query: Query | str | None = None,
         body: bytes | None = None,
         *,
         accept: str = JSON,
@@ -104,42 +107,46 @@ class Transport:
     ) -> bytes:
         """The timeout starts after the waits for a connection and for the rate limit, and covers
         retries too. A longer reply than `max_bytes` is cut off there. `write` says what the
-        request is, in case a read-only client must refuse it."""
+        request is, in case a read-only client must refuse it. A text `query` is already encoded.
+        """
         if self.read_only and method != "GET":
             await self._refuse(ReadOnlyError(method, path, body, content_type), write)
-        headers = [f"Accept: {accept}"]
+        headers = f"Accept: {accept}\r\n"
         if body is not None:
-            headers.append(f"Content-Type: {content_type}")
+            headers += f"Content-Type: {content_type}\r\n"
         # The server is told the timeout, so that it does not apply a write much later.
-        timeout = f"{self.timeout * 1000:.0f}ms"
-        if query:
-            target = _target(path, {"timeout": timeout, **query})
-        else:
+        timeout = f"{round(self.timeout * 1000)}ms"
+        if not query:
             target = f"{path}?timeout={timeout}"
-        await self.credentials.refresh_if_due()
+        elif isinstance(query, str):
+            target = f"{path}?timeout={timeout}&{query}"
+        else:
+            target = f"{path}?{encode_query({'timeout': timeout, **query})}"
+        if self.credentials.fresh() is None:
+            await self.credentials.refresh_if_due()
         namespace = _namespace_of(path)
-        await self.share.acquire(namespace)
+        if not self.share.try_acquire(namespace):
+            await self.share.wait(namespace)
         clock, attempts = asyncio.get_running_loop().time, 0
         pool = _sender(self.connections.requests)
         try:
             if self.throttle:
                 await self.throttle.wait(namespace)
-            deadline = clock() + self.timeout
-            async with asyncio.timeout_at(deadline):
-                while True:
-                    try:
-                        response = await self._send(pool, method, target, headers, body)
-                        return await response.read(max_bytes)
-                    except ApiError as error:
-                        attempts += 1
-                        # A 429 was not carried out. After a 5xx only a read is safe to repeat.
-                        safe = error.code == 429 or (error.code >= 500 and method == "GET")
-                        delay = error.retry_after
-                        if not safe or delay is None or attempts == _MAX_ATTEMPTS:
-                            raise
-                        if clock() + delay >= deadline:
-                            raise
-                    await asyncio.sleep(delay)
+            request = Request(method, target, headers, body, clock() + self.timeout)
+            while True:
+                try:
+                    response = await self._send(pool, request, method != "GET")
+                    return await response.read(max_bytes)
+                except ApiError as error:
+                    attempts += 1
+                    # A 429 was not carried out. After a 5xx only a read is safe to repeat.
+                    safe = error.code == 429 or (error.code >= 500 and method == "GET")
+                    delay = error.retry_after
+                    if not safe or delay is None or attempts == _MAX_ATTEMPTS:
+                        raise
+                    if clock() + delay >= request.deadline:
+                        raise
+                await asyncio.sleep(delay)
         except OSError as error:
             raise translated(error, f"{method} {path}") from None
         finally:
@@ -148,12 +155,11 @@ class Transport:
     async def stream(self, path: str, query: Query, accept: str, read_timeout: float) -> Response:
         """Opens a watch. It is not throttled, and times out after `read_timeout` without data."""
         await self.credentials.refresh_if_due()
-        pool, target = _sender(self.connections.watches), _target(path, query)
+        target, headers = f"{path}?{encode_query(query)}", f"Accept: {accept}\r\n"
+        request = Request("GET", target, headers, read_timeout=read_timeout)
         try:
             async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
-                return await self._send(
-                    pool, "GET", target, [f"Accept: {accept}"], None, read_timeout
-                )
+                return await self._send(_sender(self.connections.watches), request, False)
         except OSError as error:
             raise translated(error, f"watch {path}") from None
 
@@ -175,12 +181,11 @@ class Transport:
         await self.credentials.refresh_if_due()
         if self.throttle:
             await self.throttle.wait(_namespace_of(path))
-        target, headers = _target(path, query), [f"Accept: {JSON}, */*"]
+        target, headers = f"{path}?{encode_query(query)}", f"Accept: {JSON}, */*\r\n"
+        request = Request("GET", target, headers, read_timeout=read_timeout or math.inf)
         try:
             async with asyncio.timeout(self.timeout):
-                return await self._send(
-                    _sender(pool), "GET", target, headers, None, read_timeout, write is not None
-                )
+                return await self._send(_sender(pool), request, write is not None)
         except OSError as error:
             raise translated(error, f"GET {path}") from None
 
@@ -194,38 +199,20 @@ class Transport:
         await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
         raise refusal
 
-    async def _send(
-        self,
-        pool: Sender,
-        method: str,
-        target: str,
-        headers: list[str],
-        body: bytes | None,
-        read_timeout: float | None = None,
-        counts_as_write: bool = False,
-    ) -> Response:
+    async def _send(self, pool: Sender, request: Request, is_write: bool) -> Response:
         """Tries once more after a 401, and for a read whose connection breaks."""
-        is_read = method == "GET" and not counts_as_write
-        may_refresh, may_reconnect = True, is_read
-        fence = None if is_read else self.fence
+        may_refresh, may_reconnect = True, not is_write
+        fence = self.fence if is_write else None
         clock = asyncio.get_running_loop().time
         while True:
-            identity = await self.credentials.current()
-            sent = [*headers, f"User-Agent: {self.user_agent}"]
-            sent += map(": ".join, identity.impersonation)
-            if identity.authorization:
-                sent.append(f"Authorization: {identity.authorization}")
+            if (identity := self.credentials.fresh()) is None:
+                async with asyncio.timeout_at(request.deadline):
+                    identity = await self.credentials.current()
+            headers = f"{request.headers}User-Agent: {self.user_agent}\r\n{identity.header_lines}"
             started, status = clock(), None
             try:
-                response = await pool.send(
-                    identity.tls,
-                    method,
-                    target,
-                    sent,
-                    body,
-                    read_timeout=read_timeout,
-                    before_send=fence,
-                )
+                sent = replace(request, headers=headers, before_send=fence)
+                response = await pool.send(identity.tls, sent)
                 status = response.status
             except ConnectionLost:
                 if not may_reconnect:
@@ -234,7 +221,7 @@ class Transport:
                 continue
             finally:
                 if self.meter is not None:
-                    self.meter(method, pool.host, status, clock() - started)
+                    self.meter(request.method, pool.host, status, clock() - started)
             for warning in response.warnings:
                 _warn_once(warning)
             if status < 300:

@@ -12,7 +12,7 @@ from yarl import URL
 
 from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import TransportError
-from pyinformer.client.http.connection import BadResponse, ConnectionLost, Response
+from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
 from pyinformer.client.http.dialing import NotConnected
 from pyinformer.client.http.pool import Pool
 from pyinformer.client.http.transport import Query, Transport
@@ -162,17 +162,9 @@ class _UpgradingPool(Pool):
             _abort(response)
         raise _NotUpgraded(_HandshakeResponse(response, body))
 
-    async def send(
-        self,
-        tls: ssl.SSLContext,
-        method: str,
-        target: str,
-        headers: Sequence[str],
-        body: bytes | None,
-        *,
-        read_timeout: float | None,
-        before_send: Callable[[], None] | None,
-    ) -> Response:
+    async def send(self, tls: ssl.SSLContext, request: Request) -> Response:
+        before_send = request.before_send
+
         async def check_fence(*_: object) -> None:
             if before_send is not None:
                 before_send()
@@ -190,9 +182,9 @@ class _UpgradingPool(Pool):
         ) as session:
             try:
                 messages = await session.ws_connect(
-                    URL(endpoint.server + target, encoded=True),
+                    URL(endpoint.server + request.target, encoded=True),
                     protocols=self._protocols,
-                    headers=[header.partition(": ")[::2] for header in headers],
+                    headers=[line.partition(": ")[::2] for line in request.headers.splitlines()],
                     autoclose=False,
                     ssl=tls,
                     server_hostname=endpoint.server_name if self.server.scheme == "https" else None,

@@ -1,9 +1,9 @@
 """Server-side apply for `ctx.apply`: skipping needless requests, and respecting other owners."""
 
-import hashlib
 from typing import TypeVar
 
 from pyinformer.api import Resource, ResourceType
+from pyinformer.api.internal import with_metadata
 from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Client, Conflict, Forbidden, Invalid, KubernetesError, NotFound
@@ -14,11 +14,11 @@ from pyinformer.runtime.controller.read_your_writes import WriteLog, as_class
 
 T = TypeVar("T", bound=Resource)
 
-Applied = dict[tuple[str, str, str], tuple[bytes, str]]
-"""By kind, group and key: the digest of the body that was applied, and the resulting version."""
+Applied = dict[tuple[str, str, str], tuple[int | None, str]]
+"""By kind, group and key: the hash of the body that was applied, and the resulting version."""
 
-_NOT_APPLIED = b""
-"""In place of a digest: someone else made this version, so it is not to be pruned."""
+_NOT_APPLIED = None
+"""In place of a hash: someone else made this version, so it is not to be pruned."""
 _MAX_TRIES = 4
 
 
@@ -56,7 +56,7 @@ class Applier:
     def invalidate(self, write: Write) -> None:
         """The cache may not show `write` yet, so it cannot prove that an earlier apply holds."""
         self._has_failed_write |= write.error is not None
-        for records in self._previous, self.applied:
+        for records in filter(None, (self._previous, self.applied)):
             if write.verb == "delete_collection":
                 records.clear()
             records.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
@@ -67,15 +67,17 @@ class Applier:
         """Returns the resulting object, and whether an existing one was adopted."""
         kind, namespace = await locate(client, obj)
         key = object_key(namespace, obj.name)
-        identity, digest = (kind.kind, kind.group, key), hashlib.sha256(obj.to_json()).digest()
+        identity, digest = (kind.kind, kind.group, key), hash(obj.to_json())
         self._wanted.add(identity)
         last = self.applied.pop(identity, None) or self._previous.get(identity)
         known, is_adopted = writes.find(type(obj), key), False
-        is_current = known is not None and (
-            last == (digest, known.resource_version)
+        if known is None:
+            is_current = False
+        elif last is not None and last[0] is not _NOT_APPLIED and last[1] == known.resource_version:
+            is_current = last[0] == digest
+        else:
             # A write that failed may have been carried out, and the cache would not show it yet.
-            or (not self._has_failed_write and is_applied(obj, known, field_manager))
-        )
+            is_current = not self._has_failed_write and is_applied(obj, known, field_manager)
         if is_current and (unchanged := as_class(type(obj), known)) is not None:
             result = unchanged
         elif obj.controller_ref is None:
@@ -106,7 +108,10 @@ def _precondition(
     if existing is None:
         # The server ignores the version when it creates, and no stored object has this one.
         return {"resourceVersion": "1"}
-    current, wanted_by = existing.controller_ref, f"{claimant.kind} {claimant.name}"
+    current = existing.controller_ref
+    if current is not None and current.uid == claimant.uid:
+        return {"uid": existing.uid}
+    wanted_by = f"{claimant.kind} {claimant.name}"
     if current is None and not adopt:
         raise AlreadyOwned(
             f"{kind_and_key(existing)} exists and has no controller, so {wanted_by} does not "
@@ -118,8 +123,6 @@ def _precondition(
             f"{kind_and_key(existing)} is controlled by {current.kind} {current.name}, "
             f"so {wanted_by} cannot take it"
         )
-    if current is not None and current.uid == claimant.uid:
-        return {"uid": existing.uid}
     return {"uid": existing.uid, "resourceVersion": existing.resource_version}
 
 
@@ -148,7 +151,7 @@ async def _apply_as_owner(
                 return await client.apply(obj, field_manager=manager, force=True), False
         try:
             guard = _precondition(known, obj.controller_ref, adopt) | own_version
-            guarded = obj.merge({"metadata": guard})
+            guarded = with_metadata(obj, guard)
             result = await client.apply(guarded, field_manager=manager, force=True)
             return result, known is not None and known.controller_ref is None
         except AlreadyOwned:

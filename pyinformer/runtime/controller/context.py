@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from pyinformer._async.pacing import Pacer
@@ -19,7 +19,6 @@ from pyinformer.runtime.controller.clusters import Clusters, used
 from pyinformer.runtime.controller.read_your_writes import WriteLog, as_class
 from pyinformer.runtime.controller.services import ControllerServices, Link
 from pyinformer.runtime.controller.status import with_status
-from pyinformer.runtime.observe.logs import KeyedLog
 
 T = TypeVar("T", bound=Resource)
 
@@ -91,9 +90,10 @@ class Context(BaseContext):
         self._clusters: Clusters | None = None
         super().__init__(observed(client, self._state.note), shared)
         self.key = key
-        self.log: logging.LoggerAdapter[logging.Logger] = KeyedLog(
-            shared.logger, {**shared.log_fields, "key": key}
-        )
+
+    @cached_property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        return self._services.log_for(self.key)
 
     @property
     def retries(self) -> int:
@@ -194,7 +194,7 @@ class Context(BaseContext):
         A new or changed `meta.v1.Condition` in `status.conditions` gets what it lacks of these: the
         generation of `obj`, and a transition time, which moves only when its status changes.
         """
-        obj, is_changed = with_status(obj, status, self._state.writes, self.now())
+        obj, is_changed = with_status(obj, status, self._state.writes, self.now)
         return await self.client.replace(obj, subresource="status") if is_changed else obj
 
 

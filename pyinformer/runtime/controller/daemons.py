@@ -78,7 +78,7 @@ class DaemonContext(BaseContext):
         async def attempt() -> T:
             nonlocal current
             wanted = status(current) if callable(status) else status
-            new, is_changed = with_status(current, wanted, WriteLog(self._services), self.now())
+            new, is_changed = with_status(current, wanted, WriteLog(self._services), self.now)
             try:
                 return await self.client.replace(new, subresource="status") if is_changed else new
             except Conflict:
@@ -229,7 +229,7 @@ class _Daemons(Generic[T]):
 
     async def _run_once(self, obj: T, ctx: DaemonContext) -> Exception | None:
         try:
-            with self._active.track_inprogress(), no_stray_cancellation():
+            with self._active.track_inprogress(), no_stray_cancellation:
                 await self._daemon.function(obj, ctx)
         except Exception as error:
             return error

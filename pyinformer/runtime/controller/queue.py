@@ -15,30 +15,11 @@ def namespace_of(key: str) -> str:
     return key.rpartition("/")[0]
 
 
-class _KeysByNamespace(RoundRobin[str]):
-    """Gives a `RoundRobin` the few methods of an OrderedDict that the base queue calls."""
-
-    def __len__(self) -> int:
-        return len(self.members)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.members
-
-    def __setitem__(self, key: str, value: None) -> None:
-        self.add(key)
-
-    def pop(self, key: str, default: None) -> None:
-        self.discard(key)
-
-    def popitem(self, last: bool) -> tuple[str, None]:
-        return self.take(), None
-
-
 class MeteredQueue(RateLimitingQueue[str]):
     """Within a priority, namespaces take turns, and the keys of each leave in order."""
 
-    _normal: _KeysByNamespace
-    _low: _KeysByNamespace
+    _normal: RoundRobin[str]
+    _low: RoundRobin[str]
 
     def __init__(
         self,
@@ -49,7 +30,7 @@ class MeteredQueue(RateLimitingQueue[str]):
         namespace_of: Callable[[str], str] = namespace_of,
     ) -> None:
         super().__init__(rate_limiter)
-        self._normal, self._low = _KeysByNamespace(namespace_of), _KeysByNamespace(namespace_of)
+        self._normal, self._low = RoundRobin(namespace_of), RoundRobin(namespace_of)
         self._clock = asyncio.get_running_loop().time
         self._waiting: dict[str, Request] = {}
         self._timers: dict[str, tuple[float, Cause]] = {}
@@ -73,7 +54,7 @@ class MeteredQueue(RateLimitingQueue[str]):
             return
         if (request := self._waiting.get(key)) is None:
             request = self._waiting[key] = Request(self._clock())
-            self._adds.inc()
+            self._adds.value += 1
         if len(request.causes) == _MAX_CAUSES:
             request.more_causes += 1
         elif cause not in request.causes:
@@ -83,7 +64,7 @@ class MeteredQueue(RateLimitingQueue[str]):
     def trigger_after(
         self, key: str, cause: Cause, delay: float, priority: Priority = Priority.NORMAL
     ) -> None:
-        self._retries.inc()
+        self._retries.value += 1
         if delay <= 0:
             self.trigger(key, cause, priority)
         elif not self._shut_down:
@@ -115,8 +96,8 @@ class MeteredQueue(RateLimitingQueue[str]):
         """Like `get`, for a key that is ready now and in none of `namespaces`."""
         for keys in self._normal, self._low:
             if (namespace := keys.first_group_except(namespaces)) is not None:
-                key = keys.take_from(namespace)
-                self._held[key] = None
+                del self._dirty[key := keys.popleft(namespace)]
+                self._processing.add(key)
                 return self._hand_out(key)
         return None
 

@@ -5,16 +5,15 @@ the key from the workers until the informers show those writes.
 """
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from anyio.abc import TaskGroup
+import anyio
 
 from pyinformer.api import PartialObjectMetadata, Resource
-from pyinformer.api.internal import viewed_as
+from pyinformer.api.internal import is_terminating, viewed_as
 from pyinformer.api.kinds import same_kind
 from pyinformer.cache import InformerStopped, SharedInformer
 from pyinformer.cache.group import InformerGroup
@@ -33,7 +32,6 @@ from pyinformer.runtime.observe.trace import Cause
 T = TypeVar("T", bound=Resource)
 
 Wait = Callable[[], Awaitable[object]]
-Log = logging.LoggerAdapter[logging.Logger]
 
 _CONFLICT_TIMEOUT = 1.0
 """How long the watch gets to deliver the write behind a conflict, before the server is asked."""
@@ -107,14 +105,15 @@ class Holds:
     remembers whether it was added meanwhile. No hold waits for another, and none takes a worker.
     """
 
-    def __init__(self, services: ControllerServices, queue: MeteredQueue, group: TaskGroup) -> None:
+    def __init__(self, services: ControllerServices, queue: MeteredQueue) -> None:
         self._name = services.name
         self._timeout = services.manager.settings.hold_timeout
         self._queue = queue
-        self._group = group
+        self._services = services
+        self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def release_when_seen(
-        self, key: str, log: Log, writes: WriteLog, elsewhere: Iterable[tuple[Term, WriteLog]] = ()
+        self, key: str, writes: WriteLog, elsewhere: Iterable[tuple[Term, WriteLog]] = ()
     ) -> None:
         """`elsewhere` has the writes to other clusters, each with that cluster's term."""
         try:
@@ -122,30 +121,38 @@ class Holds:
             for term, theirs in elsewhere:
                 waits += [partial(_during, term, w) for w in waits_for(theirs, theirs.watchers())]
         except Exception as error:
-            self.retry_after_bug(key, log, error)
+            self.retry_after_bug(key, error)
             waits = [partial(asyncio.sleep, _RETRY_SECONDS)]
         if not waits:
             self._queue.done(key)
         else:
-            self._start(key, log, waits)
+            self._start(key, waits)
 
-    def retry_when_synced(self, key: str, log: Log, informers: list[SharedInformer[Any]]) -> None:
+    def retry_when_synced(self, key: str, informers: list[SharedInformer[Any]]) -> None:
         """Puts the key back into the queue once `informers` have their first list."""
         self._queue.trigger(key, Cause("its namespace's caches have synced"))
-        self._start(key, log, [informer.wait_for_sync for informer in informers])
+        self._start(key, [informer.wait_for_sync for informer in informers])
 
-    def _start(self, key: str, log: Log, waits: list[Wait]) -> None:
-        self._group.start_soon(self._hold, key, log, waits, name=f"a hold of {self._name}")
+    def _start(self, key: str, waits: list[Wait]) -> None:
+        # Nearly every write is followed by a hold, and an anyio task costs several of asyncio's.
+        self._tasks[key] = asyncio.create_task(self._hold(key, waits), name="a hold")
 
-    def retry_after_bug(self, key: str, log: Log, error: Exception) -> None:
+    async def cancel_all(self) -> None:
+        for task in (tasks := list(self._tasks.values())):
+            task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def retry_after_bug(self, key: str, error: Exception) -> None:
         """An error in the bookkeeping around a reconcile costs that key a retry, and no more.
 
         The controller's rate limiter is not asked, since it may be what raised.
         """
+        log = self._services.log_for(key)
         log.error("the bookkeeping around its reconcile failed; retrying", exc_info=error)
         self._queue.trigger_after(key, Cause("retry"), _RETRY_SECONDS)
 
-    async def _hold(self, key: str, log: Log, waits: list[Wait]) -> None:
+    async def _hold(self, key: str, waits: list[Wait]) -> None:
         working_on.set((self._name, key))
         try:
             async with asyncio.timeout(self._timeout):
@@ -154,11 +161,12 @@ class Holds:
                         await wait()
         except TimeoutError:
             text = "the caches have not shown its writes in %g s; going on without them"
-            log.warning(text, self._timeout)
+            self._services.log_for(key).warning(text, self._timeout)
             self._queue.trigger(key, Cause("its writes did not reach the caches"))
         except Exception as error:
-            self.retry_after_bug(key, log, error)
+            self.retry_after_bug(key, error)
             await asyncio.sleep(_RETRY_SECONDS)  # The caches get this long to show the writes.
+        del self._tasks[key]
         self._queue.done(key)
 
 
@@ -181,7 +189,8 @@ def waits_for(writes: Iterable[Write], informers: Iterable[SharedInformer[Any]])
             if (write.resource_type.kind, write.resource_type.group) == (kind.kind, kind.group)
             and scope.covers_namespace(write.namespace)
         ]
-        waits += _waits_of(informer, relevant)
+        if relevant:
+            waits += _waits_of(informer, relevant)
     return waits
 
 
@@ -227,7 +236,7 @@ def _condition(
     """What the cached object must be like, where the store's version cannot tell."""
     reply, uid = write.reply, write.uid or (cached.uid if cached else "")
     if write.verb == "delete" and (write.error is None or isinstance(write.error, NotFound)):
-        return lambda obj: obj is None or obj.uid != uid or bool(obj.metadata.deletion_timestamp)
+        return lambda obj: obj is None or obj.uid != uid or is_terminating(obj)
     if reply is None or reply.resource_type.kind != write.resource_type.kind:
         return None
     written = version_number(reply.resource_version)
@@ -245,7 +254,7 @@ def _condition(
 
 
 def _may_be_gone(reply: Resource) -> bool:
-    return bool(reply.metadata.deletion_timestamp) and not reply.metadata.finalizers
+    return is_terminating(reply) and not reply.metadata.finalizers
 
 
 async def _wait_out_conflict(informer: SharedInformer[Any], key: str, write: Write) -> None:

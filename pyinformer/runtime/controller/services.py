@@ -16,6 +16,7 @@ from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.cluster.terms import Admitted
 from pyinformer.runtime.controller.requirements import Requirements
 from pyinformer.runtime.controller.shard_gate import PartialCaches, ShardGate
+from pyinformer.runtime.observe.logs import KeyedLog
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.settings import HOME, ManagerSettings
 
@@ -85,6 +86,9 @@ class ControllerServices:
             partial = shards.partial_kinds
             self.context_caches = PartialCaches(self.title, self.informers, gate, partial)
         self.recorder = cluster.recorder_for(self.client, event_source or name)
+
+    def log_for(self, key: str) -> logging.LoggerAdapter[logging.Logger]:
+        return KeyedLog(self.logger, {**self.log_fields, "key": key})
 
     def unsynced_for(self, namespace: str) -> list[SharedInformer[Any]]:
         """The informers that have yet to list a namespace which the manager has just gained."""

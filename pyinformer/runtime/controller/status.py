@@ -1,10 +1,11 @@
 """Working out what `ctx.set_status` writes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pyinformer.api import Model, Resource, equivalent, find_condition, set_condition
+from pyinformer.api.codec import NULL, canonical
 from pyinformer.api.internal import is_built_in, raw_members
 from pyinformer.api.meta.v1 import Condition
 from pyinformer.runtime.controller.read_your_writes import WriteLog
@@ -13,15 +14,23 @@ T = TypeVar("T", bound=Resource)
 
 
 def with_status(
-    obj: T, status: Model | Mapping[str, Any], writes: WriteLog, now: datetime
+    obj: T, status: Model | Mapping[str, Any], writes: WriteLog, clock: Callable[[], datetime]
 ) -> tuple[T, bool]:
     """The latest known version of `obj` with `status`, and whether that changes anything."""
     base = _base(obj, writes)
     new = base.replace(status=status)
-    new = _with_complete_conditions(base, new, obj.metadata.generation, now)
+    conditions = getattr(getattr(new, "status", None), "conditions", None)
+    if isinstance(conditions, tuple) and any(isinstance(c, Condition) for c in conditions):
+        new = _with_complete_conditions(base, new, obj.metadata.generation, clock())
+    return (base, False) if _is_same(base, new) else (new, True)
+
+
+def _is_same(old: Resource, new: Resource) -> bool:
+    before, after = (raw_members(each).get("status", NULL) for each in (old, new))
+    if before == after:
+        return True
     # The server drops a built-in type's zero values, so sending them again would never end.
-    is_same = equivalent(base, new) if is_built_in(type(base)) else base == new
-    return base if is_same else new, not is_same
+    return equivalent(old, new) if is_built_in(type(old)) else canonical(before) == canonical(after)
 
 
 def _base(obj: T, writes: WriteLog) -> T:
@@ -38,10 +47,8 @@ def _base(obj: T, writes: WriteLog) -> T:
 
 
 def _with_complete_conditions(old: T, new: T, generation: int, now: datetime) -> T:
-    status: Any = getattr(new, "status", None)
-    conditions = getattr(status, "conditions", None) or ()
-    if not isinstance(conditions, tuple) or not any(isinstance(c, Condition) for c in conditions):
-        return new
+    status = cast(Any, new).status
+    conditions = status.conditions
     before = getattr(getattr(old, "status", None), "conditions", None) or ()
 
     def complete(condition: Condition) -> Condition:

@@ -7,10 +7,10 @@ cache lookup, and a background task can start one of its own.
 import asyncio
 import logging
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext, suppress
 from functools import partial
-from typing import NoReturn, TypedDict, cast
+from typing import Any, NoReturn, TypedDict, cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -38,10 +38,11 @@ from pyinformer.runtime.controller.pruning import prune
 from pyinformer.runtime.controller.queue import MeteredQueue, namespace_of
 from pyinformer.runtime.controller.read_your_writes import Holds, WriteLog
 from pyinformer.runtime.controller.services import ControllerServices
+from pyinformer.runtime.controller.shard_gate import ShardGate
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.metrics import ReconcileMetrics
 from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry
-from pyinformer.runtime.settings import Attempt
+from pyinformer.runtime.settings import Around, Attempt
 from pyinformer.workqueue import RateLimiter, ShutDown
 
 Process = Callable[[str, Context], Awaitable[None]]
@@ -122,6 +123,7 @@ class WorkerLoop:
         self._trace = services.cluster.traces[name, queue_name] = Trace(
             name, self._kind, services.cluster.name
         )
+        self._holds = Holds(services, self.queue)
         self._running: set[str] = set()
         self._metrics = ReconcileMetrics(metrics, name, self._workers, self._running)
         self._applied: dict[str, Applied] = {}
@@ -138,12 +140,12 @@ class WorkerLoop:
         """Runs until it is cancelled, which cancels the keys that are being processed too."""
         try:
             async with anyio.create_task_group() as group:
-                self._holds = Holds(self._services, self.queue, group)
                 for _ in range(self._workers):
                     group.start_soon(self._work, name=f"a worker of {self._services.title}")
                 await self._use_reserve_when_stuck(group)
         finally:
             self.queue.shut_down()
+            await self._holds.cancel_all()
 
     def stop(self) -> None:
         """Lets the workers take no further key."""
@@ -160,7 +162,7 @@ class WorkerLoop:
         ctx = Context(key, self._services.client, self._services, {})
         token = working_on.set((self._services.name, key))
         try:
-            await self._process_within_around(ctx)
+            await self._process_within_limits(ctx)
         except Exception as error:
             return state_of(ctx).writes, error
         finally:
@@ -211,9 +213,12 @@ class WorkerLoop:
                 name = f"a reserve worker of {self._services.title}"
                 group.start_soon(self._handle, key, name=name)
 
-    async def _handle(self, key: str) -> None:
+    def _handle(self, key: str) -> Coroutine[Any, Any, None]:
         if (gate := self._services.gate) is None:
-            return await self._handle_with(self._services.client, key)
+            return self._handle_with(self._services.client, key)
+        return self._handle_if_admitted(gate, key)
+
+    async def _handle_if_admitted(self, gate: ShardGate, key: str) -> None:
         if (admitted := gate.admit(key)) is not None:
             with admitted.term.working():
                 return await self._handle_with(admitted.client, key)
@@ -227,7 +232,7 @@ class WorkerLoop:
         working_on.set((services.name, key))
         ctx = Context(key, client, services, self._applied.pop(key, {}))
         if services.groups and (unsynced := services.unsynced_for(self._namespace_of(key))):
-            self._holds.retry_when_synced(key, ctx.log, unsynced)
+            self._holds.retry_when_synced(key, unsynced)
             return
         state = state_of(ctx)
         state.retries = self._failures.get(key, 0)
@@ -237,7 +242,7 @@ class WorkerLoop:
         try:
             await self._attempt(ctx)
         except Exception as error:
-            self._holds.retry_after_bug(key, ctx.log, error)
+            self._holds.retry_after_bug(key, error)
         finally:
             state.has_ended = True
             self._running.remove(key)
@@ -245,7 +250,8 @@ class WorkerLoop:
                 self._all_busy.clear()
             if self._is_stopping and not self._running:
                 self._all_idle.set()
-        self._holds.release_when_seen(key, ctx.log, state.writes, self._end_elsewhere(ctx))
+        elsewhere = self._end_elsewhere(ctx) if services.links or services.has_used_links else ()
+        self._holds.release_when_seen(key, state.writes, elsewhere)
 
     def _end_elsewhere(self, ctx: Context) -> list[tuple[Term, WriteLog]]:
         """Ends the reconcile's contexts for other clusters, and returns their writes."""
@@ -265,16 +271,17 @@ class WorkerLoop:
         request, clock = self.queue.in_progress[key], asyncio.get_running_loop().time
         obj, request.taken_at = self._find(key), clock()
         try:
-            await self._process_within_around(ctx)
+            await self._process_within_limits(ctx)
         except Deferred as reason:
-            self._metrics.results["requeue"].inc()
+            self._metrics.results["requeue"].value += 1
             result = f"deferred: {reason}"
         except Exception as error:
             result = self._retry_or_give_up(ctx, obj, error)
         else:
             self._forget_failures(key)
             self._schedule_next(key, obj)
-            self._metrics.results["success" if state.requeue_in is None else "requeue_after"].inc()
+            outcome = "success" if state.requeue_in is None else "requeue_after"
+            self._metrics.results[outcome].value += 1
             result = "done" if obj is not None else "done; the object is gone"
         if obj is not None and state.applier.applied:
             self._applied[key] = state.applier.applied
@@ -285,10 +292,16 @@ class WorkerLoop:
         seconds = clock() - request.taken_at
         self._record(ctx, TraceEntry(kind, object_key, at, request, seconds, result))
 
-    async def _process_within_around(self, ctx: Context) -> None:
-        if (around := self._services.manager.settings.around) is None:
-            await self._process_with_timeout(ctx)
-            return
+    def _process_within_limits(self, ctx: Context) -> Awaitable[None]:
+        """Most controllers need none of the limits, and then do not pay for them."""
+        around = self._services.manager.settings.around
+        if around is not None:
+            return self._process_within(around, ctx)
+        if self._services.links or self._options.get("timeout"):
+            return self._process_with_timeout(ctx)
+        return self._process_and_prune(ctx)
+
+    async def _process_within(self, around: Around, ctx: Context) -> None:
         again = partial(self.queue.trigger, ctx.key, Cause("enqueued by the program"))
         async with around(Attempt(self._services.name, ctx.key, again)):
             await self._process_with_timeout(ctx)
@@ -297,12 +310,8 @@ class WorkerLoop:
         limit = self._options.get("timeout")
         try:
             async with asyncio.timeout(limit) as timeout:
-                if self._services.links:
-                    with watching(clusters_of(ctx)), no_stray_cancellation():
-                        await self._process_and_prune(ctx)
-                else:
-                    with no_stray_cancellation():
-                        await self._process_and_prune(ctx)
+                with watching(clusters_of(ctx)) if self._services.links else nullcontext():
+                    await self._process_and_prune(ctx)
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -311,13 +320,14 @@ class WorkerLoop:
 
     async def _process_and_prune(self, ctx: Context) -> None:
         """What `apply_all` has left out is deleted last, so that a later `apply` can keep it."""
-        try:
-            await self._process(ctx.key, ctx)
-        except RetryAfter:
-            await prune(ctx)
-            raise
-        if state_of(ctx).owners_to_prune:
-            await prune(ctx)
+        with no_stray_cancellation:
+            try:
+                await self._process(ctx.key, ctx)
+            except RetryAfter:
+                await prune(ctx)
+                raise
+            if state_of(ctx).owners_to_prune:
+                await prune(ctx)
 
     def _forget_failures(self, key: str) -> None:
         self.queue.forget(key)
@@ -329,7 +339,7 @@ class WorkerLoop:
 
     def _retry_or_give_up(self, ctx: Context, obj: Resource | None, error: Exception) -> str:
         """Returns the result for the trace."""
-        self._metrics.results["error"].inc()
+        self._metrics.results["error"].value += 1
         self._metrics.errors.inc()
         key, failures, limit = ctx.key, ctx.retries, self._options.get("max_retries")
         self._failures[key] = failures + 1

@@ -1,9 +1,11 @@
 """A manager's metrics, under the names and labels of client-go and controller-runtime."""
 
 from collections.abc import Iterable, Sized
-from functools import cache, partial
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+
+from pyinformer.runtime.observe import series
 
 _DECADES = [float(f"1e{exponent}") for exponent in range(-8, 4)]
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60]
@@ -33,16 +35,18 @@ class Metrics:
         counter = partial(Counter, registry=self.registry)
         gauge = partial(Gauge, registry=self.registry)
         histogram = partial(Histogram, registry=self.registry, buckets=_SECONDS)
+        counts = partial(series.counts, self.registry)
+        durations = partial(series.histograms, self.registry, bounds=_SECONDS)
 
         by = ["name", "controller"]
         self.depth = gauge("workqueue_depth", "Keys that are ready for a worker.", by)
-        self.adds = counter("workqueue_adds_total", "Keys added that were not yet waiting.", by)
-        self.retries = counter("workqueue_retries_total", "Keys added with a delay.", by)
-        self.waited = histogram(
-            "workqueue_queue_duration_seconds", "From add to get.", by, buckets=_DECADES
+        self.adds = counts("workqueue_adds_total", "Keys added that were not yet waiting.", by)
+        self.retries = counts("workqueue_retries_total", "Keys added with a delay.", by)
+        self.waited = durations(
+            "workqueue_queue_duration_seconds", "From add to get.", by, bounds=_DECADES
         )
-        self.worked = histogram(
-            "workqueue_work_duration_seconds", "From get to done.", by, buckets=_DECADES
+        self.worked = durations(
+            "workqueue_work_duration_seconds", "From get to done.", by, bounds=_DECADES
         )
         self.unfinished = gauge(
             "workqueue_unfinished_work_seconds", "The summed age of work in progress.", by
@@ -52,13 +56,13 @@ class Metrics:
         )
 
         by, prefix = ["controller"], "controller_runtime"
-        self.reconciles = counter(f"{prefix}_reconcile_total", "Reconciles.", [*by, "result"])
+        self.reconciles = counts(f"{prefix}_reconcile_total", "Reconciles.", [*by, "result"])
         self.errors = counter(f"{prefix}_reconcile_errors_total", "Failed reconciles.", by)
         self.permanent_errors = counter(
             f"{prefix}_terminal_reconcile_errors_total", "Reconciles that failed for good.", by
         )
         self.timeouts = counter(f"{prefix}_reconcile_timeouts_total", "Reconciles cut short.", by)
-        self.reconcile_time = histogram(
+        self.reconcile_time = durations(
             f"{prefix}_reconcile_time_seconds", "The duration of reconciles.", by
         )
         self.workers = gauge(f"{prefix}_max_concurrent_reconciles", "Workers.", by)
@@ -84,17 +88,16 @@ class Metrics:
         self.shards = gauge("pyinformer_shard_held", "1 for each shard of this replica.", ["shard"])
         self.shard_members = gauge("pyinformer_shard_members", "Replicas that are live.", ["name"])
         self.available = gauge("pyinformer_cluster_available", "1 while it answers.", ["cluster"])
-        requests = counter(
+        self._requests = counts(
             "rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"]
         )
-        request_time = histogram(
+        self._request_time = durations(
             "rest_client_request_duration_seconds", "Until the answer began.", ["verb", "host"]
         )
-        self._requests, self._request_time = cache(requests.labels), cache(request_time.labels)
 
     def note_request(self, method: str, host: str, code: int | None, seconds: float) -> None:
-        self._requests(code or "<error>", method, host).inc()
-        self._request_time(method, host).observe(seconds)
+        self._requests.labels(code or "<error>", method, host).value += 1
+        self._request_time.labels(method, host).observe(seconds)
 
     def note_stall(self, controller: str, key: str, line: str, seconds: float) -> None:
         self._stalls.labels(controller, line).inc()

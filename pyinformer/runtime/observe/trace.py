@@ -1,12 +1,10 @@
 """A bounded record of recent reconciles. It names objects and never holds their contents."""
 
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
 
-from cachetools import FIFOCache
+from msgspec import Struct
 
 from pyinformer.api import ResourceType
 from pyinformer.api.kinds import same_kind
@@ -22,7 +20,7 @@ LOOP_LENGTH = 20
 _MAX_RESULT_LENGTH = 300
 
 
-class Cause(NamedTuple):
+class Cause(Struct, frozen=True, gc=False):
     """Why a key was added to the queue. If an object's change did it, that object is named."""
 
     what: str
@@ -33,17 +31,16 @@ class Cause(NamedTuple):
     """The object's cluster, if that is not the key's."""
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct, gc=False):
     """All the adds of a key that one reconcile serves. Times are on the event loop's clock."""
 
     added_at: float
-    causes: list[Cause] = field(default_factory=list)
+    causes: list[Cause] = []
     more_causes: int = 0
     taken_at: float = 0
 
 
-class TracedWrite(NamedTuple):
+class TracedWrite(Struct, frozen=True, gc=False):
     verb: str
     kind: ResourceType
     key: str
@@ -77,8 +74,7 @@ class TracedWrite(NamedTuple):
         return f"{text}: {self.failure}" if self.failure else text
 
 
-@dataclass(slots=True)
-class TraceEntry:
+class TraceEntry(Struct, gc=False):
     """One reconcile. `kind` and `key` name the object that it was about, if that is known."""
 
     kind: ResourceType | None
@@ -100,18 +96,20 @@ class Trace:
         self.controller = controller
         self.cluster = cluster
         self.kind = kind
-        self._history: FIFOCache[str, deque[TraceEntry]] = FIFOCache(MAX_KEYS)
+        self._history: OrderedDict[str, list[TraceEntry]] = OrderedDict()
 
     def add(self, queue_key: str, entry: TraceEntry, writes: Sequence[Write]) -> None:
         """Completes `entry` with its writes and its streak, and keeps it."""
         entry.result = entry.result[:_MAX_RESULT_LENGTH]
-        entry.writes = [TracedWrite.of(write) for write in writes[-MAX_WRITES_PER_RECONCILE:]]
-        entry.more_writes = len(writes) - len(entry.writes)
-        history = self._history.get(queue_key) or deque(maxlen=MAX_RECONCILES_PER_KEY)
-        if history and _is_self_triggered(entry, history[-1]):
-            entry.streak = history[-1].streak + 1
-        history.append(entry)
-        self._history[queue_key] = history
+        history = self._history.pop(queue_key, [])
+        if writes:
+            entry.writes = tuple(map(TracedWrite.of, writes[-MAX_WRITES_PER_RECONCILE:]))
+            entry.more_writes = len(writes) - len(entry.writes)
+            if history and history[-1].writes and _is_self_triggered(entry, history[-1]):
+                entry.streak = history[-1].streak + 1
+        self._history[queue_key] = [*history, entry][-MAX_RECONCILES_PER_KEY:]
+        if len(self._history) > MAX_KEYS:
+            self._history.popitem(last=False)
 
     def forget_deleted(self, exists: Callable[[str], object]) -> None:
         """Drops all but the latest few of the keys whose objects are gone."""
