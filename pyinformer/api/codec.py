@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar, Literal, NewType, Self, Union, get_args, get_origin
 
 import msgspec
@@ -24,6 +24,8 @@ MicroTime = Annotated[datetime, _MICROSECONDS]
 
 _BEFORE_YEAR_1 = re.compile(r"(?:0000|-\d+)-\d\d-\d\d[Tt]")
 _AFTER_YEAR_9999 = re.compile(r"\d{5,}-\d\d-\d\d[Tt]|9999-12-31[Tt]23:59:59\.999999")
+
+_MAX_SHARED_BYTES = 512
 
 NULL = Raw(b"null")
 EMPTY_OBJECT = Raw(b"{}")
@@ -205,10 +207,18 @@ def _sequence(item: Codec) -> Codec:
     return Codec(read, (), prepare)
 
 
+@lru_cache(maxsize=1024)
+def _shared_texts(raw: bytes) -> FrozenMap[str]:
+    """A workload's pods, and their successive versions, mostly have the same labels."""
+    return FrozenMap(_decode_texts(raw))
+
+
 def _mapping(entry: Codec) -> Codec:
     def read(raw: Raw) -> FrozenMap[Any] | None:
         if entry.scalar is str:
             try:
+                if len(raw) <= _MAX_SHARED_BYTES:
+                    return _shared_texts(bytes(raw))
                 return FrozenMap(_decode_texts(raw))
             except msgspec.ValidationError:
                 pass  # The slower path below handles a null, or names the fault.

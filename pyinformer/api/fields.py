@@ -23,6 +23,8 @@ from pyinformer.api.frozen import FrozenMap, SecretMap
 REQUIRED: Any = object()
 EMPTY: Any = object()
 """As a default: the field may be left out, and then reads as an empty list, map or object."""
+LARGE_BYTES = 32_000
+"""A larger model is split once and keeps its members, in place of a scan for each field."""
 
 _new, _remember = object.__new__, object.__setattr__
 NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')
@@ -121,19 +123,25 @@ class Field:
         try:
             if self._reads_members:
                 value = model._members.get(self.wire)
+            elif len(raw := model._raw) <= LARGE_BYTES:
+                value = self._pick(raw).value
             else:
-                value = self._pick(model._raw).value
+                return self._read_from_members(model)
         except MALFORMED:
-            value = self._decode(model._members.get(self.wire))
-        else:
-            if self._view is not None and value is not None and value != NULL:
-                raw, value = value, _new(self._view)
-                set_raw(value, raw)
-            elif not self._is_scalar:
-                value = self._decode(value)
+            return self._read_from_members(model)
+        if self._view is not None and value is not None and value != NULL:
+            raw, value = value, _new(self._view)
+            set_raw(value, raw)
+        elif value is not None and not self._is_scalar:
+            value = self._decode(value)
         if value is None:
             value = self.absent
         _remember(model, self.attribute, value)
+        return value
+
+    def _read_from_members(self, model: Any) -> Any:
+        value = self._decode(model._members.get(self.wire))
+        _remember(model, self.attribute, value := self.absent if value is None else value)
         return value
 
     def _decode(self, raw: Raw | None) -> Any:

@@ -2,9 +2,17 @@
 
 import difflib
 import inspect
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, dataclass_transform, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NoReturn,
+    Self,
+    cast,
+    dataclass_transform,
+    get_origin,
+)
 
 import msgspec
 from msgspec import Raw
@@ -18,12 +26,13 @@ from pyinformer.api.codec import (
     set_raw,
     with_wire_times,
 )
-from pyinformer.api.fields import REQUIRED, Field, field
+from pyinformer.api.fields import LARGE_BYTES, REQUIRED, Field, field
 from pyinformer.api.schema import Rule
 from pyinformer.api.splitting import check_depth, split_object
 
 # On a Secret, this annotation repeats the data.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_MAX_KEPT_MEMBERS = 100
 
 
 def _is_class_variable(annotation: Any) -> bool:
@@ -56,11 +65,20 @@ class _ModelState(JsonBacked):
 
     @property
     def _members(self) -> dict[str, Raw]:
-        """The JSON's members, still undecoded."""
+        """The JSON's members, still undecoded. The caller must not change the result."""
+        if len(self._raw) > LARGE_BYTES and (kept := vars(self).get("_kept_members")):
+            return cast(dict[str, Raw], kept)
         try:
-            return split_object(self._raw)
+            members = split_object(self._raw)
         except MALFORMED as error:
             raise DecodeError(f"{type(self).__name__} is malformed: {error}") from None
+        if len(self._raw) > LARGE_BYTES:
+            self._keep(members)
+        return members
+
+    def _keep(self, members: dict[str, Raw]) -> None:
+        if len(members) <= _MAX_KEPT_MEMBERS:
+            vars(self)["_kept_members"] = members
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
@@ -81,8 +99,9 @@ class Model(_ModelState):
         super().__init_subclass__()
         if rules:
             cls._own_rules = rules
-        inherited = (getattr(base, "_fields", {}) for base in cls.__bases__)
-        cls._fields = dict(ChainMap(*inherited))
+        cls._fields = {}
+        for base in reversed(cls.__bases__):
+            cls._fields |= getattr(base, "_fields", {})
         annotated = [
             attribute
             for attribute, annotation in inspect.get_annotations(cls).items()
@@ -136,7 +155,9 @@ class Model(_ModelState):
         return members
 
     def _set_members(self, members: dict[str, Raw]) -> None:
-        set_raw(self, Raw(encode(members)))
+        set_raw(self, raw := Raw(encode(members)))
+        if len(raw) > LARGE_BYTES:
+            self._keep(members)
 
     @classmethod
     def _from_members(cls, members: dict[str, Raw]) -> Self:

@@ -11,9 +11,8 @@ from yarl import URL
 from pyinformer.cli.arguments import StoreOnce
 from pyinformer.cli.log_formats import one_line
 from pyinformer.cli.process import run_command
-from pyinformer.runtime.manifests.installation import TRACE_PORT
 from pyinformer.runtime.observe.explain import ROUTE, Explained
-from pyinformer.runtime.serving import split_address
+from pyinformer.runtime.serving import TRACE_PORT, split_address
 from pyinformer.runtime.settings import HOME
 
 

@@ -5,12 +5,14 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
 from importlib.metadata import version
 
-from pyinformer.cli import dev, explain, importing, manifests, new, record, run
 from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
 from pyinformer.runtime.crds import DefinitionError
+
+_COMMANDS = "new", "dev", "run", "manifests", "importing", "explain", "record"
 
 
 def main() -> int:
@@ -28,8 +30,9 @@ def _main() -> int:
     parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for command in new, dev, run, manifests, importing, explain, record:
-        command.add_to(commands)
+    # An operator would hold the other commands' modules in memory for as long as it runs.
+    for module in ["run"] if sys.argv[1:2] == ["run"] else _COMMANDS:
+        import_module(f"pyinformer.cli.{module}").add_to(commands)
     arguments = parser.parse_args()
     if arguments.command != "run":
         configure_logging(logging.WARNING)

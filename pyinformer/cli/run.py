@@ -11,8 +11,7 @@ from pyinformer.cli.arguments import add_sharding_arguments, sharding_from
 from pyinformer.cli.process import configure_logging, run_command
 from pyinformer.client import Client
 from pyinformer.runtime import LeaderElection, Serving
-from pyinformer.runtime.manifests.installation import HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT
-from pyinformer.runtime.serving import ServingError
+from pyinformer.runtime.serving import HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT, ServingError
 
 _OFF = "off"
 

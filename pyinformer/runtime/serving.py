@@ -20,6 +20,8 @@ from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.serving")
 
+HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
+
 _POLL_SECONDS = 1
 _MAX_PEM_BYTES = 1024 * 1024
 _MAX_BODY_BYTES = 8 * 1024 * 1024

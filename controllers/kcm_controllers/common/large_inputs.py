@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import TypeVar, TypeVarTuple
 
+from kcm_controllers.common.per_version import per_version
 from pyinformer.api import Model
 
 Arguments = TypeVarTuple("Arguments")
@@ -38,8 +39,12 @@ def size_of(*groups: Iterable[Model]) -> int:
     """
     size = 0
     for obj in chain(*groups):
-        length = len(obj.to_json())
-        size += 1 + (length // _BYTES_PER_UNIT if length < _LARGE_OBJECT_BYTES else _LARGE)
-        if size > _LARGE:
+        if (size := size + _size(obj)) > _LARGE:
             break
     return size
+
+
+@per_version
+def _size(obj: Model) -> int:
+    length = len(obj.to_json())
+    return 1 + (length // _BYTES_PER_UNIT if length < _LARGE_OBJECT_BYTES else _LARGE)

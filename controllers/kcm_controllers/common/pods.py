@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+import msgspec
+
+from kcm_controllers.common.per_version import per_version
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Container, Pod
 
@@ -23,9 +26,23 @@ def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
+class _Condition(msgspec.Struct, gc=False):
+    type: str | None = None
+    status: str | None = None
+
+
+class _Conditions(msgspec.Struct, gc=False):
+    conditions: list[_Condition] | None = None
+
+
+_decode_conditions = msgspec.json.Decoder(_Conditions).decode
+
+
+@per_version
 def is_ready(pod: Pod) -> bool:
-    ready = find_condition(pod.status.conditions, "Ready")
-    return ready is not None and ready.status == "True"
+    """Nearly every pod event asks this. One scan is far quicker than a model for each condition."""
+    conditions = _decode_conditions(pod.status.to_json()).conditions or ()
+    return next((each.status == "True" for each in conditions if each.type == "Ready"), False)
 
 
 def ready_since(pod: Pod) -> datetime | None:

@@ -9,7 +9,7 @@ from typing import Any
 from pyinformer.cli import target
 from pyinformer.cli.process import run_command
 from pyinformer.runtime import Serving
-from pyinformer.runtime.manifests.installation import TRACE_PORT
+from pyinformer.runtime.serving import TRACE_PORT
 
 _MAX_NODES = 5000
 

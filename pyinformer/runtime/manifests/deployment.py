@@ -5,7 +5,8 @@ from typing import Any
 
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.runtime.manager.spec import ManagerSpec
-from pyinformer.runtime.manifests.installation import HEALTH_PORT, WEBHOOK_PORT, Installation
+from pyinformer.runtime.manifests.installation import Installation
+from pyinformer.runtime.serving import HEALTH_PORT, WEBHOOK_PORT
 
 _CERTIFICATES = "/etc/webhook"
 _PRE_STOP_SECONDS = 10

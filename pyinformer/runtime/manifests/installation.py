@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.manager.sharding.settings import Sharding
 
-HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
-
 
 def default_namespace(name: str) -> str:
     return f"{name}-system"

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from kcm_controllers.common.jobs import final_condition, true_condition
 from kcm_controllers.workloads.cronjob.schedule import Schedule, load_zone, parse_schedule
@@ -50,24 +52,28 @@ def schedule_of(cronjob: CronJob) -> ParsedSchedule:
         raise Unschedulable("UnparseableSchedule", message) from None
 
 
+@dataclass
+class _CacheEntry:
+    """A tuple cannot be referenced weakly."""
+
+    parsed: ParsedSchedule
+
+
 class ScheduleCache:
-    """Caches each CronJob's parsed schedule until its text or time zone changes."""
+    """Caches a parsed schedule for as long as some CronJob has its text and time zone."""
 
     def __init__(self) -> None:
-        self._by_key: dict[str, tuple[tuple[str, str | None], ParsedSchedule]] = {}
+        self._by_key: dict[str, _CacheEntry] = {}
+        self._by_source = WeakValueDictionary[tuple[str, str | None], _CacheEntry]()
 
     async def of(self, cronjob: CronJob) -> ParsedSchedule:
         """Returns the parsed schedule, or raises `Unschedulable`."""
-        source, known = (
-            (cronjob.spec.schedule, cronjob.spec.time_zone),
-            self._by_key.get(cronjob.key),
-        )
-        if known is None or known[0] != source:
-            known = self._by_key[cronjob.key] = (
-                source,
-                await asyncio.to_thread(schedule_of, cronjob),
-            )
-        return known[1]
+        source = cronjob.spec.schedule, cronjob.spec.time_zone
+        if (entry := self._by_source.get(source)) is None:
+            parsed = await asyncio.to_thread(schedule_of, cronjob)
+            entry = self._by_source.setdefault(source, _CacheEntry(parsed))
+        self._by_key[cronjob.key] = entry
+        return entry.parsed
 
     def forget(self, key: str) -> None:
         self._by_key.pop(key, None)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -24,6 +25,8 @@ _DESCRIPTORS = {
 _NUMBER = re.compile(r"\+?0*([0-9]{1,18})")
 _ANY = "*"
 _ZONE_PREFIX = re.compile(r"(?:CRON_)?TZ=([^ ]*) (.*)", re.DOTALL)
+# CronJobs with one schedule come due together, and then ask the same questions.
+_recent_searches = lru_cache(maxsize=64)
 
 
 class _Field(NamedTuple):
@@ -134,6 +137,7 @@ class Calendar:
     def next(self, last_run: int, now: int) -> int | None:
         return self._nearest(max(last_run, now), 1)
 
+    @_recent_searches
     def fired_over(self, count: int, since: int, due: int) -> bool:
         if due - count * 60 <= since:
             return False
@@ -144,6 +148,7 @@ class Calendar:
                 return True
         return False
 
+    @_recent_searches
     def _nearest(self, moment: int, direction: int) -> int | None:
         distances: list[int] = []
         for moments in self._around(moment, direction):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kcm_controllers.common.per_version import per_version
 from kcm_controllers.workloads.deployment.rollout import (
     REVISION,
     REVISION_HISTORY,
@@ -34,12 +35,15 @@ def without_hash(template: PodTemplateSpec) -> PodTemplateSpec:
     return template.replace(metadata=template.metadata.replace(labels=labels))
 
 
+@per_version
+def _labelling(template: PodTemplateSpec) -> PodTemplateSpec:
+    return without_hash(template).replace(spec=None)
+
+
 def has_template_of(replica_set: ReplicaSet, deployment: Deployment) -> bool:
     """Compares the templates themselves, since managers and releases compute different hashes."""
     mine, theirs = replica_set.spec.template, deployment.spec.template
-    return equivalent(mine.spec, theirs.spec) and equivalent(
-        without_hash(mine), without_hash(theirs)
-    )
+    return equivalent(mine.spec, theirs.spec) and equivalent(_labelling(mine), _labelling(theirs))
 
 
 def arrange(

@@ -1,6 +1,7 @@
 """Sets of completion indexes, in the text form of a Job's status."""
 
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -15,8 +16,7 @@ class Indexes:
     """
 
     def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._stops: list[int] = []
+        self._starts, self._stops = array("q"), array("q")
         self._terms: list[str] = []
         self._count = 0
 
@@ -37,9 +37,9 @@ class Indexes:
         """Each run is a start and a stop, as for `range`."""
         new = Indexes()
         starts, stops, terms = new._starts, new._stops, new._terms = (
-            self._starts.copy(),
-            self._stops.copy(),
-            self._terms.copy(),
+            self._starts[:],
+            self._stops[:],
+            self._terms[:],
         )
         new._count = self._count
         for start, stop in runs:
@@ -49,7 +49,8 @@ class Indexes:
                 start, stop = min(start, old[0]), max(stop, stops[touched.stop - 1])
             new._count += (length := stop - start)
             term = str(start) if length == 1 else f"{start}{',' if length == 2 else '-'}{stop - 1}"
-            starts[touched], stops[touched], terms[touched] = [start], [stop], [term]
+            starts[touched], stops[touched] = array("q", [start]), array("q", [stop])
+            terms[touched] = [term]
         return new
 
     @cached_property

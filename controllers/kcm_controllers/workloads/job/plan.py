@@ -73,7 +73,9 @@ def count(counts: JobPodCounts, interim: InterimCondition | None) -> Count:
         del releasable[postponed.uid]
 
     if is_indexed(job):
-        completed = counts.recorded_indexes.plus(index_of(pod, job) for pod in successes)
+        completed = counts.completed_indexes
+        if len(successes) < len(counts.new_successes):
+            completed = counts.recorded_indexes.plus(index_of(pod, job) for pod in successes)
         status = status.replace(succeeded=len(completed), completed_indexes=str(completed))
         if job.spec.backoff_limit_per_index is not None:
             status = status.replace(failed_indexes=str(counts.failed_indexes))
