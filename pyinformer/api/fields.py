@@ -26,7 +26,7 @@ EMPTY: Any = object()
 LARGE_BYTES = 32_000
 """A larger model is split once and keeps its members, in place of a scan for each field."""
 
-_new, _remember = object.__new__, object.__setattr__
+_new = object.__new__
 NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')
 """A msgspec Struct cannot have a field whose wire name contains one of these characters."""
 
@@ -136,12 +136,12 @@ class Field:
             value = self._decode(value)
         if value is None:
             value = self.absent
-        _remember(model, self.attribute, value)
+        model.__dict__[self.attribute] = value
         return value
 
     def _read_from_members(self, model: Any) -> Any:
         value = self._decode(model._members.get(self.wire))
-        _remember(model, self.attribute, value := self.absent if value is None else value)
+        value = model.__dict__[self.attribute] = self.absent if value is None else value
         return value
 
     def _decode(self, raw: Raw | None) -> Any:

@@ -192,7 +192,12 @@ class Model(_ModelState):
 
     def replace(self, /, **changes: Any) -> Self:
         """A copy with these fields changed. `None` unsets a field."""
-        return self._from_members(self._overlay(dict(self._members), changes))
+        copy = self._from_members(self._overlay(dict(self._members), changes))
+        decoded = self.__dict__
+        for attribute in decoded.keys() & self._fields.keys():
+            if attribute not in changes:
+                copy.__dict__[attribute] = decoded[attribute]
+        return copy
 
     def merge(self, patch: Mapping[str, Any]) -> Self:
         """A copy with a JSON merge patch applied, for a change deep inside. Names are as on the

@@ -57,6 +57,8 @@ class _Page(msgspec.Struct, gc=False):
 
 
 _MANAGED_FIELDS = b',"managedFields":['
+_APPLY = b'"operation":"Apply"'
+_MIN_BYTES_TO_CUT = 2000
 _CUT_MARK = Raw(b"[0]")
 _UNEXPECTED = (msgspec.DecodeError, RecursionError)
 _decode_page = msgspec.json.Decoder(_Page).decode
@@ -90,8 +92,9 @@ def _scanners(sections: tuple[str, ...]) -> tuple[_Scan, _Scan, tuple[str, ...]]
 class WireDecoder(Generic[T]):
     """Decodes objects of one kind. No result keeps a reference to the input.
 
-    If one of an object's field managers has a name that begins with `own_managers`, its
-    `managedFields` are kept apart from its JSON, so that no write sends them back.
+    If an object has been applied, and one of its field managers has a name that begins with
+    `own_managers`, its `managedFields` are kept apart from its JSON, so that no write sends them
+    back.
     """
 
     def __init__(self, kind: type[T], managed_fields: bool, own_managers: str) -> None:
@@ -111,8 +114,10 @@ class WireDecoder(Generic[T]):
 
         def build(head: Any) -> Any:
             obj, metadata = draft(), head.metadata
-            if own_mark and own_mark in (entries := bytes(metadata.managedFields or b"")):
-                obj._kept_managed_fields = entries
+            if own_mark and (managed := metadata.managedFields) is not None:
+                entries = bytes(managed)
+                if own_mark in entries and _APPLY in entries:
+                    obj._kept_managed_fields = entries
             if not managed_fields:
                 metadata.managedFields = None
             members = {"metadata": Raw(_encode_metadata(metadata))}
@@ -182,8 +187,8 @@ class WireDecoder(Generic[T]):
         # next `]` before the scan. A wrong cut is always detected: a `]` in a string or an inner
         # array leaves invalid JSON, and a cut outside the metadata leaves `metadata.managedFields`
         # different from `_CUT_MARK`.
-        start = -1 if self._managed_fields else line.find(_MANAGED_FIELDS)
-        if start > 0:
+        may_cut = len(line) > _MIN_BYTES_TO_CUT and not self._managed_fields
+        if may_cut and (start := line.find(_MANAGED_FIELDS)) > 0:
             start += len(_MANAGED_FIELDS)
             try:
                 end = line.index(b"]", start)

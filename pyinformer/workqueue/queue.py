@@ -5,9 +5,10 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from enum import IntEnum
+from time import perf_counter
 from typing import Generic, Protocol, TypeVar
 
-from pyinformer._async.pacing import Pacer
+from pyinformer._async.pacing import Pacer, slice_end
 from pyinformer.workqueue.delays import Delays
 from pyinformer.workqueue.rate_limiters import RateLimiter, default_rate_limiter
 
@@ -75,23 +76,24 @@ class RateLimitingQueue(Generic[K]):
         self._getters: deque[asyncio.Future[None]] = deque()
         self._shut_down = False
         self._drained = asyncio.Event()
-        self._pacer = Pacer()
+        self._slice_end = slice_end(Pacer())
 
     def __len__(self) -> int:
         """How many keys are ready; delayed ones and those being worked on are not."""
         return len(self._normal) + len(self._low)
 
     def add(self, key: K, priority: Priority = Priority.NORMAL) -> None:
-        if (before := self._dirty.get(key)) or before is priority or self._shut_down:
+        if self._shut_down:
             return
+        if key in self._dirty:
+            if self._dirty[key] or not priority:
+                return
+            self._low.discard(key)  # Its priority rises.
         self._dirty[key] = priority
-        if key in self._processing:
-            return
-        if before is not None:
-            self._low.discard(key)
-        (self._normal if priority else self._low).append(key)
-        if self._getters:
-            self._wake_one()
+        if key not in self._processing:
+            (self._normal if priority else self._low).append(key)
+            if self._getters:
+                self._wake_one()
 
     def add_after(self, key: K, delay: float, priority: Priority = Priority.NORMAL) -> None:
         """Add the key in `delay` seconds. Of several pending delays, the earliest holds."""
@@ -118,8 +120,9 @@ class RateLimitingQueue(Generic[K]):
 
         Even when keys are ready, it yields to the event loop every few milliseconds.
         """
-        if self._pacer.due() and len(self):
-            await self._pacer.pause()
+        if perf_counter() > self._slice_end and len(self):
+            await (pacer := Pacer()).pause()
+            self._slice_end = slice_end(pacer)
         while not (self._normal or self._low):
             # A key that was added while it was being processed must still find a worker.
             if self._shut_down and not self._dirty:

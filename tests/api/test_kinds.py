@@ -167,4 +167,5 @@ def test_skipping_managed_fields_never_touches_anything_else(managed, decoy, not
     wire = {"kind": "Pod", "apiVersion": "v1", **dict(sections[:: -1 if spec_first else 1])}
     sent = {**wire, "metadata": {**metadata, "managedFields": managed}} if managed else wire
     line = json.dumps({"type": "ADDED", "object": sent}, separators=(",", ":")).encode()
-    assert decoder_for(Pod).event(line)[1].to_dict() == wire
+    for padding in b"", b" " * 5000:  # Only a long event has its managedFields cut out.
+        assert decoder_for(Pod).event(line + padding)[1].to_dict() == wire

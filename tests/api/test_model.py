@@ -294,3 +294,17 @@ def test_times_in_untyped_data_get_the_precision_of_their_member():
     spec = yaml.safe_load("{renewTime: 2026-01-01T00:00:00.000000Z, other: 2026-01-01 00:00:00.5}")
     wire = {"renewTime": "2026-01-01T00:00:00.000000Z", "other": "2026-01-01T00:00:00Z"}
     assert LeaseSpec.from_dict(spec).to_dict() == LeaseSpec().merge(spec).to_dict() == wire
+
+
+@pytest.mark.parametrize("length", [10, 100_000])
+def test_a_model_of_any_size_reads_and_copies_alike(length):
+    wire = {"image": "i" * length, "part": {"size": 2}, "spare": None, "ports": "x", "other": 1}
+    spec = Spec.from_dict(wire)
+    assert (spec.part.size, spec.spare, spec.mode, len(spec.image)) == (2, None, "fast", length)
+    with pytest.raises(DecodeError, match=r"Spec\.ports is malformed"):
+        _ = spec.ports
+    changed = spec.replace(part=None, mode="slow", ports=[1])
+    assert (changed.part.size, changed.mode, changed.ports) == (1, "slow", (1,))
+    assert changed.image == spec.image
+    assert changed.to_dict().keys() == {"image", "spare", "ports", "other", "mode"}
+    assert (spec.to_dict(), spec.part.size, spec.mode) == (wire, 2, "fast")

@@ -63,8 +63,9 @@ def ways_in(decoder, document):
     _, items = decoder.page(b'{"metadata":{},"items":[%b,%b,%b]}' % (plain, document, plain))
     before, listed, after = map(decoder.object, items)
     assert before == after == decoder.object(plain)
-    _, watched = decoder.event(b'{"type":"ADDED","object":%b}' % document)
-    return listed, watched, decoder.object(document), ResourceClaimTemplate.from_json(document)
+    event = b'{"type":"ADDED","object":%b}' % document
+    short, long = (decoder.event(event + padding)[1] for padding in (b"", b" " * 5000))
+    return listed, short, long, decoder.object(document), ResourceClaimTemplate.from_json(document)
 
 
 @settings(derandomize=True, max_examples=150)

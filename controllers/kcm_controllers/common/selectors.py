@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice, product
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +17,7 @@ from pyinformer.runtime import Caches, Pacer
 T = TypeVar("T", bound=Resource)
 
 PodSelector = Mapping[str, str] | LabelSelector
+_Route = tuple[tuple[str, str], ...]
 
 _MAX_PATHS = 64
 # Indexing costs the square of a path's length, and a selector may have thousands of labels.
@@ -68,6 +70,23 @@ def _read_required(selector: LabelSelector) -> dict[str, set[str]]:
 _required_of_large = per_version(_read_required)
 
 
+def _routes(selector: PodSelector) -> list[_Route]:
+    """Returns each combination of the required labels, sorted by key."""
+    steps: list[list[tuple[str, str]]] = []
+    for key, values in sorted(_required(selector).items())[:_MAX_PATH_LENGTH]:
+        if len(values) * math.prod(map(len, steps)) <= _MAX_PATHS:
+            steps.append([(key, value) for value in values])
+    return list(product(*steps))
+
+
+@lru_cache(maxsize=512)
+def _recent_routes(encoded: bytes) -> list[_Route]:
+    """An object is indexed again after each update of its status."""
+    selector = LabelSelector.from_json(encoded)
+    Selector(selector)  # An invalid selector fails here once, and not at every pod event.
+    return _routes(selector)
+
+
 def _matcher(selector: PodSelector) -> Callable[[Mapping[str, str]], bool]:
     if isinstance(selector, LabelSelector):
         return Selector(selector).matches
@@ -98,12 +117,10 @@ class SelectorIndex(Generic[T]):
         if (selector := self._selector_of(obj)) is None:
             return
         if isinstance(selector, LabelSelector) and not _is_large(selector):
-            Selector(selector)  # An invalid selector fails here once, and not at every pod event.
-        steps: list[list[tuple[str, str]]] = []
-        for key, values in sorted(_required(selector).items())[:_MAX_PATH_LENGTH]:
-            if len(values) * math.prod(map(len, steps)) <= _MAX_PATHS:
-                steps.append([(key, value) for value in values])
-        for labels in product(*steps):
+            routes = _recent_routes(selector.to_json())
+        else:
+            routes = _routes(selector)
+        for labels in routes:
             path = (obj.namespace, *labels, _END)
             yield from (path[:length] for length in range(1, len(path) + 1))
 

@@ -1,13 +1,14 @@
 """Finds the PersistentVolumeClaims and in-tree disks in a pod's volumes.
 
 Every version of every pod is read here, and one pod may have 50,000 volumes. They are therefore
-decoded from JSON in one pass, which is about ten times quicker than the models and caches nothing.
+decoded from JSON in one pass, which is about ten times quicker than the models and keeps nothing.
 """
 
 import msgspec
 
+from kcm_controllers.common.per_version import per_version
 from pyinformer import Index
-from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
+from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, PodSpec
 
 
 class _Present(msgspec.Struct, gc=False):
@@ -48,8 +49,19 @@ _decode = msgspec.json.Decoder(_Spec).decode
 
 
 def volume_summaries(pod: Pod) -> list[VolumeSummary]:
-    """Returns a summary of each volume, in the order of `pod.spec.volumes`."""
-    return _decode(pod.spec.to_json()).volumes or []
+    """Returns a summary of each volume, in order, or nothing if none is a claim or a disk."""
+    return _summaries(pod.spec) if has_storage(pod.spec) else []
+
+
+def _summaries(spec: PodSpec) -> list[VolumeSummary]:
+    return _decode(spec.to_json()).volumes or []
+
+
+@per_version
+def has_storage(spec: PodSpec) -> bool:
+    return any(
+        v.persistent_volume_claim or v.ephemeral or v.is_inline_disk for v in _summaries(spec)
+    )
 
 
 def claims_of(pod: Pod) -> dict[str, bool]:

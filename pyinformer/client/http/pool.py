@@ -49,7 +49,7 @@ class Pool:
         self.host = server.host_port_subcomponent or ""
         self.is_closed = False
         self._prefix = server.raw_path.rstrip("/")
-        headers = [("Host", self.host), ("Accept-Encoding", "gzip")]
+        headers = [("Host", self.host)]
         # HTTPS goes through a proxy in a CONNECT tunnel. Plain HTTP sends it the absolute URL.
         if endpoint.proxy and server.scheme == "http":
             self._prefix = endpoint.server
@@ -98,6 +98,9 @@ class Pool:
         """Sends once."""
         connection = self._take_idle(tls) or await self._dial(tls, request.deadline)
         target, headers = self._prefix + request.target, self._headers + request.headers
+        if request.method == "GET":
+            # Lists are worth compressing. For a write's reply, it costs more than it saves.
+            headers += "Accept-Encoding: gzip\r\n"
         try:
             return await connection.exchange(replace(request, target=target, headers=headers))
         except BaseException:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pyinformer.api import DecodeError, Resource
-from pyinformer.client.errors import TransportError, error_from_status
+from pyinformer.client.errors import ApiError, TransportError, error_from_status
 from pyinformer.client.http.connection import Response
 from pyinformer.client.http.transport import translated
 
 T = TypeVar("T", bound=Resource)
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
+_MANY_CHUNKS = 64
 
 
 class WatchEvent(NamedTuple, Generic[T]):
@@ -84,14 +85,14 @@ class WatchStream(Generic[T]):
                     raise TransportError(f"{self._what}: it ended in the middle of an event")
                 break
             try:
-                for line in self._lines.feed(b"".join(chunks)):
-                    event = self._decode(line)
-                    if event[0] == "ERROR":
-                        self._failure = error_from_status(event[1])
-                        break
-                    events.append(event)
-            except DecodeError as error:
-                self._failure = error
+                # Joining pays for many small chunks. Large ones would cost a fresh mapping each.
+                for chunk in chunks if len(chunks) < _MANY_CHUNKS else [b"".join(chunks)]:
+                    for event in map(self._decode, self._lines.feed(chunk)):
+                        if event[0] == "ERROR":
+                            raise error_from_status(event[1])
+                        events.append(event)
+            except (ApiError, DecodeError) as error:
+                self._failure = error.with_traceback(None)
         return events
 
     def __aiter__(self) -> Self:

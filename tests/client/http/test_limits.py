@@ -7,7 +7,7 @@ from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace, Pod
 from pyinformer.api.meta.v1 import Status
 from pyinformer.client import Conflict, NotFound, retry_on_conflict
-from pyinformer.client.http.limits import Throttle
+from pyinformer.client.http.limits import ConnectionShare, Throttle
 from pyinformer.testing import hang
 from waiting import eventually
 
@@ -109,3 +109,34 @@ async def test_a_namespace_whose_requests_hang_leaves_connections_to_the_others(
         task.cancel()
     await asyncio.wait(burst)
     assert not proxied._transport.share._by_namespace
+
+
+async def test_a_freed_place_goes_to_the_next_namespace_that_has_room():
+    share, served = ConnectionShare(), []
+    assert all(share.try_acquire(namespace) for namespace in "abcd" * 100)
+    assert not share.try_acquire("e")
+
+    async def wait(namespace):
+        await share.wait(namespace)
+        served.append(namespace)
+
+    waits = [asyncio.create_task(wait(namespace)) for namespace in "aeef"]
+    await asyncio.sleep(0)
+    for namespace in "bbba":
+        share.release(namespace)
+    await asyncio.gather(*waits)
+    assert served == [*"efea"]
+    assert not share.try_acquire("g")
+
+
+@pytest.mark.parametrize("is_served_first", [False, True])
+async def test_a_cancelled_wait_for_a_place_passes_it_on(is_served_first):
+    share = ConnectionShare()
+    assert all(share.try_acquire("a") for _ in range(100))
+    first, second = (asyncio.create_task(share.wait("a")) for _ in range(2))
+    await asyncio.sleep(0)
+    steps = [first.cancel, lambda: share.release("a")]
+    for step in steps[:: -1 if is_served_first else 1]:
+        step()
+    await asyncio.wait([first, second])
+    assert (first.cancelled(), second.result(), share.try_acquire("a")) == (True, None, False)

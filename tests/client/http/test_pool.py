@@ -3,14 +3,16 @@
 import gzip
 import random
 from base64 import b64encode
+from dataclasses import replace
 
 import pytest
 
 from objects import config_map
 from pyinformer import Client
 from pyinformer.api.core.v1 import ConfigMap, Namespace
-from pyinformer.client import ApiError, NotFound, TransportError
+from pyinformer.client import ApiError, NotFound, RequestTimeout, TransportError
 from pyinformer.client.http import pool
+from pyinformer.testing import hang
 from relay import canned_peer
 from waiting import eventually
 
@@ -117,3 +119,18 @@ async def test_one_connection_serves_successes_failures_and_gzip(plane, namespac
         assert await client.request("HEAD", "/healthz") == b""
         await client.get(Namespace, namespace)
         assert len(client._transport.connections.requests._connections) == 1
+
+
+@pytest.mark.parametrize(("method", "is_asked_for"), [("GET", True), ("PUT", False)])
+async def test_only_a_read_asks_for_gzip(ask, method, is_asked_for):
+    _, [head] = await ask(OK, method)
+    assert ("\r\nAccept-Encoding: gzip\r\n" in head) == is_asked_for
+
+
+async def test_a_reused_connection_keeps_to_each_requests_own_timeout(proxy):
+    async with Client.connect(kubeconfig=proxy.kubeconfig, timeout=3600) as client:
+        await client.request("GET", "/version")
+        proxy.intercept(lambda _: True, hang)
+        hurried = client._view(replace(client._transport, timeout=0.2), None)
+        with pytest.raises(RequestTimeout):
+            await hurried.request("GET", "/version")

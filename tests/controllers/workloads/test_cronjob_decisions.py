@@ -11,6 +11,7 @@ import pytest
 from batch_objects import cronjob, finished, job
 from kcm_controllers.lifecycle.ttl_after_finished import seconds_to_live
 from kcm_controllers.workloads.cronjob.runs import (
+    ScheduleCache,
     Unschedulable,
     beyond_history,
     job_for,
@@ -122,6 +123,17 @@ def test_without_a_zone_the_process_has_its_own(monkeypatch):
             assert (schedule.next(0, unix("2030-01-01")), zone) == (unix("2030-01-01 15:00"), UTC)
     finally:
         time.tzset()
+
+
+async def test_cronjobs_share_a_parsed_schedule_until_the_last_one_drops_it():
+    cache = ScheduleCache()
+    first, second = (with_metadata(cronjob("@daily"), name=name) for name in "ab")
+    parsed = await cache.of(first)
+    assert await cache.of(second) is parsed
+    cache.forget(first.key)
+    assert await cache.of(second) is parsed
+    assert await cache.of(with_metadata(cronjob("@hourly"), name="b")) != parsed
+    assert await cache.of(first) is not parsed
 
 
 async def test_the_grammar_is_the_servers(client, namespace):

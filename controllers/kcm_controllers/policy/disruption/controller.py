@@ -223,6 +223,8 @@ def _target_condition(pod: Pod) -> PodCondition | None:
 
     No deletion follows a termination by the kubelet, so that condition stays.
     """
+    if _TARGET.encode() not in pod.status.to_json():
+        return None  # This is asked at every pod event, and decoding the conditions is slow.
     condition = find_condition(pod.status.conditions, _TARGET)
     if (
         condition

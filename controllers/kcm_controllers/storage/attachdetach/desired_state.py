@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kcm_controllers.common.pods import has_finished, is_terminating
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.attachdetach.disks import Disk, disk_of, inline_disk_of
-from kcm_controllers.storage.pod_claims import claims_of, is_owned_by, volume_summaries
+from kcm_controllers.storage.pod_claims import claims_of, has_storage, is_owned_by, volume_summaries
 from pyinformer import Index
 from pyinformer.api.core.v1 import (
     PersistentVolume,
@@ -23,10 +23,7 @@ _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 
 def node_if_it_has_volumes(pod: Pod) -> list[str]:
     """Returns the pod's node if the pod has a claim or an inline disk. Most pods have neither."""
-    for each in volume_summaries(pod) if pod.spec.node_name else ():
-        if each.persistent_volume_claim or each.ephemeral or each.is_inline_disk:
-            return [pod.spec.node_name]
-    return []
+    return [pod.spec.node_name] if pod.spec.node_name and has_storage(pod.spec) else []
 
 
 PODS_BY_NODE = Index(Pod, "volume-users", node_if_it_has_volumes)

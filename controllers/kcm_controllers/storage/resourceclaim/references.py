@@ -5,8 +5,9 @@ A pod may name 30,000 claims, so its entries are decoded from JSON in one pass.
 
 import msgspec
 
+from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.pods import has_finished, is_terminating
-from pyinformer.api.core.v1 import Pod
+from pyinformer.api.core.v1 import Pod, PodSpec
 from pyinformer.api.resource.v1 import ResourceClaimConsumerReference
 
 
@@ -27,7 +28,16 @@ _decode = msgspec.json.Decoder(_Section).decode
 
 
 def entries_of(pod: Pod) -> list[Entry]:
-    return _decode(pod.spec.to_json()).resource_claims or []
+    return _entries(pod.spec) if _has_entries(pod.spec) else []
+
+
+def _entries(spec: PodSpec) -> list[Entry]:
+    return _decode(spec.to_json()).resource_claims or []
+
+
+@per_version
+def _has_entries(spec: PodSpec) -> bool:
+    return bool(_entries(spec))
 
 
 def generated_names(pod: Pod) -> dict[str, str | None]:

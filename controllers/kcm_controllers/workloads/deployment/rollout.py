@@ -19,6 +19,7 @@ DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
 ROLLBACK_TO = "deprecated.deployment.rollback.to"
 
+_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
 _NOT_COPIED = {
     REVISION,
     REVISION_HISTORY,
@@ -99,7 +100,7 @@ class Rollout:
 
 def number_in(obj: Resource, annotation: str) -> int | None:
     text = obj.metadata.annotations.get(annotation, "")
-    return int(text) if re.fullmatch(r"[+-]?[0-9]{1,18}", text) else None
+    return int(text) if _NUMBER.fullmatch(text) else None
 
 
 def revision_of(obj: Resource) -> int:

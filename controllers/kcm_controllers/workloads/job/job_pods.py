@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from kcm_controllers.common.per_version import per_version
 from kcm_controllers.workloads.pod_writes import pod_from_template
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Container, EnvVar, EnvVarSource, ObjectFieldSelector, Pod
@@ -43,9 +44,14 @@ def _number(pod: Pod, annotation: str) -> int | None:
     return int(text) if re.fullmatch(r"\+?[0-9]{1,10}", text) and int(text) < 2**31 else None
 
 
+@per_version
+def _annotated_index(pod: Pod) -> int | None:
+    return _number(pod, _INDEX)
+
+
 def index_of(pod: Pod, job: Job) -> int | None:
     """Returns the pod's completion index, or None if it is missing or out of the Job's range."""
-    index = _number(pod, _INDEX) if is_indexed(job) else None
+    index = _annotated_index(pod) if is_indexed(job) else None
     return index if index is not None and index < (job.spec.completions or 0) else None
 
 

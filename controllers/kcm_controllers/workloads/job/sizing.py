@@ -42,8 +42,9 @@ def resize(counts: JobPodCounts, backoff: BackoffRecord, now: datetime) -> Resiz
     if not is_indexed(job):
         return Resize(create=NewPods(job, [None] * missing))
     settled = counts.completed_indexes | counts.failed_indexes
-    taken = settled.plus(index_of(pod, job) for pod in occupying)
-    return _create_indexes(counts, list(islice(taken.missing(counts.completions), missing)), now)
+    taken = {index_of(pod, job) for pod in occupying}
+    free = (index for index in settled.missing(counts.completions) if index not in taken)
+    return _create_indexes(counts, list(islice(free, missing)), now)
 
 
 def _wanted(counts: JobPodCounts) -> int:
@@ -57,7 +58,7 @@ def _wanted(counts: JobPodCounts) -> int:
 
 def _surplus(counts: JobPodCounts, wanted: int) -> list[Pod]:
     """Returns the pods to delete: those with a bad or duplicate index, and the least advanced."""
-    if len(counts.active) <= wanted and not is_indexed(counts.job):
+    if len(counts.active) <= wanted and (not is_indexed(counts.job) or _are_distinct(counts)):
         return []
     ranked = sorted(counts.active, key=_progress)
     useful = ranked
@@ -68,6 +69,11 @@ def _surplus(counts: JobPodCounts, wanted: int) -> list[Pod]:
         ]
     kept = {pod.uid for pod in useful[max(0, len(useful) - wanted) :]}
     return [pod for pod in ranked if pod.uid not in kept]
+
+
+def _are_distinct(counts: JobPodCounts) -> bool:
+    """Whether each active pod has a valid index of its own."""
+    return len({index_of(pod, counts.job) for pod in counts.active} - {None}) == len(counts.active)
 
 
 def _progress(pod: Pod) -> tuple[object, ...]:
