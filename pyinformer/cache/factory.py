@@ -9,7 +9,7 @@ from pyinformer._async.task_host import TaskHost
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache.freezing import MIN_OBJECTS_TO_FREEZE, freeze_survivors
+from pyinformer.cache.freezing import MIN_OBJECTS_TO_FREEZE, freeze_survivors, freeze_when_grown
 from pyinformer.cache.informer import SharedInformer, wait_for_all
 from pyinformer.cache.waiters import InformerStopped
 from pyinformer.client import Client, KubernetesError
@@ -29,8 +29,9 @@ class SharedInformerFactory:
     """Starts informers on demand, and stops them all when its `async with` block ends.
 
     It may be opened and closed in different tasks. The options are `Reflector`'s. `gc_freeze`
-    calls `gc.freeze()` when it opens and while it takes in a large list, which spares a large cache
-    long collector pauses. It affects the whole process, so it is off unless asked for.
+    calls `gc.freeze()` when it opens, while it takes in a large list and when the heap has grown a
+    lot, which spares a large cache long collector pauses. It affects the whole process, so it is
+    off unless asked for.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class SharedInformerFactory:
         self._open = True
         if self._gc_freeze:
             freeze_survivors()  # What is alive now is mostly the program's modules.
+            self._host.spawn(freeze_when_grown, "freezing the heap")
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.kinds import object_key
@@ -265,25 +266,31 @@ class SharedInformer(Informer[T]):
             selector=scope.selector,
             field_selector=",".join(str(selector) for selector in fields if selector),
         )
+        present, newest, pacer = set(), 0, Pacer()
+        while listed:  # Popping frees a long list gradually.
+            present.add((each := listed.pop()).uid)
+            newest = max(newest, version_number(each.resource_version))
+            if pacer.due():
+                await pacer.pause()
         # The list's own version is the whole cluster's, which a quiet watch may never reach.
-        versions = (obj.resource_version for obj in listed)
-        await self.wait_for_version(max(versions, key=version_number, default=""))
-        present, moment = {obj.uid for obj in listed}, version_number(listed.resource_version)
+        await self.wait_for_version(str(newest))
+        moment = version_number(listed.resource_version)
 
         def is_current(obj: T | None) -> bool:
             return (
                 obj is None or obj.uid in present or version_number(obj.resource_version) > moment
             )
 
-        def deleted() -> list[T]:
+        async def deleted() -> list[T]:
             if namespace and name:
                 stored = list(filter(None, [self.store.get(object_key(namespace, name))]))
             else:
                 stored = self.store.list(namespace=namespace)
-            return [obj for obj in stored if name in (None, obj.name) and not is_current(obj)]
+            absent = [obj async for obj in pacer.each(stored) if not is_current(obj)]
+            return [obj for obj in absent if name in (None, obj.name)]
 
         # During these waits, the watch may add another object that the server has since deleted.
-        while stale := deleted():
+        while stale := await deleted():
             for obj in stale:
                 await self.wait_for(obj.key, is_current)
 

@@ -146,6 +146,17 @@ async def test_the_collector_is_frozen_only_when_asked(client, namespace, kind):
         gc.unfreeze()
 
 
+async def test_a_heap_that_has_grown_is_frozen(client, monkeypatch):
+    monkeypatch.setattr(freezing, "_MAX_OLD_OBJECTS", 20_000)
+    try:
+        async with SharedInformerFactory(client, gc_freeze=True):
+            frozen, grown = gc.get_freeze_count(), [[] for _ in range(30_000)]
+            gc.collect(1)
+            await eventually(lambda: gc.get_freeze_count() > frozen + len(grown) / 2)
+    finally:
+        gc.unfreeze()
+
+
 async def test_a_relist_freezes_only_for_many_new_objects(
     client, proxy, proxied, namespace, monkeypatch
 ):
