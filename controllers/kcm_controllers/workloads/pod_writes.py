@@ -1,11 +1,10 @@
 """Creating and deleting an owner's pods, and recording the Events for those writes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, repeat
 from typing import TypeVar
-
-import anyio
 
 from kcm_controllers.common.writes import namespace_is_terminating
 from pyinformer import Context
@@ -59,9 +58,9 @@ async def all_at_once(writes: Iterable[Callable[[], Awaitable[None]]]) -> Kubern
         case [only]:  # A single write, as is usual in a rollout, needs no task.
             await attempt(only)
         case several:
-            async with anyio.create_task_group() as group:
+            async with asyncio.TaskGroup() as group:  # Its tasks cost far less than anyio's.
                 for write in several:
-                    group.start_soon(attempt, write)
+                    group.create_task(attempt(write))
     return errors[0] if errors else None
 
 
