@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from time import monotonic
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from pyinformer.api import Resource
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import Namespace, Pod, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import AlreadyExists
 from pyinformer.testing import ControlPlane, eventually
 
 T = TypeVar("T", bound=Resource)
@@ -45,7 +46,8 @@ class Scene:
 
     async def open(self) -> None:
         await self.client.create(Namespace(metadata=ObjectMeta(name=self.namespace)))
-        await self.create(ServiceAccount, "default")
+        with suppress(AlreadyExists):  # A running manager may be quicker.
+            await self.create(ServiceAccount, "default")
 
     def sized(self, count: int) -> int:
         """A number of objects, which the tests scale down."""
