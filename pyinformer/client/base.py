@@ -1,6 +1,5 @@
 """Opening, closing and deriving clients. The verbs are added by subclasses, up to `Client`."""
 
-import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client import discovery
 from pyinformer.client.auth import interop, sources
 from pyinformer.client.auth.credentials import Credentials, Identity
@@ -71,7 +71,7 @@ class BaseClient:
             if configuration is not None:
                 source = interop.from_configuration(configuration, server)
             else:
-                source = await asyncio.to_thread(sources.find_source, kubeconfig, context, server)
+                source = await in_own_thread(sources.find_source, kubeconfig, context, server)
             endpoint, credentials = source.endpoint, Credentials(source.load_identity)
             await credentials.current()
             return Transport(Connections(endpoint), credentials, throttle, user_agent, timeout)
@@ -137,7 +137,7 @@ class BaseClient:
                 except Exception as error:
                     # A NotFound from here must not look like one about the caller's object.
                     raise ConfigError(f"cannot get a token: {error}") from error
-                tls = await asyncio.to_thread(endpoint.tls)
+                tls = await in_own_thread(endpoint.tls)
                 return Identity(tls, f"Bearer {bearer}", lifetime=lifetime)
 
             credentials = Credentials(load)

@@ -1,10 +1,10 @@
 """The verbs that read: get, list and watch."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer._async.pacing import Pacer
 from pyinformer.api import (
     DecodeError,
@@ -124,7 +124,7 @@ class ReadingClient(BaseClient):
                 limit = max(1, limit // 8)
                 continue
             pacer = Pacer()
-            metadata, items = decoder.ordinary_page(reply) or await asyncio.to_thread(
+            metadata, items = decoder.ordinary_page(reply) or await in_own_thread(
                 decoder.page, reply
             )
             page = ObjectList[T]((), metadata.resource_version)

@@ -16,6 +16,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Middleware
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.serving")
@@ -176,7 +177,7 @@ class ServingCertificate:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                if await asyncio.to_thread(self._reload):
+                if await in_own_thread(self._reload):
                     log.info("serving with the new %s", self._files[0])
                 last_error = None
             except (ServingError, ConfigError) as error:

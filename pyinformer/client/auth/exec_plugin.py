@@ -15,6 +15,7 @@ from typing import Any
 import anyio
 import msgspec
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client import go_yaml
 from pyinformer.client.auth.credentials import Identity
 from pyinformer.client.auth.kubeconfig_schema import Cluster, ExecConfig
@@ -97,7 +98,7 @@ class ExecPlugin:
                 output = await self._run()
         except TimeoutError:
             raise ValueError(f"{self._name} did not end in {TIMEOUT_SECONDS} s") from None
-        return await asyncio.to_thread(self._identity_from, output, endpoint)
+        return await in_own_thread(self._identity_from, output, endpoint)
 
     def _identity_from(self, output: bytes, endpoint: Endpoint) -> Identity:
         try:
@@ -135,7 +136,7 @@ class ExecPlugin:
         interactive = config.interactive_mode != "Never" and os.isatty(0)
         if config.interactive_mode == "Always" and not interactive:
             raise ValueError(f"{self._name} needs a terminal")
-        environment = await asyncio.to_thread(self._environment, interactive)
+        environment = await in_own_thread(self._environment, interactive)
         try:
             process = await anyio.open_process(
                 [config.command, *config.args],

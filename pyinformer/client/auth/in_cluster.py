@@ -1,9 +1,9 @@
 """The API server and the service account that Kubernetes gives to a pod."""
 
-import asyncio
 import os
 from pathlib import Path
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client.auth import credentials
 from pyinformer.client.auth.credentials import Identity, Source, as_config_error
 from pyinformer.client.auth.secret_files import read_token
@@ -44,4 +44,4 @@ def from_service_account(server: str | None, namespace: str = "") -> Source:
             header = f"Bearer {read_token(directory / 'token')}"
             return Identity(endpoint.tls(), header, refresh_in=credentials.REREAD_SECONDS)
 
-    return Source(endpoint, lambda: asyncio.to_thread(read_identity))
+    return Source(endpoint, lambda: in_own_thread(read_identity))

@@ -3,10 +3,10 @@
 That library is slow to import, so it is imported only to lend, and in a thread.
 """
 
-import asyncio
 import importlib
 from typing import Any
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client.auth.credentials import (
     REREAD_SECONDS,
     Credentials,
@@ -45,7 +45,7 @@ def from_configuration(configuration: Any, server: str | None) -> Source:
         with as_config_error("the Configuration's credentials", Exception):
             authorization = await _authorization(configuration)
             files = configuration.cert_file, configuration.key_file
-            tls = await asyncio.to_thread(endpoint.tls, *files)
+            tls = await in_own_thread(endpoint.tls, *files)
             return Identity(tls, authorization, *files, refresh_in=REREAD_SECONDS)
 
     return Source(endpoint, load)
@@ -56,7 +56,7 @@ async def lend_configuration(endpoint: Endpoint, credentials: Credentials) -> An
     identity = await credentials.current()
     if identity.impersonation:
         raise ConfigError("kubernetes_asyncio cannot impersonate, and would act with more rights")
-    library = await asyncio.to_thread(importlib.import_module, "kubernetes_asyncio.client")
+    library = await in_own_thread(importlib.import_module, "kubernetes_asyncio.client")
     configuration = library.Configuration(endpoint.server)
     configuration.ssl_ca_cert, configuration.verify_ssl = endpoint.ca_file, endpoint.verify
     configuration.tls_server_name = endpoint.server_name

@@ -1,6 +1,5 @@
 """Turning a kubeconfig's cluster into an `Endpoint`, and its user into an `Identity`."""
 
-import asyncio
 import logging
 import math
 from base64 import b64encode
@@ -11,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client.auth import credentials
 from pyinformer.client.auth.credentials import Identity, Source, as_config_error
 from pyinformer.client.auth.exec_plugin import ExecPlugin
@@ -99,7 +99,7 @@ class _IdentityLoader:
             if self._plugin:
                 identity = await self._plugin.identity(self._endpoint)
             else:
-                identity = await asyncio.to_thread(self._read_identity)
+                identity = await in_own_thread(self._read_identity)
         return replace(identity, impersonation=self._impersonation)
 
     def _read_identity(self) -> Identity:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import aiohappyeyeballs
 from yarl import URL
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client.endpoint import Endpoint, explain_tls_error
 from pyinformer.client.http.connection import Connection, Request
 
@@ -54,10 +55,10 @@ def keepalive_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
 async def _open_socket(peer: URL) -> socket.socket:
     host, port, stream = peer.raw_host, peer.port, socket.SOCK_STREAM
     try:
-        # An IP address needs no thread, of which a program may have left none free.
+        # An IP address needs no thread.
         addresses = socket.getaddrinfo(host, port, type=stream, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
-        addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=stream)
+        addresses = await in_own_thread(socket.getaddrinfo, host, port, type=stream)
     return await aiohappyeyeballs.start_connection(
         addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=keepalive_socket
     )

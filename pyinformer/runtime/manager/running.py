@@ -12,6 +12,7 @@ import anyio
 import msgspec
 from aiohttp import web
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer._async.side_loop import SideLoop
 from pyinformer._async.task_host import TaskHost
 from pyinformer.cache import InformerStopped, SyncTimeout
@@ -171,7 +172,7 @@ class RunningManager:
                 log.warning("webhooks are not served: no address and certificate were given")
             return None
         files = serving.certificates / "tls.crt", serving.certificates / "tls.key"
-        certificate = await asyncio.to_thread(ServingCertificate, *files)
+        certificate = await in_own_thread(ServingCertificate, *files)
         client = self._cluster.client.derive()
         served = webhook_routes(spec.webhooks.values(), converter, client, self.metrics)
         await self._listen("webhooks", serving.webhooks, served, certificate.tls)

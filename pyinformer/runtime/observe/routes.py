@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer._async.side_loop import call_on
 from pyinformer.client import KubernetesError
 from pyinformer.runtime.observe.explain import ROUTE
@@ -54,7 +55,7 @@ def health_routes(
 def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
     async def metrics(_: web.Request) -> web.Response:
         # The default registry has the process's metrics, and those that the program defines.
-        parts = [await asyncio.to_thread(generate_latest, each) for each in (registry, REGISTRY)]
+        parts = [await in_own_thread(generate_latest, each) for each in (registry, REGISTRY)]
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=b"".join(parts), headers={"Content-Type": kind})
 
