@@ -43,7 +43,6 @@ log = logging.getLogger("pyinformer.kcm")
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_TIMEOUT = 10
-_RESERVE_WORKERS = 10
 _SUPPORTED_RELEASES = "1.34", "1.35"
 
 
@@ -78,7 +77,7 @@ async def _prepared(
         options = replace(options, root_ca_file=options.root_ca_file or client.ca_file)
         resync = random.uniform(1, 2) * options.min_resync_period
         around = shadow.pending.around if shadow else None
-        manager = Manager("kcm", resync=resync, gc_freeze=True, around=around)
+        manager = Manager("kcm", resync=resync, gc_freeze=True, around=around, report_errors=False)
         if shadow:
             shadow.add_to(manager)
         created = dict(_create(settings.controllers, options))
@@ -135,7 +134,7 @@ def _add(
             own = own.derive()
         try:
             count = workers if isinstance(part, Controller) else None
-            manager.add(part, client=own, workers=count, reserve_workers=_RESERVE_WORKERS)
+            manager.add(part, client=own, workers=count)
         except ValueError:
             raise ConfigError(f"{entry.name} uses the name {part.name!r}, which is taken") from None
 

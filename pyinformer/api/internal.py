@@ -5,14 +5,17 @@ from typing import Any, TypeVar
 
 from msgspec import Raw
 
+from pyinformer.api.codec import encode
 from pyinformer.api.custom import CrdOptions, CustomResource
 from pyinformer.api.fields import Field
 from pyinformer.api.kinds import Resource
 from pyinformer.api.meta.v1 import LabelSelectorRequirement
 from pyinformer.api.model import Model
 from pyinformer.api.selectors import Selector, SelectorLike
+from pyinformer.api.splitting import split_object
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T", bound=Resource)
 
 share_sections = Resource._share_sections
 """`share_sections(new, old)` lets `new` reuse what `old` has decoded of an unchanged section.
@@ -28,8 +31,29 @@ def raw_members(model: Model) -> Mapping[str, Raw]:
 
 
 def kept_managed_fields(obj: Resource) -> bytes:
-    """The JSON of the `managedFields` that the decoder has kept apart, or of an empty list."""
-    return getattr(obj, "_kept_managed_fields", b"[]")
+    """The JSON of the `managedFields` that the decoder has kept apart. It is empty if none were."""
+    return getattr(obj, "_kept_managed_fields", b"")
+
+
+def with_managed_fields_apart(obj: T) -> T:
+    """A copy whose `managedFields` are out of its JSON, and in `kept_managed_fields`."""
+    metadata = split_object(obj._members["metadata"])
+    entries = bytes(metadata.pop("managedFields", b"[]"))
+    copy = with_members(obj, {"metadata": Raw(encode(metadata))})
+    object.__setattr__(copy, "_kept_managed_fields", entries)
+    return copy
+
+
+def same_content(a: Resource, b: Resource) -> bool:
+    """Whether two versions of an object differ at most in their status and in bookkeeping."""
+    if a.resource_version == b.resource_version:
+        return True
+    mine, theirs = a._members, b._members
+    return (
+        all(mine.get(m) == theirs.get(m) for m in {*mine, *theirs} - {"metadata", "status"})
+        and a.metadata.labels == b.metadata.labels
+        and a.metadata.annotations == b.metadata.annotations
+    )
 
 
 def is_terminating(obj: Resource) -> bool:

@@ -144,11 +144,15 @@ class WireDecoder(Generic[T]):
         members = {name: raw.copy() for name, raw in split_object(data).items()}
         members.pop("apiVersion", None)
         members.pop("kind", None)
+        entries = b""
         if not self._managed_fields and members.get("metadata", NULL) != NULL:
             metadata = split_object(members["metadata"])
-            metadata.pop("managedFields", None)
+            entries = bytes(metadata.pop("managedFields", b""))
             members["metadata"] = Raw(encode(metadata))
-        return self._kind._from_members(members)
+        obj = self._kind._from_members(members)
+        if self._own_mark and self._own_mark in entries and _APPLY in entries:
+            object.__setattr__(obj, "_kept_managed_fields", entries)
+        return obj
 
     def _decode_error(self, what: str, error: Exception) -> DecodeError:
         return DecodeError(f"cannot read {what} of {self._kind.resource_type}: {error}")

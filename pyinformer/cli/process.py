@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 
 import anyio
 
+from pyinformer._async.thread_calls import ALL_CALLS, end_process
 from pyinformer.cli.log_formats import JsonFormatter, TextFormatter
 from pyinformer.cli.memory import release_memory_periodically
 from pyinformer.client import KubernetesError
@@ -44,18 +46,26 @@ def run_command(
     """Run `main` on uvloop and return an exit code.
 
     SIGINT, SIGTERM or SIGHUP cancels it, which counts as success. A `KubernetesError` or one of
-    `expected` is printed as a line, without a traceback.
+    `expected` is printed as a line, without a traceback. A manager's calls in threads cannot be
+    cancelled, so the process ends at once if they outlast its Lease or meet a second signal.
     """
 
     reported: tuple[type[Exception], ...] = (KubernetesError, *expected)
 
+    def end_now(reason: str) -> None:
+        print(f"{name}: {reason}", file=sys.stderr, flush=True)
+        os._exit(1)
+
     async def cancel_on_signal(scope: anyio.CancelScope) -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
             async for _ in signals:
+                if scope.cancel_called and ALL_CALLS:
+                    end_now("stopped while calls still ran in threads")
                 scope.cancel()
 
     async def supervise() -> int:
         asyncio.get_running_loop().set_exception_handler(_handle_loop_error)
+        end_process.set(end_now)
         code, work = 0, anyio.CancelScope()
         async with anyio.create_task_group() as group:
             group.start_soon(cancel_on_signal, work)

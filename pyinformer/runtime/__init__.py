@@ -3,12 +3,16 @@
 from pyinformer._async.pacing import Pacer
 from pyinformer.runtime.cluster.caches import Caches, Index
 from pyinformer.runtime.cluster.events import EventRecorder
-from pyinformer.runtime.controller.apply import AlreadyOwned
 from pyinformer.runtime.controller.clusters import Clusters, ClusterUnavailable
 from pyinformer.runtime.controller.context import Context
 from pyinformer.runtime.controller.controller import Controller, Owned, Referenced, Watch
 from pyinformer.runtime.controller.daemons import DaemonContext
-from pyinformer.runtime.controller.failures import Deferred, PermanentError, RetryAfter
+from pyinformer.runtime.controller.failures import (
+    AlreadyOwned,
+    Deferred,
+    PermanentError,
+    RetryAfter,
+)
 from pyinformer.runtime.controller.finalizers import Finalizer
 from pyinformer.runtime.controller.predicates import (
     field_changed,

@@ -30,6 +30,13 @@ class Attempt:
 Around = Callable[[Attempt], AbstractAsyncContextManager[object]]
 
 
+def check_namespace(namespace: str | None) -> None:
+    """An unset variable must not widen a cache or a permission to every namespace."""
+    one_namespace(namespace)
+    if namespace == "":
+        raise ValueError("the namespace is empty; leave namespace= out to mean the manager's own")
+
+
 @dataclass(frozen=True)
 class CacheFilter:
     """Limits a manager's cache of `kind`. To its controllers, other objects do not exist.
@@ -45,7 +52,7 @@ class CacheFilter:
 
     def __post_init__(self) -> None:
         # Parsing here reports a mistake at the line that made it, not when the manager starts.
-        one_namespace(self.namespace)
+        check_namespace(self.namespace)
         Selector(self.selector), FieldSelector(self.field_selector)
 
 
@@ -60,6 +67,7 @@ class ManagerSettings:
     shutdown_timeout: float
     stall_limit: float
     gc_freeze: bool
+    report_errors: bool
     namespaces: tuple[str, ...]
     """With neither these nor a selector, the manager follows every namespace."""
     namespace_selector: Selector | None

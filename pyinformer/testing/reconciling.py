@@ -1,10 +1,11 @@
 """Running one reconcile, with nothing else going on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from pyinformer._async.task_host import TaskHost
+from pyinformer._async.thread_calls import ThreadCalls, track_thread_calls
 from pyinformer.api import Resource
 from pyinformer.api.kinds import object_key, same_kind
 from pyinformer.client import Client
@@ -49,6 +50,8 @@ class _Supervisor:
     settings: ManagerSettings
     metrics: Metrics
     host: TaskHost
+    other_clusters: Collection[str]
+    threads: ThreadCalls = field(default_factory=ThreadCalls)
     fence: Callable[[], None] | None = None
     shards: HeldShards | None = None
 
@@ -102,12 +105,13 @@ async def reconcile_once(
     if manager.problems() != ["not running"]:
         raise RuntimeError(f"the manager {spec.name!r} is running, so it reconciles by itself")
     metrics = Metrics()
+    track_thread_calls()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         cluster = await enter(Cluster(client, spec, metrics))
         await enter(lifespan.opened(spec.lifespans, cluster.client, spec.shutdown_timeout))
         host = await enter(TaskHost("the reconcile"))
-        runner = ControllerRunner(added, _Supervisor(spec, metrics, host), cluster)
+        runner = ControllerRunner(added, _Supervisor(spec, metrics, host, spec.clusters), cluster)
         await runner.start_idle(_SYNC_SECONDS)
         cached = (each for informer in cluster.informers.values() for each in informer.store.list())
         versions = {(each.uid, each.resource_version) for each in cached}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
+from pyinformer._async.thread_calls import ThreadCalls
 from pyinformer.client import Client, KubernetesError
 
 _CANCEL_SECONDS = 0.1
@@ -63,14 +64,20 @@ class Term:
         return finish
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        """Marks a `with` block as work. If `end` cancels it, the block ends with no error."""
+    def working(self, threads: ThreadCalls | None = None) -> Iterator[None]:
+        """Marks a `with` block as work, and the `threads` that it leaves running.
+
+        If `end` cancels it, the block ends with no error.
+        """
         with anyio.CancelScope() as scope:
             finish = self.begin_work(scope.cancel)
             try:
                 yield
             finally:
-                finish()
+                if threads:
+                    threads.when_ended(finish)
+                else:
+                    finish()
 
     async def end(self, timeout: float) -> None:
         """Gives the work `timeout` seconds to finish, then cancels it and waits for its end."""

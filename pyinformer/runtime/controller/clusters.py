@@ -1,13 +1,13 @@
 """`ctx.clusters`: how one reconcile reaches other clusters."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
 from pyinformer.client import Client
-from pyinformer.runtime.cluster.terms import Admitted, Term
+from pyinformer.runtime.cluster.terms import Term
 from pyinformer.runtime.controller.services import Link
 
 if TYPE_CHECKING:
@@ -27,39 +27,50 @@ class ClusterUnavailable(KeyError):
 class Clusters(Mapping[str, "Context"]):
     """A context for each other cluster that is available, by name.
 
-    If one that the reconcile has used becomes unavailable, the reconcile is cancelled and runs
-    again without it.
+    The set does not change during a reconcile. If a cluster that the reconcile uses becomes
+    unavailable, the reconcile is cancelled and runs again without it.
     """
 
     def __init__(
-        self, links: Mapping[str, Link], context_for: Callable[[Link, Client], "Context"]
+        self,
+        names: Collection[str],
+        links: Mapping[str, Link],
+        context_for: Callable[[Link, Client], "Context"],
     ) -> None:
-        self._links = dict(links)
+        self._current_names = names
+        self._names = list(names)
+        self._available = {
+            name: (link, link.admitted)
+            for name, link in links.items()
+            if link.admitted is not None and not link.admitted.term.is_ending
+        }
         self._context_for = context_for
         self._used: dict[str, tuple[Link, Term, Context]] = {}
+        self._is_meant_for_all = False
+        self._missed: str | None = None
         self._scope: anyio.CancelScope | None = None
         self._finishers: list[Callable[[], None]] = []
 
-    def _admitted(self, name: str) -> Admitted | None:
-        admitted = self._links[name].admitted
-        return None if admitted is None or admitted.term.is_ending else admitted
-
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self._links if name in self._used or self._admitted(name))
+        self._is_meant_for_all = True
+        return iter(self._available)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __contains__(self, name: object) -> bool:
-        return any(name == each for each in self)
+        if name not in self._available and isinstance(name, str) and name in self._names:
+            self._missed = name
+        return name in self._available
 
     def __getitem__(self, name: str) -> "Context":
         if name not in self._used:
-            if name not in self._links:
+            if name not in self._names and name not in self._available:
                 raise KeyError(f"this controller reaches no cluster {name!r}")
-            if (admitted := self._admitted(name)) is None:
+            link, admitted = self._available.get(name, (None, None))
+            if link is None or admitted is None or admitted.term.is_ending:
+                self._missed = name
                 raise ClusterUnavailable(name)
-            link = self._links[name]
             self._used[name] = link, admitted.term, self._context_for(link, admitted.client)
             if self._scope is not None:
                 self._finishers.append(admitted.term.begin_work(self._scope.cancel))
@@ -68,8 +79,7 @@ class Clusters(Mapping[str, "Context"]):
     @property
     def unavailable(self) -> list[str]:
         """The clusters that have been added, but are left out for now."""
-        available = set(self)
-        return [name for name in self._links if name not in available]
+        return [name for name in self._names if name not in self._available]
 
     async def each(self, work: Callable[["Context"], Awaitable[V]]) -> dict[str, V]:
         """Run `work` with each cluster's context at once, and return the results by name.
@@ -85,8 +95,9 @@ class Clusters(Mapping[str, "Context"]):
             except Exception as error:
                 errors[name] = error
 
+        contexts = dict(self)
         async with anyio.create_task_group() as group:
-            for name, ctx in self.items():
+            for name, ctx in contexts.items():
                 group.start_soon(run, name, ctx)
         for error in errors.values():
             error.add_note(f"The clusters that failed: {', '.join(errors)}")
@@ -111,3 +122,11 @@ def watching(clusters: Clusters) -> Iterator[None]:
 
 def used(clusters: Clusters | None) -> list[tuple[Link, Term, "Context"]]:
     return [] if clusters is None else list(clusters._used.values())
+
+
+def check_none_was_missed(clusters: Clusters) -> None:
+    """A cluster that has been added since the reconcile began counts as missed too."""
+    meant = clusters._current_names if clusters._is_meant_for_all else ()
+    missed = (name for name in meant if name not in clusters._available)
+    if name := clusters._missed or next(missed, None):
+        raise ClusterUnavailable(name)

@@ -7,16 +7,14 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from pyinformer._async.pacing import Pacer
-from pyinformer.api import Model, Resource, with_owner
-from pyinformer.api.kinds import object_key, same_kind
-from pyinformer.client import AlreadyExists, Client
-from pyinformer.client.internal import locate, observed
-from pyinformer.client.writes import Write
+from pyinformer.api import Model, Resource
+from pyinformer.client import Client
+from pyinformer.client.internal import observed
 from pyinformer.runtime.cluster.terms import Term
-from pyinformer.runtime.controller.apply import Applied, Applier, kind_and_key
-from pyinformer.runtime.controller.clusters import Clusters, used
-from pyinformer.runtime.controller.read_your_writes import WriteLog, as_class
+from pyinformer.runtime.controller.children.apply import Children
+from pyinformer.runtime.controller.clusters import Clusters, check_none_was_missed, used
+from pyinformer.runtime.controller.reconcile_state import ClusterWrites, ReconcileState
+from pyinformer.runtime.controller.requirements import checked_name
 from pyinformer.runtime.controller.services import ControllerServices, Link
 from pyinformer.runtime.controller.status import with_status
 
@@ -42,40 +40,6 @@ class BaseContext:
         self._services.recorder.record(obj, reason, message, warning=warning)
 
 
-class ReconcileState:
-    """What a reconcile has done so far, which the worker loop reads once it has ended.
-
-    It is apart from the context because the context's client refers to it. A cycle there would
-    keep every reply in memory until the garbage collector runs.
-    """
-
-    __slots__ = (
-        "applier",
-        "cluster",
-        "has_ended",
-        "owners_to_prune",
-        "requeue_in",
-        "retries",
-        "writes",
-    )
-
-    def __init__(self, services: ControllerServices, applied: Applied) -> None:
-        self.writes = WriteLog(services)
-        self.applier = Applier(applied)
-        self.requeue_in: float | None = None
-        self.owners_to_prune: dict[str, Resource] = {}
-        self.retries = 0
-        self.has_ended = False
-        self.cluster = ""
-        """The cluster that the writes go to, if that is not the key's."""
-
-    def note(self, write: Write) -> None:
-        write.cluster = self.cluster
-        if not self.has_ended:  # A program may keep `ctx.client`, and write through it for good.
-            self.writes.append(write)
-        self.applier.invalidate(write)
-
-
 class Context(BaseContext):
     """The manager makes one for each reconcile.
 
@@ -84,21 +48,33 @@ class Context(BaseContext):
     """
 
     def __init__(
-        self, key: str, client: Client, shared: ControllerServices, applied: Applied
+        self,
+        state: ReconcileState,
+        client: Client,
+        services: ControllerServices,
+        own: ClusterWrites,
     ) -> None:
-        self._state = self._main_state = ReconcileState(shared, applied)
+        super().__init__(observed(client, own.note), services)
+        self.key = state.key
+        self._state = state
+        self._own = own
         self._clusters: Clusters | None = None
-        super().__init__(observed(client, self._state.note), shared)
-        self.key = key
+        self._made_children: Children | None = None
 
     @cached_property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
         return self._services.log_for(self.key)
 
     @property
+    def _children(self) -> Children:
+        if self._made_children is None:
+            self._made_children = Children(self.client, self._services, self._state, self._own)
+        return self._made_children
+
+    @property
     def retries(self) -> int:
         """How many reconciles of this key have failed in a row before this one."""
-        return self._main_state.retries
+        return self._state.retries
 
     @property
     def clusters(self) -> Clusters:
@@ -110,79 +86,48 @@ class Context(BaseContext):
         """Reconcile this key again in `seconds` at the latest."""
         if not math.isfinite(seconds):
             raise ValueError(f"cannot requeue after {seconds} seconds")
-        if self._main_state.requeue_in is None or seconds < self._main_state.requeue_in:
-            self._main_state.requeue_in = seconds
+        self._state.requeue_after(seconds)
 
-    async def apply(self, obj: T, *, owner: Resource | None = None, adopt: bool = True) -> T:
+    async def apply(self, obj: T, *, owner: Resource | None = None, adopt: bool = False) -> T:
         """Make the fields set in `obj` so, by forced server-side apply, and return the result.
 
-        No request is sent if the same body was applied last time and the cache still holds the
-        version that came of it.
+        No request is sent if the cache shows that it would change nothing.
 
-        An object that has another controller than `owner` raises `AlreadyOwned`. One that has none
-        is adopted with a warning, or with `adopt=False` raises too.
+        An existing object that `owner` does not control raises `AlreadyOwned`. With `adopt=True`,
+        one that has no controller is taken. An owner that is being deleted gets no new child
+        outside its clean-up, and the attempt ends the reconcile without an error.
         """
-        if owner is not None:
-            obj = with_owner(obj, owner)
-        if obj.controller_ref is None and not adopt:
-            raise ValueError("adopt=False needs an owner")
-        result, is_adopted = await self._state.applier.apply(
-            self.client, obj, self._state.writes, self._services.field_manager, adopt
-        )
-        if is_adopted:
-            child = kind_and_key(result)
-            message = f"adopted the existing {child}, which will be deleted with its owner"
-            self.log.warning("%s; pass adopt=False to refuse such objects", message)
-            self.event(result if owner is None else owner, "Adopted", message, warning=True)
-        return result
+        return await self._children.apply(obj, owner, adopt, self._services.field_managers.plain)
 
     async def apply_all(
-        self, children: Iterable[Resource | None], *, owner: Resource, adopt: bool = False
+        self,
+        children: Iterable[Resource | None],
+        *,
+        owner: Resource,
+        name: str = "children",
+        adopt: bool = False,
     ) -> list[Resource]:
-        """`apply` each child in order, and delete the owner's earlier ones that are not listed.
+        """`apply` each child in order, as the owner's set of that `name`.
 
         A None is left out, as is a child of an optional kind that the server lacks. Every kind
-        must be in the controller's `owns`.
+        must be in the controller's `owns`. If a child fails, the others are still tried, and the
+        first error is raised.
 
-        The deletions come when the reconcile returns or raises `RetryAfter`. They cover only what
-        this controller has applied for `owner`, and nothing that this reconcile still asks for.
+        Once the reconcile has returned, what the set held before and no longer lists is deleted.
+        Nothing is deleted after an error or in a clean-up, and never a child of another set, of
+        `apply` or of `create_if_absent`.
         """
-        wanted: dict[tuple[str, str, str], Resource] = {}
-        for child in (with_owner(each, owner) for each in children if each is not None):
-            kind = child.resource_type
-            owned = (k for k in self._services.owned_kinds if same_kind(k.resource_type, kind))
-            if (declared := next(owned, None)) is None:
-                raise LookupError(f"apply_all could never prune {child!r}; add its kind to owns=")
-            if (kind.group, kind.kind, child.key) in wanted:
-                raise ValueError(f"apply_all was given {kind_and_key(child)} twice")
-            if self.caches.is_served(declared):
-                wanted[kind.group, kind.kind, child.key] = child
-        results = [
-            await self.apply(child, owner=owner, adopt=adopt)
-            async for child in Pacer().each(wanted.values())
-        ]
-        self._state.owners_to_prune[owner.uid] = owner
-        return results
+        return await self._children.apply_all(children, owner, checked_name(name, "set"), adopt)
 
-    async def create_if_absent(self, obj: T, *, owner: Resource | None = None) -> T:
+    async def create_if_absent(
+        self, obj: T, *, owner: Resource | None = None, adopt: bool = False
+    ) -> T:
         """Create `obj` unless there is one of its name, and return the one that exists.
 
-        An existing object is never changed, so this suits what is made once, such as a password.
+        Its contents are never changed, so this suits what is made once, such as a password.
+        `owner` and `adopt` are as for `apply`.
         """
-        if not obj.name:
-            raise ValueError(f"{obj!r} needs a name, or there is no telling whether it exists")
-        if owner is not None:
-            obj = with_owner(obj, owner)
-        kind, namespace = await locate(self.client, obj)
-        key = object_key(namespace, obj.name)
-        self._state.applier.keep(kind, key)
-        known = self._state.writes.find(type(obj), key)
-        if (existing := as_class(type(obj), known)) is not None:
-            return existing
-        try:
-            return await self.client.create(obj)
-        except AlreadyExists:
-            return await self.client.get(type(obj), obj.name, namespace=namespace)
+        return await self._children.create_if_absent(obj, owner, adopt)
 
     async def set_status(self, obj: T, status: Model | Mapping[str, Any]) -> T:
         """Replace the status of `obj` unless that would change nothing, and return the result.
@@ -194,20 +139,22 @@ class Context(BaseContext):
         A new or changed `meta.v1.Condition` in `status.conditions` gets what it lacks of these: the
         generation of `obj`, and a transition time, which moves only when its status changes.
         """
-        obj, is_changed = with_status(obj, status, self._state.writes, self.now)
-        return await self.client.replace(obj, subresource="status") if is_changed else obj
+        writes = self._own.writes
+        obj, is_changed = with_status(obj, status, writes, self.now)
+        return await self._services.statuses.write(self.client, obj, writes) if is_changed else obj
 
 
-def _context_elsewhere(key: str, main_state: ReconcileState, link: Link, client: Client) -> Context:
-    ctx = Context(key, client, link.services, link.applied.pop(key, {}))
-    ctx._main_state, ctx._state.cluster = main_state, ctx.cluster
-    return ctx
+def _context_elsewhere(state: ReconcileState, link: Link, client: Client) -> Context:
+    services, previous = link.services, link.applied.pop(state.key, None)
+    own = ClusterWrites(state, services.informers, previous, services.cluster.name)
+    return Context(state, client, services, own)
 
 
 def clusters_of(ctx: Context) -> Clusters:
     if ctx._clusters is None:
-        context_for = partial(_context_elsewhere, ctx.key, ctx._state)
-        ctx._clusters = Clusters(ctx._services.links, context_for)
+        services = ctx._services
+        context_for = partial(_context_elsewhere, ctx._state)
+        ctx._clusters = Clusters(services.manager.other_clusters, services.links, context_for)
     return ctx._clusters
 
 
@@ -216,8 +163,23 @@ def contexts_elsewhere(ctx: Context) -> list[tuple[Link, Term, Context]]:
     return used(ctx._clusters)
 
 
+def check_reached_every_cluster(ctx: Context) -> None:
+    """Raises `ClusterUnavailable` if the reconcile has gone through the clusters and missed one."""
+    if ctx._clusters is not None:
+        check_none_was_missed(ctx._clusters)
+
+
+async def prune(ctx: Context) -> None:
+    if ctx._made_children is not None:
+        await ctx._made_children.prune()
+
+
 def state_of(ctx: Context) -> ReconcileState:
     return ctx._state
+
+
+def writes_of(ctx: Context) -> ClusterWrites:
+    return ctx._own
 
 
 def services_of(ctx: BaseContext) -> ControllerServices:

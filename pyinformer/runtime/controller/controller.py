@@ -98,7 +98,11 @@ class ControllerOptions(TaskOptions, LoopOptions, total=False):
     """A change of an object of these kinds reconciles the object that controls it."""
     watches: Sequence[Watch[Any] | Referenced[Any]]
     when: Predicate[Any] | None
-    """Decides which changes of the controller's own kind are worth a reconcile."""
+    """Decides which changes of the controller's own kind are worth a reconcile.
+
+    An object that it refuses as new, for something in that object, is not reconciled by any other
+    trigger either, and gets no finalizer.
+    """
     finalizer: Finalizer[Any] | None
     event_source: str | None
     """The component that Events come from. The default is the controller's name."""
@@ -131,12 +135,13 @@ def _checked_spec(kind: type[Resource], name: str, options: ControllerOptions) -
             index, watch = _index_and_watch(watch, kind, f"pyinformer.{name}.{number}")
             indexes.append(index)
         watches.append(watch)
-    options["indexes"] = indexes
     remote = [watch for watch in watches if watch.remote]
     watches = [watch for watch in watches if not watch.remote]
     triggers: list[Owned[Any] | Watch[Any]] = [*owns, *watches]
+    needs = options.copy()
+    needs["indexes"] = indexes
     requirements = Requirements.of(
-        options,
+        needs,
         triggers=[kind, *(each.kind for each in triggers)],
         optional={each.kind for each in triggers if each.optional} - {kind},
         owned=(each.kind for each in owns),

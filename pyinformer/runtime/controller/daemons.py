@@ -11,7 +11,9 @@ import anyio
 
 from pyinformer._async.backoff import jittered_backoff
 from pyinformer._async.task_host import no_stray_cancellation
+from pyinformer._async.thread_calls import ThreadCalls, current_calls
 from pyinformer.api import Model, Resource
+from pyinformer.api.internal import same_content
 from pyinformer.cache import InformerStopped
 from pyinformer.client import Client, Conflict, retry_on_conflict
 from pyinformer.runtime.controller.context import BaseContext, services_of
@@ -22,11 +24,11 @@ from pyinformer.runtime.controller.failures import (
     explains_itself,
     log_failure,
 )
-from pyinformer.runtime.controller.read_your_writes import WriteLog
 from pyinformer.runtime.controller.requirements import TaskOptions, check_keywords
 from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.controller.status import with_status
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext
+from pyinformer.runtime.controller.write_log import WriteLog
 from pyinformer.runtime.observe.logs import KeyedLog, working_on
 
 T = TypeVar("T", bound=Resource)
@@ -78,9 +80,10 @@ class DaemonContext(BaseContext):
         async def attempt() -> T:
             nonlocal current
             wanted = status(current) if callable(status) else status
-            new, is_changed = with_status(current, wanted, WriteLog(self._services), self.now)
+            writes, statuses = WriteLog(self._services.informers), self._services.statuses
+            new, is_changed = with_status(current, wanted, writes, self.now)
             try:
-                return await self.client.replace(new, subresource="status") if is_changed else new
+                return await statuses.write(self.client, new, writes) if is_changed else new
             except Conflict:
                 live = await self.client.get(type(obj), obj.name, namespace=obj.namespace)
                 current = live if live.uid == obj.uid else current
@@ -96,6 +99,7 @@ DaemonFunction = Callable[[T, DaemonContext], Awaitable[None]]
 class _Running:
     uid: str
     client: Client
+    threads: ThreadCalls
     task: "asyncio.Task[None]" = field(init=False)
     is_cancelled: bool = False
     updated: asyncio.Event = field(default_factory=asyncio.Event)
@@ -151,7 +155,12 @@ class _Daemons(Generic[T]):
             return None
         if (gate := self._services.gate) is not None and gate.admit(key) is None:
             return None
-        return obj if needed is None or needed(obj) else None
+        try:
+            return obj if needed is None or needed(obj) else None
+        except Exception as error:
+            summary, log = "`needed` failed, so all stays as it is", self._services.log_for(key)
+            log_failure(log, logging.ERROR, summary, error, explains_itself(error))
+            return obj if key in self._running else None
 
     def sync(self, key: str) -> None:
         """A key's next daemon starts only once its last one has finished cleaning up."""
@@ -167,20 +176,24 @@ class _Daemons(Generic[T]):
 
     def _start(self, obj: T) -> None:
         key, gate = obj.key, self._services.gate
-        admitted = gate and gate.admit(key)
+        admitted = None if gate is None else gate.admit(key)
         if gate is not None and admitted is None:
             return
         client = admitted.client if admitted else self._services.client
-        running = self._running[key] = _Running(obj.uid, client)
+        threads = ThreadCalls(self._services.manager.threads)
+        running = self._running[key] = _Running(obj.uid, client, threads)
         running.task = asyncio.create_task(self._keep_running(obj, running))
-        running.task.add_done_callback(lambda _: self._ended(key))
-        if admitted:
+        finish = None
+        if admitted is not None:
             finish = admitted.term.begin_work(running.task.cancel, lambda: self.sync(key))
-            running.task.add_done_callback(lambda _: finish())
 
-    def _ended(self, key: str) -> None:
-        del self._running[key]
-        self.sync(key)
+        def ended() -> None:
+            del self._running[key]
+            if finish is not None:
+                finish()
+            self.sync(key)
+
+        running.task.add_done_callback(lambda _: threads.when_ended(ended))
 
     async def stop(self) -> None:
         """Cancels each daemon once, and waits for its clean-up."""
@@ -193,8 +206,7 @@ class _Daemons(Generic[T]):
         finally:
             # The time for cleaning up is over, or the manager has lost its Lease.
             with anyio.CancelScope(shield=True):
-                while self._running:
-                    tasks = [running.task for running in self._running.values()]
+                while tasks := [r.task for r in self._running.values() if not r.task.done()]:
                     for task in tasks:
                         task.cancel()
                     await asyncio.wait(tasks, timeout=0.1)
@@ -202,6 +214,7 @@ class _Daemons(Generic[T]):
     async def _keep_running(self, obj: T, running: _Running) -> None:
         """Runs the function again after each failure or new spec, until it is cancelled."""
         working_on.set((self._services.name, obj.key))
+        current_calls.set(running.threads)
         for informer in self._services.unsynced_for(obj.namespace):
             with suppress(InformerStopped):
                 await informer.wait_for_sync()
@@ -220,12 +233,15 @@ class _Daemons(Generic[T]):
                 if error is not None:
                     self._report(obj, ctx, error, "giving up until it changes")
                 failures = 0
-                await self._wait_for_new_spec(obj, ctx, running)
+                await self._wait_for_change(obj, ctx, running)
+                # A daemon that ends by changing its own object must not run at full speed.
+                await asyncio.sleep(began + _FIRST_BACKOFF - clock())
             else:
                 delay = jittered_backoff(failures, _FIRST_BACKOFF, _LONGEST_BACKOFF)
                 delay = error.seconds if isinstance(error, RetryAfter) else delay
                 self._report(obj, ctx, error, f"restarting it in {delay:.3g} s")
                 await asyncio.sleep(delay)
+            await running.threads.wait()
 
     async def _run_once(self, obj: T, ctx: DaemonContext) -> Exception | None:
         try:
@@ -235,8 +251,10 @@ class _Daemons(Generic[T]):
             return error
         return None
 
-    async def _wait_for_new_spec(self, obj: T, ctx: DaemonContext, running: _Running) -> None:
-        while ctx.latest(obj).metadata.generation == obj.metadata.generation:
+    async def _wait_for_change(self, obj: T, ctx: DaemonContext, running: _Running) -> None:
+        """Some kinds count no generations, and those with no status subresource count too many."""
+        generation = obj.metadata.generation or None
+        while same_content(new := ctx.latest(obj), obj) or new.metadata.generation == generation:
             running.updated.clear()
             await running.updated.wait()
 
@@ -244,5 +262,6 @@ class _Daemons(Generic[T]):
         self._errors.inc()
         level = logging.WARNING if isinstance(error, RetryAfter) else logging.ERROR
         log_failure(ctx.log, level, f"the daemon failed, {verdict}", error, explains_itself(error))
-        if self._daemon.options.get("report_errors"):
+        by_default = self._services.manager.settings.report_errors
+        if self._daemon.options.get("report_errors", by_default):
             ctx.event(obj, "DaemonFailed", event_message(error), warning=True)

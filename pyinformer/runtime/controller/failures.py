@@ -6,7 +6,6 @@ import re
 
 from pyinformer.api import DecodeError
 from pyinformer.client import ApiError, KubernetesError, TransportError
-from pyinformer.runtime.controller.apply import AlreadyOwned
 from pyinformer.runtime.observe.logs import shortened
 
 _SAFE_REFUSAL = re.compile(
@@ -29,6 +28,14 @@ class Deferred(Exception):
 
     The key is not retried, and it keeps the backoff that its earlier failures have earned.
     """
+
+
+class AlreadyOwned(KubernetesError, ValueError):
+    """An object of the child's name exists, and the owner does not control it."""
+
+
+class OwnerDeleted(Exception):
+    """An owner that is being deleted was to get a child. This ends the reconcile quietly."""
 
 
 class ReconcileTimeout(Exception):

@@ -8,16 +8,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
-from pyinformer.api import PartialObjectMetadata, Resource
-from pyinformer.api.internal import is_terminating, viewed_as
-from pyinformer.api.kinds import same_kind
+from pyinformer.api import Resource
+from pyinformer.api.internal import is_terminating
 from pyinformer.cache import InformerStopped, SharedInformer
-from pyinformer.cache.group import InformerGroup
-from pyinformer.cache.informer import Informer
 from pyinformer.cache.internal import scope_of
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
@@ -26,76 +23,15 @@ from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.terms import Term
 from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.controller.services import ControllerServices
+from pyinformer.runtime.controller.write_log import WriteLog
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.trace import Cause
-
-T = TypeVar("T", bound=Resource)
 
 Wait = Callable[[], Awaitable[object]]
 
 _CONFLICT_TIMEOUT = 1.0
 """How long the watch gets to deliver the write behind a conflict, before the server is asked."""
 _RETRY_SECONDS = 2
-
-
-def as_class(kind: type[T], obj: Resource | None) -> T | None:
-    """`obj` as an instance of `kind`, or None if it is of another version or only metadata."""
-    if obj is None or isinstance(obj, kind):
-        return obj
-    theirs, wanted = obj.resource_type, kind.resource_type
-    is_alike = (theirs.api_version, theirs.kind) == (wanted.api_version, wanted.kind)
-    return viewed_as(kind, obj) if is_alike and not isinstance(obj, PartialObjectMetadata) else None
-
-
-class WriteLog(list[Write]):
-    """One reconcile's writes, in order, with the informers of the cluster that they went to."""
-
-    __slots__ = ("informers",)
-
-    def __init__(self, services: ControllerServices) -> None:
-        self.informers = services.informers
-
-    def latest(self, obj: T) -> T:
-        """`obj` as this reconcile's last write of it left it, unless `obj` is newer than that."""
-        for write in reversed(self):
-            if (reply := write.reply) is not None and reply.uid == obj.uid:
-                if version_number(reply.resource_version) <= version_number(obj.resource_version):
-                    break
-                if isinstance(reply, PartialObjectMetadata):
-                    return obj.replace(metadata=reply.metadata)
-                version = {"metadata": {"resourceVersion": reply.resource_version}}
-                return as_class(type(obj), reply) or obj.merge(version)
-        return obj
-
-    def find(self, kind: type[Resource], key: str) -> Resource | None:
-        """The object as this reconcile last wrote it, or else as an informer holds it."""
-        wanted = kind.resource_type
-        for write in reversed(self):
-            if same_kind(write.resource_type, wanted) and write.error is None:
-                if write.verb == "delete_collection":
-                    return None
-                if write.key == key:
-                    reply = write.reply
-                    return reply if reply and same_kind(reply.resource_type, wanted) else None
-        informer = self.informer_of(kind)
-        return None if informer is None else informer.store.get(key)
-
-    def watchers(self) -> Iterator[SharedInformer[Any]]:
-        """The informers that may see these writes. Of a group, only some members can."""
-        for informer in self.informers.values():
-            if isinstance(informer, SharedInformer):
-                yield informer
-            elif isinstance(informer, InformerGroup):
-                yield from informer.members_for(write.namespace for write in self)
-
-    def informer_of(self, kind: type[Resource]) -> Informer[Any] | None:
-        """The informer for `kind`, or for another class of the same Kubernetes kind."""
-        if kind in self.informers:
-            return self.informers[kind]
-        others = (
-            each for each in self.informers if same_kind(each.resource_type, kind.resource_type)
-        )
-        return next((self.informers[each] for each in others), None)
 
 
 class Holds:

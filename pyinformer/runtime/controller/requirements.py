@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, TypedDict
 
 from pyinformer.api import Resource
-from pyinformer.client.paths import one_namespace
 from pyinformer.runtime.cluster.caches import Index
+from pyinformer.runtime.settings import check_namespace
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
@@ -42,7 +42,7 @@ class Permission:
 
     def __post_init__(self) -> None:
         checked_kind(self.kind)
-        one_namespace(self.namespace)
+        check_namespace(self.namespace)
         if isinstance(self.verbs, str) or isinstance(self.names, str) or not self.verbs:
             raise TypeError('a Permission takes lists, as in Permission(Secret, ["get"])')
 

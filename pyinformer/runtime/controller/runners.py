@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import anyio
 
 from pyinformer._async.task_host import TaskHost
+from pyinformer._async.thread_calls import current_calls
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client
 from pyinformer.client.internal import fenced
@@ -19,9 +20,10 @@ from pyinformer.runtime.cluster.availability import Availability
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.cluster.terms import Admitted
 from pyinformer.runtime.controller import finalizers, triggers
-from pyinformer.runtime.controller.context import Context
+from pyinformer.runtime.controller.context import Context, state_of
 from pyinformer.runtime.controller.controller import Controller, spec_of
 from pyinformer.runtime.controller.daemons import Daemon
+from pyinformer.runtime.controller.selection import Selection
 from pyinformer.runtime.controller.services import ControllerServices, Link, Supervisor
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, requirements_of
 from pyinformer.runtime.controller.worker_loop import WorkerLoop
@@ -117,6 +119,11 @@ class ControllerRunner(Runner):
         self._workers = added.workers
         self._finalizer = spec.options.get("finalizer")
         self._store = services.caches[controller.kind]
+        when, limits = spec.options.get("when"), manager.settings.filter_for(controller.kind)
+        is_limited = limits.selector or limits.field_selector or manager.settings.namespace_selector
+        self._selection: Selection | None = None
+        if when is not None or (self._finalizer is not None and is_limited):
+            self._selection = Selection(when, self._finalizer, services.gate, bool(is_limited))
         options = spec.options.copy()
         options["workers"] = added.workers
         self.loop = WorkerLoop(
@@ -136,20 +143,29 @@ class ControllerRunner(Runner):
         self._spawn(services.recorder.run, f"the Events of {self.title}")
 
     async def _reconcile(self, key: str, ctx: Context) -> None:
-        if (obj := self._store.get(key)) is None:
+        cached, selection, finalizer = self._store.get(key), self._selection, self._finalizer
+        if selection is not None and finalizer is not None and key in selection.vanished:
+            if cached is None:
+                await finalizers.warn_if_left_behind(finalizer, selection.vanished[key], ctx)
+            del selection.vanished[key]
+        if cached is None:
             await self._controller.deleted(key, ctx)
-            return
-        if self._finalizer is not None:
-            obj = await finalizers.add_or_clean_up(self._finalizer, obj, ctx)
-        if obj is not None:
-            await self._controller.reconcile(obj, ctx)
+        elif selection is not None and not selection.wants(cached):
+            state_of(ctx).ended_because = "`when` does not select the object"
+        else:
+            obj = await finalizers.add_or_clean_up(finalizer, cached, ctx) if finalizer else cached
+            if obj is not None:
+                await self._controller.reconcile(obj, ctx)
+            if selection is not None:
+                selection.note_reconciled(cached)
 
     async def _spawn_work(self) -> None:
         # The handlers are added only now, so that no `Watch` reads an empty cache, and a standby
         # piles up no keys.
         services = self._services
         resync = services.manager.settings.resync
-        for watch in triggers.watches_of(self._controller):
+        own = None if self._selection is None else self._selection.accepts
+        for watch in triggers.watches_of(self._controller, own):
             informer = services.informers[watch.kind]
             triggers.connect(watch, informer, services.caches, self.loop.queue, resync)
             resync = None  # Only the first watch, which is for the controller's own kind, resyncs.
@@ -201,8 +217,11 @@ class ControllerRunner(Runner):
                 )
                 link.admitted = Admitted(term, fenced(theirs.client, term.fence))
                 link.has_been_admitted.set()
-                if self._services.has_used_links:
-                    self._reconcile_all(f"the cluster {name} became available")
+                self.note_cluster_change(f"the cluster {name} became available")
+
+    def note_cluster_change(self, what: str) -> None:
+        if self._services.has_used_links:
+            self._reconcile_all(what)
 
     def stop(self) -> None:
         self.loop.stop()
@@ -238,6 +257,7 @@ class TaskRunner(Runner):
             return
         working_on.set((self._task.name, None))
         self._running, services = asyncio.current_task(), self._services
+        current_calls.set(services.manager.threads)
         try:
             await self._task.run(TaskContext(services.client, services, services.manager))
         except asyncio.CancelledError:

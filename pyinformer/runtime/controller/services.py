@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pyinformer._async.task_host import TaskHost
+from pyinformer._async.thread_calls import ThreadCalls
 from pyinformer.cache import SharedInformer
 from pyinformer.cache.group import InformerGroup
 from pyinformer.client import Client
@@ -14,8 +15,11 @@ from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.cluster.terms import Admitted
+from pyinformer.runtime.controller.children.field_managers import FieldManagers
+from pyinformer.runtime.controller.children.fights import Fights
 from pyinformer.runtime.controller.requirements import Requirements
 from pyinformer.runtime.controller.shard_gate import PartialCaches, ShardGate
+from pyinformer.runtime.controller.status import StatusWriter
 from pyinformer.runtime.observe.logs import KeyedLog
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.settings import HOME, ManagerSettings
@@ -27,10 +31,13 @@ class Supervisor(Protocol):
     settings: ManagerSettings
     metrics: Metrics
     host: TaskHost
+    threads: ThreadCalls
     fence: Callable[[], None] | None
     """Raises once the Lease has expired. It is None without leader election."""
 
     shards: HeldShards | None
+    other_clusters: Collection[str]
+    """The names of the clusters that a reconcile would reach if all were available."""
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
         """Adds `key` to the named controller's queue. The trace shows `who` as the cause."""
@@ -65,7 +72,9 @@ class ControllerServices:
         self.name = name
         self.owned_kinds = requirements.owned
         self.title = f"the {role} {name!r}"
-        self.field_manager = f"{manager.settings.name}/{name}"
+        self.field_managers = FieldManagers(manager.settings.name, name)
+        self.fights = Fights()
+        self.statuses = StatusWriter()
         self.links: dict[str, Link] = {}
         self.has_used_links = False
         self.log_fields = {"controller": name}

@@ -1,11 +1,13 @@
 """Which keys one controller may work on in a sharded manager, and what it may read."""
 
 import asyncio
+import builtins
 from collections.abc import Callable, Collection
 from typing import NoReturn, TypeVar
 
 from pyinformer._async.pacing import Pacer
 from pyinformer.api import Resource
+from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache import Lister
 from pyinformer.cache.group import EVERYWHERE, GroupLister
 from pyinformer.client import Client
@@ -65,17 +67,32 @@ class _PartialLister(GroupLister[T]):
         self._gate = gate
         self._kind = kind
 
+    def _refuse(self, which: str) -> NoReturn:
+        raise LookupError(
+            f"this replica does not store the {self._kind} objects of {which}; "
+            f"add reads=[{self._kind}] to store all of them"
+        )
+
     def part_for(self, namespace: str) -> Lister[T] | None:
         if namespace and not self._gate.has_objects_of(namespace):
-            raise LookupError(
-                f"this replica does not store the {self._kind} objects of {namespace!r}, which is "
-                f"in another shard; add reads=[{self._kind}] to store all of them"
-            )
+            self._refuse(f"{namespace!r}, which is in another shard")
         return super().part_for(namespace)
+
+    def _refuse_whole(self, *args: object, **keywords: object) -> NoReturn:
+        self._refuse("other shards, so name a namespace")
+
+    __len__ = keys = by_index = count_by_index = index_values = _refuse_whole
+
+    def list(
+        self, *, namespace: str | None = None, selector: SelectorLike = ""
+    ) -> builtins.list[T]:
+        if not namespace:
+            self._refuse_whole()
+        return super().list(namespace=namespace, selector=selector)
 
 
 class PartialCaches(Caches):
-    """A lookup in another shard's namespace raises, where an empty answer would be a wrong one."""
+    """A lookup that reaches into other shards raises, since a part would be a wrong answer."""
 
     def __init__(
         self, user: str, informers: Informers, gate: ShardGate, partial: Collection[type[Resource]]

@@ -1,14 +1,17 @@
-"""Working out what `ctx.set_status` writes."""
+"""What `ctx.set_status` writes, and where to."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar, cast
 
-from pyinformer.api import Model, Resource, equivalent, find_condition, set_condition
+from pyinformer.api import Model, Resource, ResourceType, equivalent, find_condition, set_condition
 from pyinformer.api.codec import NULL, canonical
 from pyinformer.api.internal import is_built_in, raw_members
-from pyinformer.api.meta.v1 import Condition
-from pyinformer.runtime.controller.read_your_writes import WriteLog
+from pyinformer.api.meta.v1 import APIResourceList, Condition
+from pyinformer.client import Client, Forbidden, NotFound
+from pyinformer.client.internal import locate
+from pyinformer.client.paths import group_path
+from pyinformer.runtime.controller.write_log import WriteLog
 
 T = TypeVar("T", bound=Resource)
 
@@ -42,8 +45,8 @@ def _base(obj: T, writes: WriteLog) -> T:
     latest = writes.latest(obj)
     if latest is obj or raw_members(latest).get("status") == raw_members(obj).get("status"):
         return latest
-    own = (write.reply for write in writes if write.subresource == "status")
-    return latest if any(reply is not None and reply.uid == obj.uid for reply in own) else obj
+    own = (write.reply.uid for write in writes if write.reply and write.subresource == "status")
+    return latest if obj.uid in writes.statuses_set or obj.uid in own else obj
 
 
 def _with_complete_conditions(old: T, new: T, generation: int, now: datetime) -> T:
@@ -67,3 +70,51 @@ def _with_complete_conditions(old: T, new: T, generation: int, now: datetime) ->
     if completed == conditions:
         return new
     return new.replace(status=status.replace(conditions=completed))
+
+
+class StatusWriter:
+    """Writes to `/status`, or to the object itself if its CRD has no status subresource."""
+
+    def __init__(self) -> None:
+        self._without_subresource: set[ResourceType] = set()
+
+    async def write(self, client: Client, obj: T, writes: WriteLog) -> T:
+        kind = obj.resource_type
+        if self._without_subresource and kind in self._without_subresource:
+            written = await _write_through_object(client, obj, writes)
+            if written.resource_version != obj.resource_version:
+                return written
+            self._without_subresource.discard(kind)  # It was ignored, so the CRD may have changed.
+        try:
+            return await client.replace(obj, subresource="status")
+        except (NotFound, Forbidden):
+            if is_built_in(type(obj)) or await _has_subresource(client, obj):
+                raise
+        self._without_subresource.add(kind)
+        return await _write_through_object(client, obj, writes)
+
+
+async def _has_subresource(client: Client, obj: Resource) -> bool:
+    kind, _ = await locate(client, obj)
+    served = APIResourceList.from_json(await client.request("GET", group_path(kind)))
+    return any(each.name == f"{kind.plural}/status" for each in served.resources)
+
+
+async def _write_through_object(client: Client, obj: T, writes: WriteLog) -> T:
+    """Such a write counts as a new generation, of which the status is then true as well.
+
+    With the old number in it, each status would call for the next.
+    """
+    status, generation = obj.to_dict().get("status"), obj.metadata.generation
+    if isinstance(status, dict):
+        conditions = status.get("conditions")
+        for part in status, *(conditions if isinstance(conditions, list) else ()):
+            if isinstance(part, dict) and part.get("observedGeneration") == generation:
+                part["observedGeneration"] += 1
+    patch: list[dict[str, object]] = [
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": obj.resource_version},
+        {"op": "add", "path": "/status", "value": status},
+    ]
+    written = await client.patch(type(obj), obj.name, patch, namespace=obj.namespace, type="json")
+    writes.statuses_set += (obj.uid,)
+    return written

@@ -23,6 +23,7 @@ from pyinformer.runtime.controller.requirements import (
 )
 from pyinformer.runtime.controller.services import ControllerServices, Supervisor
 from pyinformer.runtime.controller.worker_loop import (
+    DEFAULT_RESERVE_WORKERS,
     LoopOptions,
     Process,
     Subject,
@@ -120,6 +121,7 @@ class TaskContext(BaseContext):
             process,
             subject,
             options,
+            reserve_workers=0 if workers_per_namespace else DEFAULT_RESERVE_WORKERS,
             workers_per_namespace=workers_per_namespace,
             routine_errors=routine_errors,
         )

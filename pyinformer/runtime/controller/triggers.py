@@ -7,17 +7,19 @@ from pyinformer.api import Resource
 from pyinformer.cache.handlers import Handler
 from pyinformer.cache.informer import Informer
 from pyinformer.runtime.cluster.caches import Caches
-from pyinformer.runtime.controller import finalizers
 from pyinformer.runtime.controller.controller import Controller, Watch, spec_of
+from pyinformer.runtime.controller.predicates import Predicate
 from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.observe.trace import Cause
 from pyinformer.workqueue import Priority
 
 
-def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
-    """Everything that triggers a controller, in one form. The first is for its own kind."""
+def watches_of(controller: Controller[Any], own: Predicate[Any] | None) -> list[Watch[Any]]:
+    """Everything that triggers a controller, in one form.
+
+    The first is for its own kind, and has the predicate `own`.
+    """
     spec, kind = spec_of(controller), controller.kind
-    finalizer, when = spec.options.get("finalizer"), spec.options.get("when")
     own_group, own_kind = kind.resource_type.group, kind.resource_type.kind
 
     def owner(obj: Resource, caches: Caches) -> Iterable[str]:
@@ -33,13 +35,8 @@ def watches_of(controller: Controller[Any]) -> list[Watch[Any]]:
             return (key,)
         return (reference.name,) if reference.name in owners else ()
 
-    def wanted(old: Resource | None, new: Resource | None) -> object:
-        if finalizer is not None and new is not None and finalizers.needs_clean_up(finalizer, new):
-            return True
-        return when is None or when(old, new)
-
     return [
-        Watch(kind, lambda obj, _: (obj.key,), when=when and wanted),
+        Watch(kind, lambda obj, _: (obj.key,), when=own),
         *(Watch(owned.kind, owner, when=owned.when) for owned in spec.owns),
         *spec.watches,
     ]

@@ -17,16 +17,24 @@ from anyio.abc import TaskGroup
 
 from pyinformer._async.pacing import Pacer
 from pyinformer._async.task_host import no_stray_cancellation
+from pyinformer._async.thread_calls import ThreadCalls, current_calls
 from pyinformer.api import Resource, ResourceType
 from pyinformer.client import Client, Conflict
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.events import forget_deleted
 from pyinformer.runtime.cluster.terms import Term
-from pyinformer.runtime.controller.apply import Applied
 from pyinformer.runtime.controller.clusters import ClusterUnavailable, watching
-from pyinformer.runtime.controller.context import Context, clusters_of, contexts_elsewhere, state_of
+from pyinformer.runtime.controller.context import (
+    Context,
+    clusters_of,
+    contexts_elsewhere,
+    prune,
+    state_of,
+    writes_of,
+)
 from pyinformer.runtime.controller.failures import (
     Deferred,
+    OwnerDeleted,
     PermanentError,
     ReconcileTimeout,
     RetryAfter,
@@ -34,13 +42,15 @@ from pyinformer.runtime.controller.failures import (
     explains_itself,
     log_failure,
 )
-from pyinformer.runtime.controller.pruning import prune
 from pyinformer.runtime.controller.queue import MeteredQueue, namespace_of
-from pyinformer.runtime.controller.read_your_writes import Holds, WriteLog
+from pyinformer.runtime.controller.read_your_writes import Holds
+from pyinformer.runtime.controller.reconcile_state import Applied, ClusterWrites, ReconcileState
 from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.controller.shard_gate import ShardGate
+from pyinformer.runtime.controller.write_log import WriteLog
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.metrics import ReconcileMetrics
+from pyinformer.runtime.observe.stalls import where_it_waits
 from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry
 from pyinformer.runtime.settings import Around, Attempt
 from pyinformer.workqueue import RateLimiter, ShutDown
@@ -49,11 +59,13 @@ Process = Callable[[str, Context], Awaitable[None]]
 Subject = type[Resource] | Callable[[str], Resource | None]
 """What the keys stand for: objects of one cached kind, or whatever object a function finds."""
 
-DEFAULT_WORKERS = 5
+DEFAULT_WORKERS, DEFAULT_RESERVE_WORKERS = 5, 10
 _MAX_QUIET_CONFLICTS = 5
 """A lagging cache explains a few conflicts in a row, so only later ones are logged as errors."""
 _SWEEP_SECONDS = 30
 _STUCK_SECONDS = 0.25
+_HANG_SECONDS, _CROWDED_HANG_SECONDS = 30, 5
+"""A reconcile is logged after this long, and sooner if every worker is occupied."""
 
 
 class LoopOptions(TypedDict, total=False):
@@ -69,7 +81,7 @@ class LoopOptions(TypedDict, total=False):
     every: float | None
     """Each object is reconciled again at most this many seconds after its last reconcile."""
     report_errors: bool
-    """Whether a failure is shown on the object, as a warning Event."""
+    """Whether a failure is shown on the object as a warning Event. The manager has the default."""
 
 
 def check_loop_options(options: LoopOptions) -> None:
@@ -104,7 +116,8 @@ class WorkerLoop:
         self._process = process
         self._options = options
         self._workers = options.get("workers", DEFAULT_WORKERS)
-        self._reserve_workers = reserve_workers
+        # A single worker may be counted on to process one key at a time.
+        self._reserve_workers = reserve_workers if self._workers > 1 else 0
         self._workers_per_namespace = workers_per_namespace
         self._routine_errors = (*routine_errors, ClusterUnavailable)
         self._kind: ResourceType | None = None
@@ -124,7 +137,7 @@ class WorkerLoop:
             name, self._kind, services.cluster.name
         )
         self._holds = Holds(services, self.queue)
-        self._running: set[str] = set()
+        self._running: dict[str, asyncio.Task[Any]] = {}
         self._metrics = ReconcileMetrics(metrics, name, self._workers, self._running)
         self._applied: dict[str, Applied] = {}
         self._failures: dict[str, int] = {}
@@ -142,6 +155,7 @@ class WorkerLoop:
             async with anyio.create_task_group() as group:
                 for _ in range(self._workers):
                     group.start_soon(self._work, name=f"a worker of {self._services.title}")
+                group.start_soon(self._log_hangs, name=f"the hangs of {self._services.title}")
                 await self._use_reserve_when_stuck(group)
         finally:
             self.queue.shut_down()
@@ -159,16 +173,19 @@ class WorkerLoop:
 
     async def process_once(self, key: str) -> tuple[list[Write], Exception | None]:
         """In place of `run`, processes one key with no retry. Returns its writes and its error."""
-        ctx = Context(key, self._services.client, self._services, {})
-        token = working_on.set((self._services.name, key))
+        state = ReconcileState(key, ThreadCalls())
+        own = ClusterWrites(state, self._services.informers, None)
+        ctx = Context(state, self._services.client, self._services, own)
+        work, calls = working_on.set((self._services.name, key)), current_calls.set(state.threads)
         try:
             await self._process_within_limits(ctx)
         except Exception as error:
-            return state_of(ctx).writes, error
+            return own.writes, error
         finally:
-            state_of(ctx).has_ended = True
-            working_on.reset(token)
-        return state_of(ctx).writes, None
+            state.has_ended = True
+            working_on.reset(work)
+            current_calls.reset(calls)
+        return own.writes, None
 
     async def _work(self) -> None:
         handle = self._handle if self._workers_per_namespace is None else self._handle_within_limit
@@ -211,55 +228,89 @@ class WorkerLoop:
                 busy.add(self._namespace_of(key))
                 room -= 1
                 name = f"a reserve worker of {self._services.title}"
-                group.start_soon(self._handle, key, name=name)
+                group.start_soon(self._work_in_reserve, key, name=name)
+
+    async def _work_in_reserve(self, key: str | None) -> None:
+        """Goes on with other namespaces' keys for as long as the regular workers stay stuck."""
+        taken, pacer = self._keys_taken, Pacer()
+        while key is not None:
+            await self._handle(key)
+            if pacer.due():
+                await pacer.pause()
+            if self._is_stopping or taken != self._keys_taken:
+                return
+            key = self.queue.get_outside(set(map(self._namespace_of, self._running)))
+
+    async def _log_hangs(self) -> NoReturn:
+        clock, logged = asyncio.get_running_loop().time, set[tuple[str, float]]()
+        while True:
+            await asyncio.sleep(_CROWDED_HANG_SECONDS / 2)
+            limit = _CROWDED_HANG_SECONDS if self._all_busy.is_set() else _HANG_SECONDS
+            running = {(key, self.queue.in_progress[key].taken_at) for key in self._running}
+            logged &= running
+            for key, began in running - logged:
+                if clock() - began > limit and (where := where_it_waits(self._running[key])):
+                    logged.add((key, began))
+                    text = "the reconcile has been running for %.0f s, and waits at %s"
+                    self._services.log_for(key).warning(text, clock() - began, where)
 
     def _handle(self, key: str) -> Coroutine[Any, Any, None]:
         if (gate := self._services.gate) is None:
-            return self._handle_with(self._services.client, key)
+            return self._handle_with(self._services.client, key, self._new_threads())
         return self._handle_if_admitted(gate, key)
+
+    def _new_threads(self) -> ThreadCalls:
+        return ThreadCalls(self._services.manager.threads)
 
     async def _handle_if_admitted(self, gate: ShardGate, key: str) -> None:
         if (admitted := gate.admit(key)) is not None:
-            with admitted.term.working():
-                return await self._handle_with(admitted.client, key)
+            threads = self._new_threads()
+            with admitted.term.working(threads):
+                return await self._handle_with(admitted.client, key, threads)
         # The key is another replica's. It is added again if its shard comes here.
         self._forget_failures(key)
         self._applied.pop(key, None)
         return self.queue.done(key)
 
-    async def _handle_with(self, client: Client, key: str) -> None:
+    async def _handle_with(self, client: Client, key: str, threads: ThreadCalls) -> None:
         services = self._services
         working_on.set((services.name, key))
-        ctx = Context(key, client, services, self._applied.pop(key, {}))
         if services.groups and (unsynced := services.unsynced_for(self._namespace_of(key))):
             self._holds.retry_when_synced(key, unsynced)
             return
-        state = state_of(ctx)
+        current_calls.set(threads)
+        state = ReconcileState(key, threads)
+        own = ClusterWrites(state, services.informers, self._applied.pop(key, None))
+        ctx = Context(state, client, services, own)
         state.retries = self._failures.get(key, 0)
-        self._running.add(key)
+        state.request = self.queue.in_progress[key]
+        self._running[key] = cast(asyncio.Task[Any], asyncio.current_task())
         if len(self._running) >= self._workers:
             self._all_busy.set()
         try:
-            await self._attempt(ctx)
-        except Exception as error:
-            self._holds.retry_after_bug(key, error)
+            try:
+                await self._attempt(ctx)
+            except Exception as error:
+                self._holds.retry_after_bug(key, error)
+            if threads:
+                ctx.log.warning("the key is held until the reconcile's call in a thread ends")
+                await threads.wait()
         finally:
             state.has_ended = True
-            self._running.remove(key)
+            del self._running[key]
             if len(self._running) < self._workers:
                 self._all_busy.clear()
             if self._is_stopping and not self._running:
                 self._all_idle.set()
-        elsewhere = self._end_elsewhere(ctx) if services.links or services.has_used_links else ()
-        self._holds.release_when_seen(key, state.writes, elsewhere)
+        elsewhere = self._end_elsewhere(ctx) if services.has_used_links else ()
+        self._holds.release_when_seen(key, own.writes, elsewhere)
 
     def _end_elsewhere(self, ctx: Context) -> list[tuple[Term, WriteLog]]:
-        """Ends the reconcile's contexts for other clusters, and returns their writes."""
+        """Remembers what the reconcile has applied in other clusters, and returns its writes."""
         writes = []
         for link, term, theirs in contexts_elsewhere(ctx):
-            state = state_of(theirs)
-            state.has_ended, link.applied[ctx.key] = True, state.applier.applied
-            writes.append((term, state.writes))
+            link.applied[ctx.key] = writes_of(theirs).to_remember()
+            writes.append((term, writes_of(theirs).writes))
         if self._services.links and not self._exists(ctx.key):
             for link in self._services.links.values():
                 link.applied.pop(ctx.key, None)
@@ -283,8 +334,10 @@ class WorkerLoop:
             outcome = "success" if state.requeue_in is None else "requeue_after"
             self._metrics.results[outcome].value += 1
             result = "done" if obj is not None else "done; the object is gone"
-        if obj is not None and state.applier.applied:
-            self._applied[key] = state.applier.applied
+            if state.ended_because:
+                result += f"; {state.ended_because}"
+        if obj is not None and (applied := writes_of(ctx).to_remember()) is not None:
+            self._applied[key] = applied
         if state.requeue_in is not None:
             self.queue.trigger_after(key, Cause("requeue_after"), state.requeue_in)
             result += f"; again in {max(state.requeue_in, 0):g} s"
@@ -323,10 +376,9 @@ class WorkerLoop:
         with no_stray_cancellation:
             try:
                 await self._process(ctx.key, ctx)
-            except RetryAfter:
-                await prune(ctx)
-                raise
-            if state_of(ctx).owners_to_prune:
+            except* OwnerDeleted as ended:
+                state_of(ctx).ended_because = str(ended.exceptions[0])
+            else:
                 await prune(ctx)
 
     def _forget_failures(self, key: str) -> None:
@@ -361,7 +413,8 @@ class WorkerLoop:
             level, verdict = logging.DEBUG if is_routine else logging.ERROR, "retrying"
         is_known = is_routine or explains_itself(error)
         log_failure(ctx.log, level, f"reconcile failed, {verdict}", error, is_known)
-        if self._options.get("report_errors") and obj is not None and not is_routine:
+        by_default = self._services.manager.settings.report_errors
+        if self._options.get("report_errors", by_default) and obj is not None and not is_routine:
             ctx.event(obj, "ReconcileFailed", event_message(error), warning=True)
         return f"failed, {verdict}: {error if is_known else f'{type(error).__name__}; see the log'}"
 
@@ -371,9 +424,9 @@ class WorkerLoop:
 
     def _record(self, ctx: Context, entry: TraceEntry) -> None:
         self._metrics.seconds.observe(entry.seconds)
-        writes: list[Write] = state_of(ctx).writes
+        writes: list[Write] = writes_of(ctx).writes
         for _, _, theirs in contexts_elsewhere(ctx):
-            writes = [*writes, *state_of(theirs).writes]
+            writes = [*writes, *writes_of(theirs).writes]
         self._trace.add(ctx.key, entry, writes)
         if (listener := self._services.manager.settings.on_reconcile) is not None:
             listener(self._trace, entry)
@@ -389,6 +442,8 @@ class WorkerLoop:
             # This asks the cache, since a predicate may keep deletions from the workers.
             self._next_sweep = entry.request.taken_at + _SWEEP_SECONDS
             self._trace.forget_deleted(self._exists)
+            for key in [key for key in self._applied if not self._exists(key)]:
+                del self._applied[key]
             if self._kind is not None:
                 forget_deleted(self._services.recorder, self._kind.kind, self._exists)
 

@@ -1,7 +1,7 @@
 """A cluster that has been added to a running manager, with all the work that it brings."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +9,7 @@ from functools import partial
 import anyio
 
 from pyinformer._async.task_host import TaskHost
+from pyinformer._async.thread_calls import ThreadCalls
 from pyinformer.client import Client, KubernetesError
 from pyinformer.client.internal import unthrottled
 from pyinformer.runtime.cluster.availability import Availability
@@ -18,7 +19,7 @@ from pyinformer.runtime.controller.runners import ControllerRunner, stop_all
 from pyinformer.runtime.controller.services import Link, Supervisor
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe.metrics import Metrics
-from pyinformer.runtime.settings import ManagerSettings
+from pyinformer.runtime.settings import HOME, ManagerSettings
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class AddedCluster:
         self.settings: ManagerSettings = home.spec
         self.metrics = Metrics()
         self.host = TaskHost(f"the cluster {name!r}", (KubernetesError,))
+        self.threads = ThreadCalls(home.supervisor.threads)
+        self.other_clusters: Collection[str] = (HOME,)
         self.fence = home.supervisor.fence
         self.shards: HeldShards | None = None
         self.cluster = Cluster(client, home.spec, self.metrics, name)

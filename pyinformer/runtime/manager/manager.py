@@ -26,7 +26,7 @@ from pyinformer.runtime.controller.requirements import (
 )
 from pyinformer.runtime.controller.runners import AddedController, AddedTask
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext
-from pyinformer.runtime.controller.worker_loop import DEFAULT_WORKERS
+from pyinformer.runtime.controller.worker_loop import DEFAULT_RESERVE_WORKERS, DEFAULT_WORKERS
 from pyinformer.runtime.manager.election import LeaderElection
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.running import RunningManager
@@ -82,7 +82,8 @@ class Manager:
     `hold_timeout` limits how long a key waits for the caches to show its writes.
     `shutdown_timeout` is how long reconciles that are under way get to finish. Once the event loop
     has been blocked for `stall_limit` seconds, the manager is unhealthy and lets its Lease expire.
-    `gc_freeze` is `SharedInformerFactory`'s.
+    `gc_freeze` is `SharedInformerFactory`'s. `report_errors` is the default of that option for its
+    controllers and daemons.
 
     `namespace`, `namespaces` or `namespace_selector` limits all caches, and `caches` single kinds.
     `reads` adds kinds for `manager.caches`. `permissions` adds to the generated RBAC.
@@ -113,6 +114,7 @@ class Manager:
         namespace_selector: SelectorLike | None = None,
         reads: Sequence[type[Resource]] = (),
         tracer_provider: "TracerProvider | None" = None,
+        report_errors: bool = True,
     ) -> None:
         periods = {"resync": resync, "hold_timeout": hold_timeout, "stall_limit": stall_limit}
         for option, seconds in periods.items():
@@ -142,6 +144,7 @@ class Manager:
             crds=None if crds is None else tuple(crds),
             around=around,
             stall_limit=stall_limit,
+            report_errors=report_errors,
         )
         self._spec.limit_to(namespace, namespaces, namespace_selector)
         self._metrics = Metrics()
@@ -163,7 +166,7 @@ class Manager:
         *,
         client: Client | None = None,
         workers: int | None = None,
-        reserve_workers: int = 0,
+        reserve_workers: int = DEFAULT_RESERVE_WORKERS,
     ) -> None:
         """Add a controller or a background task.
 
@@ -180,7 +183,7 @@ class Manager:
             self._register(self._spec.tasks, "task", controller.name, AddedTask(controller, client))
             return
         workers = workers or spec_of(controller).options.get("workers", DEFAULT_WORKERS)
-        added = AddedController(controller, client, workers, reserve_workers if workers > 1 else 0)
+        added = AddedController(controller, client, workers, reserve_workers)
         self._register(self._spec.controllers, "controller", controller.name, added)
 
     def controller(
@@ -223,7 +226,7 @@ class Manager:
 
         It is cancelled when its object is being deleted, or when `needed(obj)` turns false. If it
         raises, it is restarted with backoff. If it returns or raises `PermanentError`, it starts
-        again only when the object's spec changes.
+        again only when the object's spec changes, or for a kind with no generation, its contents.
         """
 
         def register(function: DaemonFunction[T]) -> DaemonFunction[T]:
@@ -368,6 +371,8 @@ class Manager:
                     await self._running.close_cluster(name)
             finally:
                 del self._spec.clusters[name]
+                if self._running is not None:
+                    self._running.note_cluster_removed(name)
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
         """Wait until every controller has started; with leader election, until the caches have

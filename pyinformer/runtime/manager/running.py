@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,10 @@ import msgspec
 from aiohttp import web
 
 from pyinformer._async.own_threads import in_own_thread
+from pyinformer._async.race import cancel_and_wait
 from pyinformer._async.side_loop import SideLoop
 from pyinformer._async.task_host import TaskHost
+from pyinformer._async.thread_calls import ALL_CALLS, ThreadCalls, end_process, track_thread_calls
 from pyinformer.cache import InformerStopped, SyncTimeout
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client, KubernetesError
@@ -42,8 +44,6 @@ from pyinformer.runtime.webhooks.routes import webhook_routes
 
 log = logging.getLogger("pyinformer.runtime")
 
-_SYNC_BEFORE_JOINING = 15
-
 
 class RunningManager:
     """`open` starts everything, and leaving `stack` stops it. It is the runners' `Supervisor`."""
@@ -52,6 +52,8 @@ class RunningManager:
         self.settings: ManagerSettings = spec
         self.metrics = metrics
         self.host = TaskHost(f"the manager {spec.name!r}", (KubernetesError,))
+        self.threads = ThreadCalls(ALL_CALLS)
+        self.other_clusters: Collection[str] = spec.clusters
         self.fence: Callable[[], None] | None = None
         self.shards: HeldShards | None = None
         self.caches: Caches | None = None
@@ -61,10 +63,12 @@ class RunningManager:
         self._side_loop = SideLoop()
         self._stalls = StallMonitor(metrics, spec.stall_limit)
         self._elector: LeaderElector | None = None
+        self._leading: asyncio.Task[None] | None = None
         self._replica: Replica | None = None
         self._controllers: dict[str, ControllerRunner] = {}
         self._added: dict[str, AddedCluster] = {}
         self._has_missed_a_key = False
+        self._webhook_problem: str | None = None
         self._runners: list[Runner] = []
         self._phase: str | None = "starting"
         """What /readyz shows while the manager starts or stops. It is None in between."""
@@ -76,6 +80,7 @@ class RunningManager:
     ) -> None:
         spec, enter = self._spec, self._stack.enter_async_context
         self._stack.callback(self._open_has_ended.set)
+        track_thread_calls()
         if client is None:
             client = await enter(Client.connect(user_agent=spec.name))
         cluster = self._cluster = Cluster(client, spec, self.metrics)
@@ -87,6 +92,7 @@ class RunningManager:
         certificate = await self._serve_webhooks(serving)
         if election is not None:
             await self._prepare_election(election)
+        self._stack.push_async_callback(self._wait_for_threads)
         await enter(self.host)
         self.host.spawn(lambda: self._side_loop.run(self._stalls.run()), "the stall monitor")
         self.host.spawn(cluster.wait, "the informers")
@@ -102,10 +108,13 @@ class RunningManager:
         informers = {**declared, **cluster.informers_for(spec.reads)}
         self.caches = ManagerCaches(f"the manager {spec.name!r}", informers, cluster.partial_kinds)
         if self._elector is not None:
-            self.host.spawn(partial(self._lead, self._elector), "leading")
+            # The Lease is renewed outside the host, since threads can outlast all of its tasks.
+            self._leading = asyncio.create_task(self._lead(self._elector), name="leading")
+            self.host.spawn(partial(asyncio.shield, self._leading), "leading")
         if self._replica is not None:
             self.host.spawn(self._replica.rebalancer.informer.run, "following the Leases")
             self.host.spawn(self._replica.rebalancer.run, "rebalancing the shards")
+            self.host.spawn(self._replica.announce_when_synced, "waiting for the caches")
         for runner in self._runners:
             self.host.spawn(partial(self._start, runner), f"the start of {runner.title}")
         self.host.spawn(self._cancel_clusters_with_the_rest, "the added clusters")
@@ -130,8 +139,15 @@ class RunningManager:
         if (added := self._added.get(name)) is not None:
             try:
                 await added.close()
+                # The cluster may be added again, and its keys must not be worked on twice.
+                await added.threads.wait(unless=lambda: self._phase or self.host.failure)
             finally:
                 self._added.pop(name, None)
+
+    def note_cluster_removed(self, name: str) -> None:
+        """A clean-up that has been waiting for the cluster can finish now."""
+        for runner in self._controllers.values():
+            runner.note_cluster_change(f"the cluster {name} was removed")
 
     async def _cancel_clusters_with_the_rest(self) -> None:
         """Losing the Lease must end their work at once too."""
@@ -169,7 +185,11 @@ class RunningManager:
         converter = spec.converter() if spec.conversions else None
         if serving.webhooks is None or serving.certificates is None:
             if spec.serves_webhooks:
-                log.warning("webhooks are not served: no address and certificate were given")
+                self._webhook_problem = (
+                    "its webhooks are not served; pass --webhook-certificates, or "
+                    "Serving(webhooks=, certificates=)"
+                )
+                log.warning("the manager is not ready: %s", self._webhook_problem)
             return None
         files = serving.certificates / "tls.crt", serving.certificates / "tls.key"
         certificate = await in_own_thread(ServingCertificate, *files)
@@ -207,14 +227,27 @@ class RunningManager:
             await elector.hold()
 
         if self._replica is not None:
-            # A replica that cannot work yet would hold up its shards. A missing CRD may never come.
-            with suppress(SyncTimeout):
-                await wait_for_all([*self._cluster.informers.values()], _SYNC_BEFORE_JOINING)
+            await self._replica.wait_until_it_may_join()
         await self._side_loop.run(campaign())
+
+    async def _wait_for_threads(self) -> None:
+        """Calls in threads cannot be cancelled, and they still need the Lease and the lifespans."""
+        leading = self._leading
+        if self.threads and not (leading and leading.done()):
+            log.warning("waiting for %d calls that still run in threads", len(self.threads))
+            with anyio.CancelScope(shield=True):
+                await self.threads.wait(unless=lambda: leading and leading.done())
+        if self.threads and leading is not None and leading.done():
+            reason = f"the Lease is lost while {len(self.threads)} calls still run in threads"
+            log.error("%s; only the end of the process stops them", reason)
+            if (end := end_process.get()) is not None:
+                end(reason)
 
     async def _release(self, elector: LeaderElector) -> None:
         with anyio.CancelScope(shield=True):
-            await self._side_loop.run(elector.release())
+            await cancel_and_wait([*filter(None, [self._leading])])
+            if not self.threads:
+                await self._side_loop.run(elector.release())
 
     async def _start(self, runner: Runner) -> None:
         """A sharded runner starts at once, and catches up for each shard that it gains."""
@@ -295,7 +328,8 @@ class RunningManager:
             return [self._phase]
         lease = self._elector.problem if self._elector else None
         shards = self._replica.rebalancer.informer.problem if self._replica else None
-        return [*self._failures(), *self._cluster.problems(), *filter(None, [lease, shards])]
+        others = filter(None, [lease, shards, self._webhook_problem])
+        return [*self._failures(), *self._cluster.problems(), *others]
 
     def _notes(self) -> list[str]:
         return self._added_problems() if self._replica is None else [self._replica.summary()]

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from collections import Counter
+from collections.abc import Iterable
 from itertools import dropwhile
 from time import monotonic
 from types import FrameType
@@ -42,17 +43,34 @@ def _is_async(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
 
 
-def _lines(innermost: FrameType) -> tuple[str, ...]:
-    """The task's own frames, without those of pyinformer and of the standard library."""
-    stack = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+def _own_lines(stack: Iterable[FrameType]) -> tuple[str, ...]:
+    """A task's frames from the program's innermost async function on, without the frameworks'."""
     own = [
         frame
         for frame in dropwhile(lambda frame: not _is_async(frame), stack)
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _FRAMEWORK_PACKAGES
     ]
     first = max((n for n, frame in enumerate(own) if _is_async(frame)), default=0)
-    shown = own[first : first + _MAX_FRAMES] or [innermost]
-    return tuple(f"{f.f_code.co_filename}:{f.f_lineno} in {f.f_code.co_name}" for f in shown)
+    return tuple(map(_line, own[first : first + _MAX_FRAMES]))
+
+
+def _line(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}"
+
+
+def _lines(innermost: FrameType) -> tuple[str, ...]:
+    stack = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+    return _own_lines(stack) or (_line(innermost),)
+
+
+def where_it_waits(task: asyncio.Task[object]) -> str:
+    """Each line of the program at which the task is suspended, from the outermost inwards."""
+    lines: list[str] = []
+    awaited: object = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        lines += _own_lines([frame])
+        awaited = getattr(awaited, "cr_await", None)
+    return " > ".join(lines[:_MAX_FRAMES])
 
 
 def _work_of(task: asyncio.Task[object] | None) -> tuple[str, str]:

@@ -6,10 +6,10 @@ import pytest
 
 from objects import config_map, fresh_group, install_crd
 from pyinformer import CustomResource, Manager, Model
-from pyinformer.api import PartialObjectMetadata, Unstructured, set_condition
+from pyinformer.api import PartialObjectMetadata, Unstructured, set_condition, with_owner
 from pyinformer.api.core.v1 import ConfigMap, Event
 from pyinformer.api.meta.v1 import Condition
-from pyinformer.client import Conflict
+from pyinformer.client import Conflict, Forbidden
 from pyinformer.runtime import AlreadyOwned
 from pyinformer.testing import refuse
 from waiting import eventually
@@ -75,9 +75,7 @@ async def test_of_two_owners_one_gets_the_child_and_the_other_an_error(
 
 @CACHES
 @pytest.mark.parametrize("is_seen", [True, False], ids=["seen", "unseen"])
-async def test_a_persons_object_is_left_alone_with_adopt_false(
-    client, namespace, once, cached, is_seen
-):
+async def test_a_persons_object_is_left_alone(client, namespace, once, cached, is_seen):
     made = []
 
     async def make():
@@ -85,7 +83,7 @@ async def test_a_persons_object_is_left_alone_with_adopt_false(
 
     if is_seen:
         await make()
-    error = await once(apply(adopt=False), cached, None if is_seen else make)
+    error = await once(apply(), cached, None if is_seen else make)
     assert isinstance(error, AlreadyOwned)
     assert "has no controller, so Widget w does not adopt it" in str(error)
     assert [await client.get(ConfigMap, "c", namespace=namespace)] == made
@@ -93,7 +91,7 @@ async def test_a_persons_object_is_left_alone_with_adopt_false(
 
 async def test_an_adoption_is_logged_and_recorded(client, namespace, once, caplog):
     theirs = await client.create(config_map("c", namespace, a="theirs"))
-    child = await once(apply())
+    child = await once(apply(adopt=True))
     assert (child.uid, child.controller_ref.name, child.data) == (theirs.uid, "w", {"a": "ours"})
     (event,) = await client.list(Event, namespace=namespace)
     assert (event.type, event.reason, event.involved_object.name) == ("Warning", "Adopted", "w")
@@ -110,7 +108,7 @@ async def test_a_cache_that_still_shows_our_child_does_not_mislead(
         await client.delete(ConfigMap, "c", namespace=namespace)
         if successor != "none":
             await client.create(config_map("c", namespace, a="theirs"))
-        return await ctx.apply(config_map("c", None, a="new"), owner=widget, adopt=False)
+        return await ctx.apply(config_map("c", None, a="new"), owner=widget)
 
     outcome = await once(work)
     stored = await client.get(ConfigMap, "c", namespace=namespace)
@@ -118,18 +116,78 @@ async def test_a_cache_that_still_shows_our_child_does_not_mislead(
     assert stored.data == {"a": "new" if successor == "none" else "theirs"}
 
 
-async def test_an_owner_that_was_made_anew_takes_its_namesakes_child(client, kind, namespace, once):
+@pytest.mark.parametrize("adopt", [False, True])
+async def test_the_child_of_an_earlier_namesake_must_be_adopted(
+    client, kind, namespace, once, adopt
+):
     earlier = {"apiVersion": kind.resource_type.api_version, "kind": "Widget", "name": "w"}
     references = [{**earlier, "uid": "gone", "controller": True}]
-    left = config_map("c", namespace).merge({"metadata": {"ownerReferences": references}})
-    await client.apply(left, field_manager="test/widget")
-    (reference,) = (await once(apply(adopt=False))).owner_refs
-    assert reference.uid == (await client.get(kind, "w", namespace=namespace)).uid
+    await client.create(
+        config_map("c", namespace).merge({"metadata": {"ownerReferences": references}})
+    )
+    outcome = await once(apply(adopt=adopt))
+    (reference,) = (await client.get(ConfigMap, "c", namespace=namespace)).owner_refs
+    owner = await client.get(kind, "w", namespace=namespace)
+    assert reference.uid == (owner.uid if adopt else "gone")
+    assert adopt or "is an earlier owner's" in str(outcome)
 
 
-async def test_a_role_without_get_can_still_apply(proxy, once):
+@pytest.mark.parametrize("adopt", [False, True])
+async def test_a_role_without_get_overwrites_nothing(client, proxy, namespace, once, adopt):
+    theirs = await client.create(config_map("c", namespace, a="theirs"))
     proxy.intercept(lambda r: r.method == "GET" and "/configmaps/" in r.path, refuse(403), None)
-    assert (await once(apply(), reads=())).data == {"a": "ours"}
+    assert isinstance(await once(apply(adopt=adopt), reads=()), Forbidden)
+    assert await client.get(ConfigMap, "c", namespace=namespace) == theirs
+
+
+@CACHES
+@pytest.mark.parametrize("is_seen", [True, False], ids=["seen", "unseen"])
+@pytest.mark.parametrize("holder", ["another owner", "no one"])
+async def test_create_if_absent_hands_out_no_one_elses_object(
+    client, create_widget, namespace, once, cached, is_seen, holder
+):
+    theirs = config_map("c", namespace, password="theirs")
+    if holder == "another owner":
+        theirs = with_owner(theirs, await create_widget("a"))
+    if is_seen:
+        await client.create(theirs)
+
+    def work(widget, ctx):
+        return ctx.create_if_absent(config_map("c", None, password="ours"), owner=widget)
+
+    error = await once(work, cached, None if is_seen else lambda: client.create(theirs))
+    assert isinstance(error, AlreadyOwned)
+    assert "theirs" not in str(error)
+
+
+async def test_create_if_absent_adopts_without_changing_the_contents(client, namespace, once):
+    await client.create(config_map("c", namespace, password="theirs"))
+    child = await once(
+        lambda w, ctx: ctx.create_if_absent(config_map("c", None, a="b"), owner=w, adopt=True)
+    )
+    assert (child.data, child.controller_ref.name) == ({"password": "theirs"}, "w")
+
+
+async def test_a_reference_set_by_hand_is_checked_too(client, namespace, once):
+    await client.create(config_map("c", namespace, a="theirs"))
+    error = await once(lambda w, ctx: ctx.apply(with_owner(config_map("c", None), w)))
+    assert isinstance(error, AlreadyOwned)
+
+
+async def test_an_apply_lands_on_a_child_that_changes_before_each_try(
+    client, proxy, namespace, once
+):
+    async def touch_first(proxy, request):
+        note = {"metadata": {"annotations": {"at": str(request.at)}}}
+        await client.patch(ConfigMap, "c", note, namespace=namespace)
+        return await proxy.forward(request)
+
+    async def work(widget, ctx):
+        await apply()(widget, ctx)
+        proxy.intercept(lambda request: request.method == "PATCH", touch_first, None)
+        return await ctx.apply(config_map("c", None, a="new"), owner=widget)
+
+    assert (await once(work)).data == {"a": "new"}
 
 
 async def test_an_unstructured_child_is_not_applied_again(
@@ -212,3 +270,51 @@ async def test_a_condition_from_set_condition_gets_its_generation(client, namesp
         assert (generations(), results[0]) == ([0, 1], results[1])
         await client.patch(Widget, "w", {"spec": {"a": 1}}, namespace=namespace)
         await eventually(lambda: generations() == [0, 2])
+
+
+async def test_a_status_without_its_subresource_is_stored_through_the_object(client, namespace):
+    class Widget(CustomResource[None, Conditions], group=fresh_group(), version="v1"): ...
+
+    crd = await install_crd(client, Widget.resource_type.group)
+
+    async def set_subresources(value):
+        patch = [{"op": "add", "path": "/spec/versions/0/subresources", "value": value}]
+        await client.patch(type(crd), crd.name, patch, type="json")
+
+        async def is_served():
+            kinds = (await client.discover()).kinds
+            (served,) = (k for k in kinds if k.resource_type.group == Widget.resource_type.group)
+            return served.subresources == value.keys()
+
+        await eventually(is_served)
+
+    await set_subresources({})
+    await client.create(Widget(metadata={"name": "w", "namespace": namespace}))
+    manager, results = Manager("test"), []
+
+    @manager.controller(Widget)
+    async def reconcile(widget, ctx):
+        reason = widget.metadata.labels.get("reason", "First")
+        conditions = widget.status.conditions
+        for each in ["Begun", "Ready"][len(conditions) > 0 :]:
+            ready = Condition(type=each, status="True", reason=reason)
+            conditions = set_condition(conditions, ready, ctx.now())
+            result = await ctx.set_status(widget, Conditions(conditions=conditions))
+        results.append((widget, result))
+
+    async def settles_with(reason):
+        def has_settled():
+            seen, result = results[-1] if results else (None, None)
+            return seen and seen == result and result.status.conditions[-1].reason == reason
+
+        await eventually(has_settled)
+        stored = await client.get(Widget, "w", namespace=namespace)
+        assert stored == results[-1][1]
+        assert stored.status.conditions[-1].observed_generation == stored.metadata.generation
+
+    async with manager.running(client):
+        await settles_with("First")
+        await set_subresources({"status": {}})
+        labels = {"metadata": {"labels": {"reason": "Second"}}}
+        await client.patch(Widget, "w", labels, namespace=namespace)
+        await settles_with("Second")

@@ -5,10 +5,13 @@ import asyncio
 import anyio
 import pytest
 
+from objects import config_map
 from pyinformer import Manager, PermanentError, RetryAfter
-from pyinformer.api.core.v1 import Event
+from pyinformer.api.core.v1 import ConfigMap, Event
 from pyinformer.runtime.controller import daemons
 from waiting import consistently, eventually
+
+pytestmark = pytest.mark.usefixtures("mode")
 
 
 async def test_a_daemon_lives_exactly_as_long_as_its_object(client, kind, create_widget, namespace):
@@ -54,7 +57,7 @@ async def test_it_is_restarted_after_a_failure_and_else_only_for_a_new_spec(
     manager, starts = Manager("test"), []
     script = [OSError("hunter2"), RetryAfter(0.01, "wait"), None, PermanentError("no"), None]
 
-    @manager.daemon(kind, report_errors=True)
+    @manager.daemon(kind)
     async def probe(widget, ctx):
         starts.append((widget.spec.colour, ctx.retries))
         if error := script.pop(0):
@@ -118,3 +121,45 @@ async def test_a_clean_up_that_hangs_does_not_hold_up_the_shutdown(
         await eventually(lambda: story)
     assert story == ["started", "cut short"]
     assert "cancelling work that took over 0.1 s" in caplog.text
+
+
+@pytest.mark.parametrize("patch", [{"data": {"a": "b"}}, {"metadata": {"annotations": {"a": "b"}}}])
+async def test_it_starts_again_when_an_object_with_no_generation_is_corrected(
+    client, namespace, monkeypatch, patch
+):
+    monkeypatch.setattr(daemons, "_FIRST_BACKOFF", 0.01)
+    manager, starts = Manager("test", namespace=namespace), []
+
+    @manager.daemon(ConfigMap)
+    async def probe(config, ctx):
+        starts.append(config)
+        raise PermanentError("no address")
+
+    await client.create(config_map("c", namespace))
+    async with manager.running(client):
+        await eventually(lambda: starts)
+        corrected = await client.patch(ConfigMap, "c", patch, namespace=namespace)
+        await eventually(lambda: starts[1:] == [corrected])
+
+
+async def test_a_needed_that_raises_is_logged_and_stops_nothing(
+    client, kind, create_widget, namespace, caplog
+):
+    manager, running = Manager("test"), set()
+
+    @manager.daemon(kind, needed=lambda widget: {"red": True}[widget.spec.colour])
+    async def probe(widget, ctx):
+        running.add(widget.name)
+        try:
+            await anyio.sleep_forever()
+        finally:
+            running.remove(widget.name)
+
+    await create_widget("odd", colour="odd")
+    await create_widget("sound")
+    async with manager.running(client):
+        await eventually(lambda: running)
+        await client.patch(kind, "sound", {"spec": {"colour": "odd"}}, namespace=namespace)
+        await eventually(lambda: "sound: `needed` failed" in caplog.text)
+        assert (running, manager.is_healthy) == ({"sound"}, True)
+    assert "odd: `needed` failed" in caplog.text

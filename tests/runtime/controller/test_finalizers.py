@@ -4,6 +4,8 @@ from pyinformer import Finalizer, Manager
 from pyinformer.client import NotFound
 from waiting import consistently, eventually
 
+pytestmark = pytest.mark.usefixtures("mode")
+
 OURS, OLD, THEIRS = "example.com/ours", "example.com/old", "example.com/theirs"
 
 

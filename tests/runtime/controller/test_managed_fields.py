@@ -11,7 +11,7 @@ from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap, Secret, Service
 from pyinformer.client import Invalid, ServerError
 from pyinformer.client.internal import keeping_managed_fields
-from pyinformer.runtime.controller.managed_fields import is_applied
+from pyinformer.runtime.controller.children.up_to_date import is_applied
 from waiting import eventually
 
 OURS = "operator/web"

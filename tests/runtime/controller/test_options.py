@@ -106,7 +106,7 @@ async def test_create_if_absent_never_overwrites(proxy, proxied, kind, create_wi
     async with manager.running(proxied):
         await eventually(lambda: len(results) >= 3)
     assert {(r.data["password"], r.controller_ref.uid) for r in results} == {("try-0", widget.uid)}
-    assert sum(request.method == "POST" for request in proxy.requests) == (1 if owns else 3)
+    assert sum(request.method == "POST" for request in proxy.requests) == 1
 
 
 class Report(Model):

@@ -10,6 +10,8 @@ from pyinformer.api.core.v1 import Event, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from waiting import consistently, eventually
 
+pytestmark = pytest.mark.usefixtures("mode")
+
 
 async def test_retries_counts_failures_in_a_row_and_a_wait_has_no_traceback(
     client, kind, create_widget, caplog

@@ -118,7 +118,7 @@ async def test_writes_that_are_lost_together_share_their_catch_up_lists(
     manager, done, count = Manager("test", namespace=namespace), set(), 20
     may_list = asyncio.Event()
 
-    @manager.controller(kind, reads=[ConfigMap], workers=count)
+    @manager.controller(kind, reads=[ConfigMap], workers=count, report_errors=False)
     async def reconcile(widget, ctx):
         if widget.key in ctx.caches[ConfigMap]:
             done.add(widget.name)

@@ -11,6 +11,8 @@ from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.cache import SyncTimeout
 from waiting import consistently, eventually
 
+pytestmark = pytest.mark.usefixtures("mode")
+
 
 def recording(kind, manager=None, **options):
     manager, seen = manager or Manager("test"), []

@@ -53,6 +53,7 @@ class _Member:
     version: str
     has_left: bool
     expires: float
+    is_syncing: bool = False
 
 
 class _Shard(NamedTuple):
@@ -75,9 +76,15 @@ class LeaseTable:
         self._shards: dict[int, _Shard] = {}
 
     def see_member(
-        self, name: str, version: str, has_left: bool, duration: float, now: float
+        self,
+        name: str,
+        version: str,
+        has_left: bool,
+        duration: float,
+        now: float,
+        is_syncing: bool = False,
     ) -> None:
-        self._members[name] = _Member(version, has_left, now + duration)
+        self._members[name] = _Member(version, has_left, now + duration, is_syncing)
 
     def see_member_deleted(self, name: str, now: float) -> None:
         member = self._members[name]
@@ -96,6 +103,10 @@ class LeaseTable:
         present = self._members.items()
         return frozenset(name for name, each in present if each.version and not each.has_left)
 
+    def has_working_member(self, now: float) -> bool:
+        present = map(self._members.__getitem__, self.members)
+        return any(not each.is_syncing and each.expires > now for each in present)
+
     def holder_of(self, shard: int, now: float) -> str:
         """The member that may still be at work on the shard, or "" if it is free."""
         holder = self._shards.get(shard, _Shard()).holder
@@ -111,10 +122,15 @@ class LeaseTable:
         if self._me not in (members := self.members):
             return
         yield from self._member_steps(TASKS in working_on, now)
-        wanted = fair_shares(self._count, members)
+        # A member whose caches have not all synced gets shards only if no other can do better.
+        able = frozenset(name for name in members if not self._members[name].is_syncing) or members
+        wanted = fair_shares(self._count, able)
         for shard in sorted({TASKS, *range(self._count), *self._shards}):
             holder, version = self.holder_of(shard, now), self._shards.get(shard, _Shard()).version
-            is_wanted = shard == TASKS or (shard < self._count and wanted[shard] == self._me)
+            if shard == TASKS:
+                is_wanted = self._me in able or shard in working_on
+            else:
+                is_wanted = shard < self._count and wanted[shard] == self._me
             if shard in working_on and holder != self._me:
                 yield ShardStep("abandon", shard, version)
             elif holder == self._me and not is_wanted:

@@ -21,6 +21,9 @@ from pyinformer.runtime.observe.stalls import StallMonitor
 
 log = logging.getLogger("pyinformer.sharding")
 
+SYNCING = "pyinformer/syncing"
+"""This annotation is on the Lease of a member until all its caches have synced."""
+
 _NOBODY = {"holderIdentity": "", "leaseDurationSeconds": 1}
 
 
@@ -74,7 +77,8 @@ class Member(LeaderElector):
         self.identity = f"{host or 'replica'}-{uuid.uuid4().hex[:8]}"
         self.names = LeaseNames(self.name, self._namespace)
         self._own_name = self.names.of_member(self.identity)
-        self._has_joined = False
+        self._has_joined = self._says_syncing = False
+        self.has_synced = False
 
     async def acquire(self) -> None:
         await super().acquire()
@@ -89,11 +93,18 @@ class Member(LeaderElector):
                     return False
             duration = math.ceil(self._settings.lease_duration)
             spec = LeaseSpec(holder_identity=self.identity, lease_duration_seconds=duration)
-            own = Lease(metadata=self.names.metadata(self._own_name), spec=spec)
+            self._says_syncing = not self.has_synced
+            notes = {SYNCING: "true"} if self._says_syncing else None
+            metadata = self.names.metadata(self._own_name).replace(annotations=notes)
+            own = Lease(metadata=metadata, spec=spec)
             await self._client.apply(own, field_manager="pyinformer", force=True)
         try:
             await self._renew(self._own_name, self.identity)
             self._observe(await self._renew(self.name, self._identity))
+            if self._says_syncing and self.has_synced:
+                patch = {"metadata": {"annotations": {SYNCING: None}}}
+                await self._client.patch(Lease, self._own_name, patch, namespace=self._namespace)
+                self._says_syncing = False
         except (Invalid, NotFound):
             if self._has_joined:  # It was evicted, or a Lease was deleted or taken.
                 self._deadline, self._seen = -math.inf, None

@@ -14,7 +14,7 @@ from pyinformer.runtime.cluster.events import utc_now
 from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.manager.election import LeadershipLost
 from pyinformer.runtime.manager.sharding.assignment import TASKS, LeaseTable, MemberStep, ShardStep
-from pyinformer.runtime.manager.sharding.member import Member, log
+from pyinformer.runtime.manager.sharding.member import SYNCING, Member, log
 from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.observe.metrics import Metrics
 
@@ -60,11 +60,16 @@ class Rebalancer:
     def holder_of(self, shard: int) -> str:
         return self._table.holder_of(shard, time.monotonic())
 
+    @property
+    def may_have_working_member(self) -> bool:
+        return not self.informer.has_synced or self._table.has_working_member(time.monotonic())
+
     def _see(self, lease: Lease) -> None:
         now, holder = time.monotonic(), lease.spec.holder_identity or ""
         if member := self._names.member_in(lease):
             duration = lease.spec.lease_duration_seconds or self._sharding.lease_duration
-            self._table.see_member(member, lease.resource_version, not holder, duration, now)
+            version, is_syncing = lease.resource_version, SYNCING in lease.metadata.annotations
+            self._table.see_member(member, version, not holder, duration, now, is_syncing)
         elif (shard := self._names.shard_in(lease)) is not None:
             self._table.see_shard(shard, holder, lease.resource_version, now)
         self._changed.set()

@@ -3,8 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
+import anyio
+
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.kinds import object_key
+from pyinformer.cache.informer import wait_for_all
 from pyinformer.client.internal import fenced, unthrottled
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.cluster.shards import HeldShards
@@ -17,6 +20,8 @@ from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe.explain import Explained
 from pyinformer.runtime.observe.metrics import Metrics
+
+_SYNC_BEFORE_JOINING = 15.0
 
 
 def partial_kinds(spec: ManagerSpec) -> set[type[Resource]]:
@@ -31,12 +36,13 @@ def partial_kinds(spec: ManagerSpec) -> set[type[Resource]]:
         local |= own
         whole |= {*declared.requirements.kinds} - own
         whole |= {*declared.options.get("reads", ()), *(each.kind for each in declared.watches)}
+        whole |= {each.kind for each in declared.options.get("indexes", ())}
     for task in (added.task for added in spec.tasks.values()):
         kinds = {*requirements_of(task).kinds}
         if isinstance(task, Daemon):
             local.add(task.kind)
             kinds = kinds - {task.kind} | {*task.options.get("reads", ())}
-        whole |= kinds
+        whole |= kinds | {each.kind for each in requirements_of(task).indexes}
     return local - whole
 
 
@@ -61,6 +67,27 @@ class Replica:
             client, member, sharding, self.shards, elected, metrics, spec.shutdown_timeout
         )
         self._member = member
+        self._cluster = cluster
+        self._synced = asyncio.Event()
+        self._retry_period = sharding.retry_period
+
+    async def announce_when_synced(self) -> None:
+        await wait_for_all([*self._cluster.informers.values()], None)
+        self._member.has_synced = True
+        self._synced.set()
+
+    async def wait_until_it_may_join(self) -> None:
+        """A replica that lacks a CRD or a permission must take no shard from one that works.
+
+        If none works, it joins all the same, so that its other controllers run.
+        """
+        patience = _SYNC_BEFORE_JOINING
+        while True:
+            with anyio.move_on_after(patience):
+                await self._synced.wait()
+            if self._synced.is_set() or not self.rebalancer.may_have_working_member:
+                return
+            patience = self._retry_period
 
     def summary(self) -> str:
         """The line for /readyz."""

@@ -5,16 +5,18 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 
-from objects import config_map
-from pyinformer import Manager, Watch
-from pyinformer.api import with_owner
+from objects import config_map, fresh_group, install_crd
+from pyinformer import Index, Manager, Watch
+from pyinformer.api import Unstructured, with_owner
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ConfigMap, Namespace, Node, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import LeaderElection, LeadershipLost, Serving, Sharding
 from pyinformer.runtime.cluster.shards import stable_hash
+from pyinformer.runtime.controller.context import services_of
 from pyinformer.runtime.manager.manager import manager_spec
+from pyinformer.runtime.manager.sharding import replica as replica_module
 from pyinformer.runtime.manager.sharding.replica import partial_kinds
 from waiting import consistently, eventually
 
@@ -66,6 +68,9 @@ def replica(kind, reconcile=None, **options):
 
 
 async def test_replicas_share_keys_caches_and_daemons(client, kind, homes, sharding, namespace):
+    def stored_by(manager):
+        return set(services_of(manager.ctx).caches[kind].keys())
+
     def keys_of(manager):
         return {f"{homes[shard]}/w" for shard in manager.shards}
 
@@ -80,8 +85,8 @@ async def test_replicas_share_keys_caches_and_daemons(client, kind, homes, shard
             assert a.shards | b.shards == {0, 1, 2, 3}
             assert (a.daemons, b.daemons, set(b.keys)) == (keys_of(a), keys_of(b), keys_of(b))
             assert (a.is_leader, b.is_leader, a.tasks, b.tasks) == (True, False, 1, 0)
-            await eventually(lambda: set(a.ctx.caches[kind].keys()) == keys_of(a))
-            assert set(b.ctx.caches[kind].keys()) == keys_of(b)
+            await eventually(lambda: stored_by(a) == keys_of(a))
+            assert stored_by(b) == keys_of(b)
 
             theirs = min(b.shards)
             with pytest.raises(LookupError, match=r"another shard; add reads=\[ConfigMap\]"):
@@ -241,3 +246,54 @@ def test_only_what_stays_in_a_key_s_namespace_is_stored_in_part(absent_kind):
     manager.controller(Node, owns=[Pod])(nothing)
     manager.task(reads=[absent_kind])(nothing)
     assert partial_kinds(manager_spec(manager)) == {ConfigMap, Node}
+
+
+async def test_a_partly_stored_kind_never_gives_a_part_of_the_answer(client, kind, homes, sharding):
+    indexed = Manager("test")
+
+    @indexed.controller(kind, indexes=[Index(kind, "all", lambda widget: ["yes"])])
+    async def count(widget, ctx):
+        indexed.counted = len(ctx.caches[kind].by_index("all", "yes"))
+
+    a = replica(kind)
+    async with a.running(client, sharding=sharding()), indexed.running(client, sharding=sharding()):
+        await eventually(lambda: len(a.shards) == len(indexed.shards) == 2)
+        await eventually(lambda: getattr(indexed, "counted", 0) == 4 and a.keys)
+        store = a.ctx.caches[kind]
+        for read in store.list, store.keys, store.__len__, lambda: store.index_values("any"):
+            with pytest.raises(LookupError, match=r"name a namespace; add reads=\[Widget\]"):
+                read()
+        own = homes[min(a.shards)]
+        assert [each.key for each in store.list(namespace=own)] == [f"{own}/w"]
+
+
+async def test_a_replica_that_cannot_sync_works_only_while_no_other_does(
+    client, kind, homes, sharding, namespace, monkeypatch
+):
+    monkeypatch.setattr(replica_module, "_SYNC_BEFORE_JOINING", 0.2)
+    group, old, new = fresh_group(), replica(kind), replica(kind)
+
+    @new.controller(Unstructured.of(f"{group}/v1", "Gadget"))
+    async def gadgets(gadget, ctx): ...
+
+    async def after_renewals(count):
+        for _ in range(count):
+            before = await client.get(Lease, "test", namespace=namespace)
+
+            async def is_renewed(before=before):
+                return await client.get(Lease, "test", namespace=namespace) != before
+
+            await eventually(is_renewed)
+
+    async with AsyncExitStack() as first:
+        await first.enter_async_context(old.running(client, sharding=sharding()))
+        await eventually(lambda: len(old.shards) == 4)
+        async with new.running(client, sharding=sharding()):
+            await after_renewals(5)
+            assert (len(old.shards), new.shards) == (4, frozenset())
+            await first.aclose()
+            await eventually(lambda: len(new.keys) == 4)
+            async with old.running(client, sharding=sharding()):
+                await eventually(lambda: len(old.shards) == 4)
+                await install_crd(client, group, "Gadget", "gadgets")
+                await eventually(lambda: len(old.shards) == len(new.shards) == 2, 60)

@@ -11,33 +11,20 @@ import msgspec
 
 from pyinformer.api import DecodeError, Resource
 from pyinformer.api.internal import is_built_in, kept_managed_fields
+from pyinformer.runtime.controller.children.managed_fields import Fields, canonical, entries_of
 
 # Comparing more fields would hold up the event loop for longer than the request does.
 _MAX_BYTES = 64 * 1024
 _ABSENT = object()
 
-Fields = dict[str, Any]
-"""A node of `fieldsV1`. `f:` names a member, `k:` a keyed item and `v:` an item of a set."""
-
-
-class _Entry(msgspec.Struct, rename="camel"):
-    manager: str = ""
-    operation: str = ""
-    api_version: str = ""
-    subresource: str = ""
-    fields_v1: Fields = {}
-
-
-_decode_entries = msgspec.json.Decoder(list[_Entry]).decode
-
 
 def is_applied(wanted: Resource, cached: Resource, field_manager: str) -> bool:
-    if len(kept := kept_managed_fields(cached)) > _MAX_BYTES:
+    if len(kept_managed_fields(cached)) > _MAX_BYTES:
         return False
-    ours = field_manager, "Apply", wanted.resource_type.api_version, ""
+    version = wanted.resource_type.api_version
     try:
-        for entry in (entries := _decode_entries(kept)):
-            if (entry.manager, entry.operation, entry.api_version, entry.subresource) == ours:
+        for entry in (entries := entries_of(cached)):
+            if entry.is_apply_of(field_manager) and entry.api_version == version:
                 fields, drops_zeros = entry.fields_v1, is_built_in(type(wanted))
                 if any(_reaches_below(e.fields_v1, fields) for e in entries if e is not entry):
                     return False
@@ -87,21 +74,16 @@ def _is_same(wanted: Any, live: Any, drops_zeros: bool) -> bool:
     if live is _ABSENT:
         # A field that is still ours, and yet absent, was applied as a zero that Go leaves out.
         return drops_zeros and wanted in (False, "", [])
-    return _canonical(wanted) == _canonical(live)
-
-
-def _canonical(value: Any) -> bytes:
-    """Unlike Python's values, these tell `true` from `1`."""
-    return msgspec.json.encode(value, order="sorted")
+    return canonical(wanted) == canonical(live)
 
 
 def _own_items(live: list[Any], children: Fields) -> list[tuple[Any, Fields]]:
     """The items of `live` that `children` lists, in order, each with its node."""
-    nodes = {_canonical(msgspec.json.decode(name[2:])): node for name, node in children.items()}
+    nodes = {canonical(msgspec.json.decode(name[2:])): node for name, node in children.items()}
     first = next(iter(children))
     keys: list[Any] = live
     if first.startswith("k:"):
         names = msgspec.json.decode(first[2:], type=dict[str, Any])
         keys = [{n: item.get(n) for n in names} if isinstance(item, dict) else {} for item in live]
-    pairs = zip(live, map(_canonical, keys), strict=True)
+    pairs = zip(live, map(canonical, keys), strict=True)
     return [(item, nodes[key]) for item, key in pairs if key in nodes]

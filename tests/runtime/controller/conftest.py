@@ -1,0 +1,50 @@
+"""The fixture `mode` runs a test's managers in each of the ways in which a manager can run."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+
+from pyinformer import Manager
+from pyinformer.runtime import LeaderElection, Sharding
+from pyinformer.runtime.controller.controller import spec_of
+from pyinformer.runtime.manager.manager import manager_spec
+from waiting import eventually
+
+_TIMES = {"lease_duration": 120, "renew_deadline": 100, "retry_period": 0.5}
+
+
+def _is_at_work(manager):
+    running = manager._running
+    elsewhere = [r for added in running._added.values() for r in added.controllers.values()]
+    runners = [*running._runners, *elsewhere]
+    gates = [gate for runner in runners if (gate := runner._services.gate)]
+    return all(r.has_started for r in runners) and all(len(gate._open) == 4 for gate in gates)
+
+
+@pytest.fixture(params=["alone", "elected", "sharded", "added"])
+def mode(request, monkeypatch, namespace):
+    """For "added", the one control plane is added as a cluster, and the controllers run there."""
+    running, wait_for_sync = Manager.running, Manager.wait_for_sync
+    options = {
+        "elected": {"leader_election": LeaderElection(namespace=namespace, **_TIMES)},
+        "sharded": {"sharding": Sharding(4, namespace=namespace, **_TIMES)},
+    }.get(request.param, {})
+
+    @asynccontextmanager
+    async def running_so(manager, client):
+        if request.param != "added":
+            async with running(manager, client, **options):
+                yield
+            return
+        for added in manager_spec(manager).controllers.values():
+            spec_of(added.controller).options["each_cluster"] = True
+        async with manager.cluster("added", client, timeout=60), running(manager, client):
+            yield
+
+    async def wait_until_at_work(manager, timeout=None):
+        await wait_for_sync(manager, timeout)
+        await eventually(lambda: _is_at_work(manager))
+
+    monkeypatch.setattr(Manager, "running", running_so)
+    monkeypatch.setattr(Manager, "wait_for_sync", wait_until_at_work)
+    return request.param
