@@ -36,9 +36,18 @@ _WORDS: dict[Any, str] = {
 def decode_strictly(kind: type[T], manifest: dict[str, Any]) -> T:
     """Raises `DecodeError` with the path of an unknown field or of a value of the wrong type.
 
-    No message quotes a value, which may be a secret. A field may be null or missing, since a
-    server-side apply need not be a whole object.
+    No message quotes a value, which may be a secret. A field may be missing, since a server-side
+    apply need not be a whole object.
+
+    A key whose value is null is dropped, as `kubectl apply` drops it. Sent to the server, it would
+    become an empty label or a limit of zero, or be refused. Null stays as an item of a list, and
+    within data that the class declares as `Any`, where it may have a meaning of its own.
     """
+    match manifest:
+        case {"metadata": {"annotations": dict(notes)} as metadata}:
+            # kubectl makes this one exception.
+            notes = {key: "" if value is None else value for key, value in notes.items()}
+            manifest = {**manifest, "metadata": {**metadata, "annotations": notes}}
     return kind.from_json(encode(_checked(kind, manifest, "")))
 
 
@@ -109,7 +118,11 @@ def _checked(annotation: Any, value: Any, path: str, keep_unknown: bool = False)
         if issubclass(origin, Model):
             return _checked_model(origin, value, path, keep_unknown)
         entry = args[1] if args else Any
-        return {key: _checked(entry, each, _at(path, key)) for key, each in value.items()}
+        return {
+            key: _checked(entry, each, _at(path, key))
+            for key, each in value.items()
+            if each is not None or entry is Any
+        }
     else:
         options = [annotation]
     if annotation is bytes and isinstance(value, str):
@@ -130,12 +143,24 @@ def _checked_model(
         _check_kind(model, members, path)
     checked = {}
     for name, value in members.items():
+        if value is None:
+            continue
         if name not in known and not keep_unknown:
             close = difflib.get_close_matches(shown(name), known, n=1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
             raise DecodeError(f"{_at(path, name)}: unknown field{hint}")
+        # `Any` for a whole spec or status says only that the class does not know the schema.
+        is_section = issubclass(model, CustomResource) and name in ("spec", "status")
+        if name not in known or (is_section and codec_for(known[name]).model is None):
+            value = _without_null_keys(value)
         checked[name] = _checked(known.get(name, Any), value, _at(path, name))
     return checked
+
+
+def _without_null_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_null_keys(each) for key, each in value.items() if each is not None}
+    return list(map(_without_null_keys, value)) if isinstance(value, list) else value
 
 
 def _check_kind(model: type[Resource], members: dict[str, Any], path: str) -> None:

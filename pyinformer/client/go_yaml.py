@@ -4,6 +4,7 @@ PyYAML gives other meanings to some unquoted values. To Go, `y` is a boolean and
 `089` are numbers, while `1:30`, `=` and dates are text.
 """
 
+import codecs
 import math
 import re
 from base64 import b64decode
@@ -39,6 +40,8 @@ _NEEDS_QUOTES = re.compile(r"[yYnN]|([-+]_*)?[.\d][\w.+-]*")
 # JSON allows these characters unescaped. YAML refuses some, and reads the rest as line breaks.
 _NEEDS_ESCAPE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
 
+_CONTROL = re.compile("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
 
 class Ambiguous(str):
     """An unquoted value that PyYAML writes for text, and Go reads as a boolean or a number.
@@ -50,6 +53,10 @@ class Ambiguous(str):
 
 class _LimitError(ValueError):
     """The document is too large or too deep."""
+
+
+class TextError(ValueError):
+    """The fault was found before the input was split into documents."""
 
 
 def as_go_reads(value: Any) -> Any:
@@ -106,8 +113,9 @@ def _json_key(key: Any) -> str:
 class _Reader:
     """Counts values as if aliases were written out, so that a small file cannot become huge."""
 
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
-        self._events = events
+    def __init__(self) -> None:
+        self.event: yaml.NodeEvent | None = None
+        """This is the value that was begun last, which a `ValueError` is about."""
         self._count = 0
         self._anchors: dict[str | None, tuple[Any, int]] = {}
 
@@ -120,7 +128,9 @@ class _Reader:
         while isinstance(event := next(self._events), yaml.NodeEvent):
             yield event
 
-    def documents(self) -> Iterator[Any]:
+    def documents(self, text: str) -> Iterator[Any]:
+        self._add(1)
+        self._events: Iterator[yaml.Event] = yaml.parse(text, _PARSER)
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 self._anchors.clear()
@@ -129,7 +139,10 @@ class _Reader:
     def value(self, event: yaml.NodeEvent, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
             raise _LimitError("is nested too deeply")
+        self.event = event
         if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise ValueError("an alias has no anchor before it; quote text that begins with *")
             value, size = self._anchors[event.anchor]
             self._add(size)
             return value
@@ -163,28 +176,61 @@ class _Reader:
         return mapping
 
 
-def load_all(content: bytes) -> Iterator[Any]:
-    """Each document, and None for an empty one. The limit on values holds for all together.
+def decode(content: bytes) -> str:
+    """The text without its byte order mark. Like Go, this reads UTF-16 that has such a mark."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "UTF-16" if is_wide else "UTF-8"
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding).count("\n") + 1
+        raise TextError(f"has a byte that is not {encoding} at line {line}") from None
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> ValueError:
+    cause, mark, context = error.problem or "", error.problem_mark, error.context_mark
+    if "nesting depth" in cause:  # This is libyaml's own limit.
+        return _LimitError("is nested too deeply")
+    lines = text.splitlines()[mark.line :] if mark else []
+    if mark and lines and lines[0][mark.column :].startswith("\t"):
+        cause = "it has a tab where YAML allows only spaces"
+    elif mark and context and context.line != mark.line:
+        cause += f" {error.context} that begins at line {first_line + context.line}"
+    return _invalid(cause, mark, first_line)
+
+
+def _invalid(cause: str, mark: Any, first_line: int) -> ValueError:
+    where = f" at line {first_line + mark.line}, column {mark.column + 1}" if mark else ""
+    return ValueError(f"is not valid YAML{where}: {cause}")
+
+
+def load_all(files: Iterable[str]) -> Iterator[Any]:
+    """Each document, and None for an empty one. Lines and values are counted across the files.
 
     The message of a `ValueError` completes a sentence about the document, such as "is nested too
     deeply". It quotes none of the content, which may hold a token.
     """
-    events = yaml.parse(content, _PARSER)
-    try:
-        yield from _Reader(events).documents()
-    except _LimitError:
-        raise
-    except (yaml.YAMLError, ValueError, LookupError) as error:
-        if "nesting depth" in (getattr(error, "problem", None) or ""):  # libyaml's own limit.
-            raise _LimitError("is nested too deeply") from None
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise ValueError(f"is not valid YAML{where}") from None
+    reader, first_line = _Reader(), 1
+    for text in files:
+        if control := _CONTROL.search(text):
+            line = first_line + text.count("\n", 0, control.start())
+            cause = f"it has the control character U+{ord(control[0]):04X}"
+            raise TextError(f"is not valid YAML at line {line}: {cause}")
+        try:
+            yield from reader.documents(text)
+        except _LimitError:
+            raise
+        except yaml.MarkedYAMLError as error:
+            raise _syntax_error(error, text, first_line) from None
+        except ValueError as error:
+            mark = reader.event and reader.event.start_mark
+            raise _invalid(str(error), mark, first_line) from None
+        first_line += text.count("\n")
 
 
 def load(content: bytes) -> Any:
     """The first document of `load_all`."""
-    return next(load_all(content), None)
+    return next(load_all([decode(content)]), None)
 
 
 def from_json(data: bytes) -> bytes:

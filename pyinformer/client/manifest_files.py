@@ -14,9 +14,11 @@ from pyinformer.api.strict import decode_strictly, shown
 from pyinformer.client import go_yaml
 
 MAX_BYTES = 16 * 1024 * 1024
-_STARTS_AS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
-_NOT_SPACE = re.compile(r"\S")
+_STARTS_AS_JSON = re.compile(r"\s*\{", re.ASCII)
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_MARK_AFTER_SEPARATOR = re.compile(r"^(---.*\n)\ufeff", re.MULTILINE)
+_MARKED_FILE = re.compile(r"^\ufeff", re.MULTILINE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _END: Any = object()
 
@@ -26,7 +28,7 @@ def load_yaml(text: str | bytes) -> list[Resource]:
 
     An object is typed if its kind is built in or the program has defined a `CustomResource` class
     for it, and is `Unstructured` otherwise. Raises `DecodeError`, which names the document and the
-    path, for an unknown field or a value of the wrong type.
+    path, for an unknown field or a value of the wrong type. A key without a value is left out.
     """
     if not isinstance(text, str | bytes):
         raise TypeError(f"load_yaml takes text, not a {type(text).__name__}; read the file first")
@@ -58,6 +60,8 @@ def manifests_in(content: bytes) -> Iterator[tuple[str, Any]]:
             if (document := next(documents, _END)) is _END:
                 return
             document = converter.plain(document)
+        except go_yaml.TextError as error:
+            raise DecodeError(f"the input {error}") from None
         except ValueError as error:
             raise DecodeError(f"document {number} {error}") from None
         if document is not None:
@@ -76,19 +80,23 @@ def _documents(content: bytes) -> Iterator[Any]:
 
     YAML allows neither escaped surrogate pairs nor documents without a `---` between them.
     """
-    if _STARTS_AS_JSON.match(content):
+    text = go_yaml.decode(content)
+    if _STARTS_AS_JSON.match(text):
         # The parser cannot be stopped midway, so its work is estimated from the punctuation.
-        bare = _JSON_STRING.sub(b"", content, count=2 * go_yaml.MAX_VALUES)
-        if max(bare.count(b","), bare.count(b"[") + bare.count(b"{")) > go_yaml.MAX_VALUES:
+        bare = _JSON_STRING.sub("", text, count=2 * go_yaml.MAX_VALUES)
+        if max(bare.count(","), bare.count("[") + bare.count("{")) > go_yaml.MAX_VALUES:
             raise ValueError(f"expands to more than {go_yaml.MAX_VALUES} values")
         try:
-            yield from _json_stream(content.decode("utf-8-sig"))
+            yield from _json_stream(text)
             return
         except RecursionError:
             raise ValueError("is nested too deeply") from None
         except ValueError:
             pass  # YAML may start with a brace too.
-    yield from go_yaml.load_all(content)
+    # kubectl ends the last line, which gives a block scalar there its final newline.
+    text += "" if text.endswith("\n") else "\n"
+    # Where files were joined, a byte order mark begins the next, with or without a `---`.
+    yield from go_yaml.load_all(_MARKED_FILE.split(_MARK_AFTER_SEPARATOR.sub(r"\1", text)))
 
 
 def _json_stream(text: str) -> list[Any]:

@@ -3,11 +3,12 @@
 import enum
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import pytest
 
 from commands import kubectl
-from objects import fresh_group
+from objects import fresh_group, install_crd
 from pyinformer import CustomResource, Model, load_yaml
 from pyinformer.api import EMPTY, DecodeError, Unstructured
 from pyinformer.api.apps.v1 import Deployment
@@ -62,6 +63,7 @@ class KiteSpec(Model):
     tails: Sequence["KiteSpec"] = EMPTY
     payload: Unstructured | None = None
     config: ConfigMap | None = None
+    values: Any = None
 
 
 class Kite(CustomResource[KiteSpec, None], group="kites.example.com", version="v1"): ...
@@ -109,6 +111,75 @@ async def test_it_reads_what_kubectl_reads(plane):
     ours = load_yaml(STREAM)
     assert len(ours) == 4
     assert [each.to_dict() for each in ours] == [each.to_dict() for each in load_yaml(printed)]
+
+
+EMPTY_KEYS = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: NAME, labels: {a: , b: c}, annotations: {d: }}
+spec:
+  replicas:
+  selector: {matchLabels: {a: b}}
+  template:
+    metadata: {labels: {a: b, c: }}
+    spec:
+      nodeSelector: {pool: }
+      volumes: [{name: v, emptyDir: }]
+      containers: [{name: a, image: a, args: [a, null], resources: {limits: {cpu: }}}]
+---
+apiVersion: GROUP/v1
+kind: Widget
+metadata: {name: NAME}
+spec:
+  rules:
+  steps: [null, {a: , b: 0}]
+"""
+
+
+async def test_a_key_without_a_value_is_dropped_as_by_kubectl_apply(plane, client, namespace):
+    await install_crd(client, group := fresh_group())
+    text = EMPTY_KEYS.replace("GROUP", group).replace("NAME", f"NAME, namespace: {namespace}")
+    await kubectl(plane, "apply", "-f-", stdin=text.replace("NAME", "theirs"))
+    for loaded in load_yaml(text.replace("NAME", "ours")):
+        ours = await client.apply(loaded, field_manager="test")
+        theirs = await client.get(type(loaded), "theirs", namespace=namespace)
+        assert ours.to_dict()["spec"] == theirs.to_dict()["spec"]
+        assert ours.metadata.labels == theirs.metadata.labels
+        assert ours.metadata.annotations.get("d") == theirs.metadata.annotations.get("d")
+    assert ours["spec"] == {"steps": (None, {"b": 0})}
+
+
+def test_null_stays_in_data_that_a_class_declares_as_free_form():
+    [kite] = load_yaml(KITE + "spec: {tails: , values: {limits: }}")
+    assert kite.spec.to_dict() == {"values": {"limits": None}}
+
+    class Loose(CustomResource, group=fresh_group(), version="v1"): ...
+
+    [loose] = load_yaml(
+        f"apiVersion: {Loose.resource_type.api_version}\nkind: Loose\nspec: {{a: }}"
+    )
+    assert (type(loose), loose.spec) == (Loose, {})
+
+
+@pytest.mark.parametrize("end", ["|\n    x", ">\n    x\r", "|+\n    x\n  ", "|-\n    x", "x"])
+async def test_a_file_without_a_final_newline_reads_as_by_kubectl(plane, end):
+    text = f"apiVersion: v1\nkind: ConfigMap\ndata:\n  a: {end}"
+    arguments = "patch", "--local", "-f-", "--type=merge", "-p={}", "-ojson"
+    expected = json.loads(await kubectl(plane, *arguments, stdin=text))["data"]
+    assert load_yaml(text)[0].data == load_yaml(text.encode("utf-16"))[0].data == expected
+
+
+@pytest.mark.parametrize("joint", ["---\n\ufeff", "\ufeff---\n", "\ufeff", "\ufeff# Two.\n---\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_files_that_begin_with_a_byte_order_mark_can_be_joined(joint, newline):
+    one, two = (ConfigMap(data={"a": value}) for value in ("1", "\ufeff2\n"))
+    head = "apiVersion: v1\nkind: ConfigMap\ndata:\n  a: "
+    text = f"\ufeff{head}'1'\n{joint}{head}|\n    \ufeff2\n"
+    assert load_yaml(text.replace("\n", newline).encode()) == [one, two]
+    assert load_yaml(b"".join(b"\xef\xbb\xbf" + each.to_json() for each in (one, two))) == [
+        one,
+        two,
+    ]
 
 
 def test_other_forms_of_a_file_read_alike():
@@ -160,9 +231,19 @@ def test_json_escapes_wrapped_base64_and_bare_items():
         ("web.yaml", "document 1 is not an object"),
         ("kind: List\nitem: []", "document 1 is a List, which needs a list named items"),
         (f"{KITE}---\na: b: c", "document 2 is not valid YAML at line 4"),
-        (f"{KITE}metadata: &a {{}}\n---\nmetadata: *a", "document 2 is not valid YAML"),
+        (
+            f"{KITE}metadata: &a {{}}\n---\nmetadata: *a",
+            "at line 5, column 11: an alias has no anchor",
+        ),
+        (f"{KITE}spec:\n\tcolour: red", "at line 4, column 1: it has a tab"),
+        (f"{KITE}spec:\n  colour: red\n\ttails: []", "at line 5, column 1: it has a tab"),
+        (f"{KITE}---\n\ufeff{KITE}\ufeff{KITE}\ta: b", "at line 8, column 1: it has a tab"),
+        (f"{KITE}a: \x1b[0m", "at line 3: it has the control character U+001B"),
+        (KITE.encode() + b"a: caf\xe9", "the input has a byte that is not UTF-8 at line 3"),
+        (f"{KITE}a: 'b\nc: d", "a quoted scalar that begins at line 3"),
+        (f"{KITE}a: !!int b", "at line 3, column 4: a value does not fit its tag"),
     ],
-    ids=lambda value: value[-30:],
+    ids=lambda value: ascii(value[-30:]),
 )
 def test_a_mistake_is_named_with_its_place(text, message):
     with pytest.raises(DecodeError) as raised:
@@ -174,6 +255,10 @@ def test_an_error_quotes_no_value():
     with pytest.raises(DecodeError) as raised:
         load_yaml("apiVersion: v1\nkind: Secret\ndata: {password: hunter2!}")
     assert str(raised.value) == "document 1 (Secret): data.password: expected base64"
+    for value in "*hunter2", "@hunter2", "!hunter2!x y", '"\\hunter2"', "!!binary hunter2":
+        with pytest.raises(DecodeError, match="not valid YAML at line 1") as raised:
+            load_yaml(f"password: {value}")
+        assert "hunter2" not in str(raised.value)
 
 
 def test_input_past_a_limit_is_refused(monkeypatch):
