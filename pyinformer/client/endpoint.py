@@ -73,6 +73,7 @@ class Endpoint:
     proxy: str | None = field(default=None, repr=False)
     proxy_headers: dict[str, str] | None = field(default=None, repr=False)
     namespace: str = "default"
+    compression: bool = True
     _contexts: dict[bytes, ssl.SSLContext] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:

@@ -19,7 +19,7 @@ from pyinformer.client.errors import ConfigError
 
 
 async def _authorization(configuration: Any) -> str:
-    # Older programs keep the token and its prefix under "authorization".
+    # Many programs that use kubernetes_asyncio keep the token under "authorization".
     keys = configuration.api_key
     old_style = "authorization" in keys and "BearerToken" not in keys
     key = "authorization" if old_style else "BearerToken"

@@ -37,7 +37,7 @@ class Cluster(_Section, frozen=True):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
-    disable_compression: Any = False  # This field is only passed on to an exec plug-in.
+    disable_compression: Any = False
     extensions: tuple[NamedExtension, ...] = ()
 
 

@@ -50,6 +50,7 @@ def _endpoint(cluster: Cluster, namespace: str) -> Endpoint:
         server_name=cluster.tls_server_name or None,
         proxy=cluster.proxy_url or None,
         namespace=namespace or "default",
+        compression=cluster.disable_compression is not True,
     )
 
 

@@ -1,21 +1,24 @@
 """One HTTP/1.1 connection, which carries one request and its response at a time."""
 
 import asyncio
+import io
 import math
 import ssl
 import zlib
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import cast
 
 import httptools
 import msgspec
 
+from pyinformer.client.http.gunzip import Gunzip
+
+MAX_REPLY_BYTES = 128 * 1024 * 1024
 # The socket is not read while this much of a body waits for its reader.
 _READ_BUFFER = 256 * 1024
 # The server may send a Warning header for each problem in an object.
 _MAX_HEAD_BYTES = 1024 * 1024
 _BODILESS = "GET", "CONNECT"
-_GZIP = zlib.MAX_WBITS | 16
 
 
 class ConnectionLost(OSError):
@@ -23,7 +26,7 @@ class ConnectionLost(OSError):
 
 
 class BadResponse(OSError):
-    """The peer sent something other than HTTP."""
+    """The peer sent something other than HTTP, or more than a limit allows."""
 
 
 class Request(msgspec.Struct, gc=False):
@@ -41,14 +44,6 @@ class Request(msgspec.Struct, gc=False):
     """This may raise to cancel the request. Nothing is awaited between it and the write."""
 
 
-class _Decompressor(Protocol):
-    """zlib gives the type of its own no public name."""
-
-    @property
-    def unconsumed_tail(self) -> bytes: ...
-    def decompress(self, data: bytes, /, max_length: int) -> bytes: ...
-
-
 class Response:
     """A response whose body is yet to be read. It holds its connection until `close`."""
 
@@ -63,7 +58,7 @@ class Response:
         self._last_read = self._loop.time()
         self._chunks: list[bytes] = []
         self._buffered = 0
-        self._gunzip: _Decompressor | None = None
+        self._gunzip: Gunzip | None = None
         self._is_complete = False
         self._error: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -80,6 +75,9 @@ class Response:
     def _wait(self) -> asyncio.Future[None]:
         if self._error is not None:
             raise self._error
+        # On uvloop, a body that keeps coming wakes its reader before the timer is looked at.
+        if self._last_read >= self._deadline:
+            raise TimeoutError
         if self._connection is not None:
             self._connection.check_by(self._expires_at)
         self._waiter = self._loop.create_future()
@@ -91,6 +89,8 @@ class Response:
             if chunks := self._take() if self._gunzip is None else self._inflate(self._gunzip):
                 return chunks
             if self._is_complete:
+                if self._gunzip is not None and self._gunzip.is_inside_member:
+                    raise BadResponse("its gzip data is cut short")
                 return []
             await self._wait()
 
@@ -101,26 +101,29 @@ class Response:
         chunks, self._chunks, self._buffered = self._chunks, [], 0
         return chunks
 
-    def _inflate(self, gunzip: _Decompressor) -> list[bytes]:
+    def _inflate(self, gunzip: Gunzip) -> list[bytes]:
         """Like `_take`, but gives a limited amount, however well the body was compressed."""
         try:
             # What zlib still holds comes first, so that the socket stays paused meanwhile.
-            chunk = gunzip.decompress(gunzip.unconsumed_tail, _READ_BUFFER)
-            chunk = chunk or gunzip.decompress(b"".join(self._take()), _READ_BUFFER)
+            if chunks := gunzip.read(_READ_BUFFER):
+                return chunks
+            gunzip.feed(b"".join(self._take()))
+            return gunzip.read(_READ_BUFFER)
         except zlib.error as error:
             raise BadResponse(str(error)) from None
-        return [chunk] if chunk else []
 
     async def read(self, limit: int | None = None) -> bytes:
-        """The body, cut off at `limit`. Closes the response."""
+        """The body, cut off at `limit`. One over `MAX_REPLY_BYTES` raises. Closes the response."""
         try:
             if self._is_complete and self._gunzip is None:
                 return b"".join(self._take())[:limit]
-            body, size = [], 0
-            while (limit is None or size < limit) and (chunks := await self.read_chunks()):
-                body += chunks
-                size += sum(map(len, chunks))
-            return b"".join(body)[:limit]
+            # A list of chunks would take many times the body's size if they were tiny.
+            with io.BytesIO() as body:
+                while (limit is None or body.tell() < limit) and (more := await self.read_chunks()):
+                    body.writelines(more)
+                    if body.tell() > MAX_REPLY_BYTES:
+                        raise BadResponse(f"it is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
+                return body.getvalue()[:limit]
         finally:
             self.close()
 
@@ -149,6 +152,7 @@ class Connection(asyncio.Protocol):
         """This is the response that is still arriving."""
         self._is_reusable = self._has_body = self._ends_at_close = False
         self._head_bytes = 0
+        """This counts what has come since the last piece of a body: headers, or trailers."""
         self._timer: asyncio.TimerHandle | None = None
         self._check_at = math.inf
 
@@ -235,14 +239,14 @@ class Connection(asyncio.Protocol):
         if (response := self._response) is None:
             self.abort()
             return
+        self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.abort(BadResponse(str(error)))
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            self.abort(BadResponse("its headers are too long"))
         if not response.status:
-            self._head_bytes += len(data)
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.abort(BadResponse("its headers are too long"))
             return
         was_reading = response._buffered <= _READ_BUFFER
         response._buffered += len(data)
@@ -261,7 +265,7 @@ class Connection(asyncio.Protocol):
             case b"content-length" | b"transfer-encoding":
                 self._ends_at_close = False
             case b"content-encoding" if value.lower() == b"gzip":
-                response._gunzip = zlib.decompressobj(_GZIP)
+                response._gunzip = Gunzip()
             case b"retry-after":
                 response.retry_after = value.decode(errors="replace")
             case b"warning":
@@ -277,6 +281,7 @@ class Connection(asyncio.Protocol):
                 self._parser = httptools.HttpResponseParser(self)
 
     def on_body(self, chunk: bytes) -> None:
+        self._head_bytes = 0
         if self._response is not None:
             self._response._chunks.append(chunk)
 

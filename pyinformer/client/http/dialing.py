@@ -4,9 +4,10 @@ import asyncio
 import socket
 import ssl
 from base64 import b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import aiohappyeyeballs
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from pyinformer._async.own_threads import in_own_thread
@@ -52,13 +53,31 @@ def keepalive_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
     return opened
 
 
-async def _open_socket(peer: URL) -> socket.socket:
-    host, port, stream = peer.raw_host, peer.port, socket.SOCK_STREAM
+async def _addresses(host: str | None, port: int | None) -> Sequence[aiohappyeyeballs.AddrInfoType]:
     try:
         # An IP address needs no thread.
-        addresses = socket.getaddrinfo(host, port, type=stream, flags=socket.AI_NUMERICHOST)
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
-        addresses = await in_own_thread(socket.getaddrinfo, host, port, type=stream)
+        return await in_own_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+
+
+class OwnThreadResolver(AbstractResolver):
+    """aiohttp's own resolver needs the loop's default pool, which a program may have filled."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        return [
+            ResolveResult(hostname=host, host=ip, port=port, family=found, proto=proto, flags=0)
+            for found, _, proto, _, (ip, *_) in await _addresses(host, port)
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
+async def _open_socket(peer: URL) -> socket.socket:
+    addresses = await _addresses(peer.raw_host, peer.port)
     return await aiohappyeyeballs.start_connection(
         addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=keepalive_socket
     )

@@ -1,6 +1,7 @@
 """The connections to one API server, which a client shares with those derived from it."""
 
 import asyncio
+import math
 import ssl
 from contextlib import AsyncExitStack
 from functools import partial
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 from yarl import URL
 
 from pyinformer.client.endpoint import Endpoint
-from pyinformer.client.http.connection import Connection, Request, Response
+from pyinformer.client.http.connection import Connection, ConnectionLost, Request, Response
 from pyinformer.client.http.dialing import (
     NotConnected,
+    OwnThreadResolver,
     dial,
     header_lines,
     keepalive_socket,
@@ -83,11 +85,13 @@ class Pool:
     def _release(self, tls: ssl.SSLContext, connection: Connection) -> None:
         self._idle.setdefault(tls, []).append((connection, self._loop.time()))
 
-    def _sweep(self) -> None:
-        oldest = self._loop.time() - _IDLE_SECONDS
+    def _drop_idle(self, before: float) -> None:
         for idle in self._idle.values():
-            while idle and idle[0][1] < oldest:
+            while idle and idle[0][1] < before:
                 idle.pop(0)[0].abort()
+
+    def _sweep(self) -> None:
+        self._drop_idle(before=self._loop.time() - _IDLE_SECONDS)
         self._idle = {tls: idle for tls, idle in self._idle.items() if idle}
         self._connections = {each for each in self._connections if not each.lost.is_set()}
         self._sweeper = None
@@ -96,15 +100,19 @@ class Pool:
 
     async def send(self, tls: ssl.SSLContext, request: Request) -> Response:
         """Sends once."""
-        connection = self._take_idle(tls) or await self._dial(tls, request.deadline)
+        reused = self._take_idle(tls)
+        connection = reused or await self._dial(tls, request.deadline)
         target, headers = self._prefix + request.target, self._headers + request.headers
-        if request.method == "GET":
+        if request.method == "GET" and self.endpoint.compression:
             # Lists are worth compressing. For a write's reply, it costs more than it saves.
             headers += "Accept-Encoding: gzip\r\n"
         try:
             return await connection.exchange(replace(request, target=target, headers=headers))
-        except BaseException:
+        except BaseException as error:
             connection.abort()
+            if reused is not None and isinstance(error, ConnectionLost | TimeoutError):
+                # Whatever forgot this connection, such as a load balancer, forgot the others too.
+                self._drop_idle(before=math.inf)
             raise
 
     async def close(self) -> None:
@@ -127,7 +135,9 @@ class Connections:
         self.endpoint = endpoint
         self.requests = Pool(endpoint)
         self.watches = Pool(endpoint)
-        self.websockets = aiohttp.TCPConnector(limit=0, socket_factory=keepalive_socket)
+        self.websockets = aiohttp.TCPConnector(
+            limit=0, resolver=OwnThreadResolver(), socket_factory=keepalive_socket
+        )
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from aiohttp import web
 
+from full_pool import full_pool
 from identities import kubectl_whoami, run_kubectl, whoami, whoami_with
 from pyinformer import Client
 from pyinformer.client import ConfigError
@@ -131,3 +132,8 @@ async def test_saving_leaves_the_rest_of_the_file_as_kubectl_read_it(plane, kube
     assert await whoami_with(path) == "alice"
     assert saved(path)["refresh-token"] == "second"
     assert await other_users() == before
+
+
+async def test_a_renewal_needs_no_thread_of_the_default_pool(kubeconfig, issuer):
+    async with full_pool():
+        assert await whoami_with(kubeconfig(user(issuer))) == "alice"

@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -81,6 +82,35 @@ async def test_a_read_outlasts_a_pooled_connection_that_breaks(proxy, proxied):
     before = await proxied.get(Namespace, "default")
     proxy.intercept(anything, lose_reply)
     assert await proxied.get(Namespace, "default") == before
+
+
+async def stale_connections(proxy, client, fault):
+    """Pools ten connections, on each of which any further request meets `fault`."""
+    together = asyncio.Barrier(10)
+
+    async def held(proxy, request):
+        await together.wait()
+        return await proxy.forward(request)
+
+    proxy.intercept(anything, held, times=10)
+    await asyncio.gather(*(client.request("GET", "/version") for _ in range(10)))
+    stale = [request._http.transport for request in proxy.requests]
+    assert len(set(stale)) == 10
+    proxy.intercept(lambda request: request._http.transport in stale, fault, times=None)
+
+
+async def test_a_read_outlasts_ten_stale_connections(proxy, proxied):
+    await stale_connections(proxy, proxied, lose_reply)
+    assert (await proxied.get(Namespace, "default")).name == "default"
+    assert len(proxy.requests) == 12
+
+
+async def test_ten_silent_connections_cost_one_timeout(proxy, proxied):
+    await stale_connections(proxy, proxied, hang)
+    hurried = proxied._view(replace(proxied._transport, timeout=0.1), None)
+    with pytest.raises(RequestTimeout):
+        await hurried.get(Namespace, "default")
+    assert (await proxied.get(Namespace, "default")).name == "default"
 
 
 @pytest.mark.parametrize(
