@@ -54,6 +54,11 @@ class JsonBacked:
     def _to_raw(self) -> Raw:
         return self._raw
 
+    @classmethod
+    def _to_wire(cls, data: Any) -> Any:
+        """Makes plain data that stands for a value of this class ready for `encode`."""
+        raise NotImplementedError
+
 
 # This bypasses a model's `__setattr__`.
 set_raw: Callable[[JsonBacked, Raw], None] = vars(JsonBacked)["_raw"].__set__
@@ -115,6 +120,10 @@ class Codec:
     """This is the value's type if msgspec can decode it directly, and otherwise None."""
     view: type[JsonBacked] | None = None
     """This is the value's class if an instance only wraps its JSON, so reading decodes nothing."""
+    model: type[JsonBacked] | None = None
+    """This is the value's class, if it is a model."""
+    element: "Codec | None" = None
+    """This is the codec of a list's items, or of a map's values."""
 
     def read_or_zero(self, raw: Raw) -> Any:
         value = self.read(raw)
@@ -158,6 +167,21 @@ def with_wire_times(data: Any, member: str = "") -> Any:
     return data
 
 
+def to_wire(codec: Codec, data: Any, member: str = "") -> Any:
+    """Like `with_wire_times`, and a field of a model also gets its wire name.
+
+    Unlike `prepare` this checks no shape, since a patch holds nulls and directives.
+    """
+    if codec.model is not None:
+        return codec.model._to_wire(data)
+    if (element := codec.element) is not None and element.scalar is None:
+        if isinstance(data, (list, tuple)):
+            return [to_wire(element, item) for item in data]
+        if isinstance(data, (dict, Mapping)):
+            return {key: to_wire(element, value, key) for key, value in data.items()}
+    return with_wire_times(data, member)
+
+
 def _require_bytes(value: object) -> object:
     # Text would be sent as it is, and the server would take it for base64.
     if isinstance(value, str):
@@ -182,7 +206,11 @@ def _model(model: type[JsonBacked]) -> Codec:
         zero = None  # An `Unstructured` takes its kind from its JSON, so there is no empty one.
     view = None if model._is_split else model
     return Codec(
-        lambda raw: None if raw == NULL else from_raw(raw), zero, with_wire_times, view=view
+        lambda raw: None if raw == NULL else from_raw(raw),
+        zero,
+        model._to_wire,
+        view=view,
+        model=model,
     )
 
 
@@ -204,7 +232,7 @@ def _sequence(item: Codec) -> Codec:
             return list(values)
         return [value._raw if type(value) is view else prepare_item(value) for value in values]
 
-    return Codec(read, (), prepare)
+    return Codec(read, (), prepare, element=item)
 
 
 @lru_cache(maxsize=1024)
@@ -234,7 +262,7 @@ def _mapping(entry: Codec) -> Codec:
             return dict(values)
         return {key: entry.prepare(value) for key, value in values.items()}
 
-    return Codec(read, FrozenMap(), prepare)
+    return Codec(read, FrozenMap(), prepare, element=entry)
 
 
 def _enumeration(choices: type[enum.Enum]) -> Codec:

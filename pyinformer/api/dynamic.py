@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Raw
 
-from pyinformer.api.codec import MALFORMED, DecodeError, encode, with_wire_times
+from pyinformer.api.codec import MALFORMED, DecodeError, encode
 from pyinformer.api.frozen import freeze
 from pyinformer.api.kinds import Resource, ResourceType
 
@@ -67,9 +67,8 @@ class Unstructured(Resource):
 
     @classmethod
     def _overlay(cls, members: dict[str, Raw], values: Mapping[str, Any]) -> dict[str, Raw]:
-        members.update(
-            {name: Raw(encode(with_wire_times(value))) for name, value in values.items()}
-        )
+        values = cls._to_wire(values)
+        members.update({name: Raw(encode(value)) for name, value in values.items()})
         return {name: raw for name, raw in members.items() if values.get(name, raw) is not None}
 
     def __getitem__(self, member: str) -> Any:

@@ -149,6 +149,7 @@ class Resource(Model):
         rules: Sequence[Rule] = (),
     ) -> None:
         super().__init_subclass__(rules=rules)
+        cls._wire_names["apiversion"] = "apiVersion"  # It is a member, though it is no field.
         if version is not None:
             cls.resource_type = ResourceType(
                 group, version, kind or cls.__name__, plural, namespaced

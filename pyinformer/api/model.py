@@ -24,6 +24,7 @@ from pyinformer.api.codec import (
     canonical,
     encode,
     set_raw,
+    to_wire,
     with_wire_times,
 )
 from pyinformer.api.fields import LARGE_BYTES, REQUIRED, Field, field
@@ -33,12 +34,18 @@ from pyinformer.api.splitting import check_depth, split_object
 # On a Secret, this annotation repeats the data.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAX_KEPT_MEMBERS = 100
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
 def _is_class_variable(annotation: Any) -> bool:
     if isinstance(annotation, str):
         return annotation.removeprefix("typing.").startswith("ClassVar")
     return annotation is ClassVar or get_origin(annotation) is ClassVar
+
+
+def _letters(name: str) -> str:
+    """What all spellings of a name have in common, such as `podIPs`, `pod_ips` and `pod_i_ps`."""
+    return name.replace("_", "").lower()
 
 
 def _merge(target: Raw | None, patch: Any) -> Raw:
@@ -60,6 +67,8 @@ class _ModelState(JsonBacked):
     _fields: ClassVar[dict[str, Field]] = {}
     _attributes: ClassVar[dict[str, str]] = {}
     """The fields' names, by their names on the wire."""
+    _wire_names: ClassVar[dict[str, str]] = {}
+    """The fields' names on the wire, by the letters of those names."""
     _required: ClassVar[Sequence[str]] = ()
     _own_rules: ClassVar[Sequence[Rule]] = ()
 
@@ -111,6 +120,7 @@ class Model(_ModelState):
         for attribute in dict.fromkeys(annotated + new_defaults):
             cls._declare(attribute, vars(cls).get(attribute, REQUIRED))
         cls._attributes = {each.wire: name for name, each in cls._fields.items()}
+        cls._wire_names = {_letters(wire): wire for wire in cls._attributes}
         cls._required = [name for name, each in cls._fields.items() if each.default is REQUIRED]
 
     @classmethod
@@ -145,6 +155,33 @@ class Model(_ModelState):
         raise TypeError(f"{cls.__name__} has no field {attribute!r}{hint}")
 
     @classmethod
+    def _member(cls, key: Any) -> tuple[Any, Field | None]:
+        """The wire name and the field that a key of plain data means. An unknown key stays."""
+        if key not in cls._attributes:
+            if key in cls._fields:
+                key = cls._fields[key].wire
+            elif isinstance(key, str) and "_" in key:
+                key = cls._wire_names.get(_letters(key), key)
+        return key, cls._fields.get(cls._attributes.get(key, ""))
+
+    @classmethod
+    def _to_wire(cls, data: Any) -> Any:
+        if isinstance(data, JsonBacked) or not isinstance(data, (dict, Mapping)):
+            return with_wire_times(data)
+        members, attributes, fields = {}, cls._attributes, cls._fields
+        for key, value in data.items():
+            name, known = (key, fields[attributes[key]]) if key in attributes else cls._member(key)
+            if name in members:
+                raise DecodeError(f"{cls.__name__}.{name} is given twice, in different spellings")
+            if type(value) in _SCALARS:
+                members[name] = value
+            elif known is None:
+                members[name] = with_wire_times(value, name)
+            else:
+                members[name] = to_wire(known.codec, value, name)
+        return members
+
+    @classmethod
     def _overlay(cls, members: dict[str, Raw], values: Mapping[str, Any]) -> dict[str, Raw]:
         for attribute, value in values.items():
             descriptor = cls._fields.get(attribute) or cls._field(attribute)
@@ -177,8 +214,11 @@ class Model(_ModelState):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """Read the wire form, with its camelCase names, as a YAML manifest has it."""
-        return cls.from_json(encode(with_wire_times(data)))
+        """Read the wire form, with its camelCase names, as a YAML manifest has it.
+
+        A field may also have its Python name. The keys of maps and unknown members stay as given.
+        """
+        return cls.from_json(encode(cls._to_wire(data)))
 
     def to_json(self) -> bytes:
         return bytes(self._to_raw())
@@ -200,9 +240,9 @@ class Model(_ModelState):
         return copy
 
     def merge(self, patch: Mapping[str, Any]) -> Self:
-        """A copy with a JSON merge patch applied, for a change deep inside. Names are as on the
-        wire, `None` removes a member, and a list is replaced whole."""
-        plain = msgspec.json.decode(encode(with_wire_times(patch)))
+        """A copy with a JSON merge patch applied, for a change deep inside. Names are as in
+        `from_dict`, `None` removes a member, and a list is replaced whole."""
+        plain = msgspec.json.decode(encode(self._to_wire(patch)))
         return self._from_members(split_object(_merge(self._to_raw(), plain)))
 
     def __eq__(self, other: object) -> bool:
