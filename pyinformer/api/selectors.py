@@ -1,13 +1,15 @@
 """Label selectors."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
 from pyinformer.api.codec import MALFORMED
 from pyinformer.api.meta.v1 import LabelSelector, LabelSelectorRequirement
+
+S = TypeVar("S")
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -120,9 +122,11 @@ def _requirements(source: str | Mapping[str, str] | LabelSelector) -> Iterator[_
         yield from _requirements(source.match_labels)
         for expression in _expressions(source):
             yield _requirement(expression.key, expression.operator, *expression.values)
-    else:
+    elif isinstance(source, (dict, Mapping)):
         for key, value in source.items():
             yield _requirement(key, "In", value)
+    else:
+        raise TypeError(f"a selector is text, a dict or a LabelSelector, not {source!r}")
 
 
 class _KeyIndex:
@@ -222,3 +226,16 @@ class Selector:
 
 
 SelectorLike: TypeAlias = str | Mapping[str, str] | LabelSelector | Selector
+
+
+EVERYTHING: Any = Selector()
+"""This is the default of an argument that goes through `narrowing`, which knows it by identity."""
+
+
+def narrowing(parse: Callable[[Any], S], given: object, argument: str) -> S:
+    """Parses a selector that limits what is changed, where an empty one is surely a mistake."""
+    if given is EVERYTHING:
+        return parse("")
+    if given is None or not (selector := parse(given)):
+        raise ValueError(f"{argument} is empty and would match everything; to mean that, omit it")
+    return selector

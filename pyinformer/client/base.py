@@ -118,7 +118,11 @@ class BaseClient:
 
     @property
     def namespace(self) -> str:
-        """The context's or the pod's namespace, used for an object that names none."""
+        """The context's or the pod's namespace.
+
+        A request that names no namespace goes there, except that the client of a reconcile, a
+        daemon, a task or a webhook refuses it.
+        """
         return self._transport.connections.endpoint.namespace
 
     def derive(self, *, user_agent: str | None = None, token: TokenSource | None = None) -> Self:
@@ -156,11 +160,10 @@ class BaseClient:
         """This client, except that it only reads, as does any client derived from it.
 
         Any request but a GET raises `ReadOnlyError`, a dry run too, as do `exec` and
-        `port_forward`. `on_write` gets that error first, in the caller's task. What
-        `lend_configuration` gives is not restricted.
+        `port_forward`. `on_write` gets that error first, in the caller's task.
         """
         transport = self._transport
-        guarded = replace(transport, read_only=True, on_write=on_write or transport.on_write)
+        guarded = replace(transport, read_only="strictly", on_write=on_write or transport.on_write)
         return self._view(guarded, self._observer)
 
     async def lend_configuration(self) -> "Configuration":
@@ -169,6 +172,10 @@ class BaseClient:
         The token in it stays fresh for as long as this client is open.
         """
         transport = self._transport
+        if transport.read_only:
+            raise ConfigError(
+                "kubernetes_asyncio cannot be kept from writing; lend from a client that may write"
+            )
         lent: Configuration = await interop.lend_configuration(
             transport.connections.endpoint, transport.credentials
         )

@@ -6,12 +6,13 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from pyinformer.api import PartialObjectMetadata, Resource
-from pyinformer.api.codec import encode, with_wire_times
+from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource, ResourceType, Selector
+from pyinformer.api.codec import encode
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.internal import viewed_as
 from pyinformer.api.meta.v1 import ObjectMeta, Status
-from pyinformer.api.selectors import SelectorLike
+from pyinformer.api.patches import wire_patch
+from pyinformer.api.selectors import EVERYTHING, SelectorLike, narrowing
 from pyinformer.api.wire import decoder_for
 from pyinformer.client import go_yaml
 from pyinformer.client.http.transport import JSON, encode_query
@@ -34,6 +35,10 @@ _PATCH_TYPES = {
     "json": "application/json-patch+json",
 }
 _APPLY = "application/apply-patch+yaml"
+# Unless it is told otherwise, the server leaves the pods of these kinds running with no owner.
+_ORPHANED_BY_DEFAULT = ("batch", "Job"), ("", "ReplicationController")
+# The reply to a `delete_collection` holds every deleted object, and nothing reads it.
+_MAX_UNREAD_BYTES = 1024 * 1024
 
 
 class _Target(msgspec.Struct, gc=False):
@@ -99,7 +104,10 @@ class Client(StreamingClient):
                     body,
                     accept=accept_header(target.kind) if verb == "patch" else JSON,
                     content_type=content_type,
+                    max_bytes=_MAX_UNREAD_BYTES if verb == "delete_collection" else None,
                     write=write,
+                    # A proxy passes the request on to a program that knows nothing of dry runs.
+                    is_dry_run=dry_run and target.subresource != "proxy",
                 )
             if verb == "delete" and not uid:
                 write.uid = _deleted_uid(reply)
@@ -147,11 +155,11 @@ class Client(StreamingClient):
         subresource: str | None = None,
         dry_run: bool = False,
     ) -> T:
-        """The patch is in wire form, and may hold typed values at any depth."""
+        """The patch may name a field as on the wire or as in Python, and hold typed values."""
         return await self._write(
             "patch",
             _Target(kind, namespace, name, subresource),
-            encode(with_wire_times(patch)),
+            encode(wire_patch(kind, patch)),
             decoder_for(kind).object,
             dry_run=dry_run,
             content_type=_patch_content_type(patch, type),
@@ -190,12 +198,18 @@ class Client(StreamingClient):
         grace_period_seconds: int | None = None,
         dry_run: bool = False,
     ) -> None:
-        """`uid` and `resource_version` are preconditions: a mismatch raises `Conflict`."""
+        """`uid` and `resource_version` are preconditions: a mismatch raises `Conflict`.
+
+        As with kubectl, the object's dependents go too, unless `propagation` says otherwise.
+        """
+        if uid == "" or resource_version == "":
+            raise ValueError("a precondition is empty; take it from an object that the server sent")
+        resolved, _ = await self._locate(kind, namespace)
         preconditions = _given(uid=uid, resourceVersion=resource_version)
         await self._write(
             "delete",
             _Target(kind, namespace, name),
-            _delete_options(propagation, grace_period_seconds, dry_run, preconditions),
+            _delete_options(resolved, propagation, grace_period_seconds, dry_run, preconditions),
             lambda _: None,
             dry_run=dry_run,
             uid=uid or "",
@@ -207,20 +221,29 @@ class Client(StreamingClient):
         kind: type[Resource],
         *,
         namespace: str | None = None,
-        selector: SelectorLike = "",
-        field_selector: FieldSelectorLike = "",
+        selector: SelectorLike = EVERYTHING,
+        field_selector: FieldSelectorLike = EVERYTHING,
         propagation: Propagation | None = None,
         grace_period_seconds: int | None = None,
         dry_run: bool = False,
     ) -> None:
-        """Delete what matches in one namespace, the client's own unless another is named."""
+        """Deletes what matches in one namespace, or all that is there if no selector is given.
+
+        A selector that is given but empty raises `ValueError`, as does a namespace for a kind that
+        has none, since either would delete more than the call seems to say.
+        """
+        labels = narrowing(Selector, selector, "selector")
+        fields = narrowing(FieldSelector, field_selector, "field_selector")
+        resolved, _ = await self._locate(kind, namespace)
+        if namespace and not resolved.namespaced:
+            raise ValueError(f"a {resolved.kind} is in no namespace; omit namespace= to mean all")
         await self._write(
             "delete_collection",
             _Target(kind, namespace, None),
-            _delete_options(propagation, grace_period_seconds, dry_run),
+            _delete_options(resolved, propagation, grace_period_seconds, dry_run),
             lambda _: None,
             dry_run=dry_run,
-            query=encode_query(selection(selector, field_selector)),
+            query=encode_query(selection(labels, fields)),
         )
 
     def subresource(
@@ -269,7 +292,7 @@ class Subresource:
         return await self._client._write(
             "patch",
             self._target,
-            encode(with_wire_times(patch)),
+            encode(wire_patch(kind, patch)),
             decoder_for(kind).object,
             dry_run=dry_run,
             content_type=_patch_content_type(patch, type),
@@ -281,8 +304,16 @@ def _given(**members: object) -> dict[str, object]:
 
 
 def _delete_options(
-    propagation: str | None, grace: int | None, dry_run: bool, preconditions: object = None
+    kind: ResourceType,
+    propagation: str | None,
+    grace: int | None,
+    dry_run: bool,
+    preconditions: object = None,
 ) -> bytes:
+    # Other kinds get no policy, since one would take an `orphan` or `foregroundDeletion` finalizer
+    # off an object that is already being deleted.
+    if propagation is None and (kind.group, kind.kind) in _ORPHANED_BY_DEFAULT:
+        propagation = "Background"
     # Given a body, the server ignores the options in the URL, dryRun among them.
     options = _given(
         propagationPolicy=propagation,

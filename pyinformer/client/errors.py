@@ -31,6 +31,7 @@ class ReadOnlyError(KubernetesError):
     namespace: str = ""
     name: str = ""
     subresource: str = ""
+    reason: str = "the client is read-only"
 
     def __init__(
         self, method: str, path: str, body: bytes | None = None, content_type: str = ""
@@ -42,7 +43,7 @@ class ReadOnlyError(KubernetesError):
         self.content_type = content_type
 
     def __str__(self) -> str:
-        return f"{self.method} {self.path}: the client is read-only"
+        return f"{self.method} {self.path}: {self.reason}"
 
 
 class TransportError(KubernetesError):

@@ -44,6 +44,17 @@ def checking_owners(client: Client, check: Callable[[Resource], Awaitable[None]]
     return client._view(replace(client._transport, check_owners=check), client._observer)
 
 
+def needing_namespaces(client: Client) -> Client:
+    """`client`, except that it has no default namespace. Lists and watches still cover all."""
+    return client._view(replace(client._transport, needs_namespace=True), client._observer)
+
+
+def without_side_effects(client: Client) -> Client:
+    """`client`, except that it sends only reads, reviews and dry runs."""
+    read_only = client._transport.read_only or "for a webhook"
+    return client._view(replace(client._transport, read_only=read_only), client._observer)
+
+
 def keeping_managed_fields(client: Client, prefix: str) -> Client:
     """`client`, whose lists and watches keep the `managedFields` that name such a manager."""
     return client._view(replace(client._transport, own_managers=prefix), client._observer)

@@ -67,7 +67,15 @@ class ReadingClient(BaseClient):
             resolved = await self._resolver.resolve(self._transport, resolved)
         if not resolved.namespaced:
             return resolved, ""
-        return resolved, namespace or ("" if everywhere else self.namespace)
+        return resolved, namespace or ("" if everywhere else self._default_namespace(resolved))
+
+    def _default_namespace(self, kind: ResourceType) -> str:
+        if self._transport.needs_namespace:
+            raise ValueError(
+                f"this request for a {kind.kind} names no namespace; give namespace= to the call "
+                "or the object's metadata, or namespace=ctx.client.namespace for the operator's own"
+            )
+        return self.namespace
 
     async def get(
         self,
@@ -220,6 +228,6 @@ class ReadingClient(BaseClient):
         with self._resolver.checking(kind.resource_type):
             response = await self._transport.stream(path, query, accept_header(kind), read_timeout)
         try:
-            yield WatchStream(response, decoder.event, existing, path)
+            yield WatchStream(response, decoder.event, path, existing)
         finally:
             response.close()

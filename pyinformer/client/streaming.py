@@ -1,22 +1,24 @@
 """The verbs that reach into a pod: logs, exec and port-forward."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 from datetime import UTC, datetime
 from functools import partial
 
-from pyinformer.api import Resource, ResourceType
-from pyinformer.client.errors import BadRequest
+from pyinformer.api import Resource, ResourceType, Unstructured
+from pyinformer.client.errors import BadRequest, Forbidden
 from pyinformer.client.http.transport import Query
 from pyinformer.client.http.websocket import open_websocket
 from pyinformer.client.paths import one_namespace, resource_path
 from pyinformer.client.reading import ReadingClient
+from pyinformer.client.streams.default_container import default_container
 from pyinformer.client.streams.exec import V4, V5, ExecResult, communicate
 from pyinformer.client.streams.logs import read_lines
 from pyinformer.client.streams.port_forward import PROTOCOL, listen
 from pyinformer.client.writes import Write
 
 _PODS = ResourceType("", "v1", "Pod", "pods", namespaced=True)
+_POD = Unstructured.of("v1", "Pod", plural="pods", namespaced=True)
 
 
 def _flag(is_set: bool) -> str | None:
@@ -46,14 +48,23 @@ class StreamingClient(ReadingClient):
         """The pod's namespace and name."""
         one_namespace(namespace)
         if isinstance(pod, str):
-            return namespace or self.namespace, pod
+            return namespace or self._default_namespace(_PODS), pod
         kind = pod.resource_type if isinstance(pod, Resource) else None
         if kind is None or (kind.group, kind.kind) != ("", "Pod"):
             given = kind.kind if kind else type(pod).__name__
             raise TypeError(f"expected a Pod or the name of one, not a {given}")
         if namespace and pod.namespace and namespace != pod.namespace:
             raise ValueError(f"the pod {pod.key} is not in the namespace {namespace!r}")
-        return pod.namespace or namespace or self.namespace, pod.name
+        return pod.namespace or namespace or self._default_namespace(_PODS), pod.name
+
+    async def _default_container(self, pod: Resource | str, namespace: str) -> str | None:
+        if not isinstance(pod, str) and (container := default_container(pod)):
+            return container
+        name = pod if isinstance(pod, str) else pod.name
+        try:
+            return default_container(await self.get(_POD, name, namespace=namespace))
+        except Forbidden:
+            return None  # The server then takes the only container, and refuses a pod with more.
 
     def logs(
         self,
@@ -74,11 +85,11 @@ class StreamingClient(ReadingClient):
         With `follow` it goes on until the container ends, and does not reconnect. Bytes that are
         not UTF-8 become U+FFFD. A line over 16 MiB raises `OutputTooLarge`.
         """
-        path = resource_path(_PODS, *self._locate_pod(pod, namespace), "log")
+        namespace, name = self._locate_pod(pod, namespace)
+        path = resource_path(_PODS, namespace, name, "log")
         if since_time is not None and since_time.utcoffset() is None:
             raise ValueError("since_time needs a time zone")
         query: Query = {
-            "container": container,
             "follow": _flag(follow),
             "previous": _flag(previous),
             "tailLines": tail_lines,
@@ -87,7 +98,17 @@ class StreamingClient(ReadingClient):
             "timestamps": _flag(timestamps),
             "limitBytes": limit_bytes,
         }
-        return read_lines(self._transport, path, query, None if follow else self._transport.timeout)
+        transport = self._transport
+        read_timeout = None if follow else transport.timeout
+
+        async def read() -> AsyncGenerator[str, None]:
+            chosen = {"container": container or await self._default_container(pod, namespace)}
+            log = read_lines(transport, path, {**chosen, **query}, read_timeout)
+            async with aclosing(log) as lines:
+                async for line in lines:
+                    yield line
+
+        return read()
 
     async def exec(
         self,
@@ -114,7 +135,7 @@ class StreamingClient(ReadingClient):
         data = stdin.encode() if isinstance(stdin, str) else stdin
         query: Query = {
             "command": _checked_command(command),
-            "container": container,
+            "container": container or await self._default_container(pod, namespace),
             "stdin": _flag(bool(data)),
             "stdout": "true",
             "stderr": "true",

@@ -5,7 +5,7 @@ import pytest
 from objects import config_map
 from pyinformer.api.authentication.v1 import TokenRequest
 from pyinformer.api.core.v1 import ConfigMap, ServiceAccount
-from pyinformer.client import ReadOnlyError
+from pyinformer.client import ConfigError, ReadOnlyError
 
 
 async def test_nothing_but_gets_leave_it_or_its_descendants(proxy, proxied, namespace):
@@ -41,3 +41,8 @@ async def test_nothing_but_gets_leave_it_or_its_descendants(proxy, proxied, name
         assert await client.get(ConfigMap, "kept", **here) == stored
     assert {request.method for request in proxy.requests[before:]} == {"GET"}
     await proxied.replace(changed)  # The client that it came from still writes.
+
+
+async def test_it_lends_no_configuration_that_could_write(client):
+    with pytest.raises(ConfigError, match="cannot be kept from writing"):
+        await client.read_only().derive().lend_configuration()

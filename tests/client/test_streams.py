@@ -7,10 +7,12 @@ from datetime import datetime
 import pytest
 from aiohttp import web
 
-from identities import certificate_user
+from full_pool import full_pool
+from identities import certificate_user, run_kubectl
 from objects import config_map, pod
 from pyinformer import Client, Manager
-from pyinformer.api.core.v1 import Node, NodeAddress, NodeStatus, Pod
+from pyinformer.api import PartialObjectMetadata
+from pyinformer.api.core.v1 import Container, Node, NodeAddress, NodeStatus, Pod
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import (
     ApiError,
@@ -82,6 +84,41 @@ async def test_a_missing_container(call, client, placed):
         await call(client, placed, container="a&b")
 
 
+@pytest.mark.parametrize(
+    ("names", "annotated", "expected"),
+    [
+        (["proxy", "app"], "app", "app"),
+        (["app"], "sidecar", "sidecar"),
+        (["proxy", "app"], "absent", "proxy"),
+        (["proxy", "app"], "", "proxy"),
+    ],
+)
+async def test_the_default_container_is_kubectl_s(
+    plane, proxy, proxied, namespace, names, annotated, expected
+):
+    containers = [Container(name=name, image="app:1") for name in ["sidecar", *names]]
+    changes = {
+        "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": annotated}},
+        "spec": {"initContainers": containers[:1], "containers": containers[1:]},
+    }
+    created = await proxied.create(pod("p", namespace).merge(changes))
+    partial = await proxied.get(PartialObjectMetadata.of(Pod), "p", namespace=namespace)
+    await run_kubectl(plane, proxy.kubeconfig, "logs", "p", "-n", namespace)
+    for target in created, partial, "p":
+        await logs(proxied, target, namespace=namespace)
+        with pytest.raises(ApiError):  # The pod has no node.
+            await execute(proxied, target, namespace=namespace)
+    asked = [r.query["container"] for r in proxy.requests if r.path.endswith(("/log", "/exec"))]
+    assert asked == [expected] * 7
+
+
+async def test_logs_by_name_need_no_right_to_read_the_pod(proxy, proxied, namespace):
+    await proxied.create(pod("p", namespace))
+    proxy.intercept(lambda request: request.path.endswith("/pods/p"), refuse(403))
+    assert await logs(proxied, "p", namespace=namespace) == []
+    assert proxy.requests[-1].path.endswith("/log")
+
+
 @pytest.mark.parametrize("call", [logs, execute])
 async def test_a_node_that_cannot_be_reached(call, client, placed):
     with pytest.raises(ServerError, match="a simulated node runs no containers") as raised:
@@ -92,7 +129,7 @@ async def test_a_node_that_cannot_be_reached(call, client, placed):
 async def test_a_forwarded_connection_that_fails_names_its_cause(client, placed, caplog):
     async def read_from_the_pod():
         nonlocal address
-        async with client.port_forward(placed, 80) as address:
+        async with full_pool(), client.port_forward(placed, 80) as address:
             reader, writer = await asyncio.open_connection(*address)
             try:
                 await reader.readexactly(1)

@@ -131,8 +131,7 @@ async def test_logs_and_their_options(client, start):
     assert await lines(client, pod, container="many", tail_lines=2) == ["99999", "100000"]
     assert await lines(client, pod, container="wide") == ["x" * 3 * MIB, "last"]
 
-    with pytest.raises(BadRequest, match="a container name must be specified"):
-        await lines(client, pod)
+    assert await lines(client, pod) == await text()  # The first container is the default.
     with pytest.raises(BadRequest, match="previous terminated container"):
         await text(previous=True)
 

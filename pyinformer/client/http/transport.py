@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import math
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NoReturn
+from typing import Literal, NoReturn
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
@@ -33,6 +34,10 @@ JSON = "application/json"
 _MAX_ATTEMPTS = 10
 _MAX_ERROR_BYTES = 8 * 1024 * 1024
 _WATCH_OPENING_SECONDS = 30
+# The server answers a TokenReview, or a SubjectAccessReview and its kin, and stores nothing.
+_REVIEW = re.compile(
+    r"/apis/(authentication|authorization)\.k8s\.io/\w+/(namespaces/[^/]+/)?[a-z]+reviews"
+)
 
 Query = Mapping[str, str | int | list[str] | None]
 Meter = Callable[[str, str, int | None, float], None]
@@ -89,7 +94,10 @@ class Transport:
     own_managers: str = ""
     """Lists and watches keep the `managedFields` that name a manager which begins like this."""
     share: ConnectionShare = field(default_factory=ConnectionShare)
-    read_only: bool = False
+    needs_namespace: bool = False
+    """With this, a request that names no namespace is refused, and not sent to the default one."""
+    read_only: Literal["strictly", "for a webhook"] | None = None
+    """A webhook must have no side effects, so it may still send reviews and dry runs."""
     on_write: Callable[[ReadOnlyError], None] | None = None
     """This is called with each request that `read_only` refuses."""
 
@@ -104,13 +112,16 @@ class Transport:
         content_type: str = JSON,
         max_bytes: int | None = None,
         write: Write | None = None,
+        is_dry_run: bool = False,
     ) -> bytes:
         """The timeout starts after the waits for a connection and for the rate limit, and covers
         retries too. A longer reply than `max_bytes` is cut off there. `write` says what the
         request is, in case a read-only client must refuse it. A text `query` is already encoded.
         """
         if self.read_only and method != "GET":
-            await self._refuse(ReadOnlyError(method, path, body, content_type), write)
+            is_harmless = is_dry_run or _REVIEW.fullmatch(path)
+            if self.read_only == "strictly" or not is_harmless:
+                await self._refuse(ReadOnlyError(method, path, body, content_type), write)
         headers = f"Accept: {accept}\r\n"
         if body is not None:
             headers += f"Content-Type: {content_type}\r\n"
@@ -190,6 +201,8 @@ class Transport:
             raise translated(error, f"GET {path}") from None
 
     async def _refuse(self, refusal: ReadOnlyError, write: Write | None) -> NoReturn:
+        if self.read_only == "for a webhook":
+            refusal.reason = "a webhook must have no side effects; let a controller make this write"
         if write is not None:
             refusal.verb, refusal.resource_type = write.verb, write.resource_type
             refusal.namespace, refusal.name = write.namespace, write.name or ""

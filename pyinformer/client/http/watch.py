@@ -60,11 +60,11 @@ class WatchStream(Generic[T]):
         self,
         response: Response,
         decode: Callable[[bytes], tuple[str, Any]],
-        existing: Iterable[T] = (),
-        _path: str = "",
+        path: str,
+        existing: Iterable[T],
     ) -> None:
         self._response = response
-        self._what = f"watch {_path}"
+        self._what = f"watch {path}"
         self._decode = decode
         self._lines = LineSplitter()
         self._failure: Exception | None = None

@@ -15,7 +15,12 @@ from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import Informer
 from pyinformer.cache.internal import drop_unkept, keep_only, relist, run_beside, wait_until_closed
 from pyinformer.client import Client
-from pyinformer.client.internal import checking_owners, keeping_managed_fields, metered
+from pyinformer.client.internal import (
+    checking_owners,
+    keeping_managed_fields,
+    metered,
+    needing_namespaces,
+)
 from pyinformer.runtime.cluster.caches import BY_CONTROLLER, Index, controller_uid
 from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.events import EventRecorder
@@ -82,10 +87,11 @@ class Cluster:
     def client_for(self, own: Client | None, fence: Callable[[], None] | None) -> Client:
         """A controller's client: `own`, or else a new one with a rate limit of its own.
 
-        `fence` is called just before each write is sent, and may raise to prevent that.
+        `fence` is called just before each write is sent, and may raise to prevent that. The client
+        has no default namespace, since the operator's own is seldom that of the object at hand.
         """
         client = metered(own or self.client.derive(), self._metrics.note_request, fence)
-        return checking_owners(client, self._check_owners)
+        return checking_owners(needing_namespaces(client), self._check_owners)
 
     async def _check_owners(self, obj: Resource) -> None:
         if self.is_one_of_several:

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 
-from pyinformer.api import Resource
+from pyinformer.api import Resource, Selector
 from pyinformer.api.authentication.v1 import UserInfo
 from pyinformer.api.internal import match_expressions
-from pyinformer.api.selectors import SelectorLike
+from pyinformer.api.selectors import EVERYTHING, SelectorLike, narrowing
 from pyinformer.client import Client
 from pyinformer.runtime.controller.requirements import checked_kind, checked_name
 
@@ -25,7 +25,8 @@ class Denied(Exception):
 class Admission(Generic[T]):
     """One request. `old` is the stored object, and None for a CREATE.
 
-    `client` is for reading: the API server is told that webhooks have no side effects.
+    The API server is told that webhooks have no side effects, so `client` sends only reads, dry
+    runs, and reviews of access or of a token. Any other write raises `ReadOnlyError`.
     """
 
     operation: Operation
@@ -57,15 +58,16 @@ class Webhook:
     mutates: bool
     _: KW_ONLY
     operations: Sequence[Operation] = ("CREATE", "UPDATE")
-    selector: SelectorLike = ""
-    namespace_selector: SelectorLike = ""
+    selector: SelectorLike = EVERYTHING
+    namespace_selector: SelectorLike = EVERYTHING
     failure_policy: Literal["Fail", "Ignore"] = "Fail"
     timeout: int = 10
 
     def __post_init__(self) -> None:
         checked_name(self.name, "webhook"), checked_kind(self.kind)
-        for selector in self.selector, self.namespace_selector:
-            match_expressions(selector)  # A bad selector then fails at its declaration.
+        # A bad selector then fails at its declaration.
+        match_expressions(narrowing(Selector, self.selector, "selector"))
+        match_expressions(narrowing(Selector, self.namespace_selector, "namespace_selector"))
         allowed = [each for each in get_args(Operation) if not self.mutates or each != "DELETE"]
         if not self.operations or not set(self.operations) <= set(allowed):
             raise ValueError(f"the operations of {self.name!r} must be some of {allowed}")

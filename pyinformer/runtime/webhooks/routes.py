@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from aiohttp import web
 
 from pyinformer.client import Client
+from pyinformer.client.internal import needing_namespaces, without_side_effects
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.webhooks import conversion, review
 from pyinformer.runtime.webhooks.admission import Webhook
@@ -25,6 +26,7 @@ def webhook_routes(
     client: Client,
     metrics: Metrics,
 ) -> list[web.RouteDef]:
+    client = without_side_effects(needing_namespaces(client))
     answers: dict[str, _Handler] = {
         webhook.path: partial(review.answer, webhook, client) for webhook in webhooks
     }

@@ -6,9 +6,16 @@ import pytest
 
 from objects import config_map
 from pyinformer import Manager
-from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.api.authentication.v1 import SelfSubjectReview, TokenRequest, TokenReview
+from pyinformer.api.authorization.v1 import (
+    LocalSubjectAccessReview,
+    SelfSubjectAccessReview,
+    SelfSubjectRulesReview,
+    SubjectAccessReview,
+)
+from pyinformer.api.core.v1 import ConfigMap, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import BadRequest, Forbidden, ServerError
+from pyinformer.client import BadRequest, Forbidden, ReadOnlyError, ServerError
 from pyinformer.runtime import Denied, Serving
 from pyinformer.runtime.webhooks import routes
 from pyinformer.testing.control_plane.pki import Authority
@@ -73,6 +80,55 @@ async def test_a_mutating_webhook_loses_nothing_that_it_does_not_know(
     assert stored.to_dict()["spec"] == {**spec, "colour": "blue"}
     assert (stored.metadata.labels, stored.to_dict()["extra"]) == ({"a/b": "c"}, 1)
     assert "drop/me~" not in stored.to_dict()
+
+
+async def test_a_webhook_s_client_reviews_and_never_writes(
+    client, kind, create_widget, namespace, running
+):
+    manager, given, here = Manager("test"), [], {"namespace": namespace}
+
+    @manager.validating(kind)
+    async def check(widget, admission):
+        given.append(admission.client)
+
+    stored = await client.create(config_map("kept", namespace))
+    access = {"resourceAttributes": {"verb": "get", "resource": "pods", **here}}
+    async with running(manager):
+        await create_widget()
+        for theirs in given[0], given[0].derive():
+            for write in (
+                theirs.create(config_map("new", namespace)),
+                theirs.patch(ConfigMap, "kept", {"data": {"a": "b"}}, **here),
+                theirs.delete(ConfigMap, "kept", **here),
+                theirs.request("DELETE", f"/api/v1/namespaces/{namespace}/configmaps/kept"),
+                theirs.subresource(ServiceAccount, "a", "token", **here).create(TokenRequest()),
+                theirs.exec("a", ["true"], container="a", **here),
+            ):
+                with pytest.raises(ReadOnlyError, match="a webhook must have no side effects"):
+                    await write
+        for review, is_allowed in [
+            (SubjectAccessReview(spec={"user": "nobody", **access}), False),
+            (LocalSubjectAccessReview(metadata=here, spec={"user": "nobody", **access}), False),
+            (SelfSubjectAccessReview(spec=access), True),
+        ]:
+            assert (await theirs.create(review)).status.allowed is is_allowed
+        assert (await theirs.create(SelfSubjectRulesReview(spec=here))).status.resource_rules
+        assert (await theirs.create(SelfSubjectReview())).status.user_info.username
+        assert not (await theirs.create(TokenReview(spec={"token": "x"}))).status.authenticated
+        assert (await theirs.create(config_map("new", namespace), dry_run=True)).uid
+        await theirs.delete(ConfigMap, "kept", **here, dry_run=True)
+        with pytest.raises(ReadOnlyError, match="the client is read-only"):
+            await theirs.read_only().create(SelfSubjectReview())
+    assert await client.list(ConfigMap, **here) == [stored]
+
+
+@pytest.mark.parametrize("option", ["selector", "namespace_selector"])
+@pytest.mark.parametrize("empty", [{}, "", None])
+def test_an_empty_selector_is_refused(option, empty):
+    async def change(config_map, admission): ...
+
+    with pytest.raises(ValueError, match=f"^{option} is empty"):
+        Manager("test").mutating(ConfigMap, **{option: empty})(change)
 
 
 async def test_the_server_is_told_to_leave_an_old_connection(
