@@ -36,6 +36,7 @@ async def recording(plane: ControlPlane, name: str, *kinds: str) -> AsyncIterato
     path = HERE / f"{name}.jsonl.gz"
     path.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pyinformer.cli", "record", *kinds, f"--output={path}"]
+    command.append("--keep-values")  # The objects must have their real sizes.
     recorder = await plane.spawn(name, [*command, f"--kubeconfig={plane.kubeconfig}"])
     while "recording changes" not in recorder.log.read_text() and recorder.exit_code is None:
         await asyncio.sleep(0.1)

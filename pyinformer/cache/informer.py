@@ -287,7 +287,7 @@ class SharedInformer(Informer[T]):
             else:
                 stored = self.store.list(namespace=namespace)
             absent = [obj async for obj in pacer.each(stored) if not is_current(obj)]
-            return [obj for obj in absent if name in (None, obj.name)]
+            return [obj for obj in absent if not name or obj.name == name]
 
         # During these waits, the watch may add another object that the server has since deleted.
         while stale := await deleted():

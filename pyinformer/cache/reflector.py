@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar, cast
 
 import anyio
 
 from pyinformer._async.backoff import jitter
 from pyinformer._async.pacing import Pacer
-from pyinformer.api import DecodeError, FieldSelector, Resource, Selector
+from pyinformer.api import DecodeError, FieldSelector, PartialObjectMetadata, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache import freezing
@@ -31,6 +31,17 @@ _END_OF_LIST = "k8s.io/initial-events-end"
 # A server that cannot serve a streaming list answers with one of these codes.
 _STREAMING_REFUSED = (400, 405, 422, 500, 501)
 _TOO_LARGE = "ResourceVersionTooLarge"
+
+
+def _metadata_only(obj: Resource) -> PartialObjectMetadata:
+    """Stands in for an object whose transform failed, and which may hold what that would strip.
+
+    Leaving the object out would look like its deletion, and an empty one of its own class like a
+    wish for nothing. Reading the contents of this one raises, as does writing it whole.
+    Annotations are left out because some repeat the contents.
+    """
+    metadata = obj.metadata.replace(annotations=None, managed_fields=None)
+    return PartialObjectMetadata.of(obj.resource_type)(metadata=metadata)
 
 
 class Reflector(Generic[T]):
@@ -176,8 +187,8 @@ class Reflector(Generic[T]):
             if (new.key, new.uid, new.resource_version) != (obj.key, obj.uid, obj.resource_version):
                 raise ValueError("a transform must keep name, namespace, UID and resource version")
         except Exception:
-            log.exception("the transform failed on %r, which is stored as it came", obj)
-            return obj
+            log.exception("the transform failed on %r, so only its metadata is stored", obj)
+            return cast(T, _metadata_only(obj))
         return new
 
     def _add_listed(self, objects: dict[str, T], obj: T) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinformer.api import ResourceType, Selector
+from pyinformer.api.selectors import narrowing
 from pyinformer.cli.arguments import StoreOnce
 from pyinformer.cli.process import run_command
 from pyinformer.client import Client, Discovery
@@ -14,9 +15,15 @@ from pyinformer.client.discovery import kind_named
 
 def _selector(text: str) -> Selector:
     try:
-        return Selector(text)
+        return narrowing(Selector, text, "it")
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _namespace(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("it is empty; to record all namespaces, omit it")
+    return text
 
 
 def _seconds(text: str) -> float:
@@ -35,11 +42,16 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="a new file"
     )
-    parser.add_argument("-n", "--namespace", action=StoreOnce, help="default: all")
+    parser.add_argument("-n", "--namespace", action=StoreOnce, type=_namespace, help="default: all")
     parser.add_argument(
-        "-l", "--selector", action=StoreOnce, type=_selector, default="", help="a label selector"
+        "-l", "--selector", action=StoreOnce, type=_selector, help="a label selector"
     )
     parser.add_argument("--seconds", type=_seconds, metavar="N", help="default: until Ctrl-C")
+    parser.add_argument(
+        "--keep-values",
+        action="store_true",
+        help="keep env values, commands, ConfigMaps, annotations and custom resources' text",
+    )
     parser.add_argument("--kubeconfig", type=Path, metavar="FILE")
     parser.add_argument("--context", metavar="NAME")
     parser.set_defaults(run=_run)
@@ -60,7 +72,8 @@ def _run(given: argparse.Namespace) -> int:
                 find_kinds(given.kinds, await client.discover()),
                 given.output,
                 namespace=given.namespace,
-                selector=given.selector,
+                selector=given.selector or "",
+                keep_values=given.keep_values,
                 seconds=given.seconds,
                 progress=lambda step: print(step, file=sys.stderr),
             )

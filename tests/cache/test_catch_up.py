@@ -35,7 +35,7 @@ async def test_it_waits_for_a_write_that_the_watch_holds_back(
         async with asyncio.timeout(10):
             await informer.catch_up(name="other")
             await informer.catch_up(namespace="not-watched")
-        options = {"namespace": namespace, "name": "a"} if narrowed else {}
+        options = {"namespace": namespace, "name": "a"} if narrowed else {"name": ""}
         waiter = asyncio.create_task(informer.catch_up(**options))
         await consistently(lambda: not waiter.done(), seconds=0.2)
         proxy.resume_watches("configmaps")

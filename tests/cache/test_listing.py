@@ -230,10 +230,25 @@ async def test_a_transform_shapes_listed_and_watched_objects_once(
     [lambda obj: 1 / 0, lambda obj: None, lambda obj: obj.merge({"metadata": {"name": "other"}})],
     ids=["raises", "returns nothing", "renames"],
 )
-async def test_a_failing_transform_leaves_the_object_as_it_came(
-    client, namespace, caplog, transform
-):
-    created = await client.create(config_map("a", namespace, text="x"))
+async def test_a_failing_transform_stores_only_the_metadata(client, namespace, caplog, transform):
+    def secret(name):
+        notes = {"metadata": {"annotations": {"copy": "hunter2"}}}
+        return config_map(name, namespace, {"a": "b"}, text="hunter2").merge(notes)
+
+    await client.create(secret("listed"))
     async with synced(client, ConfigMap, namespace, transform=transform) as informer:
-        assert informer.store.list() == [created]
+        deleted = []
+        informer.add_handler(on_delete=deleted.append)
+        await client.create(secret("watched"))
+        changed = await client.replace(secret("listed").merge({"data": {"more": "hunter2"}}))
+        async with asyncio.timeout(30):
+            await informer.wait_for_version(changed.resource_version)
+            await informer.catch_up()
+            stored = await informer.wait_for(changed.key, bool)
+    assert (len(informer.store.list(selector="a=b")), deleted) == (2, [])
+    assert not any(b"hunter2" in each.to_json() for each in informer.store.list())
+    assert stored.resource_version == changed.resource_version
+    assert not hasattr(stored, "data")  # An empty map would be a wrong answer.
+    with pytest.raises(TypeError, match="would erase"):
+        await client.replace(stored)
     assert "the transform failed" in caplog.text

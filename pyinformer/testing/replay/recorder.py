@@ -1,10 +1,8 @@
 """Saving what informers see of a cluster."""
 
 import asyncio
-import base64
 import gzip
 import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -24,32 +22,9 @@ from pyinformer.testing.replay.recording import (
     entry_line,
     header_line,
 )
+from pyinformer.testing.replay.redaction import without_secrets, without_values
 
-_REDACTED = "redacted"
-_LAST_APPLIED = re.compile(
-    rb'("kubectl\.kubernetes\.io/last-applied-configuration"\s*:\s*)"(?:[^"\\]++|\\.)*+"'
-)
 _FLUSH_SECONDS = 0.25
-
-
-def redact(obj: Resource) -> bytes:
-    """The object's JSON without Secret values and last-applied annotations; their keys stay."""
-    kind = obj.resource_type
-    if (kind.group, kind.kind) == ("", "Secret"):
-        hidden = base64.b64encode(_REDACTED.encode()).decode()
-        # Other tools than kubectl also keep copies of the data in annotations of their own.
-        notes = [
-            k
-            for k in obj.metadata.annotations
-            if not k.startswith("kubernetes.io/service-account.")
-        ]
-        patch: dict[str, object] = {}
-        if data := obj.to_dict().get("data"):
-            patch["data"] = dict.fromkeys(data, hidden)
-        if notes:
-            patch["metadata"] = {"annotations": dict.fromkeys(notes, _REDACTED)}
-        obj = obj.merge(patch)
-    return _LAST_APPLIED.sub(rb'\1"%s"' % _REDACTED.encode(), obj.to_json())
 
 
 def _create(path: Path) -> BinaryIO:
@@ -62,7 +37,8 @@ def _create(path: Path) -> BinaryIO:
 class _RecordingWriter:
     """Collects lines on the event loop, and compresses them in a thread."""
 
-    def __init__(self, file: BinaryIO, kinds: Sequence[ResourceType]) -> None:
+    def __init__(self, file: BinaryIO, kinds: Sequence[ResourceType], keep_values: bool) -> None:
+        self._redacted = without_secrets if keep_values else without_values
         self._file = file
         self._gzip = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
         self._lines = [header_line(kinds)]
@@ -72,7 +48,7 @@ class _RecordingWriter:
 
     def add(self, type: EntryType, kind: int, *states: Resource) -> None:
         at = 0 if type == "LISTED" else self._clock() - self._started
-        self._lines.append(entry_line(type, at, kind, redact(states[-1])))
+        self._lines.append(entry_line(type, at, kind, self._redacted(states[-1])))
         self.entries += 1
 
     async def flush(self, last: bool = False) -> None:
@@ -102,9 +78,13 @@ async def record(
     namespace: str | None = None,
     selector: SelectorLike = "",
     seconds: float | None = None,
+    keep_values: bool = False,
     progress: Callable[[str], object] = lambda step: None,
 ) -> None:
-    """Records into a new file for `seconds`, or until cancelled. Both leave a complete file."""
+    """Records into a new file for `seconds`, or until cancelled. Both leave a complete file.
+
+    `keep_values` turns the redaction off, except for Secrets and last-applied annotations.
+    """
     if await anyio.Path(path).exists():
         raise RecordingError(f"{path} exists; a recording never replaces a file")
     classes = [Unstructured.of(kind.api_version, kind.kind) for kind in kinds]
@@ -122,7 +102,7 @@ async def record(
             for each in classes
         ]
         await factory.wait_for_sync()
-        writer = _RecordingWriter(await anyio.to_thread.run_sync(_create, path), kinds)
+        writer = _RecordingWriter(await anyio.to_thread.run_sync(_create, path), kinds, keep_values)
         try:
             for number, informer in enumerate(informers):
                 informer.add_handler(

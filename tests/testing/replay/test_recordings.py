@@ -1,5 +1,6 @@
 """Recording from the real server, and reading the file."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -10,12 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from objects import config_map
+from objects import config_map, fresh_group, install_crd, pod
 from pyinformer import Client, SharedInformerFactory
-from pyinformer.api.core.v1 import ConfigMap, Secret
+from pyinformer.api import Unstructured
+from pyinformer.api.apps.v1 import ControllerRevision
+from pyinformer.api.core.v1 import ConfigMap, Event, Pod, Secret
 from pyinformer.testing import RecordingError, Replay
 from pyinformer.testing.replay import recording
 from pyinformer.testing.replay.recording import read_recording
+from pyinformer.testing.replay.redaction import without_values
 from waiting import consistently, eventually
 
 RECORD = [sys.executable, "-m", "pyinformer.cli", "record"]
@@ -30,7 +34,7 @@ async def test_what_is_recorded_is_replayed_without_its_secrets(plane, client, n
     await client.create(Secret(metadata=metadata, data={"password": hidden.encode()}))
     applied = {"metadata": {"annotations": {LAST_APPLIED: notes[LAST_APPLIED], "kept": "yes"}}}
     await client.create(config_map("before", namespace).merge(applied))
-    options = ["-n", namespace, "-o", path, "--kubeconfig", plane.kubeconfig]
+    options = ["-n", namespace, "-o", path, "--kubeconfig", plane.kubeconfig, "--keep-values"]
     recorder = await plane.spawn(namespace, [*RECORD, "cm,Secret", "configmaps", *options])
     await eventually(lambda: "listed 2 objects" in recorder.log.read_text(), 90)
     await client.create(config_map("during", namespace, step="1"))
@@ -67,6 +71,77 @@ async def test_what_is_recorded_is_replayed_without_its_secrets(plane, client, n
 def record(kubeconfig, *arguments):
     command = [*RECORD, *arguments, "--kubeconfig", kubeconfig, "--seconds=0"]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+async def test_values_are_redacted_unless_asked_for(plane, client, namespace, tmp_path):
+    await install_crd(client, group := fresh_group())
+    widgets, hidden, then = (
+        Unstructured.of(f"{group}/v1", "Widget"),
+        "hunter2",
+        "2025-01-31T12:00:00Z",
+    )
+    notes = {"kubernetes.io/change-cause": hidden, "deployment.kubernetes.io/revision": "3"}
+    metadata = {"name": "a", "namespace": namespace, "labels": {"note": "a"}, "annotations": notes}
+    header = {"name": "Authorization", "value": hidden}
+    container = (
+        pod("a")
+        .spec.containers[0]
+        .replace(
+            command=[hidden],
+            args=[hidden, hidden],
+            env=[{"name": "PASSWORD", "value": hidden}],
+            liveness_probe={"exec": {"command": [hidden]}},
+            readiness_probe={
+                "httpGet": {"port": 80, "path": f"/?{hidden}", "httpHeaders": [header]}
+            },
+            resources={"limits": {"cpu": "100m"}},
+        )
+    )
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": then}
+    for obj in [
+        Pod(metadata=metadata, spec={"containers": [container]}),
+        ConfigMap(metadata=metadata, data={"a": hidden}, binary_data={"b": hidden.encode()}),
+        Secret(metadata=metadata, data={"a": hidden.encode()}),
+        ControllerRevision(metadata=metadata, revision=1, data={"containers": [container]}),
+        Event(metadata=metadata, involved_object={"namespace": namespace}, message=hidden),
+        widgets(metadata=metadata, spec={"urls": [hidden], "replicas": 2, "pin": "7531"}),
+    ]:
+        await client.create(obj)
+    status = {"status": {"conditions": [{**ready, "message": hidden}]}}
+    await client.patch(widgets, "a", status, namespace=namespace, subresource="status")
+    kinds, path = f"pods,cm,secrets,controllerrevisions,events,widgets.{group}", tmp_path / "out"
+    done = await asyncio.to_thread(record, plane.kubeconfig, kinds, "-n", namespace, "-o", path)
+    assert "wrote 6 entries" in done.stderr
+    text = gzip.decompress(path.read_bytes())
+    assert hidden.encode() not in text
+    assert base64.b64encode(hidden.encode()) not in text
+
+    async with Replay(path) as replay, Client.connect(kubeconfig=replay.kubeconfig) as replayed:
+        [[its_pod], [config], [widget]] = [
+            await replayed.list(k) for k in (Pod, ConfigMap, widgets)
+        ]
+    [app] = its_pod.spec.containers
+    assert (app.image, app.args, app.env[0].name) == ("app:1", ("redacted",) * 2, "PASSWORD")
+    assert app.resources.limits["cpu"].milli_value == 100
+    assert (config.data, config.binary_data) == ({"a": "redacted"}, {"b": b"redacted"})
+    assert widget.metadata.labels == {"note": "a"}
+    assert widget.metadata.annotations == notes | {"kubernetes.io/change-cause": "redacted"}
+    assert widget["spec"] == {"urls": ("redacted",), "replicas": 2, "pin": "0"}
+    assert widget["status"]["conditions"] == ({**ready, "message": "redacted"},)
+
+
+@pytest.mark.parametrize("odd", ["1e999", "[" * 600 + "]" * 600], ids=["number", "depth"])
+def test_json_that_python_cannot_hold_is_left_out(odd):
+    head = '"apiVersion":"a.test/v1","kind":"A","metadata":{"name":"a"}'
+    obj = Unstructured.from_json(f'{{{head},"spec":["hunter2",{odd}]}}')
+    redacted = without_values(obj)
+    assert (Unstructured.from_json(redacted).name, b"hunter2" in redacted) == ("a", False)
+
+
+@pytest.mark.parametrize("flag", ["-n", "-l"])
+def test_an_empty_filter_does_not_record_everything(plane, tmp_path, flag):
+    done = record(plane.kubeconfig, "pods", flag, "", "-o", tmp_path / "out")
+    assert (done.returncode, "it is empty" in done.stderr) == (2, True)
 
 
 def test_it_ends_by_itself_and_never_replaces_a_file(plane, tmp_path):
