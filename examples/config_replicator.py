@@ -52,7 +52,8 @@ async def copy_to_members(original: ConfigMap, ctx: Context) -> None:
         present = await member.create_if_absent(copy)
         if role_of(present) == "copy":
             if (present.data, present.binary_data) != (copy.data, copy.binary_data):
-                await member.client.replace(copy)
+                changed = present.replace(data=copy.data, binary_data=copy.binary_data)
+                await member.client.replace(changed)
         else:
             why = f"{member.cluster} has a ConfigMap of its own by this name"
             ctx.event(original, "InTheWay", why, warning=True)

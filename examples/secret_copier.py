@@ -53,7 +53,7 @@ async def remove_copies(secret: Secret, ctx: Context, keep: frozenset[str] = fro
     watches=[Watch(Namespace, wanted_in), Watch(Secret, originals_named_like)],
     indexes=[Index(Secret, "original", original_of)],
     finalizer=Finalizer("copier.example.com/copies", remove_copies, needed=is_shared),
-    permissions=[Permission(Secret, ["create", "delete"])],
+    permissions=[Permission(Secret, ["create", "update", "delete"])],
 )
 async def reconcile(secret: Secret, ctx: Context) -> None:
     if not is_shared(secret):
@@ -65,9 +65,10 @@ async def reconcile(secret: Secret, ctx: Context) -> None:
     )
     await remove_copies(secret, ctx, keep=targets)
     for target in targets:
-        present = ctx.caches[Secret].get(f"{target}/{secret.name}")
-        if present and original_of(present) != [secret.key]:
-            ctx.event(secret, "InTheWay", f"{present.key} is not a copy of it", warning=True)
-            continue
         metadata = ObjectMeta(name=secret.name, namespace=target, labels={FROM: secret.namespace})
-        await ctx.apply(Secret(metadata=metadata, type=secret.type, data=secret.data))
+        copy = Secret(metadata=metadata, type=secret.type, data=secret.data)
+        present = await ctx.create_if_absent(copy)
+        if original_of(present) != [secret.key]:
+            ctx.event(secret, "InTheWay", f"{present.key} is not a copy of it", warning=True)
+        elif present.data != secret.data:
+            await ctx.client.replace(present.replace(data=secret.data))

@@ -78,13 +78,13 @@ def _permissions(manager: ManagerSpec) -> Iterator[Permission]:
     for permission in _declared(manager):
         own = permission.namespace
         for namespace in [own] if own else _scopes(manager, permission.kind):
-            yield replace(permission, namespace=namespace)
+            yield replace(permission, namespace=namespace or None)
     for requirements in manager.requirements:
         for kind in requirements.kinds:
             # An Event goes beside its object, or into `default` if that has no namespace.
             is_namespaced = manager.names(kind).namespaced
             for namespace in _scopes(manager, kind) if is_namespaced else ["default"]:
-                yield Permission(Event, ["create", "patch"], namespace=namespace)
+                yield Permission(Event, ["create", "patch"], namespace=namespace or None)
 
 
 def _lease_permissions(where: Installation) -> Iterator[Permission]:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pyinformer import Manager
+from pyinformer.cache.informer import wait_for_all
 from pyinformer.runtime import LeaderElection, Sharding
 from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.manager.manager import manager_spec
@@ -43,6 +44,8 @@ def mode(request, monkeypatch, namespace):
 
     async def wait_until_at_work(manager, timeout=None):
         await wait_for_sync(manager, timeout)
+        for added in manager._running._added.values():
+            await wait_for_all([*added.cluster.informers.values()], timeout)
         await eventually(lambda: _is_at_work(manager))
 
     monkeypatch.setattr(Manager, "running", running_so)

@@ -58,10 +58,12 @@ async def test_apply_all_prunes_only_what_it_applied_even_after_a_restart(
         await names_are(kept)
         await eventually(lambda: len(runs) >= 2)
         await consistently(lambda: len(runs) < 5, 0.3)
-        before, count = len(proxy.requests), len(runs)
-        manager.enqueue("widget", widget.key)
-        await eventually(lambda: len(runs) > count)
-        await consistently(lambda: len(proxy.requests) == before, 0.2)
+        proxy.requests.clear()
+        for _ in range(2):  # The second reconcile starts once the first has pruned.
+            count = len(runs)
+            manager.enqueue("widget", widget.key)
+            await eventually(lambda count=count: len(runs) > count)
+        assert [r.path for r in proxy.requests if f"{namespace}/configmaps/" in r.path] == []
     assert (await client.get(ConfigMap, "later", namespace=namespace)).uid == later.uid
 
 
@@ -246,6 +248,7 @@ async def test_an_optional_kind_may_come_and_go(
     @manager.controller(kind, owns=[ConfigMap, Owned(gadget, optional=True)])
     async def reconcile(widget, ctx):
         served.append(ctx.caches.is_served(gadget))
+        manager.ctx = ctx
         await ctx.apply_all(
             [gadget(metadata={"name": "g"}), config_map("c", namespace)], owner=widget
         )
@@ -262,7 +265,8 @@ async def test_an_optional_kind_may_come_and_go(
             await names_are({"g"}, gadget)
             await client.delete(CustomResourceDefinition, crd.name)
             await eventually(lambda: not served[-1])
-            assert (len(manager.caches[gadget]), manager.problems()) == (0, [])
+            cached = manager.ctx.caches[gadget].list(namespace=namespace)
+            assert (cached, manager.problems()) == ([], [])
 
 
 async def test_a_change_of_what_an_object_names_reconciles_it(

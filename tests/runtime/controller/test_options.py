@@ -10,7 +10,14 @@ from pyinformer import CustomResource, Manager, Model, PermanentError
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import ConfigMap, Namespace, Pod
 from pyinformer.api.meta.v1 import Condition, ObjectMeta
-from pyinformer.runtime import CacheFilter, Owned, generation_changed, labels_changed, labels_match
+from pyinformer.runtime import (
+    CacheFilter,
+    Owned,
+    Permission,
+    generation_changed,
+    labels_changed,
+    labels_match,
+)
 from waiting import consistently, eventually
 
 
@@ -164,3 +171,22 @@ def test_mistakes_in_filters_are_named():
         CacheFilter(ConfigMap, selector="a b c")
     with pytest.raises(ValueError, match="one CacheFilter for each"):
         Manager("test", caches=[CacheFilter(Pod), CacheFilter(Pod, namespace="a")])
+
+
+def test_an_empty_namespace_does_not_mean_all():
+    with pytest.raises(ValueError, match="the namespace is empty"):
+        CacheFilter(ConfigMap, namespace="")
+    with pytest.raises(ValueError, match="the namespace is empty"):
+        Permission(ConfigMap, ["get"], namespace="")
+
+
+async def test_webhooks_without_a_certificate_keep_the_manager_unready(client):
+    manager = Manager("test")
+
+    @manager.validating(ConfigMap)
+    async def check(config, admission): ...
+
+    async with manager.running(client):
+        await manager.wait_for_sync(30)
+        (problem,) = manager.problems()
+    assert "--webhook-certificates" in problem

@@ -11,7 +11,7 @@ import pytest
 from commands import EXAMPLES, PYINFORMER
 from objects import config_map
 from own_loop import run_on_own_loop
-from pyinformer import Client, Manager, Watch
+from pyinformer import Client, Finalizer, Manager, Watch
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -327,3 +327,63 @@ async def test_the_replicator_example(plane, client, edge, edge_proxy, namespace
         code = await process.stop(grace=30)
         print(process.log.read_text())
     assert code == 0
+
+
+@pytest.mark.parametrize("ending", ["it returns", "it is removed"])
+@pytest.mark.parametrize("trouble", ["down", "syncing"])
+async def test_a_clean_up_that_misses_a_cluster_keeps_its_finalizer(
+    client, edge, edge_proxy, proxied_edge, namespace, trouble, ending
+):
+    manager, reached, may_answer = Manager("hub", namespace=namespace), [], asyncio.Event()
+
+    async def note(member):
+        return member.cluster
+
+    async def clean_up(obj, ctx):
+        reached.append(set(await ctx.clusters.each(note)))
+
+    @manager.controller(
+        ConfigMap, remote_reads=[Secret], finalizer=Finalizer("example.com/copies", clean_up)
+    )
+    async def reconcile(obj, ctx): ...
+
+    async def late(proxy, request):
+        await may_answer.wait()
+        return await proxy.forward(request)
+
+    edge_proxy.intercept(lambda r: trouble == "down" or "/secrets" in r.path, late, None)
+    held = {"metadata": {"finalizers": ["example.com/copies"]}}
+    await client.create(config_map("c", namespace).merge(held))
+    await client.delete(ConfigMap, "c", namespace=namespace)
+    async with AsyncExitStack() as troubled, manager.cluster("well", edge):
+        await troubled.enter_async_context(manager.cluster("edge", proxied_edge))
+        async with manager.running(client):
+            await eventually(lambda: reached.count({"well"}) > 2)
+            await named(client, ConfigMap, namespace, "c")
+            if ending == "it returns":
+                may_answer.set()
+            else:
+                await troubled.aclose()
+            await named(client, ConfigMap, namespace)
+    assert reached[-1] == ({"well", "edge"} if ending == "it returns" else {"well"})
+
+
+async def test_a_reconcile_sees_one_set_of_clusters(client, edge, namespace):
+    manager, seen, may_go_on = Manager("hub", namespace=namespace), [], asyncio.Event()
+
+    @manager.controller(ConfigMap)
+    async def reconcile(obj, ctx):
+        seen.append((obj.name, set(ctx.clusters)))
+        if obj.name == "slow":
+            await may_go_on.wait()
+            seen.append(("still", set(ctx.clusters)))
+
+    await client.create(config_map("slow", namespace))
+    await client.create(config_map("quick", namespace))
+    async with manager.running(client):
+        await eventually(lambda: ("slow", set()) in seen)
+        async with manager.cluster("edge", edge):
+            await eventually(lambda: ("quick", {"edge"}) in seen)
+            may_go_on.set()
+            await eventually(lambda: ("slow", {"edge"}) in seen)
+    assert ("still", set()) in seen
