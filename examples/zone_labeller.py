@@ -26,7 +26,7 @@ async def label_pods(client: Client) -> None:
         async def sync(key: str) -> None:
             if (pod := pods.store.get(key)) and (node := nodes.store.get(pod.spec.node_name)):
                 zone = node.metadata.labels.get(ZONE)
-                if zone and zone != pod.metadata.labels.get(ZONE):
+                if zone != pod.metadata.labels.get(ZONE):
                     patch = {"metadata": {"uid": pod.uid, "labels": {ZONE: zone}}}
                     await client.patch(Pod, pod.name, patch, namespace=pod.namespace)
 
