@@ -1,5 +1,5 @@
 # For a kcm that runs only the cloud controllers, as the service account below:
-#   kcm --controllers=service,route,cloud-node,cloud-node-lifecycle --leader-elect \
+#   kcm --controllers=service,route,cloud-node,cloud-node-lifecycle \
 #       --cloud-provider=static --cloud-config=FILE --cluster-cidr=CIDR
 apiVersion: v1
 kind: ServiceAccount

@@ -180,7 +180,8 @@ async def main() -> None:
         nodes.behave(PodBehaviour(start_after=0.7, ready_after=1.5, stop_after=0.7))
         step("starting kcm, with each controller under its stock RBAC role")
         kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
-        flags = [f"--kubeconfig={kubeconfig}", "--use-service-account-credentials", *IMPATIENT]
+        flags = [f"--kubeconfig={kubeconfig}", "--use-service-account-credentials"]
+        flags += ["--leader-elect=false", *IMPATIENT]
         kcm = await plane.spawn("kcm", [sys.executable, "-m", "kcm", *flags])
         try:
             with Live(console=console, auto_refresh=False) as live:

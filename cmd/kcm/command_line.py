@@ -15,7 +15,7 @@ from kcm.options.flag_types import add_flags
 from pyinformer.runtime import LeaderElection
 
 GO_NAME = "kube-controller-manager"
-"""Run under this name, kcm also has the Go binary's defaults for the Lease and the port."""
+"""Run under this name, kcm also opens the Go binary's port by default."""
 
 _NOT_FOR_DEV = (
     process.ConnectionOptions,
@@ -86,11 +86,12 @@ def _parse_with_file(parser: argparse.ArgumentParser, arguments: list[str]) -> a
         parser.error(f"{given.config}: {error}")
 
 
-def _options(given: argparse.Namespace, program: str) -> Options:
+def _options(given: argparse.Namespace, is_dev: bool) -> Options:
     values = vars(given).copy()
     values.pop("version", None)
     others = go_flags.take_from(values)
-    stated: dict[str, Any] = {"leader_elect": True} if program == GO_NAME else {}
+    # The cluster of `kcm dev` is new, so it has no other manager.
+    stated: dict[str, Any] = {"leader_elect": False} if is_dev else {}
     for name, value in values.items():
         if value is not None:
             stated[name] = tuple(value) if isinstance(value, list) else value
@@ -160,6 +161,6 @@ def parse(arguments: Sequence[str], program: str = "kcm") -> Settings:
         print(f"kcm {version('pyinformer')}")
         parser.exit()
     try:
-        return _settings(_options(given, program), program, is_dev)
+        return _settings(_options(given, is_dev), program, is_dev)
     except ValueError as error:
         parser.error(str(error))

@@ -52,6 +52,7 @@ async def running_kcm(plane: ControlPlane, admin: Client) -> AsyncIterator[Proce
     flags = [
         f"--kubeconfig={await asyncio.to_thread(plane.kubeconfig_for, KCM_USER)}",
         "--use-service-account-credentials",
+        "--leader-elect=false",
         "--kube-api-qps=200",
         "--kube-api-burst=300",
     ]

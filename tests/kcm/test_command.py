@@ -8,15 +8,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+from commands import EXAMPLES
 from kcm.service_accounts import client_for
 from processes import mentioning
 from pyinformer import Client
 from pyinformer.api.authentication.v1 import SelfSubjectReview
+from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.core.v1 import ServiceAccount
+from pyinformer.api.meta.v1 import ObjectMeta
 from waiting import eventually
 
 KCM = [sys.executable, "-m", "kcm"]
-ROOT = Path(__file__).parents[2]
 
 
 def failure_of(*arguments):
@@ -34,12 +36,13 @@ def test_an_unreachable_server_is_one_line(plane, tmp_path):
         reserved.bind(("127.0.0.1", 0))
         server = f"https://127.0.0.1:{reserved.getsockname()[1]}"
         (tmp_path / "config").write_text(plane.kubeconfig.read_text().replace(plane.server, server))
-        assert f"cannot reach {server}" in failure_of("--kubeconfig", tmp_path / "config")
+        failure = failure_of("--kubeconfig", tmp_path / "config", "--leader-elect=false")
+    assert f"cannot reach {server}" in failure
 
 
 async def test_it_runs_the_chosen_controllers_until_sigterm(plane, client, namespace):
     flags = ["--kubeconfig", plane.kubeconfig, "--controllers", "serviceaccount"]
-    kcm = await plane.spawn("kcm", [*KCM, *flags, "--kube-api-qps=500"])
+    kcm = await plane.spawn("kcm", [*KCM, *flags, "--kube-api-qps=500", "--leader-elect=false"])
     try:
         await eventually(lambda: client.list(ServiceAccount, namespace=namespace), 60)
     finally:
@@ -47,6 +50,32 @@ async def test_it_runs_the_chosen_controllers_until_sigterm(plane, client, names
     assert re.findall(r'"started.*logger="pyinformer.controller\.(\S+)"', kcm.log.read_text()) == [
         "service-account-controller"
     ]
+
+
+async def test_unasked_it_stands_by_while_another_manager_holds_the_lease(
+    plane, proxy, client, namespace
+):
+    metadata = ObjectMeta(name="kube-controller-manager", namespace="kube-system")
+    held = LeaseSpec(holder_identity="another", lease_duration_seconds=600)
+    await client.apply(Lease(metadata=metadata, spec=held), field_manager="test", force=True)
+
+    def has_asked_twice():
+        return sum(each.path.endswith(f"/leases/{metadata.name}") for each in proxy.requests) > 1
+
+    flags = f"--kubeconfig={proxy.kubeconfig}", "--controllers=serviceaccount"
+    kcm = await plane.spawn("standby", [*KCM, *flags, "--kube-api-qps=500"])
+    try:
+        await eventually(has_asked_twice, 60)
+        assert {each.method for each in proxy.requests} == {"GET"}
+        free = {"spec": {"holderIdentity": ""}}
+        await client.patch(Lease, metadata.name, free, namespace="kube-system")
+        await eventually(lambda: client.list(ServiceAccount, namespace=namespace), 60)
+        assert (
+            await client.get(Lease, metadata.name, namespace="kube-system")
+        ).spec.holder_identity
+    finally:
+        await kcm.stop(grace=30)
+        await client.delete(Lease, metadata.name, namespace="kube-system")
 
 
 async def test_an_account_and_its_token_are_made_again_when_lost(plane, client, namespace):
@@ -94,7 +123,7 @@ async def test_dev_serves_kubectl_and_cleans_up_on_ctrl_c(plane, tmp_path):
 
 
 def test_the_demo_tells_its_steps():
-    demo = [sys.executable, ROOT / "examples" / "rollout_demo.py"]
+    demo = [sys.executable, EXAMPLES / "rollout_demo.py"]
     output = subprocess.check_output(demo, text=True, timeout=400)
     assert re.findall(r"✓ kcm (\w+)", output) == [
         "created",
@@ -110,7 +139,7 @@ def test_a_server_that_never_answers_gets_ten_seconds_too(plane, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         server = f"https://127.0.0.1:{silent.getsockname()[1]}"
         (tmp_path / "config").write_text(plane.kubeconfig.read_text().replace(plane.server, server))
-        failure = failure_of("--kubeconfig", tmp_path / "config")
+        failure = failure_of("--kubeconfig", tmp_path / "config", "--leader-elect=false")
     assert f"cannot reach {server}: no answer in 10 s" in failure
 
 

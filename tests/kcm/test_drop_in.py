@@ -122,7 +122,7 @@ async def test_a_plug_in_shares_the_caches(plane, proxy, client, namespace, tmp_
                 "--controllers=welcome,serviceaccount,daemonset",
             ),
             *(f"--kubeconfig={plane.kubeconfig}", f"--master={proxy.server}"),
-            *("--logging-format=json", "--concurrent-daemonset-syncs=3"),
+            *("--logging-format=json", "--concurrent-daemonset-syncs=3", "--leader-elect=false"),
         ],
     )
     try:
@@ -138,7 +138,8 @@ async def test_a_403_under_its_own_identity_suggests_the_accounts(plane, namespa
     await kubectl(plane, "-n", namespace, "create", "deployment", "web", "--image=web")
     kubeconfig = plane.kubeconfig_for("system:kube-controller-manager")
     kcm = await plane.spawn(
-        "denied", [KCM, f"--kubeconfig={kubeconfig}", "--controllers=deployment"]
+        "denied",
+        [KCM, f"--kubeconfig={kubeconfig}", "--controllers=deployment", "--leader-elect=false"],
     )
     try:
         await eventually(lambda: kcm.log.read_text().count("forbidden") > 3, 90)

@@ -52,6 +52,7 @@ def test_every_flag_is_honoured_warned_of_or_refused(go_types, capsys):
     go_types = {**go_types, "allow-untagged-cloud": "", "node-sync-period": "duration"}  # Hidden.
     assert ignored | go_flags.REFUSED.keys() | go_flags.WORKERS.keys() <= go_types.keys()
     pair = ["--tls-cert-file=a", "--tls-private-key-file=b", "--controllers=job"]
+    pair.append("--leader-elect=false")  # The sample durations do not make a valid election.
     for flag, kind in go_types.items():
         value = SPECIAL.get(flag, SAMPLES.get(kind, "text"))
         for form in [[f"--{flag}={value}"], [f"--{flag}", value]] if value else [[f"--{flag}"]]:
@@ -79,9 +80,10 @@ def test_the_defaults_are_the_go_binarys(go_help):
     assert plain.leader_election.name == "kube-controller-manager"
 
 
-def test_as_kcm_it_takes_no_lease_and_no_port_unasked():
+def test_as_kcm_it_takes_the_lease_but_no_port_unasked():
     plain = command_line.parse([])
-    assert (plain.leader_election, plain.options.secure_port) == (None, 0)
+    assert (plain.leader_election.name, plain.options.secure_port) == ("kube-controller-manager", 0)
+    assert command_line.parse(["dev"]).leader_election is None
     assert command_line.parse(["--bind_address", "127.0.0.1"]).options.secure_port == 10257
 
 

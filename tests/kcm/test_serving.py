@@ -115,7 +115,7 @@ async def test_health_is_open_and_the_rest_is_for_those_whom_rbac_allows(
         async def traced():
             return await get(GUARDED[2], admin) == 200 and json.loads(get.text)
 
-        assert await get("/debug/trace?kind=absent&name=a", admin) == 400
+        assert await get("/debug/trace?kind=absent&name=a", admin) == 404
         assert (await eventually(traced))[0]["triggers"] == ["Namespace default found at the start"]
 
 

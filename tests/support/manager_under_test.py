@@ -31,12 +31,13 @@ def audit_arguments(directory):
 def command(plane, implementation, controllers):
     programs = {
         "kcm": [Path(sys.executable).with_name("kcm")],
-        "go": [plane.binary("kube-controller-manager"), "--leader-elect=false", "--secure-port=0"],
+        "go": [plane.binary("kube-controller-manager"), "--secure-port=0"],
     }
     return [
         *programs[implementation],
         f"--kubeconfig={plane.kubeconfig_for(_USER)}",
         "--use-service-account-credentials=true",
+        "--leader-elect=false",
         f"--controllers={','.join(controllers)}",
         "--kube-api-qps=200",
         "--kube-api-burst=300",

@@ -82,7 +82,7 @@ class ConnectionOptions:
 class ElectionOptions:
     """Leader election."""
 
-    leader_elect: bool = flag(boolean, "false", "work only while holding the Lease")
+    leader_elect: bool = flag(boolean, "true", "work only while holding the Lease")
     leader_elect_resource_name: str | None = optional_flag(
         str,
         "default: kube-controller-manager, or with only cloud controllers cloud-controller-manager",

@@ -46,7 +46,7 @@ def _routes(
         # The health routes need no authentication, so only the log gives a failure's reasons.
         *routes.health_routes(home, health_problems, manager.problems, show_reasons=False),
         routes.metrics_route(manager.metrics),
-        routes.trace_route(home, explain, loopback_only=False, lookup_failure_status=400),
+        routes.trace_route(home, explain, loopback_only=False),
         web.get("/configz", configz),
     ]
 

@@ -63,13 +63,9 @@ def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
 
 
 def trace_route(
-    home: asyncio.AbstractEventLoop,
-    explain: Explain,
-    *,
-    loopback_only: bool = True,
-    lookup_failure_status: int | None = None,
+    home: asyncio.AbstractEventLoop, explain: Explain, *, loopback_only: bool = True
 ) -> web.RouteDef:
-    """An unknown kind gets 404 and a failed discovery 502, or both `lookup_failure_status`."""
+    """An unknown kind gets 404, and a failed discovery 502."""
 
     async def trace(request: web.Request) -> web.Response:
         # A web page can point a host name of its own at 127.0.0.1.
@@ -84,11 +80,9 @@ def trace_route(
         try:
             found = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
         except ValueError as error:
-            status, text = 404, str(error)
+            raise web.HTTPNotFound(text=str(error)) from None
         except KubernetesError as error:
-            status, text = 502, f"cannot look up the kind {kind!r}: {error}"
-        else:
-            return web.json_response(found)
-        return web.Response(status=lookup_failure_status or status, text=text)
+            raise web.HTTPBadGateway(text=f"cannot look up the kind {kind!r}: {error}") from None
+        return web.json_response(found)
 
     return web.get(ROUTE, trace)
