@@ -29,10 +29,10 @@ def desired_deployment(web: Web) -> Deployment:
     return Deployment(metadata=ObjectMeta(name=web.name), spec=spec)
 
 
-manager = Manager("web-operator")
+manager = Manager("web-operator", crds=[Web])
 
 
 @manager.controller(Web, owns=[Deployment])
 async def reconcile(web: Web, ctx: Context) -> None:
-    deployment = await ctx.apply(desired_deployment(web), owner=web, adopt=False)
+    deployment = await ctx.apply(desired_deployment(web), owner=web)
     await ctx.set_status(web, WebStatus(ready_replicas=deployment.status.ready_replicas))

@@ -13,11 +13,13 @@ from pyinformer.api.meta.v1 import Condition
 from pyinformer.api.policy.v1 import PodDisruptionBudget
 from pyinformer.runtime import CacheFilter, Permission
 
-manager = Manager("database-operator", caches=[CacheFilter(Pod, selector=server.SERVER_LABEL)])
+manager = Manager(
+    "database-operator", crds=[Database], caches=[CacheFilter(Pod, selector=server.SERVER_LABEL)]
+)
 manager.conversion(AlphaDatabase, Database)(upgrade)
 manager.conversion(Database, AlphaDatabase)(downgrade)
 manager.validating(Database)(validate)
-manager.daemon(Database, reads=[Pod], report_errors=True)(health.monitor)
+manager.daemon(Database, reads=[Pod])(health.monitor)
 
 
 async def take_final_backup(db: Database, ctx: Context) -> None:
@@ -54,7 +56,6 @@ async def take_final_backup(db: Database, ctx: Context) -> None:
     finalizer=Finalizer(f"{GROUP}/final-backup", take_final_backup),
     reads=[PersistentVolumeClaim],
     permissions=[Permission(PersistentVolumeClaim, ["create"])],
-    report_errors=True,
 )
 async def reconcile(db: Database, ctx: Context) -> None:
     config = ctx.caches[ConfigMap].get(f"{db.namespace}/{db.spec.config_map or ''}")
@@ -69,7 +70,7 @@ async def reconcile(db: Database, ctx: Context) -> None:
     if db.spec.backup.enabled:
         await ctx.create_if_absent(backups.claim(db))  # It has no owner, so the dumps outlive db.
     wanted = server.stateful_set(db, content_hash(config, tls))
-    applied = await ctx.apply(wanted, owner=db, adopt=False)
+    applied = await ctx.apply(wanted, owner=db)
     children = [
         *server.services(db),
         server.disruption_budget(db),

@@ -28,6 +28,7 @@ class CrdOptions:
     deprecated: bool | str = False
     external: bool = False
     keep_unknown: bool = False
+    status_subresource: bool = True
 
 
 class CustomResource(Resource, Generic[SpecT, StatusT]):
@@ -36,7 +37,8 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
     Give `None` for a spec or status that the kind lacks. The class body may declare further
     top-level fields. `kind` defaults to the class name; `plural` and `namespaced` are asked of
     discovery unless given. The other options go into the CRD: `storage` marks one of several
-    versions as the stored one, and `deprecated` may be the text of the warning.
+    versions as the stored one, and `deprecated` may be the text of the warning. With
+    `status_subresource=False`, the status is written with the rest of the object.
 
     `external` marks a kind whose CRD is another project's, so that no manager installs it. With
     it, `keep_unknown` says that the CRD allows top-level fields that the class does not declare.
@@ -65,6 +67,7 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
         deprecated: bool | str = False,
         external: bool = False,
         keep_unknown: bool = False,
+        status_subresource: bool = True,
     ) -> None:
         super().__init_subclass__(
             group=group,
@@ -77,7 +80,15 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
         if keep_unknown and not external:
             raise TypeError(f"{cls.__name__} can have keep_unknown only with external=True")
         options = CrdOptions(
-            short_names, categories, columns, scale, storage, deprecated, external, keep_unknown
+            short_names,
+            categories,
+            columns,
+            scale,
+            storage,
+            deprecated,
+            external,
+            keep_unknown,
+            status_subresource,
         )
         if version is not None:
             cls._crd_options = options

@@ -1,9 +1,11 @@
 """Handling of flags that several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from pyinformer.runtime import Sharding
+from pyinformer.runtime.manager.spec import checked_namespace
 
 
 class StoreOnce(argparse.Action):
@@ -20,6 +22,29 @@ class StoreOnce(argparse.Action):
         if given.setdefault(self.dest, values) != values:
             raise argparse.ArgumentError(self, "was given twice, but takes only one value")
         setattr(namespace, self.dest, values)
+
+
+def not_empty(text: str) -> str:
+    """An empty value most likely comes from a variable that is not set."""
+    if not text:
+        raise argparse.ArgumentTypeError("is empty; for the default, leave the flag out")
+    return text
+
+
+def namespace_name(text: str) -> str:
+    try:
+        return checked_namespace(not_empty(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def path(text: str) -> Path:
+    return Path(not_empty(text))
+
+
+def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kubeconfig", type=path, metavar="FILE")
+    parser.add_argument("--context", type=not_empty, metavar="NAME")
 
 
 def add_sharding_arguments(parser: argparse.ArgumentParser) -> None:

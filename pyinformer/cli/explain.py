@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from pyinformer.cli.arguments import StoreOnce
+from pyinformer.cli.arguments import namespace_name
 from pyinformer.cli.log_formats import one_line
 from pyinformer.cli.process import run_command
 from pyinformer.runtime.observe.explain import ROUTE, Explained
@@ -39,7 +39,9 @@ def add_to(commands: Any) -> None:
     summary = "show a running manager's latest reconciles that concern an object"
     parser = commands.add_parser("explain", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("object", type=_object, metavar="KIND/NAME", help="such as deployment/web")
-    parser.add_argument("-n", "--namespace", action=StoreOnce, metavar="NAME", help="default: any")
+    parser.add_argument(
+        "-n", "--namespace", type=namespace_name, metavar="NAME", help="default: any"
+    )
     parser.add_argument("--cluster", default=HOME, metavar="NAME", help="default: %(default)s")
     parser.add_argument(
         "--address",

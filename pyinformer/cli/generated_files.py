@@ -22,27 +22,41 @@ def _read(file: Path) -> str:
         return stream.read(_MAX_BYTES)
 
 
+def _mark(command: str, path: str) -> str:
+    return f"# `{command}` wrote {path}, with the checksum "
+
+
+def _stamped(command: str, path: str, text: str) -> str:
+    return f"{_mark(command, path)}{hashlib.sha256(text.encode()).hexdigest()[:16]}.\n{text}"
+
+
+def _is_intact(command: str, path: str, text: str) -> bool:
+    return text == _stamped(command, path, text.partition("\n")[2])
+
+
+def text_if_changed(directory: Path, path: str, command: str) -> str | None:
+    """The file's text, unless it is absent or as the command wrote it."""
+    if (directory / path).is_file() and not _is_intact(
+        command, path, text := _read(directory / path)
+    ):
+        return text
+    return None
+
+
 def write(directory: Path, files: Iterable[File], command: str) -> list[Path]:
     """Returns the editable files that were kept because the user has changed them.
 
     Raises `ConflictError`, before any write, if another file would lose the user's changes.
     """
-
-    def mark(path: str) -> str:
-        return f"# `{command}` wrote {path}, with the checksum "
-
-    def stamped(path: str, text: str) -> str:
-        return f"{mark(path)}{hashlib.sha256(text.encode()).hexdigest()[:16]}.\n{text}"
-
     wanted = {file.path: file for file in files}
     existing = {
         file.relative_to(directory).as_posix(): _read(file)
-        for folder in {(directory / path).parent for path in wanted}
-        for file in folder.glob("*.yaml")
+        for folder in {folder for path in wanted for folder in Path(path).parents}
+        for file in (directory / folder).glob("*.yaml")
         if file.is_file()
     }
-    marked = {path for path, text in existing.items() if text.startswith(mark(path))}
-    intact = {p for p in marked if existing[p] == stamped(p, existing[p].partition("\n")[2])}
+    marked = {path for path, text in existing.items() if text.startswith(_mark(command, path))}
+    intact = {path for path in marked if _is_intact(command, path, existing[path])}
     changed = (marked | (existing.keys() & wanted.keys())) - intact
     # In a directory with no generated file, an existing values.yaml belongs to another chart.
     kept = {path for path in changed if marked and path in wanted and wanted[path].is_editable}
@@ -53,7 +67,7 @@ def write(directory: Path, files: Iterable[File], command: str) -> list[Path]:
             "move that away, or choose another directory"
         )
     for path, file in wanted.items():
-        if path not in kept and (text := stamped(path, file.text)) != existing.get(path):
+        if path not in kept and (text := _stamped(command, path, file.text)) != existing.get(path):
             (directory / path).parent.mkdir(parents=True, exist_ok=True)
             (directory / path).write_text(text, encoding="utf-8")
     for path in intact - wanted.keys():

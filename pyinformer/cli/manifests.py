@@ -2,7 +2,9 @@
 
 import argparse
 import re
+import shlex
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -11,32 +13,45 @@ from typing import Any
 from pyinformer.api import Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.cli import target
-from pyinformer.cli.arguments import StoreOnce, add_sharding_arguments, sharding_from
-from pyinformer.cli.generated_files import ConflictError, write
+from pyinformer.cli.arguments import (
+    add_sharding_arguments,
+    namespace_name,
+    not_empty,
+    path,
+    sharding_from,
+)
+from pyinformer.cli.generated_files import ConflictError, text_if_changed, write
 from pyinformer.client import go_yaml
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
-from pyinformer.runtime.manifests.documents import documents_of, placeholder
+from pyinformer.runtime.manifests.documents import (
+    Document,
+    File,
+    documents_of,
+    holds_objects,
+    needs_server_side_apply,
+    placeholder,
+)
 from pyinformer.runtime.manifests.helm import chart
 from pyinformer.runtime.manifests.installation import Installation, default_namespace
-from pyinformer.runtime.manifests.kustomize import kustomization
+from pyinformer.runtime.manifests.kustomize import SETUP, TOP, kustomization
 from pyinformer.runtime.manifests.rbac import guessed_plurals
 
 _MAX_BUNDLE_BYTES = 1024 * 1024
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 
 
-def _certificates_in(path: str) -> bytes:
+def _certificates_in(name: str) -> bytes:
     """Returns only the certificates, so that a key in the same file is not published."""
     try:
-        with Path(path).open("rb") as file:
+        with path(name).open("rb") as file:
             contents = file.read(_MAX_BUNDLE_BYTES + 1)
     except OSError as error:
-        raise argparse.ArgumentTypeError(f"cannot read {path}: {error.strerror}") from None
+        raise argparse.ArgumentTypeError(f"cannot read {name}: {error.strerror}") from None
     if len(contents) > _MAX_BUNDLE_BYTES:
-        raise argparse.ArgumentTypeError(f"{path} is larger than 1 MiB")
+        raise argparse.ArgumentTypeError(f"{name} is larger than 1 MiB")
     if not (found := _CERTIFICATE.findall(contents)):
-        raise argparse.ArgumentTypeError(f"{path} holds no PEM certificate")
+        raise argparse.ArgumentTypeError(f"{name} holds no PEM certificate")
     return b"\n".join([*found, b""])
 
 
@@ -47,15 +62,13 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "-n",
         "--namespace",
-        action=StoreOnce,
-        type=target.namespace_name,
+        type=namespace_name,
         metavar="NAME",
         help="an existing namespace to run in (default: a new one, <manager>-system)",
     )
-    parser.add_argument("--image", help="default: <manager>:latest")
+    parser.add_argument("--image", type=not_empty, help="default: <manager>:latest")
     parser.add_argument(
         "--ca-bundle",
-        action=StoreOnce,
         type=_certificates_in,
         metavar="FILE",
         help="the CA of your own webhook certificate (default: ask cert-manager for one)",
@@ -64,12 +77,18 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--replicas", type=int, metavar="N", help="default: 1, or 2 with webhooks or shards"
     )
-    parser.add_argument("--crds-only", action="store_true", help="print nothing but the CRDs")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--crds-only", action="store_true", help="print nothing but the CRDs")
+    part.add_argument(
+        "--operator-only",
+        action="store_true",
+        help="print neither the CRDs nor the Namespace, so that `kubectl delete -f -` spares them",
+    )
     parser.add_argument("--format", choices=["yaml", "helm", "kustomize"], default="yaml")
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=path,
         metavar="DIRECTORY",
         help="where to write the chart or the kustomization; files that you changed are spared",
     )
@@ -84,8 +103,8 @@ def _check_flags(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
             parser.error("--output is for --format helm or kustomize")
     elif not given.output:
         parser.error(f"--format {given.format} needs --output DIRECTORY")
-    elif given.crds_only:
-        parser.error("--crds-only is for --format yaml")
+    elif given.crds_only or given.operator_only:
+        parser.error(f"--{'crds' if given.crds_only else 'operator'}-only is for --format yaml")
     elif given.format == "helm" and given.namespace:
         parser.error("a chart installs into its release's namespace, so give -n to helm")
 
@@ -120,28 +139,92 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
                 "check it with `kubectl api-resources`, and state it with plural="
             )
     if given.format == "yaml":
-        sys.stdout.write(go_yaml.dump(documents_of(objects)))
+        _print(
+            [
+                each
+                for each in documents_of(objects)
+                if not (given.operator_only and holds_objects(each))
+            ]
+        )
         return 0
-    return _write_directory(given, objects, Installation(spec.dns_name, namespace))
-
-
-def _write_directory(
-    given: argparse.Namespace, objects: list[Resource], where: Installation
-) -> int:
-    if given.format == "helm":
-        files = chart(objects, where)
-    else:
-        namespace = given.namespace or default_namespace(where.name)
-        files = kustomization(objects, where, namespace, create_namespace=not given.namespace)
+    write_directory = _write_chart if given.format == "helm" else _write_kustomization
     try:
-        kept = write(given.output, files, f"pyinformer manifests --format {given.format}")
+        write_directory(given, objects, Installation(spec.dns_name, namespace))
     except ConflictError as error:
         _say(str(error))
         return 1
     except OSError as error:
         _say(f"cannot write {error.filename or given.output}: {error.strerror}")
         return 1
-    for path in kept:
-        _say(f"kept your {path}, whose settings outweigh the flags; delete it to get a new one")
-    print(f"Wrote {given.output}.")
     return 0
+
+
+def _too_large(documents: list[Document]) -> str | None:
+    """Says what to do if a plain `kubectl apply` would fail."""
+    names = [each["metadata"]["name"] for each in documents if needs_server_side_apply(each)]
+    advice = "too large for a plain `kubectl apply`; use `kubectl apply --server-side`"
+    return f"{', '.join(names)}: {advice}" if names else None
+
+
+def _print(documents: list[Document]) -> None:
+    if advice := _too_large(documents):
+        _say(advice)
+        print(f"# {advice}")
+    sys.stdout.write(go_yaml.dump(documents))
+
+
+def _command(given: argparse.Namespace) -> str:
+    """The checksums of existing files hold these words."""
+    return f"pyinformer manifests --format {given.format}"
+
+
+def _write(given: argparse.Namespace, files: Iterable[File]) -> None:
+    for file in write(given.output, files, _command(given)):
+        _say(f"kept your {file}, whose settings outweigh the flags; delete it to get a new one")
+    print(f"Wrote {given.output}.")
+
+
+def _write_chart(given: argparse.Namespace, objects: list[Resource], where: Installation) -> None:
+    """Helm keeps no copy in an annotation, so it installs a CRD of any size that a server takes."""
+    _write(given, chart(objects, where))
+
+
+def _changed_top(given: argparse.Namespace) -> Document | None:
+    if (text := text_if_changed(given.output, TOP, _command(given))) is None:
+        return None
+    try:
+        top = go_yaml.load(text.encode())
+        if not isinstance(top, dict) or not isinstance(top.get("resources") or [], list):
+            raise ValueError("is not a kustomization")
+    except ValueError as error:
+        raise ConflictError(f"wrote nothing, since {given.output / TOP} {error}") from None
+    return top
+
+
+def _write_kustomization(
+    given: argparse.Namespace, objects: list[Resource], where: Installation
+) -> None:
+    directory: Path = given.output
+    namespace = given.namespace or default_namespace(where.name)
+    files = kustomization(
+        objects,
+        where,
+        namespace,
+        create_namespace=not given.namespace,
+        changed_top=_changed_top(given),
+    )
+    is_being_split = (directory / "generated/objects").is_dir() and not (directory / SETUP).exists()
+    _write(given, files)
+    if is_being_split:
+        _say(
+            f"the CRDs and the Namespace have moved to {directory / SETUP}. If something prunes "
+            f"what leaves {directory}, as Flux and Argo CD can, first have it spare them: "
+            "deleting them deletes your users' objects"
+        )
+    documents = documents_of(objects)
+    if advice := _too_large(documents):
+        _say(advice)
+    needs_setup = not given.namespace or any(map(holds_objects, documents))
+    print("Install it with:")
+    for each in [directory / SETUP, directory] if needs_setup else [directory]:
+        print(f"  kubectl apply {'--server-side ' if advice else ''}-k {shlex.quote(str(each))}")

@@ -3,11 +3,16 @@
 import argparse
 import logging
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pyinformer.cli import target
-from pyinformer.cli.arguments import add_sharding_arguments, sharding_from
+from pyinformer.cli.arguments import (
+    add_cluster_arguments,
+    add_sharding_arguments,
+    namespace_name,
+    path,
+    sharding_from,
+)
 from pyinformer.cli.process import configure_logging, run_command
 from pyinformer.client import Client
 from pyinformer.runtime import LeaderElection, Serving
@@ -20,15 +25,14 @@ def add_to(commands: Any) -> None:
     summary = "run a manager until SIGTERM or Ctrl-C"
     parser = commands.add_parser("run", help=summary, description=summary, allow_abbrev=False)
     target.add_arguments(parser)
+    add_cluster_arguments(parser)
     add = parser.add_argument
-    add("--kubeconfig", type=Path, metavar="FILE")
-    add("--context", metavar="NAME")
     add("--qps", type=float, default=20, metavar="N", help="for each controller (default: 20)")
     add("--burst", type=int, default=30, metavar="N", help="requests at once (default: 30)")
     add("--leader-elect", action="store_true", help="work only while holding the manager's Lease")
     add(
         "--leader-elect-namespace",
-        type=target.namespace_name,
+        type=namespace_name,
         metavar="NAME",
         help="where the Leases are (default: the pod's or the context's namespace)",
     )
@@ -42,7 +46,7 @@ def add_to(commands: Any) -> None:
         add(flag, default=default, metavar="HOST:PORT", help=f"{what} (default: {default})")
     add(
         "--webhook-certificates",
-        type=Path,
+        type=path,
         metavar="DIRECTORY",
         help="holds tls.crt and tls.key; without it, webhooks are not served",
     )

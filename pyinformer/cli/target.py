@@ -2,17 +2,15 @@
 
 import argparse
 import importlib
-import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from pyinformer.api import Selector
-from pyinformer.cli.arguments import StoreOnce
+from pyinformer.cli.arguments import namespace_name
 from pyinformer.runtime import Manager
 from pyinformer.runtime.manager.manager import manager_spec
-
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+from pyinformer.runtime.manager.spec import checked_namespace_selector
 
 
 class TargetError(Exception):
@@ -25,15 +23,9 @@ class Target(NamedTuple):
     attribute: str
 
 
-def namespace_name(text: str) -> str:
-    if not _NAMESPACE.fullmatch(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
-    return text
-
-
 def _selector(text: str) -> Selector:
     try:
-        return Selector(text)
+        return checked_namespace_selector(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -55,7 +47,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     scope.add_argument(
         "--watch-namespace-selector",
         type=_selector,
-        action=StoreOnce,
         metavar="SELECTOR",
         help="limit the caches to the namespaces with these labels, such as team=x",
     )

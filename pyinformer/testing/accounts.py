@@ -14,20 +14,23 @@ from pyinformer.client import AlreadyExists, Client, NotFound, Unauthorized
 from pyinformer.runtime import Manager
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import rbac
-from pyinformer.runtime.manifests.installation import Installation
+from pyinformer.runtime.manifests.installation import Installation, default_namespace
 from pyinformer.testing.polling import eventually
 
 _TOKEN_SECONDS = 3600
 
 
 @asynccontextmanager
-async def service_account(manager: Manager, admin: Client) -> AsyncIterator[Client]:
+async def service_account(
+    manager: Manager, admin: Client, suffix: str = ""
+) -> AsyncIterator[Client]:
     """A client of the manager's ServiceAccount, whose roles are in force for exactly the block.
 
-    The namespaces that these need are created if they are missing, and stay.
+    The namespaces that these need are created if they are missing, and stay. A `suffix` for
+    the names keeps two managers of one name apart.
     """
     spec = manager_spec(manager)
-    where = Installation(spec.dns_name, f"{spec.dns_name}-system")
+    where = Installation(spec.dns_name + suffix, default_namespace(spec.dns_name))
     granted = list(rbac.roles(spec, where))
     for namespace in {each.namespace for each in granted} - {""}:
         with suppress(AlreadyExists):

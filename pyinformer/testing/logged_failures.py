@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pyinformer.api import Resource
+from pyinformer.runtime.crds.naming import names
 from pyinformer.runtime.observe.logs import working_on
 
 _MAX_FAILURES = 10
@@ -33,7 +34,7 @@ def missing_permission(message: str) -> str | None:
     if (found := _REFUSED_BY_RBAC.search(message)) is None:
         return None
     verb, plural, subresource, group = found.groups()
-    known = (each.resource_type for each in _kinds_below(Resource))
+    known = map(names, _kinds_below(Resource))
     kind = next((k.kind for k in known if (k.group, k.plural) == (group, plural)), f"<{plural}>")
     option = f', subresource="{subresource}"' if subresource else ""
     return f'the RBAC lacks this: add Permission({kind}, ["{verb}"]{option}) to permissions='
@@ -53,6 +54,7 @@ class LoggedFailures(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._counts: dict[tuple[str, ...], int] = {}
+        self.missing_permissions: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name in _UNRELATED:
@@ -61,7 +63,9 @@ class LoggedFailures(logging.Handler):
         message = record.getMessage()
         mentioned = *(record.exc_info or ()), *(record.args or ())
         error = next((each for each in mentioned if isinstance(each, BaseException)), None)
-        details = None if error is None else _origin(error), missing_permission(message)
+        if advice := missing_permission(f"{message} {error}"):
+            self.missing_permissions.add(advice)
+        details = None if error is None else _origin(error), advice
         lines = f"{source}: {message[:_MAX_LENGTH]}", *filter(None, details)
         self._counts[lines] = self._counts.pop(lines, 0) + 1
         if len(self._counts) > _MAX_FAILURES:

@@ -7,7 +7,8 @@ fixtures, and nothing in it runs unless a test asks.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from pyinformer.client import Client
     from pyinformer.runtime import Manager
     from pyinformer.testing import ControlPlane, FaultProxy, Process, SimulatedNodes
+    from pyinformer.testing.logged_failures import LoggedFailures
 
 _SYNC_SECONDS = 60
+_FAILURES_UNDER_RBAC: pytest.StashKey[LoggedFailures] = pytest.StashKey()
 
 
 class RunManager(Protocol):
-    async def __call__(self, manager: Manager, *, rbac: bool = False) -> None: ...
+    async def __call__(self, manager: Manager, *, rbac: bool = True) -> None: ...
 
 
 def _async_fixture(function: Callable[..., Any]) -> Any:
@@ -41,6 +44,27 @@ def _async_fixture(function: Callable[..., Any]) -> Any:
         unavailable.__doc__ = function.__doc__
         return pytest.fixture(unavailable, name=function.__name__)
     return pytest_asyncio.fixture(function)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """However a test fails, it says what its managers' RBAC has refused."""
+    report = yield
+    if report.failed and call.excinfo and (failures := item.stash.get(_FAILURES_UNDER_RBAC, None)):
+        from pyinformer.testing.logged_failures import missing_permission
+
+        advice = {*failures.missing_permissions, missing_permission(str(call.excinfo.value))}
+        lines = [
+            "The manager ran under the RBAC of its manifests.",
+            *sorted(filter(None, advice)),
+            "kube_run_manager(manager, rbac=False) gives it an administrator's rights instead.",
+        ]
+        # A section of the report itself would be hidden by --show-capture=no.
+        if add_section := getattr(report.longrepr, "addsection", None):
+            add_section("RBAC", "\n".join(lines))
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -122,21 +146,31 @@ async def kube_faults(kube_plane: ControlPlane) -> AsyncIterator[FaultProxy]:
 
 @_async_fixture
 async def kube_run_manager(
-    kube_plane: ControlPlane, kube_client: Client, kube_namespace: str
+    request: pytest.FixtureRequest,
+    kube_plane: ControlPlane,
+    kube_client: Client,
+    kube_namespace: str,
 ) -> AsyncIterator[RunManager]:
     """`await kube_run_manager(manager)` installs its CRDs, starts it and waits until it has synced.
 
-    With `rbac=True` it runs as its ServiceAccount, and may do only what its manifests allow.
+    It runs as its ServiceAccount, and may do only what its manifests allow, unless `rbac=False`.
     The server calls its webhooks. It stops after the test, before `kube_namespace` is cleared out.
     """
     from pyinformer.testing.accounts import service_account
+    from pyinformer.testing.logged_failures import logged_failures
     from pyinformer.testing.webhooks import running_with_webhooks
 
     async with AsyncExitStack() as stack:
+        failures = stack.enter_context(logged_failures())
+        accounts = Counter[str]()
 
-        async def run(manager: Manager, *, rbac: bool = False) -> None:
-            enter = stack.enter_async_context
-            client = await enter(service_account(manager, kube_client)) if rbac else None
+        async def run(manager: Manager, *, rbac: bool = True) -> None:
+            enter, client = stack.enter_async_context, None
+            if rbac:
+                request.node.stash[_FAILURES_UNDER_RBAC] = failures
+                accounts[manager.name] += 1
+                suffix = f"-{count}" if (count := accounts[manager.name]) > 1 else ""
+                client = await enter(service_account(manager, kube_client, suffix))
             await enter(running_with_webhooks(manager, kube_client, kube_plane.directory, client))
             await manager.wait_for_sync(_SYNC_SECONDS)
 

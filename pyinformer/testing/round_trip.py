@@ -1,23 +1,25 @@
-"""Checking that a manager's conversions lose nothing."""
+"""Checking that a manager's conversion functions agree with each other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pyinformer.api import CustomResource, Model
-from pyinformer.api.internal import fields_of
 from pyinformer.runtime import Manager
-from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node
-from pyinformer.runtime.crds.schemas import schema_of
+from pyinformer.runtime.conversion.absence import without_defaults
+from pyinformer.runtime.conversion.direction import Body, Direction, Object, body_of, with_body
+from pyinformer.runtime.conversion.values import MISSING, leaves, meaning, member_of, pruned
+from pyinformer.runtime.crds.constraints import Node
+from pyinformer.runtime.crds.schemas import WHEN_ABSENT
 from pyinformer.runtime.manager.manager import manager_spec
 
-_Object = CustomResource[Any, Any]
+_Path = tuple[str | int, ...]
 
 
-def assert_round_trip(manager: Manager, *objects: _Object) -> None:
+def assert_round_trip(manager: Manager, *objects: Object) -> None:
     """Convert each object to every other version and back, and fail on each field that changes.
 
-    Each step drops what its version does not declare, as the server does. An absent field counts
-    as its default.
+    Each step drops what its version does not declare, as the server does. An absent field must come
+    back absent. A field that the other version lacks may come back absent, since the webhook
+    carries it.
     """
     converter = manager_spec(manager).converter()
     for obj in objects:
@@ -26,45 +28,71 @@ def assert_round_trip(manager: Manager, *objects: _Object) -> None:
         if not (others := [each for each in converter.versions_of(own) if each is not own]):
             raise LookupError(f"the manager {manager.name!r} has no other version of {kind}")
         for other in others:
-            before = after = _as_stored(own.from_json(obj.to_json()))
-            for target in [*converter.path(own, other), *converter.path(other, own)]:
-                after = _as_stored(converter.step(after, target))
-            if changes := list(_changes(before, after, "")):
-                title = f"{obj!r} changes on its way through {other.resource_type.version}:"
-                raise AssertionError("\n  ".join([title, *changes]))
+            here = own.from_json(obj.to_json())
+            for target in converter.path(own, other):
+                there = converter.directions[type(here), target]
+                back = converter.directions[target, type(here)]
+                if problems := list(_problems(here, there, back)):
+                    title = f"{obj!r} changes on its way through {target.resource_type.version}:"
+                    raise AssertionError("\n  ".join([title, *problems]))
+                here = _travel(here, [(there, back)], is_transient=False)
 
 
-def _as_stored(obj: _Object) -> _Object:
-    data = _pruned(obj.to_dict(), schema_of(type(obj)))
-    return type(obj).from_dict(data).replace(metadata=obj.metadata)
+def _travel(obj: Object, steps: Iterable[Sequence[Direction]], *, is_transient: bool) -> Object:
+    """Nothing is carried here, so that the functions' own mistakes show."""
+    for there, back in steps:
+        converted = there.call(obj := with_body(obj, body_of(obj)))
+        body = without_defaults(obj, converted, there, back, is_transient=is_transient)
+        obj = with_body(converted, body)
+    return obj
 
 
-def _pruned(value: Any, schema: Node) -> Any:
-    if isinstance(value, list) and "items" in schema:
-        return [_pruned(item, schema["items"]) for item in value]
-    if not isinstance(value, dict) or schema.get("type") != "object":
-        return value
-    other = schema.get("additionalProperties", {} if KEEP_UNKNOWN in schema else None)
-    schemas = {name: schema.get("properties", {}).get(name, other) for name in value}
-    return {name: _pruned(value[name], each) for name, each in schemas.items() if each is not None}
+def _problems(obj: Object, there: Direction, back: Direction) -> Iterator[str]:
+    schema, steps = there.source_schema, [(there, back), (back, there)]
+    obj = with_body(obj, before := pruned(body_of(obj), schema))
+    after = _travel(obj, steps, is_transient=False)
+    changed = set()
+    for path, was, came_back, node in _differences(_whole(obj), _whole(after), schema):
+        changed.add(path)
+        if came_back is not MISSING or _is_declared(path, there.target_schema):
+            yield _described(path, was, came_back, node)
+    # Server-side apply can remove a field only if it stays absent on this way.
+    present = {path for path, _ in leaves(before)}
+    for path, value in leaves(body_of(_travel(obj, steps, is_transient=True))):
+        if path not in present and not any(path[: len(each)] == each for each in changed):
+            yield _described(path, MISSING, value, {})
 
 
-def _as_read(model: Model) -> dict[str, Any]:
-    """The members by their names on the wire, with the known ones as the class reads them."""
-    known = {field.wire: getattr(model, name) for name, field in fields_of(type(model)).items()}
-    return model.to_dict() | known
+def _whole(obj: Object) -> Body:
+    metadata = {"labels": dict(obj.metadata.labels), "annotations": dict(obj.metadata.annotations)}
+    return body_of(obj) | {"metadata": metadata}
 
 
-def _changes(before: Any, after: Any, path: str) -> Iterator[str]:
-    if before == after:
+def _differences(
+    was: Any, came_back: Any, node: Node, path: _Path = ()
+) -> Iterator[tuple[_Path, Any, Any, Node]]:
+    if meaning(was, node) == meaning(came_back, node):
         return
-    if isinstance(before, Model) and isinstance(after, Model):
-        before, after = _as_read(before), _as_read(after)
-    if isinstance(before, Mapping) and isinstance(after, Mapping):
-        for name in {**before, **after}:
-            yield from _changes(before.get(name), after.get(name), f"{path}.{name}")
-    elif isinstance(before, tuple) and isinstance(after, tuple) and len(before) == len(after):
-        for index, item in enumerate(before):
-            yield from _changes(item, after[index], f"{path}[{index}]")
+    mine, theirs = (node.get(WHEN_ABSENT) if each is MISSING else each for each in (was, came_back))
+    if isinstance(mine, dict) and isinstance(theirs, dict):
+        for name in mine | theirs:
+            pair = mine.get(name, MISSING), theirs.get(name, MISSING)
+            yield from _differences(*pair, member_of(node, name), (*path, name))
+    elif isinstance(mine, list) and isinstance(theirs, list) and len(mine) == len(theirs):
+        for index, item in enumerate(mine):
+            yield from _differences(item, theirs[index], node.get("items", {}), (*path, index))
     else:
-        yield f"{path} was {before!r} and came back as {after!r}"
+        yield path, was, came_back, node
+
+
+def _is_declared(path: _Path, node: Node) -> bool:
+    for step in path:
+        node = member_of(node, step) if isinstance(step, str) else node.get("items", {})
+    return bool(node) or path[0] == "metadata"
+
+
+def _described(path: _Path, was: Any, came_back: Any, node: Node) -> str:
+    where = "".join(f".{step}" if isinstance(step, str) else f"[{step}]" for step in path)
+    if came_back is MISSING:
+        came_back = node.get(WHEN_ABSENT)
+    return f"{where} was {'absent' if was is MISSING else repr(was)} and came back as {came_back!r}"

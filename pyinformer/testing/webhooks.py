@@ -2,28 +2,27 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-from pyinformer.api import Resource, ResourceType
+from pyinformer.api import Resource
 from pyinformer.api.admissionregistration.v1 import WebhookClientConfig
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole
-from pyinformer.client import Client, ServerError, TooManyRequests
-from pyinformer.client.internal import table_of
+from pyinformer.client import Client, ServerError
 from pyinformer.runtime import Manager, Serving
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests.webhooks import Reach, configurations, converted_by, is_converted
 from pyinformer.testing.control_plane.pki import Authority
-from pyinformer.testing.crds import install_crds
+from pyinformer.testing.crds import crds_to_install, install_crds
 from pyinformer.testing.polling import eventually
 
 _CANARY = "canary.pyinformer.test"
-_AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
 
 def loopback_certificates(directory: Path) -> bytes:
@@ -42,8 +41,8 @@ async def running_with_webhooks(
 
     The API server calls its webhooks meanwhile.
     """
-    crds = manager.definitions()
-    await install_crds(admin, *(crd for crd in crds if not is_converted(crd)))
+    crds = await crds_to_install(manager, admin)
+    await install_crds(admin, *filterfalse(is_converted, crds))
     if not manager_spec(manager).serves_webhooks:
         async with manager.running(client or admin):
             yield
@@ -56,46 +55,33 @@ async def running_with_webhooks(
         url = f"https://{manager.addresses['webhooks']}{path}"
         return WebhookClientConfig(url=url, ca_bundle=ca_bundle)
 
-    async with manager.running(client or admin, serving=serving), installed(manager, admin, reach):
+    async with (
+        manager.running(client or admin, serving=serving),
+        installed(manager, crds, admin, reach),
+    ):
         try:
             yield
         finally:
             # Objects must stay readable once the webhook has gone, so that they can be cleared out.
-            for crd in filter(is_converted, crds):
-                await _install_and_confirm(admin, crd.merge({"spec": {"conversion": None}}))
+            await install_crds(admin, *map(without_conversion, filter(is_converted, crds)))
+
+
+def without_conversion(crd: CustomResourceDefinition) -> CustomResourceDefinition:
+    return crd.merge({"spec": {"conversion": None}})
 
 
 @asynccontextmanager
-async def installed(manager: Manager, admin: Client, reach: Reach) -> AsyncIterator[None]:
-    """Installs the CRDs of a manager that is serving, and its admission webhooks for the block."""
-    for crd in manager.definitions():
-        if is_converted(crd):
-            await _install_and_confirm(admin, converted_by(reach, crd))
-        else:
-            await install_crds(admin, crd)
+async def installed(
+    manager: Manager, crds: Iterable[CustomResourceDefinition], admin: Client, reach: Reach
+) -> AsyncIterator[None]:
+    """Installs those of `crds` that a serving manager converts, and its admission webhooks for the
+    length of the block."""
+    await install_crds(admin, *(converted_by(reach, crd) for crd in crds if is_converted(crd)))
     metadata = ObjectMeta(name=f"test-{uuid.uuid4().hex[:10]}")
     async with AsyncExitStack() as stack:
         for each in configurations(manager_spec(manager), metadata, reach, ()):
             await stack.enter_async_context(registered(admin, each, reach("/absent")))
         yield
-
-
-async def _install_and_confirm(admin: Client, crd: CustomResourceDefinition) -> None:
-    """The server takes up a new conversion a moment after it has stored the CRD.
-
-    It takes up the columns in the same step, so a mark in a column's description shows when.
-    """
-    mark, versions = uuid.uuid4().hex, crd.to_dict()["spec"]["versions"]
-    stored = next(version for version in versions if version["storage"])
-    stored.setdefault("additionalPrinterColumns", [dict(_AGE)])[-1]["description"] = mark
-    spec = crd.spec
-    kind = ResourceType(spec.group, stored["name"], spec.names.kind, spec.names.plural)
-
-    async def shows_mark() -> bool:
-        return mark.encode() in await table_of(admin, kind)
-
-    await install_crds(admin, crd.merge({"spec": {"versions": versions}}))
-    await eventually(shows_mark, ignoring=(ServerError, TooManyRequests))
 
 
 @asynccontextmanager

@@ -25,6 +25,8 @@ from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.cli import main
 from pyinformer.cli.importing.classes import module_for
 from pyinformer.cli.importing.crds import crds_in
+from pyinformer.client import NotFound
+from pyinformer.runtime.crds import definition
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.testing import install_crds
@@ -273,6 +275,19 @@ async def test_a_test_can_install_a_crd_made_from_the_class(client, gadgets):
     gadget = await client.create(gadgets.Gadget(metadata=ObjectMeta(name="g"), spec=spec))
     assert gadget.spec.to_dict() == {"secretName": "s", "isCA": True, "mode": "Safe", "ratio": 1}
     assert fields_of(gadgets.GadgetStatus)["conditions"].annotation.__args__ == (Condition,)
+
+
+async def test_the_absence_of_a_status_subresource_is_kept(client, gadget_crd, gadgets):
+    assert definition(gadgets.Gadget).spec.versions[0].subresources.status is not None
+    gadget_crd["spec"]["group"] = f"bare.{gadget_crd['spec']['group']}"
+    for version in gadget_crd["spec"]["versions"]:
+        version.pop("subresources", None)
+    bare = executed(source_of(gadget_crd))
+    await install_crds(client, bare.Gadget)
+    gadget = bare.Gadget(metadata=ObjectMeta(name="g"), spec={"secretName": "s"}, status={})
+    assert "status" in (await client.create(gadget)).to_dict()
+    with pytest.raises(NotFound):
+        await client.patch(bare.Gadget, "g", {"status": {}}, subresource="status")
 
 
 def test_load_yaml_allows_unknown_fields_only_where_the_crd_does(gadgets, group):

@@ -1,6 +1,7 @@
 """The chart and the kustomization, as the real helm and kubectl read them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import pytest
 import yaml
 
 from commands import finish, kubectl
+from pyinformer.api import Unstructured
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.rbac.v1 import Role
+from pyinformer.client import NotFound
 from pyinformer.runtime.manifests import manifests
 from pyinformer.testing.control_plane.binaries import fetch
 from pyinformer.testing.control_plane.pki import Authority
@@ -35,7 +38,7 @@ class Spec(Model):
 class Old(CustomResource[OldSpec, None], group="GROUP", version="v1beta1", kind="Proxy"): ...
 class Proxy(CustomResource[Spec, None], group="GROUP", version="v1", storage=True): ...
 
-manager = Manager("big")
+manager = Manager("big", crds=[Proxy])
 
 @manager.controller(Proxy)
 async def reconcile(proxy, ctx): ...
@@ -90,14 +93,20 @@ def objects_in(text):
     return objects
 
 
+async def kustomized(plane, directory):
+    built = [await kubectl(plane, "kustomize", each) for each in (f"{directory}/setup", directory)]
+    return objects_in("\n---\n".join(built))
+
+
 @pytest.fixture
 def render(helm, plane):
     """The objects that the directory `out` gives for a namespace."""
 
     async def render(format, namespace):
         if format == "kustomize":
-            edit("out/kustomization.yaml", "namespace: big-system", f"namespace: '{namespace}'")
-            objects = objects_in(await kubectl(plane, "kustomize", "out"))
+            for top in "out/kustomization.yaml", "out/setup/kustomization.yaml":
+                edit(top, "namespace: big-system", f"namespace: '{namespace}'")
+            objects = await kustomized(plane, "out")
             assert objects.pop(("Namespace", None, namespace))
             return objects
         objects = objects_in(await helm("template", "out", "-n", namespace))
@@ -131,7 +140,7 @@ async def test_the_objects_are_the_plain_formats(command, render, format, namesp
 async def test_a_namespace_that_was_named_is_not_created(command, plane):
     command("manifests", "big", "-n", "shop", "--format=kustomize", "-o", "out")
     plain = command("manifests", "big", "-n", "shop")[1]
-    assert objects_in(await kubectl(plane, "kustomize", "out")) == objects_in(plain)
+    assert await kustomized(plane, "out") == objects_in(plain)
 
 
 @both_formats
@@ -240,6 +249,7 @@ def test_the_formats_do_not_share_a_directory(command):
         ("-o out", "--output is for --format helm or kustomize"),
         ("--format=helm -o out -n shop", "give -n to helm"),
         ("--format=kustomize -o out --crds-only", "--crds-only is for --format yaml"),
+        ("--format=helm -o out --operator-only", "--operator-only is for --format yaml"),
         ("--format=helm -o big.py", "cannot write big.py: File exists"),
     ],
 )
@@ -252,7 +262,105 @@ def test_mistakes_are_named(command, arguments, message):
 async def test_the_guides_kustomization_for_another_environment(command, plane):
     guide = (Path(__file__).parents[2] / "docs/guides/shipping.md").read_text()
     command("manifests", "big", *WATCHED, "--format=kustomize", "-o", "deploy")
-    Path("staging").mkdir()
-    Path("staging/kustomization.yaml").write_text(guide.split("```yaml\n")[1].split("```")[0])
+    Path("staging/setup").mkdir(parents=True)
+    for path, text in re.findall(r"(?s)```yaml\n# (\S+)\n(.*?)```", guide):
+        Path(path).write_text(text)
     plain = command("manifests", "big", *WATCHED, "-n", "staging")[1]
-    assert objects_in(await kubectl(plane, "kustomize", "staging")) == objects_in(plain)
+    assert await kustomized(plane, "staging") == objects_in(plain)
+
+
+async def test_writing_again_gives_setup_the_namespace_of_a_changed_top(command, plane):
+    arguments = "manifests", "big", "--format=kustomize", "-o", "out"
+    command(*arguments)
+    edit("out/kustomization.yaml", "namespace: big-system", "namespace: mine")
+    assert command(*arguments)[0] == 0
+    objects = await kustomized(plane, "out")
+    assert objects.pop(("Namespace", None, "mine"))
+    assert objects == objects_in(command("manifests", "big", "-n", "mine")[1])
+
+    edit("out/kustomization.yaml", "namespace: mine", "namespace: [")
+    code, _, err = command(*arguments)
+    assert (code, "out/kustomization.yaml is not valid YAML" in err) == (1, True)
+
+
+PLAIN = """
+from pyinformer import CustomResource, Manager, Model
+from pyinformer.api.core.v1 import PodTemplateSpec
+
+class Spec(Model):
+    size: int = 1
+FIELDS
+class Shop(CustomResource[Spec, None], group="GROUP", version="v1"): ...
+
+manager = Manager("NAME", crds=[Shop])
+"""
+
+
+@pytest.fixture
+def plain(command, namespace):
+    """Declares a manager with a name of its own, and gives the name of its CRD."""
+
+    def plain(templates=0):
+        fields = "".join(f"    pod{n}: PodTemplateSpec | None = None\n" for n in range(templates))
+        source = PLAIN.replace("GROUP", command.group).replace("NAME", namespace)
+        Path("big.py").write_text(source.replace("FIELDS", fields))
+        return f"shops.{command.group}"
+
+    return plain
+
+
+async def run_printed_steps(plane, printed):
+    for step in re.findall(r"(?m)^  kubectl (.*)", printed):
+        await kubectl(plane, *step.split())
+
+
+@pytest.mark.parametrize("format", ["yaml", "kustomize"])
+async def test_removing_the_operator_leaves_users_objects(
+    command, plain, plane, client, namespace, format
+):
+    crd, home = plain(), f"{namespace}-system"
+    if format == "yaml":
+        await kubectl(plane, "apply", "-f-", stdin=command("manifests", "big")[1])
+    else:
+        await run_printed_steps(
+            plane, command("manifests", "big", "--format=kustomize", "-oout")[1]
+        )
+    await kubectl(plane, "wait", "--for=condition=Established", f"crd/{crd}")
+    kind = Unstructured.of(f"{command.group}/v1", "Shop")
+    shop = await client.create(kind.from_dict({"metadata": {"name": "s", "namespace": home}}))
+    assert await client.get(Deployment, namespace, namespace=home)
+
+    if format == "yaml":
+        await kubectl(
+            plane, "delete", "-f-", stdin=command("manifests", "big", "--operator-only")[1]
+        )
+    else:
+        await kubectl(plane, "delete", "-k", "out")
+    with pytest.raises(NotFound):
+        await client.get(Deployment, namespace, namespace=home)
+    assert await client.get(kind, "s", namespace=home) == shop
+    for kept in await client.get(CustomResourceDefinition, crd), await client.get(Namespace, home):
+        assert kept.metadata.deletion_timestamp is None
+
+
+@pytest.mark.parametrize("templates", [5, 6])
+async def test_the_command_says_when_an_apply_must_be_server_side(command, plain, plane, templates):
+    plain(templates)
+    _, out, err = command("manifests", "big", "--crds-only")
+    trial = "apply", "--dry-run=server", "-f-"
+    config = f"--kubeconfig={plane.kubeconfig}", "--cache-dir=cache"
+    tried = await finish(plane.binary("kubectl"), *config, *trial, stdin=out)
+    assert ("Too long" in tried.err, "--server-side" in err) == (templates == 6,) * 2
+    await kubectl(plane, *trial, "--server-side", stdin=out)
+
+
+@both_formats
+async def test_a_large_crd_is_installed(command, plain, plane, helm, client, namespace, format):
+    crd = plain(6)
+    _, out, err = command("manifests", "big", f"--format={format}", "-o", "out")
+    if format == "helm":
+        await helm("install", "big", "out", "-n", namespace)
+    else:
+        assert "--server-side" in err
+        await run_printed_steps(plane, out)
+    await client.delete(CustomResourceDefinition, crd)

@@ -1,15 +1,18 @@
 import base64
 import os
+import re
 import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 from commands import EXAMPLES, PYINFORMER, finish, kubectl
 from objects import install_crd
+from pyinformer import Manager
+from pyinformer.api import Selector
 from pyinformer.api.core.v1 import Namespace
-from pyinformer.cli.main import main
+from pyinformer.api.meta.v1 import LabelSelector
 from pyinformer.testing.control_plane.pki import Authority
 
 SOURCE = """
@@ -27,6 +30,7 @@ class Proxy(CustomResource[Spec, None], group="GROUP", version="v1"): ...
 
 manager = Manager(
     "Big_Operator",
+    crds=[Proxy],
     caches=[CacheFilter(Secret, namespace="kube-public")],
     permissions=[Permission(Pod, ["create"], subresource="eviction")],
 )
@@ -203,7 +207,7 @@ from pyinformer.api import Unstructured
 
 class Virus(CustomResource[None, None], group="example.com", version="v1"): ...
 
-manager = Manager("foreign")
+manager = Manager("foreign", crds=[Virus])
 reads = [
     Unstructured.of("monitoring.coreos.com/v1", "Prometheus"),
     Unstructured.of("example.org/v1", "Octopus", plural="octopodes"),
@@ -226,12 +230,100 @@ async def test_only_a_guessed_plural_of_anothers_kind_is_warned_of(tmp_path):
     assert "guessed the plural 'prometheuses' for monitoring.coreos.com/v1 Prometheus" in warning
 
 
-@pytest.mark.parametrize("flag", ["--watch-namespace-selector", "--namespace"])
-def test_a_second_value_is_refused(flag, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["pyinformer", "manifests", "big.py", flag, "a", flag, "b"])
-    with pytest.raises(SystemExit, match="2"):
-        main()
-    assert f"{flag}: was given twice, but takes only one value" in capsys.readouterr().err
+@pytest.mark.parametrize("flag", ["--watch-namespace-selector", "--namespace", "--image"])
+def test_the_last_value_of_a_flag_holds(command, flag):
+    twice = command("manifests", "big", flag, "a", flag, "b")
+    assert twice[:2] == (0, command("manifests", "big", flag, "b")[1])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(f"{each} big --watch-namespace" for each in ("run", "dev", "manifests")),
+        *(f"{each} big --watch-namespace-selector" for each in ("run", "dev", "manifests")),
+        "manifests big -n",
+        "manifests big --image",
+        "manifests big --format=helm -o",
+        "run big --leader-elect-namespace",
+        "run big --context",
+        "run big --kubeconfig",
+        "explain web/a -n",
+    ],
+)
+def test_an_empty_value_is_refused(command, arguments):
+    code, out, err = command(*arguments.split(), "")
+    assert (code, out) == (2, "")
+    assert re.search("is empty; for .*, leave (it|the flag) out", err)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"namespace": ""},
+        {"namespaces": iter([])},
+        *({"namespace_selector": each} for each in ("", " ", {}, LabelSelector(), Selector())),
+    ],
+)
+def test_a_manager_follows_every_namespace_only_if_none_is_given(options):
+    with pytest.raises(ValueError, match="leave it out"):
+        Manager("test", **options)
+
+
+UNDECIDED = """
+from pyinformer import CustomResource, Manager
+
+class Own(CustomResource[None, None], group="a.b", version="v1"): ...
+class Theirs(CustomResource[None, dict], group="c.d", version="v1", storage=True, OPTIONS): ...
+class Older(CustomResource[None, dict], group="c.d", version="v0", kind="Theirs", OPTIONS): ...
+
+manager = Manager("m", crds=CRDS)
+"""
+CONTROLLED = """
+@manager.controller(Theirs)
+async def reconcile(obj, ctx): ...
+"""
+CONVERTED = """
+manager.conversion(Theirs, Older)(print)
+manager.conversion(Older, Theirs)(print)
+"""
+
+
+def declare(use, crds, options=""):
+    Path("big.py").write_text(UNDECIDED.replace("CRDS", crds).replace("OPTIONS", options) + use)
+
+
+@pytest.mark.parametrize(
+    ("use", "crds", "flags", "listed"),
+    [
+        (CONTROLLED, "None", "", "Theirs"),
+        (CONTROLLED, "[]", "--crds-only", "Theirs"),
+        (CONTROLLED, "[Own]", "--format=helm -o out", "Own, Theirs"),
+        (CONVERTED, "None", "--format=kustomize -o out", "Theirs, Older"),
+    ],
+    ids=["yaml", "crds", "helm", "kustomize"],
+)
+def test_a_kind_that_may_be_anothers_stops_the_command(command, use, crds, flags, listed):
+    declare(use, crds)
+    code, out, err = command("manifests", "big", *flags.split())
+    assert (code, out, Path("out").exists()) == (1, "", False)
+    assert f"crds=[{listed}]" in err
+    assert "external=True" in err
+
+
+@pytest.mark.parametrize("use", [CONTROLLED, CONVERTED], ids=["controlled", "converted"])
+def test_only_the_listed_kinds_are_printed(command, use):
+    declare(use, "[Own]", "external=True")
+    (crd,) = yaml.safe_load_all(command("manifests", "big", "--crds-only")[1])
+    assert crd["metadata"]["name"] == "owns.a.b"
+
+
+@pytest.mark.parametrize("use", [CONTROLLED, CONTROLLED.replace("controller", "daemon")], ids="cd")
+def test_a_status_without_a_subresource_needs_a_patch_of_the_object(command, use):
+    declare(use, "[]", "external=True, plural='theirs', status_subresource=False")
+    rules = rules_in(command("manifests", "big")[1])
+    assert {key: verbs for key, verbs in rules.items() if key[1].startswith("theirs")} == {
+        (None, "theirs"): "get list patch watch"
+    }
 
 
 def test_a_reader_that_leaves_early_causes_no_traceback():

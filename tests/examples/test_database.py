@@ -136,7 +136,7 @@ async def test_a_database_from_creation_to_deletion(
 
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     await client.patch(Namespace, namespace, {"metadata": {"labels": restricted}})
-    await kube_run_manager(manager, rbac=True)
+    await kube_run_manager(manager)
 
     # A Database of the old version waits for its ConfigMap, and then starts.
     metadata = ObjectMeta(name="shop", namespace=namespace)

@@ -34,14 +34,17 @@ async def reconcile(web, ctx):
 
 MORE_TESTS = """
 
+import asyncio
 from functools import partial
 
+from pyinformer import Manager
 from pyinformer.api import with_owner
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.core.v1 import Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.api.storage.v1 import StorageClass
 from pyinformer.client import Client, Forbidden
+from pyinformer.runtime import Permission
 from pyinformer.testing import refuse
 
 @pytest.mark.asyncio
@@ -59,7 +62,7 @@ async def test_pods_run(kube_client, kube_namespace, kube_nodes):
 async def test_a_stateful_set_starts_grows_and_is_collected(
     kube_client, kube_namespace, kube_run_manager, kube_controllers
 ):
-    await kube_run_manager(manager, rbac=True)
+    await kube_run_manager(manager)
     metadata = ObjectMeta(name="db", namespace=kube_namespace)
     web = await kube_client.create(Web(metadata=metadata, spec=WebSpec(image="db:1")))
     labels, containers = {"app": "db"}, [{"name": "db", "image": "db:1"}]
@@ -111,6 +114,27 @@ async def test_nothing_is_left_over(kube_client, kube_run_manager, kube_namespac
     assert {name for name in names if name.startswith("test-")} == {kube_namespace}
     await kube_run_manager(manager)
     assert manager.problems() == []
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("options", [{}, {"rbac": False}], ids=["default", "administrator"])
+async def test_rights(kube_run_manager, kube_namespace, options):
+    managers, both_run, outcomes = [Manager("twin"), Manager("twin")], asyncio.Event(), []
+
+    @managers[0].task(permissions=[Permission(Node, ["list"])])
+    async def read(ctx):
+        await both_run.wait()
+        try:
+            await ctx.client.list(Node)
+            await ctx.client.list(Pod)
+            outcomes.append("allowed")
+        except Forbidden as error:
+            ctx.log.warning("%s", error)
+            outcomes.append("refused")
+
+    for each in managers:
+        await kube_run_manager(each, **options)
+    both_run.set()
+    assert await eventually(lambda: outcomes) == ["allowed"]
 """
 
 # The tests share one loop, which the start of a control plane must not disturb.
@@ -165,7 +189,11 @@ def test_the_manuals_test_and_others_in_strict_mode(tmp_path):
     (tmp_path / "test_web.py").write_text(example + MORE_TESTS)
     scope = "-oasyncio_default_fixture_loop_scope=function"  # pytest-asyncio warns without it.
     output = run_pytest(tmp_path, "-p", "pytest_asyncio.plugin", "--asyncio-mode=strict", scope)
-    assert "= 6 passed in" in output, output
+    assert "= 1 failed, 7 passed in" in output, output
+    assert "FAILED test_web.py::test_rights[default]" in output
+    advice = output.partition("- RBAC -")[2]
+    assert re.findall(r"add (Permission.*) to", advice) == ['Permission(Pod, ["list"])']
+    assert "rbac=False" in advice
 
 
 def test_auto_mode_with_one_loop_and_options(tmp_path):

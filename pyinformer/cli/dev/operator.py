@@ -24,9 +24,9 @@ from pyinformer.runtime.crds import DefinitionError
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests.webhooks import is_converted
 from pyinformer.runtime.serving import ServingError
-from pyinformer.testing import install_crds
 from pyinformer.testing.accounts import service_account
-from pyinformer.testing.webhooks import installed, loopback_certificates
+from pyinformer.testing.crds import crds_to_install, install_crds
+from pyinformer.testing.webhooks import installed, loopback_certificates, without_conversion
 
 _POLL_SECONDS = 0.2
 
@@ -39,7 +39,7 @@ async def _install_before_serving(admin: Client, crds: list[CustomResourceDefini
     existing = {crd.name for crd in await admin.list(CustomResourceDefinition)}
     for crd in crds:
         if not (is_converted(crd) and crd.name in existing):
-            await install_crds(admin, crd.merge({"spec": {"conversion": None}}))
+            await install_crds(admin, without_conversion(crd) if is_converted(crd) else crd)
 
 
 async def _operate(manager: Manager, kubeconfig: Path, trace: str | None) -> None:
@@ -57,11 +57,11 @@ async def _operate(manager: Manager, kubeconfig: Path, trace: str | None) -> Non
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         admin = await enter(Client.connect(kubeconfig=kubeconfig, qps=None))
-        crds = manager.definitions()
+        crds = await crds_to_install(manager, admin)
         await _install_before_serving(admin, crds)
         client = await enter(service_account(manager, admin))
         await enter(manager.running(client, serving=serving))
-        await enter(installed(manager, admin, reach))
+        await enter(installed(manager, crds, admin, reach))
         await manager.wait_for_sync()
         parts = [f"the CRD {crd.name}" for crd in crds]
         parts += (f"the webhook {name}" for name in spec.webhooks)

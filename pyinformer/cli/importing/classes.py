@@ -115,6 +115,8 @@ class _Writer:
             "external": True,
             "keep_unknown": root.keeps_unknown or None,
         }
+        if sections[1] != "None" and not version.has_status_subresource:
+            options["status_subresource"] = False
         arguments = [f"{self._use('CustomResource')}[{', '.join(sections)}]"]
         arguments += [f"{key}={literal(each)}" for key, each in options.items() if each is not None]
         body = self._body(name, root, members, top_level=True)

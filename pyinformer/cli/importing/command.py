@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
+from pyinformer.cli.arguments import add_cluster_arguments
 from pyinformer.cli.importing.classes import module_for
 from pyinformer.cli.importing.crds import Crd, crds_in
 from pyinformer.cli.process import run_command
@@ -30,8 +31,7 @@ def add_to(commands: Any) -> None:
         help="YAML or JSON that holds CRDs, - for standard input, or the name of a CRD in the "
         "cluster, such as certificates.cert-manager.io",
     )
-    parser.add_argument("--kubeconfig", type=Path, metavar="FILE")
-    parser.add_argument("--context", metavar="NAME")
+    add_cluster_arguments(parser)
     parser.set_defaults(run=_run)
 
 

@@ -45,6 +45,10 @@ class _Validation(msgspec.Struct):
     root: Node = msgspec.field(name="openAPIV3Schema")
 
 
+class _Subresources(msgspec.Struct):
+    status: dict[str, Any] | None = None
+
+
 class Version(msgspec.Struct, rename="camel"):
     name: _Label
     served: bool = False
@@ -52,6 +56,11 @@ class Version(msgspec.Struct, rename="camel"):
     deprecated: bool | None = None
     deprecation_warning: str | None = None
     schema: _Validation | None = None
+    subresources: _Subresources | None = None
+
+    @property
+    def has_status_subresource(self) -> bool:
+        return self.subresources is not None and self.subresources.status is not None
 
     @property
     def root(self) -> Node:

@@ -3,6 +3,7 @@
 import operator
 import re
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from pyinformer.api import Rule, Schema
@@ -14,8 +15,8 @@ Node = dict[str, Any]
 INT_OR_STRING = "x-kubernetes-int-or-string"
 KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 RULES = "x-kubernetes-validations"
-_LIST_TYPE = "x-kubernetes-list-type"
-_LIST_KEYS = "x-kubernetes-list-map-keys"
+LIST_TYPE = "x-kubernetes-list-type"
+LIST_KEYS = "x-kubernetes-list-map-keys"
 
 _NUMBERS = ("integer", "number", "int-or-string")
 _STRINGS = ("string", "int-or-string")
@@ -86,12 +87,12 @@ def _set_merge_strategy(node: Node, schema: Schema, path: str) -> None:
     if schema.unique + schema.atomic + bool(schema.keys) > 1:
         raise DefinitionError(path, "give only one of unique, keys and atomic")
     if schema.atomic:
-        node.pop(_LIST_KEYS, None)
-        node[_LIST_TYPE if "items" in node else "x-kubernetes-map-type"] = "atomic"
+        node.pop(LIST_KEYS, None)
+        node[LIST_TYPE if "items" in node else "x-kubernetes-map-type"] = "atomic"
     elif schema.unique:
         if type_of(node["items"]) not in _SCALARS:
             raise DefinitionError(path, "unique is for a list of scalars; give keys instead")
-        node[_LIST_TYPE] = "set"
+        node[LIST_TYPE] = "set"
     elif schema.keys:
         if isinstance(schema.keys, str):
             raise DefinitionError(path, f"keys is a list: write keys=[{schema.keys!r}]")
@@ -103,27 +104,42 @@ def _set_merge_strategy(node: Node, schema: Schema, path: str) -> None:
             # The server demands that each key is required or has a default.
             if "default" not in member and key not in item.get("required", ()):
                 item.setdefault("required", []).append(key)
-        node[_LIST_TYPE], node[_LIST_KEYS] = "map", list(schema.keys)
+        node[LIST_TYPE], node[LIST_KEYS] = "map", list(schema.keys)
 
 
 def set_default(node: Node, value: Any, path: str) -> None:
-    if limit := _limit_broken_by(value, node):
+    if limit := limit_broken_by(value, node):
         raise DefinitionError(
             path,
             f"the default {value!r} does not meet the field's {limit}; "
             "for a field that may be left out, make the default EMPTY or None",
         )
-    node["default"] = _with_nested_defaults(value, node)
+    # The server validates a default before it fills in the nested ones.
+    node["default"] = with_defaults(value, node)
 
 
-def _limit_broken_by(value: Any, node: Node) -> str | None:
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """An RE2 pattern in Python's dialect. One that Python has no words for matches anything."""
+
+    def translated(found: re.Match[str]) -> str:
+        if found["quoted"] is not None:
+            return re.escape(found["quoted"])
+        return r"\Z" if found[0] in ("$", r"\z") and "(?m" not in pattern else found[0]
+
+    # Python's `$` also matches before a final newline.
+    parts = r"\\Q(?P<quoted>.*?)\\E|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\$"
+    if "[:" not in pattern or ":]" not in pattern:
+        with suppress(re.error):
+            return re.compile(re.sub(parts, translated, pattern), re.ASCII)
+    return re.compile("")
+
+
+def limit_broken_by(value: Any, node: Node) -> str | None:
     if value not in node.get("enum", [value]):
         return "choices"
-    if isinstance(value, str):
-        # Python cannot parse every RE2 pattern. The server then checks the default itself.
-        with suppress(re.error):
-            if not re.search(node.get("pattern", ""), value):
-                return "pattern"
+    if isinstance(value, str) and not _compiled(node.get("pattern", "")).search(value):
+        return "pattern"
     if isinstance(value, str | list | dict):
         size, end = len(value), _SIZE_SUFFIXES.get(type_of(node), "")
     else:
@@ -135,15 +151,15 @@ def _limit_broken_by(value: Any, node: Node) -> str | None:
     return None
 
 
-def _with_nested_defaults(value: Any, node: Node) -> Any:
-    """Fills in nested defaults, since the server validates a default before it does that."""
+def with_defaults(value: Any, node: Node) -> Any:
+    """Fills in defaults at any depth, as the server does."""
     if isinstance(value, list):
-        return [_with_nested_defaults(item, node.get("items", {})) for item in value]
+        return [with_defaults(item, node.get("items", {})) for item in value]
     if not isinstance(value, dict):
         return value
     members, other = node.get("properties", {}), node.get("additionalProperties", {})
     defaults = {name: member["default"] for name, member in members.items() if "default" in member}
     return {
-        name: _with_nested_defaults(item, members.get(name, other))
+        name: with_defaults(item, members.get(name, other))
         for name, item in (defaults | value).items()
     }

@@ -9,7 +9,14 @@ from pyinformer.api.internal import crd_options
 from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
 from pyinformer.runtime.crds.errors import DefinitionError
 from pyinformer.runtime.crds.naming import names
-from pyinformer.runtime.crds.versions import Kind, served_version
+from pyinformer.runtime.crds.schemas import schema_of
+from pyinformer.runtime.crds.versions import (
+    Kind,
+    add_carried_status,
+    add_missing_fields,
+    lacks_status_fields,
+    served_version,
+)
 
 _LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
@@ -23,7 +30,8 @@ def definition(*versions: Kind) -> CustomResourceDefinition:
     """The CRD that serves these classes, each one a version of the same kind.
 
     Of several, one has `storage=True`. The conversion strategy is `None`: the server changes
-    `apiVersion` and nothing else, so the stored version must hold every field of the others.
+    `apiVersion` and nothing else, so the stored version must hold every field of the others, and
+    their schemas get the fields that only it has.
     Raises `DefinitionError`, which names the class or field at fault.
     """
     if not versions:
@@ -34,12 +42,16 @@ def definition(*versions: Kind) -> CustomResourceDefinition:
 def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResourceDefinition:
     named = _common_names(kinds)
     stored = _storage_version(kinds)
-    served = {kind: served_version(kind, storage=kind is stored) for kind in kinds}
-    schemas = {kind: version["schema"]["openAPIV3Schema"] for kind, version in served.items()}
+    schemas = {kind: schema_of(kind) for kind in kinds}
     converted = _converted(kinds, stored, directions)
-    for kind, schema in schemas.items():
+    for kind in (each for each in kinds if each is not stored):
         if kind not in converted:
-            _check_storable(schema, schemas[stored], kind.__name__, stored.__name__)
+            _check_storable(schemas[kind], schemas[stored], kind.__name__, stored.__name__)
+        if not converted:  # No webhook carries them, so a write in this version would drop them.
+            add_missing_fields(schemas[kind], schemas[stored])
+        elif lacks_status_fields(kind, stored):
+            add_carried_status(schemas[kind])
+    served = [served_version(kind, schemas[kind], storage=kind is stored) for kind in kinds]
     # The webhook's address depends on the installation. The server refuses the CRD without it.
     webhook = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"]}}
     lists = {
@@ -57,7 +69,7 @@ def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResource
         },
         "scope": "Namespaced" if named.namespaced else "Cluster",
         "conversion": webhook if converted else {"strategy": "None"},
-        "versions": sorted(served.values(), key=lambda version: version["name"]),
+        "versions": sorted(served, key=lambda version: version["name"]),
     }
     metadata = {"name": f"{named.plural}.{named.group}"}
     return CustomResourceDefinition.from_dict({"metadata": metadata, "spec": spec})

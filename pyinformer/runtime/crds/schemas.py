@@ -28,7 +28,9 @@ from pyinformer.runtime.crds.constraints import (
 )
 from pyinformer.runtime.crds.errors import DefinitionError
 
-_EMBEDDED = "x-kubernetes-embedded-resource"
+EMBEDDED = "x-kubernetes-embedded-resource"
+WHEN_ABSENT = "when-absent"
+"""This key holds what a class reads for an absent field. No CRD has it."""
 _INT_OR_STRING_SCHEMA: Node = {
     INT_OR_STRING: True,
     "anyOf": [{"type": "integer"}, {"type": "string"}],
@@ -57,6 +59,7 @@ class _Place:
     path: str
     within: tuple[type, ...] = ()
     defaults: bool = True
+    with_absent_values: bool = False
 
     def at(self, step: str) -> Self:
         return replace(self, path=self.path + step)
@@ -65,8 +68,8 @@ class _Place:
         return DefinitionError(self.path, problem)
 
 
-def schema_of(model: type[Model]) -> Node:
-    return _model(model, _Place(model.__name__))
+def schema_of(model: type[Model], *, with_absent_values: bool = False) -> Node:
+    return _model(model, _Place(model.__name__, with_absent_values=with_absent_values))
 
 
 def _is_generated(model: type) -> bool:
@@ -207,7 +210,7 @@ def _object_header(kind: type[Resource], place: _Place) -> Node:
             members[member] |= {"enum": [value], "default": value}
     if named is None or issubclass(kind, Unstructured):
         node[KEEP_UNKNOWN] = True
-    return node | {_EMBEDDED: True}
+    return node | {EMBEDDED: True}
 
 
 def _add_field(parent: Node, field: Field, place: _Place, *, is_spec: bool) -> None:
@@ -226,6 +229,8 @@ def _add_field(parent: Node, field: Field, place: _Place, *, is_spec: bool) -> N
     if field.wire in members:
         raise place.error(f"another field is also called {field.wire!r} on the wire")
     members[field.wire] = node
+    if place.with_absent_values and field.absent is not None:
+        node[WHEN_ABSENT] = msgspec.json.decode(field.write(field.absent))
     # The server drops a null member, and a model reads it as an absent one.
     optional = node.pop("nullable", False)
     if not optional and (field.default is REQUIRED or (is_spec and _needs_content(node, field))):
@@ -245,6 +250,6 @@ def _can_start_empty(node: Node) -> bool:
     """Whether an absent object should default to `{}`, so that its fields' defaults apply."""
     return (
         type_of(node) == "object"
-        and not node.keys() & {"required", "minProperties", RULES, _EMBEDDED}
+        and not node.keys() & {"required", "minProperties", RULES, EMBEDDED}
         and any("default" in member for member in node.get("properties", {}).values())
     )

@@ -1,23 +1,72 @@
 """One served version of a CRD: its schema, subresources and columns."""
 
 import re
+from copy import deepcopy
 from typing import Any
 
 from pyinformer.api import Column, CustomResource, ScalePaths
 from pyinformer.api.internal import crd_options
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
+from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, RULES, Node, type_of
 from pyinformer.runtime.crds.errors import DefinitionError
 from pyinformer.runtime.crds.schemas import schema_of
 
 Kind = type[CustomResource[Any, Any]]
 
+CARRIED_STATUS = "pyinformerConversion"
+
 _AGE = Column("Age", ".metadata.creationTimestamp")
 _STEP = re.compile(r"""\.((?:\\.|[^.\[\\])+)|\[(?:"[^"]*"|'[^']*'|[^\]"'])*\]""")
 
 
-def served_version(kind: Kind, *, storage: bool) -> Node:
-    schema, options, owner = schema_of(kind), crd_options(kind), kind.__name__
+def add_missing_fields(node: Node, stored: Node) -> set[str]:
+    """Gives `node` the members that only `stored` has, at any depth, and returns their names.
+
+    They stay optional, and bring along the rules that mention them.
+    """
+    added: set[str] = set()
+    if type_of(stored) == "free-form":
+        members = (each for name, each in node.get("properties", {}).items() if name != "metadata")
+        for inner in filter(None, [node.get("items"), node.get("additionalProperties"), *members]):
+            added |= add_missing_fields(inner, stored)
+    elif type_of(node) != type_of(stored):
+        return added
+    for part in "items", "additionalProperties":
+        if part in node and part in stored:
+            added |= add_missing_fields(node[part], stored[part])
+    if type_of(node) != "object" or "additionalProperties" in node:
+        return added
+    for name, member in stored.get("properties", {}).items():
+        if name in node.get("properties", ()):
+            added |= add_missing_fields(node["properties"][name], member)
+        elif KEEP_UNKNOWN not in node:
+            node.setdefault("properties", {})[name] = deepcopy(member)
+            added.add(name)
+    if KEEP_UNKNOWN not in node and stored.keys() & {KEEP_UNKNOWN, "additionalProperties"}:
+        node[KEEP_UNKNOWN] = True
+        added.add("*")
+    for rule in stored.get(RULES, ()):
+        if added & {*re.findall(r"\w+", rule["rule"])} and rule not in node.get(RULES, ()):
+            node.setdefault(RULES, []).append(rule)
+    return added
+
+
+def lacks_status_fields(kind: Kind, stored: Kind) -> bool:
+    mine, theirs = (schema_of(each)["properties"].get("status") for each in (kind, stored))
+    return theirs is not None and (mine is None or bool(add_missing_fields(mine, theirs)))
+
+
+def add_carried_status(schema: Node) -> None:
+    status = schema["properties"].setdefault("status", {"type": "object"})
+    status.setdefault("properties", {})[CARRIED_STATUS] = {
+        "description": "What only the storage version's status can hold. Leave it as it is.",
+        "type": "object",
+        "additionalProperties": {"type": "string"},
+    }
+
+
+def served_version(kind: Kind, schema: Node, *, storage: bool) -> Node:
+    options, owner = crd_options(kind), kind.__name__
     version: Node = {"name": kind.resource_type.version, "served": True, "storage": storage}
     if options.deprecated:
         version["deprecated"] = True
@@ -32,7 +81,8 @@ def served_version(kind: Kind, *, storage: bool) -> Node:
     if "status" in schema["properties"]:
         if type_of(schema["properties"]["status"]) == "free-form":
             schema["properties"]["status"]["type"] = "object"
-        version["subresources"] = {"status": {}}
+        if options.status_subresource:
+            version["subresources"] = {"status": {}}
     if options.scale:
         version.setdefault("subresources", {})["scale"] = _scale(options.scale, schema, owner)
     return version | {"schema": {"openAPIV3Schema": schema}}

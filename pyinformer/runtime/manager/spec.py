@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any
 
 from pyinformer.api import CustomResource, Resource, ResourceType, Selector
@@ -12,17 +12,18 @@ from pyinformer.api.internal import is_external
 from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
-from pyinformer.client.paths import one_namespace
 from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.controller.requirements import Permission, Requirements
 from pyinformer.runtime.controller.runners import AddedController, AddedTask
 from pyinformer.runtime.controller.tasks import requirements_of
+from pyinformer.runtime.conversion.converter import Converter
 from pyinformer.runtime.crds.definitions import definitions, storage_versions
+from pyinformer.runtime.crds.errors import DefinitionError
 from pyinformer.runtime.crds.naming import foreign_names, names
+from pyinformer.runtime.crds.versions import Kind
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.settings import ManagerSettings
 from pyinformer.runtime.webhooks.admission import Webhook
-from pyinformer.runtime.webhooks.conversion import Converter, Kind
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -31,6 +32,24 @@ def dns_label(name: str) -> str:
     """`name` in a form that is valid for any kind of object, with room for a suffix."""
     label = re.sub(r"[^a-z0-9]", "-", name.lower())
     return (label if label[0].isalpha() else f"x{label}")[:55].rstrip("-")
+
+
+def checked_namespace(name: object) -> str:
+    if not isinstance(name, str) or not _NAMESPACE.fullmatch(name):
+        raise ValueError(f"{name!r} is not the name of a namespace")
+    return name
+
+
+def checked_namespace_selector(source: SelectorLike) -> Selector:
+    if not (selector := Selector(source)):
+        raise ValueError("the namespace selector is empty; for every namespace, leave it out")
+    return selector
+
+
+def _class_among(classes: Iterable[Kind], kind: type[Resource]) -> Kind | None:
+    # `crds=` may hold something that is no kind, which `definitions` reports by name.
+    kinds = (each for each in classes if hasattr(each, "resource_type"))
+    return next((each for each in kinds if same_kind(each.resource_type, kind.resource_type)), None)
 
 
 @dataclass(kw_only=True)
@@ -52,16 +71,17 @@ class ManagerSpec(ManagerSettings):
         """Sets the namespaces that the manager follows, from at most one of three forms."""
         if not isinstance(namespace, str | None):
             raise TypeError("namespace= takes one namespace; for several, pass namespaces=")
-        one_namespace(namespace)
-        if bool(namespace) + (namespaces is not None) + (selector is not None) > 1:
+        if namespace == "":
+            raise ValueError("namespace is empty; for every namespace, leave it out")
+        if sum(each is not None for each in (namespace, namespaces, selector)) > 1:
             raise ValueError("give only one of namespace, namespaces and namespace_selector")
-        if isinstance(namespaces, str) or (namespaces is not None and not namespaces):
+        if isinstance(namespaces, str):
             raise ValueError('namespaces is a list that is not empty, such as ["shop", "blog"]')
-        for each in namespaces or ():
-            if not isinstance(each, str) or not _NAMESPACE.fullmatch(each):
-                raise ValueError(f"{each!r} is not the name of a namespace")
-        self.namespaces = tuple(dict.fromkeys(namespaces or filter(None, [namespace])))
-        self.namespace_selector = Selector(selector or "") or None
+        named = [*(namespaces or ())] if namespace is None else [namespace]
+        if namespaces is not None and not named:
+            raise ValueError("namespaces is a list that is not empty; for all, leave it out")
+        self.namespaces = tuple(dict.fromkeys(map(checked_namespace, named)))
+        self.namespace_selector = None if selector is None else checked_namespace_selector(selector)
 
     @property
     def requirements(self) -> list[Requirements]:
@@ -82,15 +102,35 @@ class ManagerSpec(ManagerSettings):
         return dns_label(self.name)
 
     @property
-    def own_kinds(self) -> tuple[type[CustomResource[Any, Any]], ...]:
+    def own_kinds(self) -> list[Kind]:
         """The kinds whose CRDs are this manager's to install."""
-        reconciled = [added.controller.kind for added in self.controllers.values()]
-        reconciled += [source for source, _ in self.conversions]
-        custom = (kind for kind in reconciled if issubclass(kind, CustomResource))
-        return tuple(filterfalse(is_external, custom if self.crds is None else self.crds))
+        return list(filterfalse(is_external, self.crds or ()))
+
+    @property
+    def undecided_kinds(self) -> list[Kind]:
+        """The controlled and converted kinds of which nothing says whose CRD they have."""
+        controlled = (added.controller.kind for added in self.controllers.values())
+        return [
+            kind
+            for kind in dict.fromkeys(chain(controlled, *self.conversions))
+            if issubclass(kind, CustomResource)
+            and not is_external(kind)
+            and _class_among(self.crds or (), kind) is None
+        ]
 
     def definitions(self) -> list[CustomResourceDefinition]:
-        return definitions(self._with_converted_versions(self.own_kinds), self.conversions)
+        """Raises `DefinitionError` while a kind is undecided."""
+        if undecided := self.undecided_kinds:
+            listed = ", ".join(kind.__name__ for kind in (*(self.crds or ()), *undecided))
+            raise DefinitionError(
+                ", ".join(kind.__name__ for kind in undecided),
+                f"say whose CRD this is. If it is yours, write Manager(..., crds=[{listed}]). "
+                "If it is another project's, give the class external=True",
+            )
+        return self.definitions_of(self.own_kinds)
+
+    def definitions_of(self, kinds: Iterable[Kind]) -> list[CustomResourceDefinition]:
+        return definitions(self._with_converted_versions(kinds), self.conversions)
 
     def converter(self) -> Converter:
         kinds = [*self.own_kinds, *(source for source, _ in self.conversions)]
@@ -110,9 +150,11 @@ class ManagerSpec(ManagerSettings):
         return bool(self.webhooks or self.conversions)
 
     def own_class(self, kind: type[Resource]) -> type[Resource] | None:
-        """The class among `own_kinds` that stands for the same Kubernetes kind."""
-        own = (each for each in self.own_kinds if same_kind(each.resource_type, kind.resource_type))
-        return next(own, None)
+        """The class that states the plural and the scope of the same Kubernetes kind.
+
+        It is one of `own_kinds`, or an undecided one if the manager has no `crds=` to go by.
+        """
+        return _class_among(self.undecided_kinds if self.crds is None else self.own_kinds, kind)
 
     def names(self, kind: type[Resource]) -> ResourceType:
         """The kind with its plural and scope, as the manifests must name it."""

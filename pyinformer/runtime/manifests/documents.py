@@ -4,6 +4,7 @@ Such a format takes the objects for a namespace with a random name. Every place 
 the namespace is then found by searching for that name, which no user's text can hold.
 """
 
+import json
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,6 +14,10 @@ from pyinformer.api import Resource
 from pyinformer.runtime.manifests.installation import Installation
 
 Document = dict[str, Any]
+
+_MAX_ANNOTATION_BYTES = 256 * 1024
+_ROOM_BYTES = 1024
+"""The other annotations count towards the server's limit too."""
 
 
 class File(NamedTuple):
@@ -29,6 +34,18 @@ def placeholder() -> str:
 
 def documents_of(objects: Iterable[Resource]) -> list[Document]:
     return [{"apiVersion": obj.resource_type.api_version, **obj.to_dict()} for obj in objects]
+
+
+def holds_objects(document: Document) -> bool:
+    """Whether deleting it would delete users' objects too."""
+    return document["kind"] in ("CustomResourceDefinition", "Namespace")
+
+
+def needs_server_side_apply(document: Document) -> bool:
+    """A client-side apply repeats the whole object in an annotation, as Go's JSON."""
+    text = json.dumps(document, separators=(",", ":"), ensure_ascii=False)
+    escapes = sum(map(text.count, "<>&")) * (len(r"\u003c") - 1)
+    return len(text.encode()) + escapes + _ROOM_BYTES > _MAX_ANNOTATION_BYTES
 
 
 def by_file_name(documents: Iterable[Document]) -> dict[str, list[Document]]:

@@ -2,6 +2,9 @@
 
 Its `namespace:` field moves every object, and misses a namespace inside a string or a selector.
 Kustomize runs `transformers:` after that field, so the generated ones correct both.
+
+`kubectl delete -k` deletes exactly what `kubectl apply -k` creates. So the objects whose deletion
+would take users' objects along are in a second kustomization, in the directory `setup`.
 """
 
 import re
@@ -9,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyinformer.api import Resource
-from pyinformer.api.core.v1 import Namespace
+from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import go_yaml
 from pyinformer.runtime.manifests.documents import (
@@ -17,14 +20,20 @@ from pyinformer.runtime.manifests.documents import (
     File,
     by_file_name,
     documents_of,
+    holds_objects,
     managers_container,
     managers_deployment,
 )
 from pyinformer.runtime.manifests.installation import Installation
 
+TOP = "kustomization.yaml"
+SETUP = "setup"
+
 _DELIMITERS = "./=:,"
 _HEAD = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
 _NAMESPACE_FILE = "generated/namespace.yaml"
+_NOT_APPLIED = {"config.kubernetes.io/local-config": "true"}
+_SETUP_NOTE = f"# The CRDs and the Namespace are in {SETUP}/, which needs the same `namespace:`.\n"
 _ENV_VALUE = """\
         # env:
         # - {name: REGION, value: north}
@@ -113,36 +122,78 @@ def _directory(path: str, files: dict[str, list[Document]]) -> Iterator[File]:
         yield File(f"{path}/{name}", go_yaml.dump(documents))
 
 
-def kustomization(
-    objects: Iterable[Resource], where: Installation, namespace: str, *, create_namespace: bool
+def _generated(
+    documents: list[Document], source: Document, where: Installation, namespace: str
 ) -> Iterator[File]:
-    """`where.namespace` is a placeholder, and becomes `namespace` until the user changes that."""
-    documents = documents_of(objects)
-    deployment = managers_deployment(documents, where)
+    """The objects, and transformers that make them follow the namespace of `source`."""
     pins = [
         _pin(each)
         for each in documents
         if each["metadata"].get("namespace") not in (None, where.namespace)
     ]
     replacement = {
-        "source": {"kind": "Deployment", "name": where.name, "fieldPath": "metadata.namespace"},
+        "source": _selecting(source) | {"fieldPath": "metadata.namespace"},
         "targets": [
             target for each in documents for target in _replacement_targets(each, where.namespace)
         ],
     }
     following = _transformer("ReplacementTransformer", "namespace", replacements=[replacement])
-    top = _HEAD | {
-        "namespace": namespace,
-        "resources": [*([_NAMESPACE_FILE] if create_namespace else []), "generated/objects"],
-        "patches": [{"path": "values.yaml", "target": _patch_target(deployment)}],
-        "transformers": ["generated/transformers"],
-    }
-    yield File("kustomization.yaml", go_yaml.dump([top]), is_editable=True)
-    yield File("values.yaml", _values(deployment), is_editable=True)
-    own_namespace = Namespace(metadata=ObjectMeta(name=namespace))
-    yield File(_NAMESPACE_FILE, go_yaml.dump(documents_of([own_namespace])))
     for file in _directory("generated/objects", by_file_name(documents)):
         # A replacement keeps the quotes, without which the namespace 123 would become a number.
         text = re.sub(rf"(?m)(?<=[:-] ){where.namespace}$", f'"{namespace}"', file.text)
         yield File(file.path, text.replace(where.namespace, namespace))
     yield from _directory("generated/transformers", {"namespaces.yaml": [following, *pins]})
+
+
+def _top(namespace: str, *resources: str, **fields: Any) -> str:
+    top = {
+        "namespace": namespace,
+        "resources": [*resources, "generated/objects"],
+        **fields,
+        "transformers": ["generated/transformers"],
+    }
+    return go_yaml.dump([_HEAD | top])
+
+
+def _setup(
+    crds: list[Document], where: Installation, namespace: str, create_namespace: bool
+) -> Iterator[File]:
+    # No CRD has a namespace for the transformers to read, so an object that is not applied has it.
+    metadata = ObjectMeta(name="namespace", namespace=where.namespace, annotations=_NOT_APPLIED)
+    source, own_namespace = documents_of(
+        [
+            ConfigMap(metadata=metadata, data={"namespace": where.namespace}),
+            Namespace(metadata=ObjectMeta(name=namespace)),
+        ]
+    )
+    more = [_NAMESPACE_FILE] if create_namespace else []
+    yield File(TOP, _top(namespace, *more), is_editable=True)
+    yield File(_NAMESPACE_FILE, go_yaml.dump([own_namespace]))
+    yield from _generated([*crds, source], source, where, namespace)
+
+
+def kustomization(
+    objects: Iterable[Resource],
+    where: Installation,
+    namespace: str,
+    *,
+    create_namespace: bool,
+    changed_top: Document | None = None,
+) -> Iterator[File]:
+    """`where.namespace` is a placeholder, and becomes `namespace` until the user changes that.
+
+    `changed_top` is the top kustomization if the user has changed it. `setup` then agrees with it.
+    """
+    documents = documents_of(objects)
+    deployment = managers_deployment(documents, where)
+    patches = [{"path": "values.yaml", "target": _patch_target(deployment)}]
+    yield File(TOP, _SETUP_NOTE + _top(namespace, patches=patches), is_editable=True)
+    yield File("values.yaml", _values(deployment), is_editable=True)
+    operator = [each for each in documents if not holds_objects(each)]
+    yield from _generated(operator, deployment, where, namespace)
+    if changed_top is not None:
+        namespace = str(changed_top.get("namespace") or namespace)
+        if _NAMESPACE_FILE in (changed_top.get("resources") or ()):
+            yield File(_NAMESPACE_FILE, f"# It is in {SETUP}/. Take this file out of {TOP}.\n")
+    for file in _setup(list(filter(holds_objects, documents)), where, namespace, create_namespace):
+        yield file._replace(path=f"{SETUP}/{file.path}")

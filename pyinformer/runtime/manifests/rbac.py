@@ -8,7 +8,7 @@ from pyinformer.api import CustomResource, Resource, ResourceType
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Event, Namespace
 from pyinformer.api.custom import ABSENT
-from pyinformer.api.internal import fields_of
+from pyinformer.api.internal import crd_options, fields_of
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import (
     ClusterRole,
@@ -37,15 +37,14 @@ def _declared(manager: ManagerSpec) -> Iterator[Permission]:
     if manager.namespace_selector is not None:
         yield Permission(Namespace, ["list", "watch"])
     for task in (added.task for added in manager.tasks.values()):
-        if isinstance(task, Daemon) and _has_status_of_its_own(task.kind):
-            yield Permission(task.kind, ["update"], subresource="status")
+        if isinstance(task, Daemon):
+            yield from _for_status(task.kind)
     for requirements in manager.requirements:
         yield from requirements.permissions
         yield from (Permission(kind, ["get", "list", "watch"]) for kind in requirements.kinds)
     for added in (each for each in manager.controllers.values() if each.runs_at_home):
         kind, declared = added.controller.kind, spec_of(added.controller)
-        if _has_status_of_its_own(kind):
-            yield Permission(kind, ["update"], subresource="status")
+        yield from _for_status(kind)
         if declared.options.get("finalizer") is not None:
             yield Permission(kind, ["patch"])
         for owned in declared.owns:
@@ -62,9 +61,13 @@ def guessed_plurals(manager: ManagerSpec) -> set[ResourceType]:
     return {manager.names(kind) for kind in foreign if is_plural_guessed(kind)}
 
 
-def _has_status_of_its_own(kind: type[Resource]) -> bool:
-    """False for a built-in kind, whose status belongs to another controller."""
-    return issubclass(kind, CustomResource) and fields_of(kind)["status"].annotation != ABSENT
+def _for_status(kind: type[Resource]) -> Iterator[Permission]:
+    """A built-in kind gets none, since its status belongs to another controller."""
+    if issubclass(kind, CustomResource) and fields_of(kind)["status"].annotation != ABSENT:
+        if crd_options(kind).status_subresource:
+            yield Permission(kind, ["update"], subresource="status")
+        else:
+            yield Permission(kind, ["patch"])
 
 
 def _scopes(manager: ManagerSpec, kind: type[Resource]) -> Sequence[str]:

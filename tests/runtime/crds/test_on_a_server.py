@@ -2,9 +2,7 @@
 
 import asyncio
 import enum
-import re
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -310,12 +308,3 @@ async def test_a_name_that_is_taken_is_reported(client):
     with pytest.raises(ValueError, match='"shp" is already in use'):
         await install_crds(client, Store)
     await client.delete(CustomResourceDefinition, f"stores.{GROUP}")
-
-
-async def test_the_server_accepts_the_manuals_examples(client):
-    page = (Path(__file__).parents[3] / "docs/guides/custom-resources.md").read_text()
-    made = {"__name__": __name__}
-    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), made)
-    for crd in made["crd"], made["sites"]:
-        applied = await client.apply(crd, field_manager="manual", force=True, dry_run=True)
-        assert applied.spec.versions == crd.spec.versions

@@ -51,7 +51,7 @@ def downgrade(new):
 
 
 def converting(up=upgrade, down=downgrade, **options):
-    manager = Manager("tanks", **options)
+    manager = Manager("tanks", **{"crds": [Tank], **options})
     manager.conversion(Old, Tank)(up)
     manager.conversion(Tank, Old)(down)
     return manager
@@ -141,8 +141,27 @@ def test_a_round_trip_names_what_is_lost():
         assert_round_trip(Manager("none", crds=[Tank]), tank)
 
 
+def test_a_round_trip_sees_absent_fields():
+    def constant(new):
+        return Old(spec=OldSpec(volume=f"{new.spec.litres}l", colour="grey"))
+
+    def always_grey(old):
+        return upgrade(old).merge({"spec": {"colour": "grey"}})
+
+    def forgetting(new):
+        return Old(spec=OldSpec(volume=f"{new.spec.litres}l"))
+
+    plain, stated = Tank(spec=TankSpec(litres=3)), Tank(spec=TankSpec(litres=3, colour="grey"))
+    assert_round_trip(converting(), plain, stated, Old(spec=OldSpec(volume="3l")))
+    for manager in converting(down=constant), converting(up=always_grey):
+        with pytest.raises(AssertionError, match=r"colour was absent and came back as 'grey'"):
+            assert_round_trip(manager, plain)
+    with pytest.raises(AssertionError, match="colour was 'red' and came back as 'grey'"):
+        assert_round_trip(converting(down=forgetting), plain.merge({"spec": {"colour": "red"}}))
+
+
 def test_mistakes_in_declarations():
-    manager = Manager("tanks")
+    manager = Manager("tanks", crds=[Tank])
     with pytest.raises(ValueError, match="not two versions of one kind"):
         manager.conversion(Tank, Tank)
     with pytest.raises(TypeError, match="declare it with `def`"):
