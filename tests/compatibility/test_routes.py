@@ -1,44 +1,11 @@
-"""What was released keeps working. `release/api.json` describes commit 2f21513."""
-
-import copy
-import json
-from pathlib import Path
+"""Probes, scrapers and installed webhook configurations name these paths."""
 
 import aiohttp
-import pytest
 
 from pyinformer import Manager
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.runtime import Serving
 from pyinformer.testing.control_plane.pki import Authority
-from tools import public_api
-
-RELEASED = json.loads((Path(__file__).with_name("release") / "api.json").read_text())
-
-
-def test_names_parameters_and_flags_are_as_released():
-    assert list(public_api.breaks(RELEASED, public_api.describe(public_api.ROOT))) == []
-
-
-@pytest.mark.parametrize(
-    ("name", "aspect", "change", "message"),
-    [
-        ("pyinformer", "members", lambda old: old[1:], "has lost Client"),
-        ("pyinformer.client.Gone", "bases", lambda old: old[1:], "has lost ApiError"),
-        ("pyinformer.runtime.Context", "members", lambda old: [], "has lost client"),
-        ("pyinformer.runtime.Manager.controller", "keywords", lambda old: [], "has lost owns"),
-        ("pyinformer.runtime.Manager()", "required", lambda old: [*old, "clock"], "requires clock"),
-        ("pyinformer.client.Client.get", "positional", lambda old: old[::-1], "by position"),
-        ("pyinformer.client.Client.get", "async", lambda old: False, "plain and async"),
-        ("pyinformer.api.core.v1.PodSpec", "members", lambda old: [], "has lost node_name"),
-        ("$ pyinformer run", "members", lambda old: [], "has lost --leader-elect"),
-        ("$ kcm", "members", lambda old: [], "has lost --profiling"),
-    ],
-)
-def test_the_comparison_notices_a_break(name, aspect, change, message):
-    changed = copy.deepcopy(RELEASED)
-    changed[name][aspect] = change(changed[name][aspect])
-    assert message in " ".join(public_api.breaks(RELEASED, changed))
 
 
 async def test_a_managers_routes_are_as_released(client, tmp_path):

@@ -1,0 +1,52 @@
+# `pyinformer manifests --format helm` wrote templates/customresourcedefinition.yaml, with the checksum 5958a4ad6f5f3775.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: webs.example.com
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: example.com
+  names:
+    kind: Web
+    listKind: WebList
+    plural: webs
+    singular: web
+  scope: Namespaced
+  conversion:
+    strategy: None
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              image:
+                type: string
+              replicas:
+                type: integer
+                format: int64
+                default: 1
+            required:
+            - image
+          status:
+            type: object
+            properties:
+              readyReplicas:
+                type: integer
+                format: int64
+        required:
+        - spec
