@@ -20,7 +20,7 @@ from pyinformer.api.core.v1 import ConfigMap, Namespace, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden
 from pyinformer.runtime.serving import listening
-from pyinformer.testing import install_crds, refuse
+from pyinformer.testing import ControlPlane, install_crds, refuse
 from pyinformer.testing.webhooks import running_with_webhooks
 from rollouts import deployment
 from waiting import eventually
@@ -124,19 +124,18 @@ class Programs:
 
     async def test_clusters(self, plane, client, monkeypatch):
         monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
-        await client.create(Namespace(metadata=ObjectMeta(name="fleet")))
+        main = self.run_examples("docs/guides/clusters.md")["main"]
         labelled = {"metadata": {"labels": {"example.com/spread": "true"}}}
-        await client.create(config_map("settings", "fleet", colour="blue").merge(labelled))
-
-        async def is_applied():
-            found = await client.get(ConfigMap, "settings", namespace="fleet", managed_fields=True)
-            return "fleet/configmap" in [each.manager for each in found.metadata.managed_fields]
-
-        # The one control plane stands for both clusters here.
-        async with in_background(
-            self.run_examples("docs/guides/clusters.md")["main"](plane.kubeconfig)
+        async with (
+            ControlPlane(scheduler=False) as edge,
+            Client.connect(kubeconfig=edge.kubeconfig) as member,
         ):
-            await eventually(is_applied)
+            for each in client, member:
+                await each.create(Namespace(metadata=ObjectMeta(name="fleet")))
+            await client.create(config_map("settings", "fleet", colour="blue").merge(labelled))
+            async with in_background(main(edge.kubeconfig)):
+                (copy,) = await eventually(lambda: member.list(ConfigMap, namespace="fleet"))
+        assert copy.data == {"colour": "blue"}
 
     async def test_recordings(self):
         deleted_pods = self.run_examples("docs/guides/recordings.md")["deleted_pods"]
