@@ -2,26 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from pyinformer.runtime import Sharding
 from pyinformer.runtime.manager.spec import checked_namespace
-
-
-class StoreOnce(argparse.Action):
-    """Refuses a second value, where argparse would silently keep only the last."""
-
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: Any,
-        option_string: str | None = None,
-    ) -> None:
-        given = vars(namespace).setdefault("_given", {})
-        if given.setdefault(self.dest, values) != values:
-            raise argparse.ArgumentError(self, "was given twice, but takes only one value")
-        setattr(namespace, self.dest, values)
 
 
 def not_empty(text: str) -> str:

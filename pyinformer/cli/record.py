@@ -7,7 +7,7 @@ from typing import Any
 
 from pyinformer.api import ResourceType, Selector
 from pyinformer.api.selectors import narrowing
-from pyinformer.cli.arguments import StoreOnce
+from pyinformer.cli.arguments import add_cluster_arguments
 from pyinformer.cli.process import run_command
 from pyinformer.client import Client, Discovery
 from pyinformer.client.discovery import kind_named
@@ -42,18 +42,15 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="a new file"
     )
-    parser.add_argument("-n", "--namespace", action=StoreOnce, type=_namespace, help="default: all")
-    parser.add_argument(
-        "-l", "--selector", action=StoreOnce, type=_selector, help="a label selector"
-    )
+    parser.add_argument("-n", "--namespace", type=_namespace, help="default: all")
+    parser.add_argument("-l", "--selector", type=_selector, help="a label selector")
     parser.add_argument("--seconds", type=_seconds, metavar="N", help="default: until Ctrl-C")
     parser.add_argument(
         "--keep-values",
         action="store_true",
         help="keep env values, commands, ConfigMaps, annotations and custom resources' text",
     )
-    parser.add_argument("--kubeconfig", type=Path, metavar="FILE")
-    parser.add_argument("--context", metavar="NAME")
+    add_cluster_arguments(parser)
     parser.set_defaults(run=_run)
 
 

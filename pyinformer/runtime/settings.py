@@ -34,7 +34,7 @@ def check_namespace(namespace: str | None) -> None:
     """An unset variable must not widen a cache or a permission to every namespace."""
     one_namespace(namespace)
     if namespace == "":
-        raise ValueError("the namespace is empty; leave namespace= out to mean the manager's own")
+        raise ValueError("the namespace is empty; for the default, leave namespace= out")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ LONG_FILES = [
     "tests/rough/test_rough_cases.py",
     "tests/faults/test_under_faults.py",
     "tests/faults/sharded/test_sharded_replicas.py",
+    "tests/compatibility/test_programs.py",
     "tests/testing/test_pytest_plugin.py",
     "tests/comparison/test_sequences.py",
     "tests/kcm/test_command.py",

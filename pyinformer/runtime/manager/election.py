@@ -15,9 +15,10 @@ from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import AlreadyExists, Client, Conflict, Invalid, KubernetesError, NotFound
-from pyinformer.client.paths import one_namespace, segment
+from pyinformer.client.paths import segment
 from pyinformer.runtime.cluster.events import utc_now
 from pyinformer.runtime.observe.stalls import StallMonitor
+from pyinformer.runtime.settings import check_namespace
 
 log = logging.getLogger("pyinformer.election")
 
@@ -48,7 +49,7 @@ class LeaderElection:
             raise ValueError(
                 "leader election needs 0 < retry period < renew deadline < lease duration"
             )
-        one_namespace(self.namespace)
+        check_namespace(self.namespace)
         for what, value in ("Lease name", self.name), ("namespace", self.namespace):
             if value:
                 segment(value, what)

@@ -87,8 +87,8 @@ class Manager:
 
     `namespace`, `namespaces` or `namespace_selector` limits all caches, and `caches` single kinds.
     `reads` adds kinds for `manager.caches`. `permissions` adds to the generated RBAC.
-    `crds` are the kinds, in every version, whose CRDs are this manager's to install; by default,
-    each custom kind that it has a controller or a conversion for.
+    `crds` are the kinds, in every version, whose CRDs are this manager's to install. For its
+    manifests, any other custom kind that it controls or converts must be `external`.
 
     Each reconcile runs within the async context manager that `around` gives for its `Attempt`.
     If that swallows an error, the reconcile counts as done. With a `tracer_provider`, each
@@ -281,6 +281,8 @@ class Manager:
 
         A version needs one function to the storage version and one back. The result gets the
         metadata of `obj`, and any section that it leaves out and both classes declare alike.
+        What a version cannot hold is carried in annotations. The function runs several times for
+        one object, so it must have no side effects.
         """
         mine, theirs = checked_kind(source).resource_type, checked_kind(target).resource_type
         if not same_kind(mine, theirs) or mine.version == theirs.version:
@@ -301,6 +303,7 @@ class Manager:
         """The CRDs that are this manager's to install.
 
         One with conversions lacks its webhook's address, which the manifests and fixtures add.
+        Raises `DefinitionError` while a kind is neither in `crds` nor `external`.
         """
         return self._spec.definitions()
 
