@@ -20,6 +20,8 @@ class Snapshot(Generic[T]):
 
     objects: dict[str, T]
     resource_version: str
+    number: int = 0
+    """A reflector counts its lists as it begins them."""
 
 
 class DeltaFIFO(Generic[T]):

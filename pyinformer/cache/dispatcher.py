@@ -40,7 +40,8 @@ class Dispatcher(Generic[T]):
         self._idle = False
         self.waiters = Waiters[T]()
         self.listed = False
-        self.snapshots = 0
+        self.last_list = 0
+        """The number of the latest snapshot in the store."""
         self.settled = asyncio.Event()
         """This is set while the first list is stored and every handler has received it."""
         fifo._on_push = self._on_push
@@ -164,9 +165,9 @@ class Dispatcher(Generic[T]):
             notify(self._handlers, before.popitem()[1], None)
             yield
         self.listed = True
-        self.snapshots += 1
+        self.last_list = snapshot.number
         self._note_if_settled()
-        self.waiters.version_reached(snapshot.resource_version)
+        self.waiters.version_reached(snapshot.resource_version, snapshot.number)
         for key in list(self.waiters.by_key):
             self.waiters.key_changed(key, after.get(key))
         for table in retired:

@@ -55,6 +55,8 @@ class SharedInformerFactory:
         self._host = TaskHost("the SharedInformerFactory", (KubernetesError,))
         self._shared: dict[object, _Shared] = {}
         self._keeps: dict[type[Resource], Callable[[str], bool]] = {}
+        self._suspects: set[SharedInformer[Any]] = set()
+        """The informers that have met an outage. Some may be trusted again by now."""
         self._open = False
 
     async def __aenter__(self) -> Self:
@@ -100,6 +102,7 @@ class SharedInformerFactory:
             # The factory froze the heap when it opened, so only a large list freezes it again.
             informer._reflector._new_until_freeze = MIN_OBJECTS_TO_FREEZE
             informer._reflector._keeps = self._keeps.get(kind)
+            informer._reflector._on_suspect = lambda: self._suspects.add(informer)
             cancel = self._host.spawn(informer.run, f"the informer for {informer}")
             self._shared[key] = _Shared(informer, cancel)
         self._shared[key].users += 1
@@ -120,6 +123,7 @@ class SharedInformerFactory:
         shared = self._shared.pop(key)
         shared.cancel()
         shared.informer._stop()
+        self._suspects.discard(shared.informer)
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
         """Wait for every informer asked for so far. `SyncTimeout` says which lag, and why."""

@@ -14,6 +14,7 @@ from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.kinds import object_key
 from pyinformer.api.selectors import SelectorLike
+from pyinformer.cache.continuity import SUSPECT_POLL_SECONDS
 from pyinformer.cache.delta_fifo import DeltaFIFO
 from pyinformer.cache.dispatcher import Dispatcher
 from pyinformer.cache.handlers import Handler
@@ -170,7 +171,21 @@ class SharedInformer(Informer[T]):
             return f"{self}: stopped"
         if (error := self._reflector.last_error) is not None:
             return f"{self}: {error}"
+        if self._is_suspect:
+            return f"{self}: listing again, since the server may have been restored"
         return None if self.has_synced else f"{self}: waiting for the first list"
+
+    @property
+    def _is_suspect(self) -> bool:
+        """Whether the store may be ahead of the server."""
+        reflector = self._reflector
+        is_pending = reflector._is_suspect or self._dispatcher.last_list < reflector._trusted_from
+        return is_pending and not self._stopped
+
+    def _relisted_since_now(self) -> Callable[[], bool]:
+        """Gives a test of whether the store holds a list that began after this call."""
+        begun, dispatcher = self._reflector._lists_begun, self._dispatcher
+        return lambda: dispatcher.last_list > begun
 
     async def run(self) -> None:
         """Runs until it is cancelled, and only once. The store stays readable afterwards."""
@@ -197,6 +212,7 @@ class SharedInformer(Informer[T]):
     def _stop(self) -> None:
         self._stopped = True
         self._reflector.last_error = None
+        self._reflector._on_suspect = lambda: None  # It refers to this informer.
         self._dispatcher.close()
         self._dispatcher.waiters.fail_all(f"the informer for {self} has stopped")
         self._dispatcher.settled.set()
@@ -249,7 +265,7 @@ class SharedInformer(Informer[T]):
         await self._wait_for_first_list()
         wanted = version_number(resource_version)
         if version_number(self.store.resource_version) < wanted:
-            await self._dispatcher.waiters.for_version(wanted)
+            await self._dispatcher.waiters.for_version(wanted, self._reflector._lists_begun)
 
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None:
         """Wait until the store is as fresh as the server was at this call.
@@ -259,6 +275,8 @@ class SharedInformer(Informer[T]):
         scope = self._scope
         if not scope.covers_namespace(namespace or ""):
             return
+        stored_version, last_list = self.store.resource_version, self._dispatcher.last_list
+        has_relisted = self._relisted_since_now()
         fields = [scope.field_selector, FieldSelector({"metadata.name": name} if name else {})]
         listed = await self._client.list(
             PartialObjectMetadata.of(scope.kind),
@@ -266,6 +284,15 @@ class SharedInformer(Informer[T]):
             selector=scope.selector,
             field_selector=",".join(str(selector) for selector in fields if selector),
         )
+        moment = version_number(listed.resource_version)
+        if 0 < moment < version_number(stored_version):
+            if not self._is_suspect and self._dispatcher.last_list == last_list:
+                self._reflector._distrust()
+            while self._is_suspect:
+                await asyncio.sleep(SUSPECT_POLL_SECONDS)
+            self._check_running()
+            await self.catch_up(namespace=namespace, name=name)
+            return
         present, newest, pacer = set(), 0, Pacer()
         while listed:  # Popping frees a long list gradually.
             present.add((each := listed.pop()).uid)
@@ -273,13 +300,13 @@ class SharedInformer(Informer[T]):
             if pacer.due():
                 await pacer.pause()
         # The list's own version is the whole cluster's, which a quiet watch may never reach.
-        await self.wait_for_version(str(newest))
-        moment = version_number(listed.resource_version)
+        if not has_relisted():
+            await self.wait_for_version(str(newest))
 
         def is_current(obj: T | None) -> bool:
-            return (
-                obj is None or obj.uid in present or version_number(obj.resource_version) > moment
-            )
+            if obj is None or obj.uid in present:
+                return True
+            return version_number(obj.resource_version) > moment or has_relisted()
 
         async def deleted() -> list[T]:
             if namespace and name:

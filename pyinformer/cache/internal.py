@@ -1,11 +1,13 @@
 """What the runtime needs of informers beyond the public API. None of this is public."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import chain
+from typing import Any, TypeVar
 
 from pyinformer.api import Resource
 from pyinformer.cache.factory import SharedInformerFactory
-from pyinformer.cache.informer import SharedInformer
+from pyinformer.cache.group import InformerGroup
+from pyinformer.cache.informer import Informer, SharedInformer
 from pyinformer.cache.scope import Scope
 
 T = TypeVar("T", bound=Resource)
@@ -40,13 +42,25 @@ def keep_only(
 
 async def relist(informer: SharedInformer[T]) -> None:
     """Waits until the store holds a consistent list that began after this call."""
-    reflector, dispatcher = informer._reflector, informer._dispatcher
-    wanted = reflector._relist()
+    has_relisted = informer._relisted_since_now()
+    informer._reflector._relist()
+    await informer.wait_for("", lambda _: has_relisted())  # A snapshot tries every condition.
 
-    def has_arrived(_: object) -> bool:
-        return reflector._relists_done >= wanted and dispatcher.snapshots == reflector._snapshots
 
-    await informer.wait_for("", has_arrived)  # Every condition is tried after a snapshot.
+def relisted_since_now(informer: SharedInformer[T]) -> Callable[[], bool]:
+    """Gives a test of whether the store holds a list that began after this call."""
+    return informer._relisted_since_now()
+
+
+def suspect_among(
+    factory: SharedInformerFactory, informers: Iterable[Informer[Any]]
+) -> SharedInformer[Any] | None:
+    """One whose store may be ahead of the server, as after a restore of etcd, if there is one."""
+    if not factory._suspects:
+        return None
+    factory._suspects = {each for each in factory._suspects if each._is_suspect}
+    parts = (i.members.values() if isinstance(i, InformerGroup) else [i] for i in informers)
+    return next(iter(factory._suspects.intersection(chain.from_iterable(parts))), None)
 
 
 def drop_unkept(factory: SharedInformerFactory) -> None:

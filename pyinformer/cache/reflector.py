@@ -14,11 +14,13 @@ from pyinformer._async.pacing import Pacer
 from pyinformer.api import DecodeError, FieldSelector, PartialObjectMetadata, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache import freezing
+from pyinformer.cache import continuity, freezing
+from pyinformer.cache.continuity import LastChange, is_ahead
 from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.indexer import Lister
 from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
+from pyinformer.cache.waiters import version_number
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
 from pyinformer.client.internal import forget_discovery, read_batch, readable_pages
 from pyinformer.client.paths import one_namespace, segment
@@ -48,8 +50,9 @@ class Reflector(Generic[T]):
     """Feeds a `DeltaFIFO` with a snapshot of a collection and every change after it.
 
     Each list is a consistent read. A watch that ends or breaks resumes from the last version
-    seen; only a version that the server does not have, or an event that cannot be read, costs a
-    new list. Failures are retried without end, with backoff, and show in `last_error` meanwhile.
+    seen; only a version that the server does not have, a history that may have changed, or an
+    event that cannot be read costs a new list. Failures are retried without end, with backoff,
+    and show in `last_error` meanwhile.
 
     A watch asks the server to end it after 0.75 to 1 times `watch_timeout` seconds, and counts
     as dead after 1.25 times that without a byte. With `streaming`, lists come as watch events
@@ -93,7 +96,16 @@ class Reflector(Generic[T]):
         self._keeps: Callable[[str], bool] | None = None
         """If set, only the objects of the namespaces that it accepts reach the FIFO."""
         self._attempt: anyio.CancelScope | None = None
-        self._relists_asked = self._relists_begun = self._relists_done = self._snapshots = 0
+        self._lists_begun = 0
+        self._must_list = self._is_following = self._has_listed = False
+        self._last_change = LastChange()
+        self._due_to_end = self._heard_at = 0.0
+        """When the last watch was last known to be alive."""
+        self._is_suspect = False
+        """Whether the server may have been restored since, and has yet to show otherwise."""
+        self._trusted_from = 0
+        """The number of the list that has ended the last suspicion."""
+        self._on_suspect: Callable[[], None] = lambda: None
         self._retries = Retries(str(self._scope))
         self.last_error: Exception | None = None
         """Why the reflector is not following the server right now, or None."""
@@ -102,8 +114,8 @@ class Reflector(Generic[T]):
         """Runs until it is cancelled."""
         while True:
             await self._fifo.wait_for_room()
-            if self._relists_begun != self._relists_asked:
-                self._relists_begun, self._version = self._relists_asked, ""
+            if self._must_list:
+                self._must_list, self._version = False, ""
             try:
                 with anyio.CancelScope() as self._attempt:
                     await self._list_or_watch()
@@ -114,21 +126,53 @@ class Reflector(Generic[T]):
             await asyncio.sleep(delay)
 
     async def _list_or_watch(self) -> None:
-        if self._version:
+        self._is_following = False
+        if not self._version:
+            self._lists_begun += 1
+            self._last_change = LastChange()
+            if not (self._streaming and await self._list_by_stream()):
+                await self._list_by_pages()
+        elif self._is_suspect:
+            await self._resume_after_outage()
+        else:
             async with self._watch(resource_version=self._version) as stream:
-                await self._follow(stream)
-        elif not (self._streaming and await self._list_by_stream()):
-            await self._list_by_pages()
+                is_sure = self._clock() - self._heard_at < continuity.SILENCE_SECONDS
+                if is_sure or not await is_ahead(self._version, self._client, self._scope):
+                    await self._follow(stream)
+                else:
+                    self._distrust()
 
-    def _relist(self) -> int:
-        """Begins a new list. It is in the FIFO once `_relists_done` reaches the result."""
-        self._relists_asked += 1
+    async def _resume_after_outage(self) -> None:
+        if (last := self._last_change).version > 1:
+            async with self._watch(resource_version=str(last.version - 1)) as stream:
+                if (events := await continuity.events_after(last, stream)) is not None:
+                    self._is_suspect = False
+                    await self._follow(stream, events)
+                    return
+        self._version = ""
+
+    def _suspect(self) -> None:
+        self._is_suspect = True
+        self._on_suspect()
+
+    def _distrust(self) -> None:
+        """Throws away a cache that is ahead of the server."""
+        log.warning("%s: the server's history has changed, as by a restore; listing", self._scope)
+        self._suspect()
+        self._relist()
+
+    def _relist(self) -> None:
+        self._must_list = True
         if self._attempt is not None:
             self._attempt.cancel()
-        return self._relists_asked
+
+    def _clock(self) -> float:
+        return asyncio.get_running_loop().time()
 
     def _note_failure(self, error: Exception) -> float:
         """Decide how to recover, and return the seconds to wait first."""
+        if self._has_listed and not self._is_following and continuity.is_outage(error):
+            self._suspect()
         if isinstance(error, ApiError):
             if error.code == 404:
                 forget_discovery(self._client, self._scope.kind.resource_type)
@@ -143,22 +187,31 @@ class Reflector(Generic[T]):
     def _watch(
         self, resource_version: str = "", send_initial_events: bool = False
     ) -> AbstractAsyncContextManager[WatchStream[T]]:
+        seconds = jitter.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout)
+        self._due_to_end = self._clock() + seconds
         return self._client.watch(
             self._scope.kind,
             **self._scope.filters,
             resource_version=resource_version,
-            timeout_seconds=jitter.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout),
+            timeout_seconds=seconds,
             bookmarks=True,
             send_initial_events=send_initial_events,
             managed_fields=self._managed_fields,
         )
 
-    async def _follow(self, stream: WatchStream[T]) -> None:
-        self.last_error = None
+    async def _follow(
+        self, stream: WatchStream[T], replayed: list[tuple[str, T]] | None = None
+    ) -> None:
+        """`replayed` are the first events of a watch that began before our version."""
+        self.last_error, self._is_following = None, True
         clock = asyncio.get_running_loop().time
         started, version = clock(), self._version
+        self._heard_at = started
         try:
+            if replayed is not None and not await self._pass_known_history(stream, replayed):
+                return
             while events := await read_batch(stream):
+                self._heard_at = clock()
                 self._forward(events)
                 if self._retries.failures and self._version != version:
                     self._retries.recovered()
@@ -167,11 +220,34 @@ class Reflector(Generic[T]):
             healthy = self._version != version or clock() - started > self._watch_timeout / 6
             if healthy:
                 self._retries.recovered()
+        if abs(clock() - self._due_to_end) < continuity.SILENCE_SECONDS:
+            self._heard_at = clock()  # It has ended on time, so it was alive until now.
         if not healthy:
             raise TransportError("the server ends each watch at once")
 
+    async def _pass_known_history(
+        self, stream: WatchStream[T], events: list[tuple[str, T]]
+    ) -> bool:
+        """Returns False if the server has a change up to our version that we have not seen."""
+        ours = version_number(self._version)
+        while True:
+            for position, (event, obj) in enumerate(events):
+                if version_number(obj.resource_version) > ours:
+                    self._forward(events[position:])
+                    return True
+                if event != "BOOKMARK":
+                    self._suspect()
+                    self._version = ""
+                    return False
+            if not (events := await read_batch(stream)):
+                return True
+
     def _forward(self, events: list[tuple[str, T]]) -> None:
         self._version = events[-1][1].resource_version
+        for event, obj in reversed(events):
+            if event != "BOOKMARK":
+                self._last_change = LastChange.of(obj)
+                break
         if (keeps := self._keeps) is not None:
             # An event that is left out still moves the store's version on, as a bookmark does.
             events = [(e if keeps(obj.namespace) else "BOOKMARK", obj) for e, obj in events]
@@ -192,6 +268,8 @@ class Reflector(Generic[T]):
         return new
 
     def _add_listed(self, objects: dict[str, T], obj: T) -> None:
+        if version_number(obj.resource_version) > self._last_change.version:
+            self._last_change = LastChange.of(obj)
         if self._keeps is not None and not self._keeps(obj.namespace):
             return
         known = None if self._known is None else self._known.get(obj.key)
@@ -210,9 +288,10 @@ class Reflector(Generic[T]):
         self._new_until_freeze = freezing.MIN_OBJECTS_TO_FREEZE
         if (keeps := self._keeps) is not None:  # It may have become stricter during the list.
             objects = {key: obj for key, obj in objects.items() if keeps(obj.namespace)}
-        self._relists_done = self._relists_begun
-        self._snapshots += 1
-        self._fifo.replace(Snapshot(objects, version))
+        if self._is_suspect:
+            self._is_suspect, self._trusted_from = False, self._lists_begun
+        self._has_listed, self._heard_at = True, self._clock()
+        self._fifo.replace(Snapshot(objects, version, self._lists_begun))
 
     async def _list_by_pages(self) -> None:
         objects: dict[str, T] = {}

@@ -30,7 +30,7 @@ def _fail(future: asyncio.Future[Any], error: Exception) -> None:
 class Waiters(Generic[T]):
     def __init__(self) -> None:
         self.by_key: dict[str, dict[asyncio.Future[T | None], Callable[[T | None], object]]] = {}
-        self.by_version: dict[asyncio.Future[None], int] = {}
+        self.by_version: dict[asyncio.Future[None], tuple[int, int]] = {}
 
     async def for_key(self, key: str, condition: Callable[[T | None], object]) -> T | None:
         future: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
@@ -42,9 +42,10 @@ class Waiters(Generic[T]):
             if not self.by_key[key]:
                 del self.by_key[key]
 
-    async def for_version(self, version: int) -> None:
+    async def for_version(self, version: int, lists_begun: int) -> None:
+        """A later list ends the wait too. It has the write, unless a restore has undone that."""
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.by_version[future] = version
+        self.by_version[future] = version, lists_begun
         try:
             await future
         finally:
@@ -58,10 +59,10 @@ class Waiters(Generic[T]):
             except Exception as error:
                 _fail(future, error)
 
-    def version_reached(self, resource_version: str) -> None:
+    def version_reached(self, resource_version: str, list_number: int = 0) -> None:
         reached = version_number(resource_version)
-        for future, version in self.by_version.items():
-            if version <= reached and not future.done():
+        for future, (version, lists_begun) in self.by_version.items():
+            if (version <= reached or list_number > lists_begun) and not future.done():
                 future.set_result(None)
 
     def fail_all(self, message: str) -> None:

@@ -35,8 +35,15 @@ def metered(client: Client, meter: Meter, fence: Callable[[], None] | None = Non
 
 
 def fenced(client: Client, fence: Callable[[], None]) -> Client:
-    """`client`, with another fence. The two share their rate limit."""
-    return client._view(replace(client._transport, fence=fence), client._observer)
+    """`client`, with a further fence. The two share their rate limit."""
+    inner = client._transport.fence
+
+    def both() -> None:
+        fence()
+        if inner is not None:
+            inner()
+
+    return client._view(replace(client._transport, fence=both), client._observer)
 
 
 def checking_owners(client: Client, check: Callable[[Resource], Awaitable[None]]) -> Client:

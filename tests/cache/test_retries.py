@@ -28,7 +28,7 @@ def test_one_cut_or_expiry_is_routine(error, caplog):
 
 def test_the_expiry_that_ends_an_outage_does_not_wait_out_its_backoff():
     retries = Retries("pods")
-    assert [retries.failed(CUT) for _ in range(8)][-1] >= 15
+    assert 2 <= [retries.failed(CUT) for _ in range(8)][-1] <= 4
     assert retries.failed(GONE) == 0
 
 
@@ -44,3 +44,10 @@ def test_each_cause_is_logged_once_in_an_outage(caplog):
         "cannot watch pods, retrying: cut",
         "watching pods again",
     ]
+
+
+def test_a_server_that_is_starting_does_not_inherit_the_outages_backoff():
+    retries = Retries("pods")
+    for _ in range(20):
+        retries.failed(CUT)
+    assert retries.failed(FORBIDDEN) <= 1.6

@@ -145,6 +145,7 @@ async def test_a_watch_that_cannot_resume_costs_a_consistent_list(
 @pytest.mark.parametrize(("code", "wait"), [(403, None), (429, 2), (503, 2)])
 async def test_a_refused_watch_backs_off_and_shows(client, proxy, proxied, namespace, code, wait):
     proxy.intercept(is_watch, refuse(code, retry_after=wait))
+    await client.create(config_map("before", namespace))
     async with SharedInformerFactory(proxied) as factory:
         informer = factory.informer(ConfigMap, namespace=namespace)
         problem = f"v1 ConfigMap in {namespace}: injected {code}"

@@ -73,8 +73,9 @@ def is_streaming_list(request):
 
 
 def is_list(request):
-    """The first page of a list."""
-    return "limit" in request.query and "continue" not in request.query
+    """The first page of a list, as opposed to a look at the server's version."""
+    is_look = request.query.get("limit") == "1" and "Metadata" in request.headers.get("Accept", "")
+    return "limit" in request.query and "continue" not in request.query and not is_look
 
 
 def asked(proxy, matches):

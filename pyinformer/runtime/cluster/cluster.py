@@ -13,8 +13,15 @@ from pyinformer.api.kinds import same_kind
 from pyinformer.cache import InformerStopped, SharedInformer, SharedInformerFactory
 from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import Informer
-from pyinformer.cache.internal import drop_unkept, keep_only, relist, run_beside, wait_until_closed
-from pyinformer.client import Client
+from pyinformer.cache.internal import (
+    drop_unkept,
+    keep_only,
+    relist,
+    run_beside,
+    suspect_among,
+    wait_until_closed,
+)
+from pyinformer.client import Client, KubernetesError
 from pyinformer.client.internal import (
     checking_owners,
     keeping_managed_fields,
@@ -34,6 +41,10 @@ from pyinformer.runtime.settings import HOME, ManagerSettings
 T = TypeVar("T", bound=Resource)
 
 Informers = Mapping[type[Any], Informer[Any]]
+
+
+class CacheSuspect(KubernetesError):
+    """A write was not sent, since it may have been decided on what a restore has undone."""
 
 
 class Cluster:
@@ -92,6 +103,23 @@ class Cluster:
         """
         client = metered(own or self.client.derive(), self._metrics.note_request, fence)
         return checking_owners(needing_namespaces(client), self._check_owners)
+
+    def suspect_among(self, informers: Informers) -> Informer[Any] | None:
+        """One that has met an outage, and has yet to find out whether etcd was restored in it."""
+        return suspect_among(self._factory, informers.values())
+
+    def fence_for(
+        self, informers: Informers, outer: Callable[[], None] | None
+    ) -> Callable[[], None]:
+        """Adds to `outer` that no write is sent while one of `informers` is suspect."""
+
+        def fence() -> None:
+            if outer is not None:
+                outer()
+            if (informer := suspect_among(self._factory, informers.values())) is not None:
+                raise CacheSuspect(f"no write is sent until the cache of {informer} is back")
+
+        return fence
 
     async def _check_owners(self, obj: Resource) -> None:
         if self.is_one_of_several:

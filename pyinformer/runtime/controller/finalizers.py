@@ -74,6 +74,9 @@ async def add_or_clean_up(finalizer: Finalizer[T], obj: T, ctx: Context) -> T | 
             obj = await _replace_names(finalizer, obj, [finalizer.name], ctx)
         elif needs_clean_up(finalizer, obj):
             state = state_of(ctx)
+            if not await _still_needs_clean_up(finalizer, obj, ctx):
+                state.ended_because = "the server does not show it as waiting for a clean-up"
+                return None
             state.is_clean_up = True
             await finalizer.clean_up(obj, ctx)
             await state.threads.wait()
@@ -84,6 +87,15 @@ async def add_or_clean_up(finalizer: Finalizer[T], obj: T, ctx: Context) -> T | 
             state.is_clean_up = False
         return None if obj.metadata.deletion_timestamp else obj
     return None
+
+
+async def _still_needs_clean_up(finalizer: Finalizer[T], cached: T, ctx: Context) -> bool:
+    """No precondition guards what a clean-up destroys, so the cache's word is not enough."""
+    try:
+        live = await ctx.client.get(type(cached), cached.name, namespace=cached.namespace)
+    except NotFound:
+        return False
+    return live.uid == cached.uid and needs_clean_up(finalizer, live)
 
 
 async def warn_if_left_behind(finalizer: Finalizer[T], last_seen: T, ctx: Context) -> None:

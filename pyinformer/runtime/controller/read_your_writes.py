@@ -15,12 +15,14 @@ import anyio
 from pyinformer.api import Resource
 from pyinformer.api.internal import is_terminating
 from pyinformer.cache import InformerStopped, SharedInformer
-from pyinformer.cache.internal import scope_of
+from pyinformer.cache.continuity import SUSPECT_POLL_SECONDS
+from pyinformer.cache.internal import relisted_since_now, scope_of
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.catch_up import catch_up
 from pyinformer.runtime.cluster.terms import Term
+from pyinformer.runtime.controller.own_objects import OwnObjects
 from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.controller.write_log import WriteLog
@@ -41,7 +43,11 @@ class Holds:
     remembers whether it was added meanwhile. No hold waits for another, and none takes a worker.
     """
 
-    def __init__(self, services: ControllerServices, queue: MeteredQueue) -> None:
+    def __init__(
+        self, services: ControllerServices, queue: MeteredQueue, own: OwnObjects | None
+    ) -> None:
+        self._own = own
+        self._checking_trust = asyncio.Lock()
         self._name = services.name
         self._timeout = services.manager.settings.hold_timeout
         self._queue = queue
@@ -49,11 +55,11 @@ class Holds:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def release_when_seen(
-        self, key: str, writes: WriteLog, elsewhere: Iterable[tuple[Term, WriteLog]] = ()
+        self, key: str, writes: WriteLog, elsewhere: Iterable[tuple[Term, WriteLog]], is_retry: bool
     ) -> None:
         """`elsewhere` has the writes to other clusters, each with that cluster's term."""
         try:
-            waits = waits_for(writes, writes.watchers()) if writes else []
+            waits = self._waits_at_home(key, writes, is_retry) if writes else []
             for term, theirs in elsewhere:
                 waits += [partial(_during, term, w) for w in waits_for(theirs, theirs.watchers())]
         except Exception as error:
@@ -64,10 +70,37 @@ class Holds:
         else:
             self._start(key, waits)
 
+    def _waits_at_home(self, key: str, writes: WriteLog, is_retry: bool) -> list[Wait]:
+        own = self._own
+        mine = [write for write in writes if own.stands_in_for(write, key)] if own else []
+        if own is None or not mine or (informer := own.informer_for(mine[-1].namespace)) is None:
+            return waits_for(writes, writes.watchers())
+        others = [write for write in writes if not any(write is each for each in mine)]
+        waits = waits_for(others, writes.watchers()) if others else []
+        if own.is_shown(mine[-1]):
+            return waits
+
+        async def catch_up_with_own_object() -> None:
+            if not await own.catch_up(informer, self._services.client, mine[-1], is_retry):
+                for wait in waits_for(mine, [informer]):
+                    await wait()
+
+        return [*waits, catch_up_with_own_object]
+
     def retry_when_synced(self, key: str, informers: list[SharedInformer[Any]]) -> None:
         """Puts the key back into the queue once `informers` have their first list."""
         self._queue.trigger(key, Cause("its namespace's caches have synced"))
         self._start(key, [informer.wait_for_sync for informer in informers])
+
+    def retry_when_trusted(self, key: str) -> None:
+        """Puts the key back into the queue once no cache may be ahead of the server."""
+        self._queue.trigger(key, Cause("the caches have been checked after an outage"))
+        self._start(key, [self._until_trusted])
+
+    async def _until_trusted(self) -> None:
+        async with self._checking_trust:  # Only one of the held keys polls.
+            while self._services.cluster.suspect_among(self._services.informers) is not None:
+                await asyncio.sleep(SUSPECT_POLL_SECONDS)
 
     def _start(self, key: str, waits: list[Wait]) -> None:
         # Nearly every write is followed by a hold, and an anyio task costs several of asyncio's.
@@ -134,6 +167,7 @@ def _waits_of(informer: SharedInformer[Any], writes: list[Write]) -> Iterator[Wa
     newest = 0
     per_object: list[Wait] = []
     to_list: dict[str, set[str | None]] = {}
+    has_relisted = relisted_since_now(informer)
     for write in writes:
         key = write.key
         cached = informer.store.get(key)
@@ -142,15 +176,32 @@ def _waits_of(informer: SharedInformer[Any], writes: list[Write]) -> Iterator[Wa
         elif isinstance(write.error, Conflict) and write.sent_version:
             per_object.append(partial(_wait_out_conflict, informer, key, write))
         elif (condition := _condition(write, informer, cached)) is not None:
-            per_object.append(partial(informer.wait_for, key, condition))
+            per_object.append(partial(_wait_for_object, informer, key, condition, has_relisted))
         elif write.reply is not None:
             newest = max(newest, version_number(write.reply.resource_version))
     if newest > version_number(informer.store.resource_version):
-        yield partial(informer.wait_for_version, str(newest))
+        yield partial(_wait_for_version, informer, newest, has_relisted)
     # These come after the version. Before it, an object not yet cached would pass for deleted.
     yield from per_object
     for namespace, names in to_list.items():
         yield partial(catch_up, informer, namespace, names.pop() if len(names) == 1 else None)
+
+
+async def _wait_for_version(
+    informer: SharedInformer[Any], version: int, has_relisted: Callable[[], bool]
+) -> None:
+    if not has_relisted():
+        await informer.wait_for_version(str(version))
+
+
+async def _wait_for_object(
+    informer: SharedInformer[Any],
+    key: str,
+    condition: Callable[[Resource | None], bool],
+    has_relisted: Callable[[], bool],
+) -> None:
+    """A later list shows the write, unless a restore of etcd has undone it for good."""
+    await informer.wait_for(key, lambda obj: condition(obj) or has_relisted())
 
 
 def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:

@@ -23,6 +23,7 @@ from pyinformer.runtime.controller import finalizers, triggers
 from pyinformer.runtime.controller.context import Context, state_of
 from pyinformer.runtime.controller.controller import Controller, spec_of
 from pyinformer.runtime.controller.daemons import Daemon
+from pyinformer.runtime.controller.own_objects import OwnObjects
 from pyinformer.runtime.controller.selection import Selection
 from pyinformer.runtime.controller.services import ControllerServices, Link, Supervisor
 from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, requirements_of
@@ -119,6 +120,7 @@ class ControllerRunner(Runner):
         self._workers = added.workers
         self._finalizer = spec.options.get("finalizer")
         self._store = services.caches[controller.kind]
+        self._own = OwnObjects(controller.kind, services.informers[controller.kind])
         when, limits = spec.options.get("when"), manager.settings.filter_for(controller.kind)
         is_limited = limits.selector or limits.field_selector or manager.settings.namespace_selector
         self._selection: Selection | None = None
@@ -133,6 +135,7 @@ class ControllerRunner(Runner):
             controller.kind,
             options,
             reserve_workers=added.reserve_workers,
+            own=self._own,
         )
 
     async def start_idle(self, timeout: float) -> None:
@@ -143,7 +146,7 @@ class ControllerRunner(Runner):
         self._spawn(services.recorder.run, f"the Events of {self.title}")
 
     async def _reconcile(self, key: str, ctx: Context) -> None:
-        cached, selection, finalizer = self._store.get(key), self._selection, self._finalizer
+        cached, selection, finalizer = self._own.get(key), self._selection, self._finalizer
         if selection is not None and finalizer is not None and key in selection.vanished:
             if cached is None:
                 await finalizers.warn_if_left_behind(finalizer, selection.vanished[key], ctx)

@@ -82,9 +82,11 @@ class ControllerServices:
             self.title += f" in {cluster.name}"
             self.log_fields["cluster"] = cluster.name
         self.logger = logging.getLogger(f"pyinformer.{role}.{name}")
-        self.client = cluster.client_for(own_client, manager.fence)
         self.informers = cluster.informers_for(
             requirements.kinds, requirements.indexes, requirements.optional
+        )
+        self.client = cluster.client_for(
+            own_client, cluster.fence_for(self.informers, manager.fence)
         )
         self.groups = [each for each in self.informers.values() if isinstance(each, InformerGroup)]
         self.caches = self.context_caches = Caches(self.title, self.informers)

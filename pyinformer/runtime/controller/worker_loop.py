@@ -21,6 +21,7 @@ from pyinformer._async.thread_calls import ThreadCalls, current_calls
 from pyinformer.api import Resource, ResourceType
 from pyinformer.client import Client, Conflict
 from pyinformer.client.writes import Write
+from pyinformer.runtime.cluster.cluster import CacheSuspect
 from pyinformer.runtime.cluster.events import forget_deleted
 from pyinformer.runtime.cluster.terms import Term
 from pyinformer.runtime.controller.clusters import ClusterUnavailable, watching
@@ -42,6 +43,7 @@ from pyinformer.runtime.controller.failures import (
     explains_itself,
     log_failure,
 )
+from pyinformer.runtime.controller.own_objects import OwnObjects
 from pyinformer.runtime.controller.queue import MeteredQueue, namespace_of
 from pyinformer.runtime.controller.read_your_writes import Holds
 from pyinformer.runtime.controller.reconcile_state import Applied, ClusterWrites, ReconcileState
@@ -111,7 +113,9 @@ class WorkerLoop:
         reserve_workers: int = 0,
         workers_per_namespace: int | None = None,
         routine_errors: tuple[type[Exception], ...] = (),
+        own: OwnObjects | None = None,
     ) -> None:
+        self._own = own
         self._services = services
         self._process = process
         self._options = options
@@ -119,7 +123,7 @@ class WorkerLoop:
         # A single worker may be counted on to process one key at a time.
         self._reserve_workers = reserve_workers if self._workers > 1 else 0
         self._workers_per_namespace = workers_per_namespace
-        self._routine_errors = (*routine_errors, ClusterUnavailable)
+        self._routine_errors = (*routine_errors, ClusterUnavailable, CacheSuspect)
         self._kind: ResourceType | None = None
         self._find: Callable[[str], Resource | None]
         if isinstance(subject, type):
@@ -136,7 +140,7 @@ class WorkerLoop:
         self._trace = services.cluster.traces[name, queue_name] = Trace(
             name, self._kind, services.cluster.name
         )
-        self._holds = Holds(services, self.queue)
+        self._holds = Holds(services, self.queue, own)
         self._running: dict[str, asyncio.Task[Any]] = {}
         self._metrics = ReconcileMetrics(metrics, name, self._workers, self._running)
         self._applied: dict[str, Applied] = {}
@@ -278,6 +282,9 @@ class WorkerLoop:
         if services.groups and (unsynced := services.unsynced_for(self._namespace_of(key))):
             self._holds.retry_when_synced(key, unsynced)
             return
+        if services.cluster.suspect_among(services.informers) is not None:
+            self._holds.retry_when_trusted(key)
+            return
         current_calls.set(threads)
         state = ReconcileState(key, threads)
         own = ClusterWrites(state, services.informers, self._applied.pop(key, None))
@@ -303,7 +310,7 @@ class WorkerLoop:
             if self._is_stopping and not self._running:
                 self._all_idle.set()
         elsewhere = self._end_elsewhere(ctx) if services.has_used_links else ()
-        self._holds.release_when_seen(key, own.writes, elsewhere)
+        self._holds.release_when_seen(key, own.writes, elsewhere, state.retries > 0)
 
     def _end_elsewhere(self, ctx: Context) -> list[tuple[Term, WriteLog]]:
         """Remembers what the reconcile has applied in other clusters, and returns its writes."""
@@ -442,6 +449,8 @@ class WorkerLoop:
             # This asks the cache, since a predicate may keep deletions from the workers.
             self._next_sweep = entry.request.taken_at + _SWEEP_SECONDS
             self._trace.forget_deleted(self._exists)
+            if self._own is not None:
+                self._own.forget_overtaken()
             for key in [key for key in self._applied if not self._exists(key)]:
                 del self._applied[key]
             if self._kind is not None:

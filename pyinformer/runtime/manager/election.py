@@ -22,6 +22,12 @@ from pyinformer.runtime.settings import check_namespace
 
 log = logging.getLogger("pyinformer.election")
 
+_NO_ANSWER = "the server did not answer in time"
+_HASTE = 4
+"""After a failed renewal, the next comes this many times sooner."""
+_MARGIN = 0.2
+"""The part of the time between the renew deadline and the Lease's expiry that is never used."""
+
 
 class LeadershipLost(KubernetesError):
     """The Lease could not be renewed in time, or someone else has it."""
@@ -32,8 +38,9 @@ class LeaderElection:
     """Which Lease the copies of a manager contend for, and how. Times are in seconds.
 
     `name` defaults to the manager's, `namespace` to the client's, and `identity` to the host
-    name and a random suffix. The leader renews every `retry_period`, and stops working when its
-    last renewal is `renew_deadline` old. Others take over after `lease_duration` without one.
+    name and a random suffix. The leader renews every `retry_period`, and stops working when it has
+    tried for `renew_deadline` in vain. Others take over after `lease_duration` without a renewal,
+    and the leader always stops before that.
     """
 
     name: str | None = None
@@ -80,6 +87,7 @@ class LeaderElector:
         self._timeout = settings.renew_deadline / 2
         self._seen: Lease | None = None
         self._seen_since = self._deadline = -math.inf
+        self._attempted_at = -math.inf
         self._has_claimed = False
         self.problem: str | None = None
         """Why the last attempt failed. It is None if someone else merely holds the Lease."""
@@ -104,19 +112,27 @@ class LeaderElector:
 
     async def hold(self) -> NoReturn:
         """Renew for as long as that works, then raise `LeadershipLost`."""
+        pause = period = self._settings.retry_period
+        is_waiting = False
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._deadline) as limit:
                 while self._holder == self._identity:
-                    await asyncio.sleep(self._settings.retry_period)
+                    await asyncio.sleep(self._attempted_at + pause - self._clock())
                     # After a frozen process, a late renewal must not pass for an unbroken term.
-                    if self.is_leading and await self._attempt():
+                    if not self.is_leading:
+                        break
+                    is_waiting = True
+                    if is_renewed := await self._attempt():
                         limit.reschedule(self._deadline)
+                    is_waiting, pause = False, period if is_renewed else period / _HASTE
+        was_held_up = self._clock() > self._deadline + period
         self._deadline = -math.inf
         if self._holder != self._identity:
             raise LeadershipLost(f"lost {self._title} to {self._holder or 'no one'}")
-        reason = self.problem or "this process was held up"
+        reason = self.problem or (is_waiting and not was_held_up and _NO_ANSWER)
         raise LeadershipLost(
-            f"lost {self._title}: not renewed in {self._settings.renew_deadline:g} s ({reason})"
+            f"lost {self._title}: not renewed in {self._settings.renew_deadline:g} s "
+            f"({reason or 'this process was held up'})"
         )
 
     async def release(self) -> None:
@@ -156,26 +172,36 @@ class LeaderElector:
         return lease
 
     async def _attempt(self) -> bool:
+        self._attempted_at, problem, won = self._clock(), None, False
         if stall := self._stalls.problem:
             self.problem = stall
             return False
-        # Others may see the write at any time after it is sent, so the term counts from before.
-        began, problem, won = self._clock(), None, False
         try:
             async with asyncio.timeout(self._timeout):
                 won = await self._claim()
-        except (Conflict, AlreadyExists):
-            pass
+        except (Conflict, AlreadyExists) as error:
+            problem = f"{self._title}: {error}" if self.is_leading else None
         except (KubernetesError, DecodeError, TimeoutError) as error:
             if isinstance(error, Invalid) and not self.is_leading:
                 raise  # The Lease's name is invalid, say, which no retry can mend.
-            problem = f"{self._title}: {str(error) or 'the server did not answer in time'}"
+            problem = f"{self._title}: {str(error) or _NO_ANSWER}"
             if problem != self.problem:
                 log.warning("cannot get %s", problem)
         self.problem = problem
         if won:
-            self._deadline = began + self._settings.renew_deadline
+            self._deadline = self._end_of_term()
         return won
+
+    def _end_of_term(self) -> float:
+        """As in client-go, the renew deadline counts from when the next renewal is due.
+
+        But others may have seen the write as soon as it was sent, and wait for the Lease's duration
+        from then. The term always ends somewhat before that.
+        """
+        times = self._settings
+        margin = (times.lease_duration - times.renew_deadline) * _MARGIN
+        safe = self._attempted_at + times.lease_duration - margin
+        return min(self._clock() + times.retry_period + times.renew_deadline, safe)
 
     async def _claim(self) -> bool:
         if self._seen is not None and self._holder == self._identity:

@@ -12,6 +12,7 @@ from pyinformer.api.internal import is_external
 from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
+from pyinformer.client.paths import one_namespace
 from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.controller.requirements import Permission, Requirements
 from pyinformer.runtime.controller.runners import AddedController, AddedTask
@@ -71,6 +72,7 @@ class ManagerSpec(ManagerSettings):
         """Sets the namespaces that the manager follows, from at most one of three forms."""
         if not isinstance(namespace, str | None):
             raise TypeError("namespace= takes one namespace; for several, pass namespaces=")
+        one_namespace(namespace)
         if namespace == "":
             raise ValueError("namespace is empty; for every namespace, leave it out")
         if sum(each is not None for each in (namespace, namespaces, selector)) > 1:

@@ -18,6 +18,7 @@ import anyio
 
 from pyinformer.testing.control_plane.binaries import find_binaries
 from pyinformer.testing.control_plane.errors import ControlPlaneError, needs_extra
+from pyinformer.testing.control_plane.etcd import Etcd
 from pyinformer.testing.control_plane.kubeconfigs import write_kubeconfig
 from pyinformer.testing.control_plane.process import Process
 from pyinformer.testing.kubelet.node_status import NODE_NETWORK
@@ -72,6 +73,8 @@ class ControlPlane:
     """This kubeconfig has an administrator's rights."""
     server: str
     ca_file: Path
+    _etcd: Process
+    _api_server: Process
 
     def __init__(
         self,
@@ -142,11 +145,35 @@ class ControlPlane:
         await self._api_server.stop()
         await self._start_api_server()
 
+    async def snapshot(self) -> Path:
+        """Save all that etcd holds, for `restore`. The file goes with the control plane."""
+        path = self.directory / f"snapshot-{next(self._numbers)}.db"
+        await self._etcd_tools.save(path)
+        return path
+
+    async def restore(self, snapshot: Path, *, bump_revision: bool = False) -> None:
+        """Stop the API server and etcd, put `snapshot` back, and start them again.
+
+        Resource versions go back with it. With `bump_revision` they go on from where they were,
+        and every earlier one has expired.
+        """
+        tools = self._etcd_tools
+        unpacked = await tools.unpack(snapshot)
+        await self._api_server.stop()
+        reached = await tools.move_past(0)
+        await self._etcd.stop()
+        await tools.replace_data(unpacked)
+        self._etcd = await self.spawn("etcd", self._etcd_command)
+        await tools.move_past(reached if bump_revision else 0)
+        await self._start_api_server()
+
     async def _start(self) -> None:
         commands = await asyncio.to_thread(self._prepare)
+        # This program is the first to start and the last to stop, so the files go with it.
+        await self._spawn("egress", commands["egress"], self.directory)
         self._progress("starting etcd")
-        self._etcd = await self._spawn("etcd", commands["etcd"], self.directory)
-        await self.spawn("egress", commands["egress"])
+        self._etcd_command = commands["etcd"]
+        self._etcd = await self.spawn("etcd", self._etcd_command)
         self._progress("starting kube-apiserver")
         self._api_server_command = commands["kube-apiserver"]
         await self._start_api_server()
@@ -173,6 +200,9 @@ class ControlPlane:
         etcd_ca, proxy_ca = pki.Authority(here, "etcd-ca"), pki.Authority(here, "front-proxy-ca")
         etcd_pair, proxy_pair = etcd_ca.issue("etcd", "etcd"), proxy_ca.issue("proxy", "proxy")
         pki.write_key(here / "service-account.key")
+        self._etcd_tools = Etcd(
+            self._binaries, here / "etcd", etcd, peer, etcd_ca.certificate, *etcd_pair
+        )
         etcd_tls = {
             "cert-file": etcd_pair[0],
             "key-file": etcd_pair[1],
@@ -181,7 +211,7 @@ class ControlPlane:
         }
         flags: dict[str, dict[str, object]] = {
             "etcd": {
-                "data-dir": here / "etcd",
+                "data-dir": self._etcd_tools.data,
                 "listen-client-urls": etcd,
                 "advertise-client-urls": etcd,
                 "listen-peer-urls": peer,

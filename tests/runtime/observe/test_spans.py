@@ -91,7 +91,7 @@ async def test_no_value_gets_into_a_span(spans_of, namespace):
 
 async def test_an_exec_has_a_span_without_its_command(spans_of, namespace):
     async def reconcile(config, ctx):
-        await ctx.client.exec("absent", ["login", "hunter2"], namespace=namespace)
+        await ctx.client.exec("absent", ["login", "hunter2"], namespace=namespace, container="c")
 
     *_, upgrade, root = await spans_of(reconcile)
     assert upgrade.parent == root.context

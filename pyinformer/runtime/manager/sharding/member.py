@@ -99,8 +99,16 @@ class Member(LeaderElector):
             own = Lease(metadata=metadata, spec=spec)
             await self._client.apply(own, field_manager="pyinformer", force=True)
         try:
-            await self._renew(self._own_name, self.identity)
-            self._observe(await self._renew(self.name, self._identity))
+            # One after the other, two slow writes would not fit into the time for an attempt.
+            renewals = (self._own_name, self.identity), (self.name, self._identity)
+            own_outcome, shared = await asyncio.gather(
+                *(self._renew(*each) for each in renewals), return_exceptions=True
+            )
+            if isinstance(own_outcome, BaseException):
+                raise own_outcome
+            if isinstance(shared, BaseException):
+                raise shared
+            self._observe(shared)
             if self._says_syncing and self.has_synced:
                 patch = {"metadata": {"annotations": {SYNCING: None}}}
                 await self._client.patch(Lease, self._own_name, patch, namespace=self._namespace)
