@@ -56,7 +56,9 @@ bench: $(READY)
 	cargo build --quiet --release --manifest-path benchmarks/peers/kubers/Cargo.toml --target-dir benchmarks/out
 	PYTHONDONTWRITEBYTECODE= $(BENCH)/bin/python -m benchmarks $(ARGS)
 
+# Needs Go. The types are those of the k8s.io modules in tools/go/kubernetes/go.mod.
 generate: $(READY)
+	go run -C tools/go/kubernetes ./describe ../../api_types.txt
 	$(BIN)/python tools/generate_types.py
 
 wheel: $(READY)

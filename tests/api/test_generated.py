@@ -1,13 +1,16 @@
-"""The generated types, held against the server they were generated from."""
+"""The generated types, held against their description and against the server's own."""
 
 import importlib
 import json
-import runpy
 from pathlib import Path
 
+import pytest
+import yaml
+
 import pyinformer.api
+from pyinformer import load_yaml
 from pyinformer.api import Model, Resource
-from releases import since
+from tools.generate_types import generate
 
 API = Path(pyinformer.api.__file__).parent
 
@@ -31,20 +34,48 @@ def test_every_field_of_every_type_can_be_read():
             assert not value or isinstance(value, Model), f"{cls.__name__}.{attribute}"
 
 
-@since("1.34", "The API that the types are generated from")
 async def test_every_built_in_kind_has_a_class_with_its_plural_and_scope(client):
     served = {kind.resource_type for kind in (await client.discover()).kinds}
     built_in = {kind for kind in served if "." not in kind.group or kind.group.endswith(".k8s.io")}
     ours = {cls.resource_type for cls in generated_classes() if issubclass(cls, Resource)}
-    assert {kind for kind in ours if kind.plural} == built_in
+    stable = {kind for kind in built_in if kind.version[1:].isdecimal()}
+    assert len(stable) > 50
+    assert stable <= ours
 
 
-@since("1.34", "The API that the types are generated from")
-async def test_the_checked_in_modules_are_what_the_generator_writes(client, tmp_path):
-    generator = runpy.run_path(API.parents[1] / "tools" / "generate_types.py")
-    openapi = json.loads(await client.request("GET", "/openapi/v2"))
-    definitions = openapi["definitions"].items()  # Other tests' CRDs are in there too.
-    openapi["definitions"] = {name: d for name, d in definitions if name.startswith("io.k8s.")}
-    generator["generate"](openapi, tmp_path)
+async def test_every_field_that_the_server_publishes_is_in_its_class(client):
+    published = json.loads(await client.request("GET", "/openapi/v2"))["definitions"]
+    by_name = {tuple(name.split(".")[-3:]): schema for name, schema in published.items()}
+    compared = 0
+    for cls in generated_classes():
+        if schema := by_name.get((*cls.__module__.split(".")[-2:], cls.__name__)):
+            known = {field.wire for field in cls._fields.values()} | {"apiVersion", "kind"}
+            assert schema["properties"].keys() <= known, cls
+            compared += 1
+    assert compared > 400
+
+
+def test_the_checked_in_modules_are_what_the_generator_writes(tmp_path):
+    generate(tmp_path)
     fresh = {path.relative_to(tmp_path): path.read_text() for path in tmp_path.glob("*/v*.py")}
     assert fresh == {path.relative_to(API): path.read_text() for path in API.glob("*/v*.py")}
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "rest"),
+    [
+        ("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicy", "{mutations: []}"),
+        ("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicyBinding", "{policyName: a}"),
+        ("certificates.k8s.io/v1", "ClusterTrustBundle", "{signerName: example.com/a}"),
+        ("certificates.k8s.io/v1", "PodCertificateRequest", "{stubPKCS10Request: YQ==}"),
+        ("resource.k8s.io/v1", "DeviceTaintRule", "{taint: {key: a, effect: NoExecute}}"),
+        ("storagemigration.k8s.io/v1", "StorageVersionMigration", "{resource: {resource: pods}}"),
+        ("batch/v1", "Job", "{scheduling: {schedulingPolicy: {gang: {minCount: 2}}}}"),
+        ("v1", "Pod", "{volumes: [{name: a, emptyDir: {mode: 448}}]}"),
+    ],
+)
+def test_manifests_of_1_37_load_as_their_classes(api_version, kind, rest):
+    text = f"apiVersion: {api_version}\nkind: {kind}\nmetadata: {{name: a}}\nspec: {rest}\n"
+    (loaded,) = load_yaml(text)
+    assert type(loaded).__name__ == kind
+    assert loaded.to_dict() == yaml.safe_load(text)

@@ -343,14 +343,14 @@ async def test_removing_the_operator_leaves_users_objects(
         assert kept.metadata.deletion_timestamp is None
 
 
-@pytest.mark.parametrize("templates", [5, 6])
+@pytest.mark.parametrize("templates", [4, 5])
 async def test_the_command_says_when_an_apply_must_be_server_side(command, plain, plane, templates):
     plain(templates)
     _, out, err = command("manifests", "big", "--crds-only")
     trial = "apply", "--dry-run=server", "-f-"
     config = f"--kubeconfig={plane.kubeconfig}", "--cache-dir=cache"
     tried = await finish(plane.binary("kubectl"), *config, *trial, stdin=out)
-    assert ("Too long" in tried.err, "--server-side" in err) == (templates == 6,) * 2
+    assert ("Too long" in tried.err, "--server-side" in err) == (templates == 5,) * 2
     await kubectl(plane, *trial, "--server-side", stdin=out)
 
 

@@ -12,6 +12,15 @@ from pyinformer.api.meta.v1 import Condition, LabelSelector, ObjectMeta
 from pyinformer.api.model import Model
 
 
+class ApplyConfiguration(Model):
+    expression: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, expression: str | None = ...) -> None: ...
+        def replace(self, *, expression: str | None = ...) -> Self: ...
+
+
 class AuditAnnotation(Model):
     key: str = ""
     value_expression: str = ""
@@ -32,6 +41,15 @@ class ExpressionWarning(Model):
 
         def __init__(self, *, field_ref: str | None = ..., warning: str | None = ...) -> None: ...
         def replace(self, *, field_ref: str | None = ..., warning: str | None = ...) -> Self: ...
+
+
+class JSONPatch(Model):
+    expression: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, expression: str | None = ...) -> None: ...
+        def replace(self, *, expression: str | None = ...) -> Self: ...
 
 
 class MatchCondition(Model):
@@ -70,6 +88,114 @@ class MatchResources(Model):
             namespace_selector: LabelSelector | None = ...,
             object_selector: LabelSelector | None = ...,
             resource_rules: Sequence[NamedRuleWithOperations] | None = ...,
+        ) -> Self: ...
+
+
+class MutatingAdmissionPolicy(
+    Resource,
+    group="admissionregistration.k8s.io",
+    version="v1",
+    plural="mutatingadmissionpolicies",
+    namespaced=False,
+):
+    spec: MutatingAdmissionPolicySpec = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: MutatingAdmissionPolicySpec | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: MutatingAdmissionPolicySpec | None = ...,
+        ) -> Self: ...
+
+
+class MutatingAdmissionPolicyBinding(
+    Resource,
+    group="admissionregistration.k8s.io",
+    version="v1",
+    plural="mutatingadmissionpolicybindings",
+    namespaced=False,
+):
+    spec: MutatingAdmissionPolicyBindingSpec = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: MutatingAdmissionPolicyBindingSpec | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: MutatingAdmissionPolicyBindingSpec | None = ...,
+        ) -> Self: ...
+
+
+class MutatingAdmissionPolicyBindingSpec(Model):
+    match_resources: MatchResources | None = None
+    param_ref: ParamRef | None = None
+    policy_name: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            match_resources: MatchResources | None = ...,
+            param_ref: ParamRef | None = ...,
+            policy_name: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            match_resources: MatchResources | None = ...,
+            param_ref: ParamRef | None = ...,
+            policy_name: str | None = ...,
+        ) -> Self: ...
+
+
+class MutatingAdmissionPolicySpec(Model):
+    failure_policy: str | None = None
+    match_conditions: Sequence[MatchCondition] = EMPTY
+    match_constraints: MatchResources | None = None
+    mutations: Sequence[Mutation] = EMPTY
+    param_kind: ParamKind | None = None
+    reinvocation_policy: str = ""
+    variables: Sequence[Variable] = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            failure_policy: str | None = ...,
+            match_conditions: Sequence[MatchCondition] | None = ...,
+            match_constraints: MatchResources | None = ...,
+            mutations: Sequence[Mutation] | None = ...,
+            param_kind: ParamKind | None = ...,
+            reinvocation_policy: str | None = ...,
+            variables: Sequence[Variable] | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            failure_policy: str | None = ...,
+            match_conditions: Sequence[MatchCondition] | None = ...,
+            match_constraints: MatchResources | None = ...,
+            mutations: Sequence[Mutation] | None = ...,
+            param_kind: ParamKind | None = ...,
+            reinvocation_policy: str | None = ...,
+            variables: Sequence[Variable] | None = ...,
         ) -> Self: ...
 
 
@@ -145,6 +271,29 @@ class MutatingWebhookConfiguration(
             *,
             metadata: ObjectMeta | None = ...,
             webhooks: Sequence[MutatingWebhook] | None = ...,
+        ) -> Self: ...
+
+
+class Mutation(Model):
+    apply_configuration: ApplyConfiguration | None = None
+    json_patch: JSONPatch | None = None
+    patch_type: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            apply_configuration: ApplyConfiguration | None = ...,
+            json_patch: JSONPatch | None = ...,
+            patch_type: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            apply_configuration: ApplyConfiguration | None = ...,
+            json_patch: JSONPatch | None = ...,
+            patch_type: str | None = ...,
         ) -> Self: ...
 
 

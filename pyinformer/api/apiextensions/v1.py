@@ -90,6 +90,7 @@ class CustomResourceDefinition(
 class CustomResourceDefinitionCondition(Model):
     last_transition_time: datetime | None = None
     message: str = ""
+    observed_generation: int = 0
     reason: str = ""
     status: str = ""
     type: str = ""
@@ -101,6 +102,7 @@ class CustomResourceDefinitionCondition(Model):
             *,
             last_transition_time: datetime | None = ...,
             message: str | None = ...,
+            observed_generation: int | None = ...,
             reason: str | None = ...,
             status: str | None = ...,
             type: str | None = ...,
@@ -110,6 +112,7 @@ class CustomResourceDefinitionCondition(Model):
             *,
             last_transition_time: datetime | None = ...,
             message: str | None = ...,
+            observed_generation: int | None = ...,
             reason: str | None = ...,
             status: str | None = ...,
             type: str | None = ...,
@@ -183,6 +186,7 @@ class CustomResourceDefinitionSpec(Model):
 class CustomResourceDefinitionStatus(Model):
     accepted_names: CustomResourceDefinitionNames = EMPTY
     conditions: Sequence[CustomResourceDefinitionCondition] = EMPTY
+    observed_generation: int = 0
     stored_versions: Sequence[str] = EMPTY
 
     if TYPE_CHECKING:
@@ -192,6 +196,7 @@ class CustomResourceDefinitionStatus(Model):
             *,
             accepted_names: CustomResourceDefinitionNames | None = ...,
             conditions: Sequence[CustomResourceDefinitionCondition] | None = ...,
+            observed_generation: int | None = ...,
             stored_versions: Sequence[str] | None = ...,
         ) -> None: ...
         def replace(
@@ -199,6 +204,7 @@ class CustomResourceDefinitionStatus(Model):
             *,
             accepted_names: CustomResourceDefinitionNames | None = ...,
             conditions: Sequence[CustomResourceDefinitionCondition] | None = ...,
+            observed_generation: int | None = ...,
             stored_versions: Sequence[str] | None = ...,
         ) -> Self: ...
 

@@ -90,6 +90,7 @@ class TokenRequest(Resource, group="authentication.k8s.io", version="v1"):
 
 
 class TokenRequestSpec(Model):
+    attestations: Mapping[str, Sequence[str]] = EMPTY
     audiences: Sequence[str] = EMPTY
     bound_object_ref: BoundObjectReference | None = None
     expiration_seconds: int | None = None
@@ -99,6 +100,7 @@ class TokenRequestSpec(Model):
         def __init__(
             self,
             *,
+            attestations: Mapping[str, Sequence[str]] | None = ...,
             audiences: Sequence[str] | None = ...,
             bound_object_ref: BoundObjectReference | None = ...,
             expiration_seconds: int | None = ...,
@@ -106,6 +108,7 @@ class TokenRequestSpec(Model):
         def replace(
             self,
             *,
+            attestations: Mapping[str, Sequence[str]] | None = ...,
             audiences: Sequence[str] | None = ...,
             bound_object_ref: BoundObjectReference | None = ...,
             expiration_seconds: int | None = ...,

@@ -199,6 +199,7 @@ class HorizontalPodAutoscalerBehavior(Model):
 class HorizontalPodAutoscalerCondition(Model):
     last_transition_time: datetime | None = None
     message: str = ""
+    observed_generation: int | None = None
     reason: str = ""
     status: str = ""
     type: str = ""
@@ -210,6 +211,7 @@ class HorizontalPodAutoscalerCondition(Model):
             *,
             last_transition_time: datetime | None = ...,
             message: str | None = ...,
+            observed_generation: int | None = ...,
             reason: str | None = ...,
             status: str | None = ...,
             type: str | None = ...,
@@ -219,6 +221,7 @@ class HorizontalPodAutoscalerCondition(Model):
             *,
             last_transition_time: datetime | None = ...,
             message: str | None = ...,
+            observed_generation: int | None = ...,
             reason: str | None = ...,
             status: str | None = ...,
             type: str | None = ...,

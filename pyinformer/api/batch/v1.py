@@ -12,6 +12,12 @@ from pyinformer.api.fields import EMPTY
 from pyinformer.api.kinds import Resource
 from pyinformer.api.meta.v1 import LabelSelector, ObjectMeta
 from pyinformer.api.model import Model
+from pyinformer.api.scheduling.v1alpha3 import (
+    WorkloadPodGroupDisruptionMode,
+    WorkloadPodGroupResourceClaim,
+    WorkloadPodGroupSchedulingConstraints,
+    WorkloadPodGroupSchedulingPolicy,
+)
 
 
 class CronJob(Resource, group="batch", version="v1", plural="cronjobs", namespaced=True):
@@ -151,6 +157,32 @@ class JobCondition(Model):
         ) -> Self: ...
 
 
+class JobSchedulingConfiguration(Model):
+    disruption_mode: WorkloadPodGroupDisruptionMode | None = None
+    resource_claims: Sequence[WorkloadPodGroupResourceClaim] = EMPTY
+    scheduling_constraints: WorkloadPodGroupSchedulingConstraints | None = None
+    scheduling_policy: WorkloadPodGroupSchedulingPolicy | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            disruption_mode: WorkloadPodGroupDisruptionMode | None = ...,
+            resource_claims: Sequence[WorkloadPodGroupResourceClaim] | None = ...,
+            scheduling_constraints: WorkloadPodGroupSchedulingConstraints | None = ...,
+            scheduling_policy: WorkloadPodGroupSchedulingPolicy | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            disruption_mode: WorkloadPodGroupDisruptionMode | None = ...,
+            resource_claims: Sequence[WorkloadPodGroupResourceClaim] | None = ...,
+            scheduling_constraints: WorkloadPodGroupSchedulingConstraints | None = ...,
+            scheduling_policy: WorkloadPodGroupSchedulingPolicy | None = ...,
+        ) -> Self: ...
+
+
 class JobSpec(Model):
     active_deadline_seconds: int | None = None
     backoff_limit: int | None = None
@@ -163,6 +195,7 @@ class JobSpec(Model):
     parallelism: int | None = None
     pod_failure_policy: PodFailurePolicy | None = None
     pod_replacement_policy: str | None = None
+    scheduling: JobSchedulingConfiguration | None = None
     selector: LabelSelector | None = None
     success_policy: SuccessPolicy | None = None
     suspend: bool | None = None
@@ -185,6 +218,7 @@ class JobSpec(Model):
             parallelism: int | None = ...,
             pod_failure_policy: PodFailurePolicy | None = ...,
             pod_replacement_policy: str | None = ...,
+            scheduling: JobSchedulingConfiguration | None = ...,
             selector: LabelSelector | None = ...,
             success_policy: SuccessPolicy | None = ...,
             suspend: bool | None = ...,
@@ -205,6 +239,7 @@ class JobSpec(Model):
             parallelism: int | None = ...,
             pod_failure_policy: PodFailurePolicy | None = ...,
             pod_replacement_policy: str | None = ...,
+            scheduling: JobSchedulingConfiguration | None = ...,
             selector: LabelSelector | None = ...,
             success_policy: SuccessPolicy | None = ...,
             suspend: bool | None = ...,

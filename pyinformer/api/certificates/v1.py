@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
-from pyinformer.api.fields import EMPTY
+from pyinformer.api.fields import EMPTY, field
 from pyinformer.api.kinds import Resource
-from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.api.meta.v1 import Condition, ObjectMeta
 from pyinformer.api.model import Model
 
 
@@ -128,4 +128,138 @@ class CertificateSigningRequestStatus(Model):
             *,
             certificate: bytes | None = ...,
             conditions: Sequence[CertificateSigningRequestCondition] | None = ...,
+        ) -> Self: ...
+
+
+class ClusterTrustBundle(
+    Resource,
+    group="certificates.k8s.io",
+    version="v1",
+    plural="clustertrustbundles",
+    namespaced=False,
+):
+    spec: ClusterTrustBundleSpec = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, metadata: ObjectMeta | None = ..., spec: ClusterTrustBundleSpec | None = ...
+        ) -> None: ...
+        def replace(
+            self, *, metadata: ObjectMeta | None = ..., spec: ClusterTrustBundleSpec | None = ...
+        ) -> Self: ...
+
+
+class ClusterTrustBundleSpec(Model):
+    signer_name: str = ""
+    trust_bundle: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, signer_name: str | None = ..., trust_bundle: str | None = ...
+        ) -> None: ...
+        def replace(
+            self, *, signer_name: str | None = ..., trust_bundle: str | None = ...
+        ) -> Self: ...
+
+
+class PodCertificateRequest(
+    Resource,
+    group="certificates.k8s.io",
+    version="v1",
+    plural="podcertificaterequests",
+    namespaced=True,
+):
+    spec: PodCertificateRequestSpec = EMPTY
+    status: PodCertificateRequestStatus = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: PodCertificateRequestSpec | None = ...,
+            status: PodCertificateRequestStatus | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: PodCertificateRequestSpec | None = ...,
+            status: PodCertificateRequestStatus | None = ...,
+        ) -> Self: ...
+
+
+class PodCertificateRequestSpec(Model):
+    max_expiration_seconds: int | None = None
+    node_name: str = ""
+    node_uid: str = field(default="", name="nodeUID")
+    pod_name: str = ""
+    pod_uid: str = field(default="", name="podUID")
+    service_account_name: str = ""
+    service_account_uid: str = field(default="", name="serviceAccountUID")
+    signer_name: str = ""
+    stub_pkcs10_request: bytes = field(default=b"", name="stubPKCS10Request")
+    unverified_user_annotations: Mapping[str, str] = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            max_expiration_seconds: int | None = ...,
+            node_name: str | None = ...,
+            node_uid: str | None = ...,
+            pod_name: str | None = ...,
+            pod_uid: str | None = ...,
+            service_account_name: str | None = ...,
+            service_account_uid: str | None = ...,
+            signer_name: str | None = ...,
+            stub_pkcs10_request: bytes | None = ...,
+            unverified_user_annotations: Mapping[str, str] | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            max_expiration_seconds: int | None = ...,
+            node_name: str | None = ...,
+            node_uid: str | None = ...,
+            pod_name: str | None = ...,
+            pod_uid: str | None = ...,
+            service_account_name: str | None = ...,
+            service_account_uid: str | None = ...,
+            signer_name: str | None = ...,
+            stub_pkcs10_request: bytes | None = ...,
+            unverified_user_annotations: Mapping[str, str] | None = ...,
+        ) -> Self: ...
+
+
+class PodCertificateRequestStatus(Model):
+    begin_refresh_at: datetime | None = None
+    certificate_chain: str = ""
+    conditions: Sequence[Condition] = EMPTY
+    not_after: datetime | None = None
+    not_before: datetime | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            begin_refresh_at: datetime | None = ...,
+            certificate_chain: str | None = ...,
+            conditions: Sequence[Condition] | None = ...,
+            not_after: datetime | None = ...,
+            not_before: datetime | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            begin_refresh_at: datetime | None = ...,
+            certificate_chain: str | None = ...,
+            conditions: Sequence[Condition] | None = ...,
+            not_after: datetime | None = ...,
+            not_before: datetime | None = ...,
         ) -> Self: ...

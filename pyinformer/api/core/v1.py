@@ -400,6 +400,7 @@ class ClusterTrustBundleProjection(Model):
     optional: bool | None = None
     path: str = ""
     signer_name: str | None = None
+    user: int | None = None
 
     if TYPE_CHECKING:
 
@@ -411,6 +412,7 @@ class ClusterTrustBundleProjection(Model):
             optional: bool | None = ...,
             path: str | None = ...,
             signer_name: str | None = ...,
+            user: int | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -420,6 +422,7 @@ class ClusterTrustBundleProjection(Model):
             optional: bool | None = ...,
             path: str | None = ...,
             signer_name: str | None = ...,
+            user: int | None = ...,
         ) -> Self: ...
 
 
@@ -574,6 +577,7 @@ class ConfigMapProjection(Model):
 
 class ConfigMapVolumeSource(Model):
     default_mode: int | None = None
+    default_user: int | None = None
     items: Sequence[KeyToPath] = EMPTY
     name: str = ""
     optional: bool | None = None
@@ -584,6 +588,7 @@ class ConfigMapVolumeSource(Model):
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             items: Sequence[KeyToPath] | None = ...,
             name: str | None = ...,
             optional: bool | None = ...,
@@ -592,6 +597,7 @@ class ConfigMapVolumeSource(Model):
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             items: Sequence[KeyToPath] | None = ...,
             name: str | None = ...,
             optional: bool | None = ...,
@@ -969,6 +975,7 @@ class DownwardAPIVolumeFile(Model):
     mode: int | None = None
     path: str = ""
     resource_field_ref: ResourceFieldSelector | None = None
+    user: int | None = None
 
     if TYPE_CHECKING:
 
@@ -979,6 +986,7 @@ class DownwardAPIVolumeFile(Model):
             mode: int | None = ...,
             path: str | None = ...,
             resource_field_ref: ResourceFieldSelector | None = ...,
+            user: int | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -987,11 +995,13 @@ class DownwardAPIVolumeFile(Model):
             mode: int | None = ...,
             path: str | None = ...,
             resource_field_ref: ResourceFieldSelector | None = ...,
+            user: int | None = ...,
         ) -> Self: ...
 
 
 class DownwardAPIVolumeSource(Model):
     default_mode: int | None = None
+    default_user: int | None = None
     items: Sequence[DownwardAPIVolumeFile] = EMPTY
 
     if TYPE_CHECKING:
@@ -1000,27 +1010,38 @@ class DownwardAPIVolumeSource(Model):
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             items: Sequence[DownwardAPIVolumeFile] | None = ...,
         ) -> None: ...
         def replace(
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             items: Sequence[DownwardAPIVolumeFile] | None = ...,
         ) -> Self: ...
 
 
 class EmptyDirVolumeSource(Model):
     medium: str = ""
+    mode: int | None = None
     size_limit: Quantity | None = None
 
     if TYPE_CHECKING:
 
         def __init__(
-            self, *, medium: str | None = ..., size_limit: Quantity | str | int | None = ...
+            self,
+            *,
+            medium: str | None = ...,
+            mode: int | None = ...,
+            size_limit: Quantity | str | int | None = ...,
         ) -> None: ...
         def replace(
-            self, *, medium: str | None = ..., size_limit: Quantity | str | int | None = ...
+            self,
+            *,
+            medium: str | None = ...,
+            mode: int | None = ...,
+            size_limit: Quantity | str | int | None = ...,
         ) -> Self: ...
 
 
@@ -1380,6 +1401,16 @@ class EventSource(Model):
         def replace(self, *, component: str | None = ..., host: str | None = ...) -> Self: ...
 
 
+class EvictionResponder(Model):
+    name: str = ""
+    priority: int | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, name: str | None = ..., priority: int | None = ...) -> None: ...
+        def replace(self, *, name: str | None = ..., priority: int | None = ...) -> Self: ...
+
+
 class ExecAction(Model):
     command: Sequence[str] = EMPTY
 
@@ -1543,13 +1574,18 @@ class GCEPersistentDiskVolumeSource(Model):
 
 
 class GRPCAction(Model):
+    mode: str | None = None
     port: int = 0
     service: str | None = None
 
     if TYPE_CHECKING:
 
-        def __init__(self, *, port: int | None = ..., service: str | None = ...) -> None: ...
-        def replace(self, *, port: int | None = ..., service: str | None = ...) -> Self: ...
+        def __init__(
+            self, *, mode: str | None = ..., port: int | None = ..., service: str | None = ...
+        ) -> None: ...
+        def replace(
+            self, *, mode: str | None = ..., port: int | None = ..., service: str | None = ...
+        ) -> Self: ...
 
 
 class GitRepoVolumeSource(Model):
@@ -1629,6 +1665,7 @@ class HTTPGetAction(Model):
     http_headers: Sequence[HTTPHeader] = EMPTY
     path: str = ""
     port: int | str = EMPTY
+    protocol: str | None = None
     scheme: str = ""
 
     if TYPE_CHECKING:
@@ -1640,6 +1677,7 @@ class HTTPGetAction(Model):
             http_headers: Sequence[HTTPHeader] | None = ...,
             path: str | None = ...,
             port: int | str | None = ...,
+            protocol: str | None = ...,
             scheme: str | None = ...,
         ) -> None: ...
         def replace(
@@ -1649,6 +1687,7 @@ class HTTPGetAction(Model):
             http_headers: Sequence[HTTPHeader] | None = ...,
             path: str | None = ...,
             port: int | str | None = ...,
+            protocol: str | None = ...,
             scheme: str | None = ...,
         ) -> Self: ...
 
@@ -1804,18 +1843,38 @@ class ImageVolumeSource(Model):
         ) -> Self: ...
 
 
+class ImageVolumeStatus(Model):
+    image_ref: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, image_ref: str | None = ...) -> None: ...
+        def replace(self, *, image_ref: str | None = ...) -> Self: ...
+
+
 class KeyToPath(Model):
     key: str = ""
     mode: int | None = None
     path: str = ""
+    user: int | None = None
 
     if TYPE_CHECKING:
 
         def __init__(
-            self, *, key: str | None = ..., mode: int | None = ..., path: str | None = ...
+            self,
+            *,
+            key: str | None = ...,
+            mode: int | None = ...,
+            path: str | None = ...,
+            user: int | None = ...,
         ) -> None: ...
         def replace(
-            self, *, key: str | None = ..., mode: int | None = ..., path: str | None = ...
+            self,
+            *,
+            key: str | None = ...,
+            mode: int | None = ...,
+            path: str | None = ...,
+            user: int | None = ...,
         ) -> Self: ...
 
 
@@ -2156,6 +2215,69 @@ class NodeAffinity(Model):
         ) -> Self: ...
 
 
+class NodeAllocatableMappedResources(Model):
+    name: str = ""
+    quantity: Quantity | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, name: str | None = ..., quantity: Quantity | str | int | None = ...
+        ) -> None: ...
+        def replace(
+            self, *, name: str | None = ..., quantity: Quantity | str | int | None = ...
+        ) -> Self: ...
+
+
+class NodeAllocatableOverheadResources(Model):
+    name: str = ""
+    per_container: Quantity | None = None
+    per_pod: Quantity | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            name: str | None = ...,
+            per_container: Quantity | str | int | None = ...,
+            per_pod: Quantity | str | int | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            name: str | None = ...,
+            per_container: Quantity | str | int | None = ...,
+            per_pod: Quantity | str | int | None = ...,
+        ) -> Self: ...
+
+
+class NodeAllocatableResourceClaimStatus(Model):
+    containers: Sequence[str] = EMPTY
+    mapping: Sequence[NodeAllocatableMappedResources] = EMPTY
+    overhead: Sequence[NodeAllocatableOverheadResources] = EMPTY
+    resource_claim_name: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            containers: Sequence[str] | None = ...,
+            mapping: Sequence[NodeAllocatableMappedResources] | None = ...,
+            overhead: Sequence[NodeAllocatableOverheadResources] | None = ...,
+            resource_claim_name: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            containers: Sequence[str] | None = ...,
+            mapping: Sequence[NodeAllocatableMappedResources] | None = ...,
+            overhead: Sequence[NodeAllocatableOverheadResources] | None = ...,
+            resource_claim_name: str | None = ...,
+        ) -> Self: ...
+
+
 class NodeCondition(Model):
     last_heartbeat_time: datetime | None = None
     last_transition_time: datetime | None = None
@@ -2239,6 +2361,15 @@ class NodeFeatures(Model):
 
         def __init__(self, *, supplemental_groups_policy: bool | None = ...) -> None: ...
         def replace(self, *, supplemental_groups_policy: bool | None = ...) -> Self: ...
+
+
+class NodePodPreemptionPolicy(Model):
+    disable_resize_preemption: Sequence[str] = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, disable_resize_preemption: Sequence[str] | None = ...) -> None: ...
+        def replace(self, *, disable_resize_preemption: Sequence[str] | None = ...) -> Self: ...
 
 
 class NodeRuntimeHandler(Model):
@@ -2336,6 +2467,7 @@ class NodeSpec(Model):
     external_id: str = field(default="", name="externalID")
     pod_cidr: str = field(default="", name="podCIDR")
     pod_cidrs: Sequence[str] = field(default=EMPTY, name="podCIDRs")
+    pod_preemption_policy: NodePodPreemptionPolicy | None = None
     provider_id: str = field(default="", name="providerID")
     taints: Sequence[Taint] = EMPTY
     unschedulable: bool = False
@@ -2349,6 +2481,7 @@ class NodeSpec(Model):
             external_id: str | None = ...,
             pod_cidr: str | None = ...,
             pod_cidrs: Sequence[str] | None = ...,
+            pod_preemption_policy: NodePodPreemptionPolicy | None = ...,
             provider_id: str | None = ...,
             taints: Sequence[Taint] | None = ...,
             unschedulable: bool | None = ...,
@@ -2360,6 +2493,7 @@ class NodeSpec(Model):
             external_id: str | None = ...,
             pod_cidr: str | None = ...,
             pod_cidrs: Sequence[str] | None = ...,
+            pod_preemption_policy: NodePodPreemptionPolicy | None = ...,
             provider_id: str | None = ...,
             taints: Sequence[Taint] | None = ...,
             unschedulable: bool | None = ...,
@@ -2373,6 +2507,7 @@ class NodeStatus(Model):
     conditions: Sequence[NodeCondition] = EMPTY
     config: NodeConfigStatus | None = None
     daemon_endpoints: NodeDaemonEndpoints = EMPTY
+    declared_features: Sequence[str] = EMPTY
     features: NodeFeatures | None = None
     images: Sequence[ContainerImage] = EMPTY
     node_info: NodeSystemInfo = EMPTY
@@ -2392,6 +2527,7 @@ class NodeStatus(Model):
             conditions: Sequence[NodeCondition] | None = ...,
             config: NodeConfigStatus | None = ...,
             daemon_endpoints: NodeDaemonEndpoints | None = ...,
+            declared_features: Sequence[str] | None = ...,
             features: NodeFeatures | None = ...,
             images: Sequence[ContainerImage] | None = ...,
             node_info: NodeSystemInfo | None = ...,
@@ -2409,6 +2545,7 @@ class NodeStatus(Model):
             conditions: Sequence[NodeCondition] | None = ...,
             config: NodeConfigStatus | None = ...,
             daemon_endpoints: NodeDaemonEndpoints | None = ...,
+            declared_features: Sequence[str] | None = ...,
             features: NodeFeatures | None = ...,
             images: Sequence[ContainerImage] | None = ...,
             node_info: NodeSystemInfo | None = ...,
@@ -2438,6 +2575,7 @@ class NodeSystemInfo(Model):
     machine_id: str = field(default="", name="machineID")
     operating_system: str = ""
     os_image: str = ""
+    running_in_user_namespace: bool | None = None
     swap: NodeSwapStatus | None = None
     system_uuid: str = field(default="", name="systemUUID")
 
@@ -2455,6 +2593,7 @@ class NodeSystemInfo(Model):
             machine_id: str | None = ...,
             operating_system: str | None = ...,
             os_image: str | None = ...,
+            running_in_user_namespace: bool | None = ...,
             swap: NodeSwapStatus | None = ...,
             system_uuid: str | None = ...,
         ) -> None: ...
@@ -2470,6 +2609,7 @@ class NodeSystemInfo(Model):
             machine_id: str | None = ...,
             operating_system: str | None = ...,
             os_image: str | None = ...,
+            running_in_user_namespace: bool | None = ...,
             swap: NodeSwapStatus | None = ...,
             system_uuid: str | None = ...,
         ) -> Self: ...
@@ -2652,6 +2792,7 @@ class PersistentVolumeClaimStatus(Model):
     capacity: Mapping[str, Quantity] = EMPTY
     conditions: Sequence[PersistentVolumeClaimCondition] = EMPTY
     current_volume_attributes_class_name: str | None = None
+    health_status: VolumeHealthStatus | None = None
     modify_volume_status: ModifyVolumeStatus | None = None
     phase: str = ""
 
@@ -2666,6 +2807,7 @@ class PersistentVolumeClaimStatus(Model):
             capacity: Mapping[str, Quantity | str | int] | None = ...,
             conditions: Sequence[PersistentVolumeClaimCondition] | None = ...,
             current_volume_attributes_class_name: str | None = ...,
+            health_status: VolumeHealthStatus | None = ...,
             modify_volume_status: ModifyVolumeStatus | None = ...,
             phase: str | None = ...,
         ) -> None: ...
@@ -2678,6 +2820,7 @@ class PersistentVolumeClaimStatus(Model):
             capacity: Mapping[str, Quantity | str | int] | None = ...,
             conditions: Sequence[PersistentVolumeClaimCondition] | None = ...,
             current_volume_attributes_class_name: str | None = ...,
+            health_status: VolumeHealthStatus | None = ...,
             modify_volume_status: ModifyVolumeStatus | None = ...,
             phase: str | None = ...,
         ) -> Self: ...
@@ -2963,6 +3106,8 @@ class PodCertificateProjection(Model):
     key_type: str = ""
     max_expiration_seconds: int | None = None
     signer_name: str = ""
+    user: int | None = None
+    user_annotations: Mapping[str, str] = EMPTY
 
     if TYPE_CHECKING:
 
@@ -2975,6 +3120,8 @@ class PodCertificateProjection(Model):
             key_type: str | None = ...,
             max_expiration_seconds: int | None = ...,
             signer_name: str | None = ...,
+            user: int | None = ...,
+            user_annotations: Mapping[str, str] | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -2985,6 +3132,8 @@ class PodCertificateProjection(Model):
             key_type: str | None = ...,
             max_expiration_seconds: int | None = ...,
             signer_name: str | None = ...,
+            user: int | None = ...,
+            user_annotations: Mapping[str, str] | None = ...,
         ) -> Self: ...
 
 
@@ -3149,6 +3298,15 @@ class PodSchedulingGate(Model):
         def replace(self, *, name: str | None = ...) -> Self: ...
 
 
+class PodSchedulingGroup(Model):
+    pod_group_name: str | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, pod_group_name: str | None = ...) -> None: ...
+        def replace(self, *, pod_group_name: str | None = ...) -> Self: ...
+
+
 class PodSecurityContext(Model):
     app_armor_profile: AppArmorProfile | None = None
     fs_group: int | None = None
@@ -3211,6 +3369,7 @@ class PodSpec(Model):
     dns_policy: str = ""
     enable_service_links: bool | None = None
     ephemeral_containers: Sequence[EphemeralContainer] = EMPTY
+    eviction_responders: Sequence[EvictionResponder] = EMPTY
     host_aliases: Sequence[HostAlias] = EMPTY
     host_ipc: bool = field(default=False, name="hostIPC")
     host_network: bool = False
@@ -3234,6 +3393,7 @@ class PodSpec(Model):
     runtime_class_name: str | None = None
     scheduler_name: str = ""
     scheduling_gates: Sequence[PodSchedulingGate] = EMPTY
+    scheduling_group: PodSchedulingGroup | None = None
     security_context: PodSecurityContext | None = None
     service_account: str = ""
     service_account_name: str = ""
@@ -3258,6 +3418,7 @@ class PodSpec(Model):
             dns_policy: str | None = ...,
             enable_service_links: bool | None = ...,
             ephemeral_containers: Sequence[EphemeralContainer] | None = ...,
+            eviction_responders: Sequence[EvictionResponder] | None = ...,
             host_aliases: Sequence[HostAlias] | None = ...,
             host_ipc: bool | None = ...,
             host_network: bool | None = ...,
@@ -3281,6 +3442,7 @@ class PodSpec(Model):
             runtime_class_name: str | None = ...,
             scheduler_name: str | None = ...,
             scheduling_gates: Sequence[PodSchedulingGate] | None = ...,
+            scheduling_group: PodSchedulingGroup | None = ...,
             security_context: PodSecurityContext | None = ...,
             service_account: str | None = ...,
             service_account_name: str | None = ...,
@@ -3303,6 +3465,7 @@ class PodSpec(Model):
             dns_policy: str | None = ...,
             enable_service_links: bool | None = ...,
             ephemeral_containers: Sequence[EphemeralContainer] | None = ...,
+            eviction_responders: Sequence[EvictionResponder] | None = ...,
             host_aliases: Sequence[HostAlias] | None = ...,
             host_ipc: bool | None = ...,
             host_network: bool | None = ...,
@@ -3326,6 +3489,7 @@ class PodSpec(Model):
             runtime_class_name: str | None = ...,
             scheduler_name: str | None = ...,
             scheduling_gates: Sequence[PodSchedulingGate] | None = ...,
+            scheduling_group: PodSchedulingGroup | None = ...,
             security_context: PodSecurityContext | None = ...,
             service_account: str | None = ...,
             service_account_name: str | None = ...,
@@ -3340,6 +3504,7 @@ class PodSpec(Model):
 
 
 class PodStatus(Model):
+    allocated_resources: Mapping[str, Quantity] = EMPTY
     conditions: Sequence[PodCondition] = EMPTY
     container_statuses: Sequence[ContainerStatus] = EMPTY
     ephemeral_container_statuses: Sequence[ContainerStatus] = EMPTY
@@ -3348,6 +3513,7 @@ class PodStatus(Model):
     host_ips: Sequence[HostIP] = field(default=EMPTY, name="hostIPs")
     init_container_statuses: Sequence[ContainerStatus] = EMPTY
     message: str = ""
+    node_allocatable_resource_claim_statuses: Sequence[NodeAllocatableResourceClaimStatus] = EMPTY
     nominated_node_name: str = ""
     observed_generation: int = 0
     phase: str = ""
@@ -3357,13 +3523,16 @@ class PodStatus(Model):
     reason: str = ""
     resize: str = ""
     resource_claim_statuses: Sequence[PodResourceClaimStatus] = EMPTY
+    resources: ResourceRequirements | None = None
     start_time: datetime | None = None
+    volume_health: Sequence[PodVolumeHealth] = EMPTY
 
     if TYPE_CHECKING:
 
         def __init__(
             self,
             *,
+            allocated_resources: Mapping[str, Quantity | str | int] | None = ...,
             conditions: Sequence[PodCondition] | None = ...,
             container_statuses: Sequence[ContainerStatus] | None = ...,
             ephemeral_container_statuses: Sequence[ContainerStatus] | None = ...,
@@ -3372,6 +3541,8 @@ class PodStatus(Model):
             host_ips: Sequence[HostIP] | None = ...,
             init_container_statuses: Sequence[ContainerStatus] | None = ...,
             message: str | None = ...,
+            node_allocatable_resource_claim_statuses: Sequence[NodeAllocatableResourceClaimStatus]
+            | None = ...,
             nominated_node_name: str | None = ...,
             observed_generation: int | None = ...,
             phase: str | None = ...,
@@ -3381,11 +3552,14 @@ class PodStatus(Model):
             reason: str | None = ...,
             resize: str | None = ...,
             resource_claim_statuses: Sequence[PodResourceClaimStatus] | None = ...,
+            resources: ResourceRequirements | None = ...,
             start_time: datetime | None = ...,
+            volume_health: Sequence[PodVolumeHealth] | None = ...,
         ) -> None: ...
         def replace(
             self,
             *,
+            allocated_resources: Mapping[str, Quantity | str | int] | None = ...,
             conditions: Sequence[PodCondition] | None = ...,
             container_statuses: Sequence[ContainerStatus] | None = ...,
             ephemeral_container_statuses: Sequence[ContainerStatus] | None = ...,
@@ -3394,6 +3568,8 @@ class PodStatus(Model):
             host_ips: Sequence[HostIP] | None = ...,
             init_container_statuses: Sequence[ContainerStatus] | None = ...,
             message: str | None = ...,
+            node_allocatable_resource_claim_statuses: Sequence[NodeAllocatableResourceClaimStatus]
+            | None = ...,
             nominated_node_name: str | None = ...,
             observed_generation: int | None = ...,
             phase: str | None = ...,
@@ -3403,7 +3579,9 @@ class PodStatus(Model):
             reason: str | None = ...,
             resize: str | None = ...,
             resource_claim_statuses: Sequence[PodResourceClaimStatus] | None = ...,
+            resources: ResourceRequirements | None = ...,
             start_time: datetime | None = ...,
+            volume_health: Sequence[PodVolumeHealth] | None = ...,
         ) -> Self: ...
 
 
@@ -3431,6 +3609,29 @@ class PodTemplateSpec(Model):
         ) -> None: ...
         def replace(
             self, *, metadata: ObjectMeta | None = ..., spec: PodSpec | None = ...
+        ) -> Self: ...
+
+
+class PodVolumeHealth(Model):
+    health_conditions: Sequence[VolumeHealthCondition] = EMPTY
+    last_transition_time: datetime | None = None
+    name: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            health_conditions: Sequence[VolumeHealthCondition] | None = ...,
+            last_transition_time: datetime | None = ...,
+            name: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            health_conditions: Sequence[VolumeHealthCondition] | None = ...,
+            last_transition_time: datetime | None = ...,
+            name: str | None = ...,
         ) -> Self: ...
 
 
@@ -3532,6 +3733,7 @@ class Probe(Model):
 
 class ProjectedVolumeSource(Model):
     default_mode: int | None = None
+    default_user: int | None = None
     sources: Sequence[VolumeProjection] = EMPTY
 
     if TYPE_CHECKING:
@@ -3540,12 +3742,14 @@ class ProjectedVolumeSource(Model):
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             sources: Sequence[VolumeProjection] | None = ...,
         ) -> None: ...
         def replace(
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             sources: Sequence[VolumeProjection] | None = ...,
         ) -> Self: ...
 
@@ -3804,12 +4008,25 @@ class ResourceFieldSelector(Model):
 
 class ResourceHealth(Model):
     health: str = ""
+    message: str | None = None
     resource_id: str = field(default="", name="resourceID")
 
     if TYPE_CHECKING:
 
-        def __init__(self, *, health: str | None = ..., resource_id: str | None = ...) -> None: ...
-        def replace(self, *, health: str | None = ..., resource_id: str | None = ...) -> Self: ...
+        def __init__(
+            self,
+            *,
+            health: str | None = ...,
+            message: str | None = ...,
+            resource_id: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            health: str | None = ...,
+            message: str | None = ...,
+            resource_id: str | None = ...,
+        ) -> Self: ...
 
 
 class ResourceQuota(Resource, group="", version="v1", plural="resourcequotas", namespaced=True):
@@ -4166,6 +4383,7 @@ class SecretReference(Model):
 
 class SecretVolumeSource(Model):
     default_mode: int | None = None
+    default_user: int | None = None
     items: Sequence[KeyToPath] = EMPTY
     optional: bool | None = None
     secret_name: str = ""
@@ -4176,6 +4394,7 @@ class SecretVolumeSource(Model):
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             items: Sequence[KeyToPath] | None = ...,
             optional: bool | None = ...,
             secret_name: str | None = ...,
@@ -4184,6 +4403,7 @@ class SecretVolumeSource(Model):
             self,
             *,
             default_mode: int | None = ...,
+            default_user: int | None = ...,
             items: Sequence[KeyToPath] | None = ...,
             optional: bool | None = ...,
             secret_name: str | None = ...,
@@ -4291,6 +4511,7 @@ class ServiceAccountTokenProjection(Model):
     audience: str = ""
     expiration_seconds: int | None = None
     path: str = ""
+    user: int | None = None
 
     if TYPE_CHECKING:
 
@@ -4300,6 +4521,7 @@ class ServiceAccountTokenProjection(Model):
             audience: str | None = ...,
             expiration_seconds: int | None = ...,
             path: str | None = ...,
+            user: int | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -4307,6 +4529,7 @@ class ServiceAccountTokenProjection(Model):
             audience: str | None = ...,
             expiration_seconds: int | None = ...,
             path: str | None = ...,
+            user: int | None = ...,
         ) -> Self: ...
 
 
@@ -4812,7 +5035,43 @@ class VolumeDevice(Model):
         def replace(self, *, device_path: str | None = ..., name: str | None = ...) -> Self: ...
 
 
+class VolumeHealthCondition(Model):
+    message: str = ""
+    reason: str = ""
+    status: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, message: str | None = ..., reason: str | None = ..., status: str | None = ...
+        ) -> None: ...
+        def replace(
+            self, *, message: str | None = ..., reason: str | None = ..., status: str | None = ...
+        ) -> Self: ...
+
+
+class VolumeHealthStatus(Model):
+    health_conditions: Sequence[VolumeHealthCondition] = EMPTY
+    last_transition_time: datetime | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            health_conditions: Sequence[VolumeHealthCondition] | None = ...,
+            last_transition_time: datetime | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            health_conditions: Sequence[VolumeHealthCondition] | None = ...,
+            last_transition_time: datetime | None = ...,
+        ) -> Self: ...
+
+
 class VolumeMount(Model):
+    bind_mount_options: Sequence[str] = EMPTY
     mount_path: str = ""
     mount_propagation: str | None = None
     name: str = ""
@@ -4826,6 +5085,7 @@ class VolumeMount(Model):
         def __init__(
             self,
             *,
+            bind_mount_options: Sequence[str] | None = ...,
             mount_path: str | None = ...,
             mount_propagation: str | None = ...,
             name: str | None = ...,
@@ -4837,6 +5097,7 @@ class VolumeMount(Model):
         def replace(
             self,
             *,
+            bind_mount_options: Sequence[str] | None = ...,
             mount_path: str | None = ...,
             mount_propagation: str | None = ...,
             name: str | None = ...,
@@ -4852,6 +5113,7 @@ class VolumeMountStatus(Model):
     name: str = ""
     read_only: bool = False
     recursive_read_only: str | None = None
+    volume_status: VolumeStatus | None = None
 
     if TYPE_CHECKING:
 
@@ -4862,6 +5124,7 @@ class VolumeMountStatus(Model):
             name: str | None = ...,
             read_only: bool | None = ...,
             recursive_read_only: str | None = ...,
+            volume_status: VolumeStatus | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -4870,6 +5133,7 @@ class VolumeMountStatus(Model):
             name: str | None = ...,
             read_only: bool | None = ...,
             recursive_read_only: str | None = ...,
+            volume_status: VolumeStatus | None = ...,
         ) -> Self: ...
 
 
@@ -4932,6 +5196,15 @@ class VolumeResourceRequirements(Model):
             limits: Mapping[str, Quantity | str | int] | None = ...,
             requests: Mapping[str, Quantity | str | int] | None = ...,
         ) -> Self: ...
+
+
+class VolumeStatus(Model):
+    image: ImageVolumeStatus | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, image: ImageVolumeStatus | None = ...) -> None: ...
+        def replace(self, *, image: ImageVolumeStatus | None = ...) -> Self: ...
 
 
 class VsphereVirtualDiskVolumeSource(Model):

@@ -259,6 +259,16 @@ class FieldSelectorRequirement(Model):
         ) -> Self: ...
 
 
+class GroupResource(Model):
+    group: str = ""
+    resource: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, group: str | None = ..., resource: str | None = ...) -> None: ...
+        def replace(self, *, group: str | None = ..., resource: str | None = ...) -> Self: ...
+
+
 class GroupVersionForDiscovery(Model):
     group_version: str = ""
     version: str = ""
@@ -321,6 +331,7 @@ class ListMeta(Model):
     remaining_item_count: int | None = None
     resource_version: str = ""
     self_link: str = ""
+    shard_info: ShardInfo | None = None
 
     if TYPE_CHECKING:
 
@@ -331,6 +342,7 @@ class ListMeta(Model):
             remaining_item_count: int | None = ...,
             resource_version: str | None = ...,
             self_link: str | None = ...,
+            shard_info: ShardInfo | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -339,6 +351,7 @@ class ListMeta(Model):
             remaining_item_count: int | None = ...,
             resource_version: str | None = ...,
             self_link: str | None = ...,
+            shard_info: ShardInfo | None = ...,
         ) -> Self: ...
 
 
@@ -492,6 +505,15 @@ class ServerAddressByClientCIDR(Model):
         def replace(
             self, *, client_cidr: str | None = ..., server_address: str | None = ...
         ) -> Self: ...
+
+
+class ShardInfo(Model):
+    selector: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, selector: str | None = ...) -> None: ...
+        def replace(self, *, selector: str | None = ...) -> Self: ...
 
 
 class Status(Model):

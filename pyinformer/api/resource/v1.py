@@ -172,6 +172,7 @@ class Device(Model):
     capacity: Mapping[str, DeviceCapacity] = EMPTY
     consumes_counters: Sequence[DeviceCounterConsumption] = EMPTY
     name: str = ""
+    node_allocatable_resources: Mapping[str, NodeAllocatableResource] = EMPTY
     node_name: str | None = None
     node_selector: NodeSelector | None = None
     taints: Sequence[DeviceTaint] = EMPTY
@@ -190,6 +191,7 @@ class Device(Model):
             capacity: Mapping[str, DeviceCapacity] | None = ...,
             consumes_counters: Sequence[DeviceCounterConsumption] | None = ...,
             name: str | None = ...,
+            node_allocatable_resources: Mapping[str, NodeAllocatableResource] | None = ...,
             node_name: str | None = ...,
             node_selector: NodeSelector | None = ...,
             taints: Sequence[DeviceTaint] | None = ...,
@@ -206,6 +208,7 @@ class Device(Model):
             capacity: Mapping[str, DeviceCapacity] | None = ...,
             consumes_counters: Sequence[DeviceCounterConsumption] | None = ...,
             name: str | None = ...,
+            node_allocatable_resources: Mapping[str, NodeAllocatableResource] | None = ...,
             node_name: str | None = ...,
             node_selector: NodeSelector | None = ...,
             taints: Sequence[DeviceTaint] | None = ...,
@@ -257,9 +260,13 @@ class DeviceAllocationResult(Model):
 
 class DeviceAttribute(Model):
     bool_: bool | None = None
+    bools: Sequence[bool] = EMPTY
     int_: int | None = None
+    ints: Sequence[int] = EMPTY
     string: str | None = None
+    strings: Sequence[str] = EMPTY
     version: str | None = None
+    versions: Sequence[str] = EMPTY
 
     if TYPE_CHECKING:
 
@@ -267,17 +274,25 @@ class DeviceAttribute(Model):
             self,
             *,
             bool_: bool | None = ...,
+            bools: Sequence[bool] | None = ...,
             int_: int | None = ...,
+            ints: Sequence[int] | None = ...,
             string: str | None = ...,
+            strings: Sequence[str] | None = ...,
             version: str | None = ...,
+            versions: Sequence[str] | None = ...,
         ) -> None: ...
         def replace(
             self,
             *,
             bool_: bool | None = ...,
+            bools: Sequence[bool] | None = ...,
             int_: int | None = ...,
+            ints: Sequence[int] | None = ...,
             string: str | None = ...,
+            strings: Sequence[str] | None = ...,
             version: str | None = ...,
+            versions: Sequence[str] | None = ...,
         ) -> Self: ...
 
 
@@ -415,17 +430,36 @@ class DeviceConstraint(Model):
 
 
 class DeviceCounterConsumption(Model):
+    compatibility_groups: Sequence[str] = EMPTY
     counter_set: str = ""
     counters: Mapping[str, Counter] = EMPTY
 
     if TYPE_CHECKING:
 
         def __init__(
-            self, *, counter_set: str | None = ..., counters: Mapping[str, Counter] | None = ...
+            self,
+            *,
+            compatibility_groups: Sequence[str] | None = ...,
+            counter_set: str | None = ...,
+            counters: Mapping[str, Counter] | None = ...,
         ) -> None: ...
         def replace(
-            self, *, counter_set: str | None = ..., counters: Mapping[str, Counter] | None = ...
+            self,
+            *,
+            compatibility_groups: Sequence[str] | None = ...,
+            counter_set: str | None = ...,
+            counters: Mapping[str, Counter] | None = ...,
         ) -> Self: ...
+
+
+class DeviceDerivedAttribute(Model):
+    expression: str = ""
+    name: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, expression: str | None = ..., name: str | None = ...) -> None: ...
+        def replace(self, *, expression: str | None = ..., name: str | None = ...) -> Self: ...
 
 
 class DeviceRequest(Model):
@@ -461,6 +495,7 @@ class DeviceRequestAllocationResult(Model):
     pool: str = ""
     request: str = ""
     share_id: str | None = field(default=None, name="shareID")
+    skip_node_operations: Sequence[str] = EMPTY
     tolerations: Sequence[DeviceToleration] = EMPTY
 
     if TYPE_CHECKING:
@@ -477,6 +512,7 @@ class DeviceRequestAllocationResult(Model):
             pool: str | None = ...,
             request: str | None = ...,
             share_id: str | None = ...,
+            skip_node_operations: Sequence[str] | None = ...,
             tolerations: Sequence[DeviceToleration] | None = ...,
         ) -> None: ...
         def replace(
@@ -491,6 +527,7 @@ class DeviceRequestAllocationResult(Model):
             pool: str | None = ...,
             request: str | None = ...,
             share_id: str | None = ...,
+            skip_node_operations: Sequence[str] | None = ...,
             tolerations: Sequence[DeviceToleration] | None = ...,
         ) -> Self: ...
 
@@ -508,6 +545,7 @@ class DeviceSubRequest(Model):
     allocation_mode: str = ""
     capacity: CapacityRequirements | None = None
     count: int = 0
+    derived_attributes: Sequence[DeviceDerivedAttribute] = EMPTY
     device_class_name: str = ""
     name: str = ""
     selectors: Sequence[DeviceSelector] = EMPTY
@@ -521,6 +559,7 @@ class DeviceSubRequest(Model):
             allocation_mode: str | None = ...,
             capacity: CapacityRequirements | None = ...,
             count: int | None = ...,
+            derived_attributes: Sequence[DeviceDerivedAttribute] | None = ...,
             device_class_name: str | None = ...,
             name: str | None = ...,
             selectors: Sequence[DeviceSelector] | None = ...,
@@ -532,6 +571,7 @@ class DeviceSubRequest(Model):
             allocation_mode: str | None = ...,
             capacity: CapacityRequirements | None = ...,
             count: int | None = ...,
+            derived_attributes: Sequence[DeviceDerivedAttribute] | None = ...,
             device_class_name: str | None = ...,
             name: str | None = ...,
             selectors: Sequence[DeviceSelector] | None = ...,
@@ -562,6 +602,74 @@ class DeviceTaint(Model):
             key: str | None = ...,
             time_added: datetime | None = ...,
             value: str | None = ...,
+        ) -> Self: ...
+
+
+class DeviceTaintRule(
+    Resource, group="resource.k8s.io", version="v1", plural="devicetaintrules", namespaced=False
+):
+    spec: DeviceTaintRuleSpec = EMPTY
+    status: DeviceTaintRuleStatus = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: DeviceTaintRuleSpec | None = ...,
+            status: DeviceTaintRuleStatus | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: DeviceTaintRuleSpec | None = ...,
+            status: DeviceTaintRuleStatus | None = ...,
+        ) -> Self: ...
+
+
+class DeviceTaintRuleSpec(Model):
+    device_selector: DeviceTaintSelector | None = None
+    taint: DeviceTaint = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            device_selector: DeviceTaintSelector | None = ...,
+            taint: DeviceTaint | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            device_selector: DeviceTaintSelector | None = ...,
+            taint: DeviceTaint | None = ...,
+        ) -> Self: ...
+
+
+class DeviceTaintRuleStatus(Model):
+    conditions: Sequence[Condition] = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, conditions: Sequence[Condition] | None = ...) -> None: ...
+        def replace(self, *, conditions: Sequence[Condition] | None = ...) -> Self: ...
+
+
+class DeviceTaintSelector(Model):
+    device: str | None = None
+    driver: str | None = None
+    pool: str | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, device: str | None = ..., driver: str | None = ..., pool: str | None = ...
+        ) -> None: ...
+        def replace(
+            self, *, device: str | None = ..., driver: str | None = ..., pool: str | None = ...
         ) -> Self: ...
 
 
@@ -599,6 +707,7 @@ class ExactDeviceRequest(Model):
     allocation_mode: str = ""
     capacity: CapacityRequirements | None = None
     count: int = 0
+    derived_attributes: Sequence[DeviceDerivedAttribute] = EMPTY
     device_class_name: str = ""
     selectors: Sequence[DeviceSelector] = EMPTY
     tolerations: Sequence[DeviceToleration] = EMPTY
@@ -612,6 +721,7 @@ class ExactDeviceRequest(Model):
             allocation_mode: str | None = ...,
             capacity: CapacityRequirements | None = ...,
             count: int | None = ...,
+            derived_attributes: Sequence[DeviceDerivedAttribute] | None = ...,
             device_class_name: str | None = ...,
             selectors: Sequence[DeviceSelector] | None = ...,
             tolerations: Sequence[DeviceToleration] | None = ...,
@@ -623,6 +733,7 @@ class ExactDeviceRequest(Model):
             allocation_mode: str | None = ...,
             capacity: CapacityRequirements | None = ...,
             count: int | None = ...,
+            derived_attributes: Sequence[DeviceDerivedAttribute] | None = ...,
             device_class_name: str | None = ...,
             selectors: Sequence[DeviceSelector] | None = ...,
             tolerations: Sequence[DeviceToleration] | None = ...,
@@ -649,6 +760,69 @@ class NetworkDeviceData(Model):
             hardware_address: str | None = ...,
             interface_name: str | None = ...,
             ips: Sequence[str] | None = ...,
+        ) -> Self: ...
+
+
+class NodeAllocatableMapping(Model):
+    capacity_key: str | None = None
+    capacity_multiplier: Quantity | None = None
+    device_multiplier: Quantity | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            capacity_key: str | None = ...,
+            capacity_multiplier: Quantity | str | int | None = ...,
+            device_multiplier: Quantity | str | int | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            capacity_key: str | None = ...,
+            capacity_multiplier: Quantity | str | int | None = ...,
+            device_multiplier: Quantity | str | int | None = ...,
+        ) -> Self: ...
+
+
+class NodeAllocatableOverhead(Model):
+    per_container: Quantity | None = None
+    per_pod: Quantity | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            per_container: Quantity | str | int | None = ...,
+            per_pod: Quantity | str | int | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            per_container: Quantity | str | int | None = ...,
+            per_pod: Quantity | str | int | None = ...,
+        ) -> Self: ...
+
+
+class NodeAllocatableResource(Model):
+    mapping: NodeAllocatableMapping | None = None
+    overhead: NodeAllocatableOverhead | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            mapping: NodeAllocatableMapping | None = ...,
+            overhead: NodeAllocatableOverhead | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            mapping: NodeAllocatableMapping | None = ...,
+            overhead: NodeAllocatableOverhead | None = ...,
         ) -> Self: ...
 
 
@@ -821,9 +995,11 @@ class ResourceSliceSpec(Model):
     driver: str = ""
     node_name: str | None = None
     node_selector: NodeSelector | None = None
+    partition_type_attribute: str | None = None
     per_device_node_selection: bool | None = None
     pool: ResourcePool = EMPTY
     shared_counters: Sequence[CounterSet] = EMPTY
+    skip_node_operations: Sequence[str] = EMPTY
 
     if TYPE_CHECKING:
 
@@ -835,9 +1011,11 @@ class ResourceSliceSpec(Model):
             driver: str | None = ...,
             node_name: str | None = ...,
             node_selector: NodeSelector | None = ...,
+            partition_type_attribute: str | None = ...,
             per_device_node_selection: bool | None = ...,
             pool: ResourcePool | None = ...,
             shared_counters: Sequence[CounterSet] | None = ...,
+            skip_node_operations: Sequence[str] | None = ...,
         ) -> None: ...
         def replace(
             self,
@@ -847,7 +1025,9 @@ class ResourceSliceSpec(Model):
             driver: str | None = ...,
             node_name: str | None = ...,
             node_selector: NodeSelector | None = ...,
+            partition_type_attribute: str | None = ...,
             per_device_node_selection: bool | None = ...,
             pool: ResourcePool | None = ...,
             shared_counters: Sequence[CounterSet] | None = ...,
+            skip_node_operations: Sequence[str] | None = ...,
         ) -> Self: ...

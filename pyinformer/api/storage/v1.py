@@ -35,8 +35,10 @@ class CSIDriverSpec(Model):
     fs_group_policy: str | None = None
     node_allocatable_update_period_seconds: int | None = None
     pod_info_on_mount: bool | None = None
+    prevent_pod_scheduling_if_missing: bool | None = None
     requires_republish: bool | None = None
     se_linux_mount: bool | None = None
+    service_account_token_in_secrets: bool | None = None
     storage_capacity: bool | None = None
     token_requests: Sequence[TokenRequest] = EMPTY
     volume_lifecycle_modes: Sequence[str] = EMPTY
@@ -50,8 +52,10 @@ class CSIDriverSpec(Model):
             fs_group_policy: str | None = ...,
             node_allocatable_update_period_seconds: int | None = ...,
             pod_info_on_mount: bool | None = ...,
+            prevent_pod_scheduling_if_missing: bool | None = ...,
             requires_republish: bool | None = ...,
             se_linux_mount: bool | None = ...,
+            service_account_token_in_secrets: bool | None = ...,
             storage_capacity: bool | None = ...,
             token_requests: Sequence[TokenRequest] | None = ...,
             volume_lifecycle_modes: Sequence[str] | None = ...,
@@ -63,8 +67,10 @@ class CSIDriverSpec(Model):
             fs_group_policy: str | None = ...,
             node_allocatable_update_period_seconds: int | None = ...,
             pod_info_on_mount: bool | None = ...,
+            prevent_pod_scheduling_if_missing: bool | None = ...,
             requires_republish: bool | None = ...,
             se_linux_mount: bool | None = ...,
+            service_account_token_in_secrets: bool | None = ...,
             storage_capacity: bool | None = ...,
             token_requests: Sequence[TokenRequest] | None = ...,
             volume_lifecycle_modes: Sequence[str] | None = ...,
@@ -73,14 +79,23 @@ class CSIDriverSpec(Model):
 
 class CSINode(Resource, group="storage.k8s.io", version="v1", plural="csinodes", namespaced=False):
     spec: CSINodeSpec = EMPTY
+    status: CSINodeStatus = EMPTY
 
     if TYPE_CHECKING:
 
         def __init__(
-            self, *, metadata: ObjectMeta | None = ..., spec: CSINodeSpec | None = ...
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: CSINodeSpec | None = ...,
+            status: CSINodeStatus | None = ...,
         ) -> None: ...
         def replace(
-            self, *, metadata: ObjectMeta | None = ..., spec: CSINodeSpec | None = ...
+            self,
+            *,
+            metadata: ObjectMeta | None = ...,
+            spec: CSINodeSpec | None = ...,
+            status: CSINodeStatus | None = ...,
         ) -> Self: ...
 
 
@@ -117,6 +132,15 @@ class CSINodeSpec(Model):
 
         def __init__(self, *, drivers: Sequence[CSINodeDriver] | None = ...) -> None: ...
         def replace(self, *, drivers: Sequence[CSINodeDriver] | None = ...) -> Self: ...
+
+
+class CSINodeStatus(Model):
+    storage_health: Sequence[StorageHealth] = EMPTY
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, storage_health: Sequence[StorageHealth] | None = ...) -> None: ...
+        def replace(self, *, storage_health: Sequence[StorageHealth] | None = ...) -> Self: ...
 
 
 class CSIStorageCapacity(
@@ -185,6 +209,58 @@ class StorageClass(
             provisioner: str | None = ...,
             reclaim_policy: str | None = ...,
             volume_binding_mode: str | None = ...,
+        ) -> Self: ...
+
+
+class StorageHealth(Model):
+    health_conditions: Sequence[StorageHealthCondition] = EMPTY
+    name: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            health_conditions: Sequence[StorageHealthCondition] | None = ...,
+            name: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            health_conditions: Sequence[StorageHealthCondition] | None = ...,
+            name: str | None = ...,
+        ) -> Self: ...
+
+
+class StorageHealthCondition(Model):
+    access_mode: str | None = None
+    last_transition_time: datetime | None = None
+    message: str = ""
+    reason: str = ""
+    status: str = ""
+    volume_mode: str | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            access_mode: str | None = ...,
+            last_transition_time: datetime | None = ...,
+            message: str | None = ...,
+            reason: str | None = ...,
+            status: str | None = ...,
+            volume_mode: str | None = ...,
+        ) -> None: ...
+        def replace(
+            self,
+            *,
+            access_mode: str | None = ...,
+            last_transition_time: datetime | None = ...,
+            message: str | None = ...,
+            reason: str | None = ...,
+            status: str | None = ...,
+            volume_mode: str | None = ...,
         ) -> Self: ...
 
 
