@@ -74,12 +74,19 @@ def _no_stall_reports(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-async def _no_leaked_tasks():
+async def _no_leaked_tasks_or_sockets():
     before = asyncio.all_tasks()
     yield
     if leaked := asyncio.all_tasks() - before - {asyncio.current_task()}:
         _, leaked = await asyncio.wait(leaked, timeout=1)
     assert not leaked
+    # A socket that is still open when the loop closes would fail some later test, once collected.
+    transports = getattr(asyncio.get_running_loop(), "_transports", {})
+    for _ in range(500):
+        if not (unclosed := [t for t in transports.values() if getattr(t, "_sock", None)]):
+            break
+        await asyncio.sleep(0.01)
+    assert not unclosed
 
 
 @pytest.hookimpl(trylast=True)

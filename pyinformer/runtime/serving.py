@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import os
+import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +24,7 @@ log = logging.getLogger("pyinformer.serving")
 
 HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
 
-_POLL_SECONDS = 1
+_POLL_SECONDS = _CLOSING_SECONDS = 1
 _MAX_PEM_BYTES = 1024 * 1024
 _MAX_BODY_BYTES = 8 * 1024 * 1024
 """An admission request holds two objects of up to 3 MiB."""
@@ -121,7 +122,20 @@ async def listening(
         yield f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     finally:
         with anyio.CancelScope(shield=True):
-            await runner.cleanup()
+            await _close(runner)
+
+
+async def _close(runner: web.AppRunner) -> None:
+    """aiohttp leaves a TLS connection open until the peer says goodbye, which it may never do."""
+    transports = (each.transport for each in runner.server.connections) if runner.server else ()
+    sockets = [each.get_extra_info("socket") for each in transports if each is not None]
+    await runner.cleanup()
+    with anyio.move_on_after(_CLOSING_SECONDS):
+        for each in filter(None, sockets):
+            with suppress(OSError), each.dup() as own:  # uvloop's sockets have no `shutdown`.
+                own.shutdown(socket.SHUT_RD)
+        while any(each.fileno() >= 0 for each in filter(None, sockets)):
+            await asyncio.sleep(0.001)
 
 
 def _load_pair(certificate: Path, key: Path) -> ssl.SSLContext:

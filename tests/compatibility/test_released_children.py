@@ -44,7 +44,11 @@ async def bodies(client, namespace, owner, call):
             patch = {"metadata": {"managedFields": stored.metadata.managed_fields}}
             await client.patch(type(stored), call, patch, namespace=namespace)
             (bodies[stored.resource_type.kind],) = load_yaml(json.dumps(record["applied"]))
-    return bodies
+    kinds = [type(body) for body in bodies.values()]
+    yield bodies
+    for kind in kinds:  # Other tests run controllers for these kinds.
+        for obj in await client.list(kind, namespace=namespace):
+            await client.delete(kind, obj.name, namespace=namespace)
 
 
 @pytest.fixture

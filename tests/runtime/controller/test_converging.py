@@ -93,7 +93,10 @@ class Child:
 @pytest.fixture
 async def child_of(client, namespace):
     owner = await client.get(Namespace, namespace)
-    return lambda kind: Child(client, owner, kind)
+    made = []
+    yield lambda kind: made.append(Child(client, owner, kind)) or made[-1]
+    for obj in (child.object() for child in made):  # Other tests run controllers for these kinds.
+        await client.delete(type(obj), obj.name, namespace=obj.namespace, grace_period_seconds=0)
 
 
 def assert_has(stored, expected):

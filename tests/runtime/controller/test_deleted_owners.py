@@ -116,6 +116,7 @@ async def test_fifty_of_the_readmes_webs(client, proxy, proxied, namespace, coll
         await eventually(lambda: has(Web, 0))
         await collected.collector_passes()
     assert await count(Deployment) == (50 if propagation == "Orphan" else 0)
+    await client.delete_collection(Deployment, namespace=namespace)
     assert [r.path for r in proxy.requests if r.method == "PATCH" and namespace in r.path] == []
 
 
