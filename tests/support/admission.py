@@ -30,8 +30,11 @@ def denial(sandbox):
 
 
 @asynccontextmanager
-async def refusing(sandbox, operation, kind, probe, subresource=None):
-    """Refuse `operation` on `kind` during the block. `probe` makes a dry run of such a request."""
+async def refusing(sandbox, operation, kind, probe, subresource=None, unless="false"):
+    """Refuse `operation` on `kind` during the block, `unless` that CEL expression is true.
+
+    `probe` makes a dry run of such a request.
+    """
     client, metadata = sandbox.client, {"name": sandbox.name}
     rule = {
         "operations": [operation],
@@ -42,7 +45,7 @@ async def refusing(sandbox, operation, kind, probe, subresource=None):
     here = {"matchLabels": {"kubernetes.io/metadata.name": sandbox.name}}
     policy = {
         "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-        "validations": [{"expression": "false", "message": "not now", "reason": "Forbidden"}],
+        "validations": [{"expression": unless, "message": "not now", "reason": "Forbidden"}],
     }
     binding = {"policyName": sandbox.name, "validationActions": ["Deny"]}
     parts = {ValidatingAdmissionPolicy: policy, ValidatingAdmissionPolicyBinding: binding}

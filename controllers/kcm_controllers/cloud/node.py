@@ -1,9 +1,11 @@
 """Initializes new nodes from the provider's machines, and keeps their addresses current."""
 
 from collections.abc import Sequence
+from functools import partial
 from ipaddress import ip_address
 
 from kcm_controllers.cloud.provider import CloudError, Machine, Machines
+from kcm_controllers.common.live import list_live, retry_live
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node, NodeAddress
 from pyinformer.workqueue import ExponentialRateLimiter
@@ -108,10 +110,13 @@ class CloudNodeController(Controller[Node]):
             if is_new:
                 raise CloudError("the cloud provider has no machine for it")
             return
-        # The addresses are written before the taint is removed, so that pods land only on a
-        # reachable node.
-        if (addresses := addresses_of(node, machine)) != node.status.addresses:
-            node = await ctx.set_status(node, node.status.replace(addresses=addresses))
-        if is_new:
-            await ctx.client.replace(initialized(node, machine))
-            ctx.event(node, "Synced", "Node synced successfully")
+        await retry_live(ctx.client, node, partial(_write, machine, ctx), list_live)
+
+
+async def _write(machine: Machine, ctx: Context, node: Node) -> None:
+    """Writes the addresses before it removes the taint, so that pods land on a reachable node."""
+    if (addresses := addresses_of(node, machine)) != node.status.addresses:
+        node = await ctx.set_status(node, node.status.replace(addresses=addresses))
+    if _is_uninitialized(node):
+        await ctx.client.replace(initialized(node, machine))
+        ctx.event(node, "Synced", "Node synced successfully")

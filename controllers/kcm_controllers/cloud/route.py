@@ -3,15 +3,15 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 import anyio
 
 from kcm_controllers.cloud.provider import Route, Routes
+from kcm_controllers.common.writes import unless_gone
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, NodeCondition
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 Network = IPv4Network | IPv6Network
@@ -131,5 +131,5 @@ async def _set_condition(ctx: TaskContext, node: Node, routed: bool) -> None:
         last_heartbeat_time=ctx.now(),
     )
     patch = {"metadata": {"uid": node.uid}, "status": {"conditions": [condition]}}
-    with suppress(NotFound):
+    with unless_gone(node):
         await ctx.client.patch(Node, node.name, patch, type="strategic", subresource="status")

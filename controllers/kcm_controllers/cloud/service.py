@@ -1,16 +1,16 @@
 """Keeps a cloud load balancer for each Service of type LoadBalancer."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from kcm_controllers.cloud.provider import CloudError, LoadBalancers
-from pyinformer import Context, Controller, Index, Watch
+from kcm_controllers.common.live import list_live
+from kcm_controllers.common.writes import unless_gone
+from pyinformer import Context, Controller, Index, RetryAfter, Watch
 from pyinformer.api import equivalent
 from pyinformer.api.core.v1 import LoadBalancerStatus, Node, Service
 from pyinformer.cache import Lister
-from pyinformer.client import NotFound
 from pyinformer.runtime import Caches
 from pyinformer.workqueue import ExponentialRateLimiter
 
@@ -18,6 +18,7 @@ FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
 _EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _BY_STATE, _BY_ADDRESS = "load-balancer-state", "load-balancer-address"
+_STALE_CACHE_WAIT = 5
 
 
 def wants_balancer(service: Service) -> bool:
@@ -151,7 +152,7 @@ class ServiceController(Controller[Service]):
 
     async def _ensure(self, service: Service, ctx: Context) -> None:
         if FINALIZER not in service.metadata.finalizers:
-            service = await _patch_metadata(service, {"finalizers": [FINALIZER]}, ctx)
+            service = await _patch(service, ctx, {"finalizers": [FINALIZER]})
         (nodes, backends), known = (
             self._current_backends(ctx.caches),
             self._balancers.get(service.key),
@@ -182,6 +183,9 @@ class ServiceController(Controller[Service]):
         return _with_defaults(await self._provider.ensure(service, nodes, taken))
 
     async def _remove(self, service: Service, ctx: Context) -> None:
+        # A balancer's address may be lost with it, so the cache's word is not enough.
+        if (live := await list_live(ctx.client, service)) is not None and wants_balancer(live):
+            raise RetryAfter(_STALE_CACHE_WAIT, "the server's Service still needs its balancer")
         ctx.event(service, "DeletingLoadBalancer", "Deleting load balancer")
         await self._provider.remove(service)
         self._balancers.pop(service.key, None)
@@ -189,23 +193,25 @@ class ServiceController(Controller[Service]):
 
     async def _release(self, service: Service, ctx: Context) -> None:
         if not service.spec.load_balancer_class:
-            with suppress(NotFound):
+            with unless_gone(service):
                 await _write_status(service, LoadBalancerStatus(), ctx)
                 change = {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}
-                await _patch_metadata(service, change, ctx)
+                await _patch(service, ctx, change)
 
 
 async def _write_status(service: Service, status: LoadBalancerStatus, ctx: Context) -> None:
     if not equivalent(service.status.load_balancer, status):
-        await ctx.set_status(service, service.status.replace(load_balancer=status))
+        await _patch(service, ctx, {}, status={"loadBalancer": {"ingress": status.ingress or None}})
 
 
-async def _patch_metadata(service: Service, change: dict[str, Any], ctx: Context) -> Service:
+async def _patch(
+    service: Service, ctx: Context, metadata: dict[str, Any], **sections: object
+) -> Service:
     """Patches through the status subresource, which is all that the default role may write."""
     return await ctx.client.patch(
         Service,
         service.name,
-        {"metadata": {"uid": service.uid, **change}},
+        {"metadata": {"uid": service.uid, **metadata}, **sections},
         namespace=service.namespace,
         type="strategic",
         subresource="status",

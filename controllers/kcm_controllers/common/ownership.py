@@ -5,17 +5,21 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.live import get_live
 from kcm_controllers.common.selectors import PodSelector, SelectorIndex
+from kcm_controllers.common.writes import unless_gone
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, Selector, owner_reference
 from pyinformer.cache import Lister
-from pyinformer.client import Invalid, KubernetesError, NotFound
+from pyinformer.client import Invalid, KubernetesError
 from pyinformer.runtime import Pacer
 
 Child = TypeVar("Child", bound=Resource)
 
 _ORPHANS = "orphans"
+_REMOVE_FINALIZERS = "$deleteFromPrimitiveList/finalizers"
 _BYTES_PER_TERM = 10
+_RELEASE_RETRY_SECONDS = 10
 _MAX_LABELS = 32
 """An orphan with more labels is not indexed by label, so every owner in its namespace checks it."""
 
@@ -73,8 +77,8 @@ async def claim(
     """Adopts and releases objects, and returns the eligible ones that `owner` then controls.
 
     An object that is not `eligible` is left alone. An object must satisfy `belongs` as well as the
-    selector. An adopted object gets `finalizer` in the same write. A failed write does not stop the
-    others; the first error is raised at the end.
+    selector. The same write adds `finalizer` to an adopted object, and removes it from a released
+    one. A failed write does not stop the others; the first error is raised at the end.
 
     Returns None if the cached owner has been deleted or replaced. The caller should then do
     nothing, because the watch event for that change will requeue the owner.
@@ -99,11 +103,15 @@ async def claim(
     if owner.metadata.deletion_timestamp:
         return kept
     errors: list[KubernetesError] = []
+    finalizers = [finalizer] if finalizer else []
     for child in to_release:
         try:
-            await _patch_owners(ctx, child, {"$patch": "delete", "uid": owner.uid})
-        except (NotFound, Invalid):
-            pass  # The child is gone or has been replaced.
+            with unless_gone(child):
+                release = {"$patch": "delete", "uid": owner.uid}
+                await _patch_owners(ctx, child, release, _REMOVE_FINALIZERS, finalizers)
+        except Invalid:
+            # The child has been replaced, or a policy refuses. Neither holds up the other children.
+            ctx.requeue_after(_RELEASE_RETRY_SECONDS)
         except KubernetesError as error:
             errors.append(error)
     orphans = [
@@ -115,9 +123,9 @@ async def claim(
         return None
     for orphan in orphans:
         try:
-            kept.append(await _patch_owners(ctx, orphan, owner_reference(owner), finalizer))
-        except NotFound:
-            pass
+            with unless_gone(orphan):
+                adoption = owner_reference(owner)
+                kept.append(await _patch_owners(ctx, orphan, adoption, "finalizers", finalizers))
         except KubernetesError as error:
             errors.append(error)
     if errors:
@@ -133,18 +141,15 @@ async def _parsed(selector: PodSelector) -> Selector:
 
 async def _is_alive(ctx: Context, owner: Resource) -> bool:
     """Asks the server, because the garbage collector would delete what a deleted owner adopted."""
-    try:
-        live = await ctx.client.get(type(owner), owner.name, namespace=owner.namespace)
-    except NotFound:
-        return False
-    return live.uid == owner.uid and not live.metadata.deletion_timestamp
+    live = await get_live(ctx.client, owner)
+    return live is not None and not live.metadata.deletion_timestamp
 
 
 async def _patch_owners(
-    ctx: Context, child: Child, entry: Any, finalizer: str | None = None
+    ctx: Context, child: Child, entry: Any, directive: str, finalizers: list[str]
 ) -> Child:
-    added = {"finalizers": [finalizer]} if finalizer else {}
-    patch = {"metadata": {"uid": child.uid, "ownerReferences": [entry], **added}}
+    changed = {directive: finalizers} if finalizers else {}
+    patch = {"metadata": {"uid": child.uid, "ownerReferences": [entry], **changed}}
     return await ctx.client.patch(
         type(child), child.name, patch, namespace=child.namespace, type="strategic"
     )

@@ -6,8 +6,8 @@ from datetime import datetime
 import msgspec
 
 from kcm_controllers.common.per_version import per_version
-from pyinformer.api import find_condition
-from pyinformer.api.core.v1 import Container, Pod
+from pyinformer.api import find_condition, set_condition
+from pyinformer.api.core.v1 import Container, Pod, PodCondition
 
 
 def has_finished(pod: Pod) -> bool:
@@ -43,6 +43,11 @@ def is_ready(pod: Pod) -> bool:
     """Nearly every pod event asks this. One scan is far quicker than a model for each condition."""
     conditions = _decode_conditions(pod.status.to_json()).conditions or ()
     return next((each.status == "True" for each in conditions if each.type == "Ready"), False)
+
+
+def condition_patch(pod: Pod, condition: PodCondition, now: datetime) -> PodCondition | None:
+    """Returns `condition` with its transition time, as a strategic patch needs it."""
+    return find_condition(set_condition(pod.status.conditions, condition, now), condition.type)
 
 
 def ready_since(pod: Pod) -> datetime | None:

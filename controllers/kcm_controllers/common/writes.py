@@ -1,35 +1,65 @@
 """Writes to the API server, and handling of their errors, that several controllers share."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from pyinformer import Client, Context
 from pyinformer.api import Model, Resource
 from pyinformer.client import ApiError, KubernetesError, NotFound
 
+Propagation = Literal["Background", "Foreground", "Orphan"]
 
-async def delete_as_read(
+
+def is_gone(error: NotFound, *names: str) -> bool:
+    """Whether the 404 is about an object with one of these names.
+
+    Any other 404 comes from a webhook, a proxy or a server that lacks the kind, and proves nothing.
+    """
+    details = error.status.details
+    return details is not None and bool(details.name) and details.name in names
+
+
+@contextmanager
+def unless_gone(obj: Resource) -> Iterator[None]:
+    """Ends the block quietly if the server says that `obj` or its namespace does not exist."""
+    try:
+        yield
+    except NotFound as error:
+        if not is_gone(error, obj.name, obj.namespace):
+            raise
+
+
+async def delete(
     client: Client,
     obj: Resource,
-    propagation: Literal["Background", "Foreground", "Orphan"] | None = None,
+    version: str | None = None,
+    *,
+    propagation: Propagation | None = None,
+    grace_period_seconds: int | None = None,
 ) -> bool:
-    """Deletes `obj` with its UID and resourceVersion as preconditions.
+    """Deletes `obj` with its UID, and `version` if one is given, as preconditions.
 
-    Returns False if it was already gone. Raises `Conflict` if it has changed or been replaced.
+    Returns False if it was already gone. A `Conflict` is raised and must be retried: it may mean
+    that a precondition failed, but a webhook can refuse with 409 too.
     """
-    try:
+    with unless_gone(obj):
         await client.delete(
             type(obj),
             obj.name,
             namespace=obj.namespace,
             uid=obj.uid,
-            resource_version=obj.resource_version,
+            resource_version=version,
             propagation=propagation,
+            grace_period_seconds=grace_period_seconds,
         )
-    except NotFound:
-        return False
-    return True
+        return True
+    return False
+
+
+def preconditions(obj: Resource, version: str | None = None) -> dict[str, str]:
+    """Returns the metadata that makes a patch hold only for this version, or else for this UID."""
+    return {"resourceVersion": version} if version else {"uid": obj.uid}
 
 
 def namespace_is_terminating(error: KubernetesError) -> bool:
@@ -52,6 +82,6 @@ async def despite_errors(*writes: Callable[[], Awaitable[object]]) -> None:
 
 
 async def report_status(ctx: Context, owner: Resource, status: Model) -> None:
-    """Writes the owner's status, and ignores `NotFound`."""
-    with suppress(NotFound):
+    """Writes the owner's status, unless the owner is gone."""
+    with unless_gone(owner):
         await ctx.set_status(owner, status)

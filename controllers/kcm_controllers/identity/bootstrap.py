@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from jwt.utils import base64url_encode
 
 from kcm_controllers.common.large_inputs import decide
-from kcm_controllers.identity.expiry import delete_at, requeue_if_future
+from kcm_controllers.identity.expiry import delete_when_expired, requeue_if_future
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.runtime import Pacer
@@ -100,4 +100,4 @@ class TokenCleaner(Controller[Secret]):
 
     async def reconcile(self, secret: Secret, ctx: Context) -> None:
         if is_bootstrap_token(secret):
-            await delete_at(expiry_of(secret), secret, ctx)
+            await delete_when_expired(secret, expiry_of, ctx)

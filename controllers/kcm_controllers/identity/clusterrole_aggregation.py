@@ -1,8 +1,10 @@
 """Fills each aggregating ClusterRole with the rules of the roles that it selects."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.live import retry_live
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import Selector
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -50,6 +52,9 @@ class ClusterRoleAggregationController(Controller[ClusterRole]):
         )
 
     async def reconcile(self, role: ClusterRole, ctx: Context) -> None:
+        await retry_live(ctx.client, role, partial(self._aggregate, ctx))
+
+    async def _aggregate(self, ctx: Context, role: ClusterRole) -> None:
         if role.aggregation_rule is None:
             return
         all_roles = ctx.caches[ClusterRole].list()

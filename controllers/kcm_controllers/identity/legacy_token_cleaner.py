@@ -8,10 +8,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.writes import delete, unless_gone
 from kcm_controllers.identity.token_secrets import account_key, belongs_to, is_token, listed_secrets
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, Pod, Secret, ServiceAccount
-from pyinformer.client import Conflict, KubernetesError, NotFound
+from pyinformer.client import Conflict, KubernetesError
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 LAST_USED = "kubernetes.io/legacy-token-last-used"
@@ -68,15 +69,16 @@ class LegacyTokenCleaner(BackgroundTask):
 
     async def run(self, ctx: TaskContext) -> None:
         while True:
+            is_complete = False
             try:
                 async with ctx.attempt():
-                    await self._sweep(ctx)
-                await asyncio.sleep(_DAY.total_seconds())
+                    is_complete = await self._sweep(ctx)
             except (KubernetesError, DecodeError) as error:
                 ctx.log.error("cannot clean up legacy tokens: %s", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_DAY.total_seconds() if is_complete else _RETRY_SECONDS)
 
-    async def _sweep(self, ctx: TaskContext) -> None:
+    async def _sweep(self, ctx: TaskContext) -> bool:
+        """Cleans up every token that is due, and returns whether all of the writes were made."""
         now = ctx.now().astimezone(UTC)
         cutoff = now - self._period
         tracking = await ctx.client.get(ConfigMap, _TRACKING, namespace="kube-system")
@@ -84,7 +86,8 @@ class LegacyTokenCleaner(BackgroundTask):
         # unknown hour of `since`, hence the extra day.
         since = _date(tracking.data.get("since"))
         if since is None or datetime.combine(since, time(), UTC) > cutoff - _DAY:
-            return
+            return True
+        is_complete = True
         mounted: dict[str, set[str]] = {}
         async for secret in Pacer().each(ctx.caches[Secret].list()):
             try:
@@ -97,10 +100,12 @@ class LegacyTokenCleaner(BackgroundTask):
                     mounted[secret.namespace] = await _mounted_in(secret.namespace, ctx)
                 if secret.name not in mounted[secret.namespace]:
                     await _clean_up(action, secret, now.date(), ctx)
-            except (NotFound, Conflict):
-                pass  # The token is gone, or may just have been used.
             except (KubernetesError, DecodeError) as error:
-                ctx.log.error("cannot clean up the token %s: %s", secret.key, error)
+                # A conflict usually means that the token has just been used.
+                log = ctx.log.info if isinstance(error, Conflict) else ctx.log.error
+                log("cannot clean up the token %s: %s", secret.key, error)
+                is_complete = False
+        return is_complete
 
 
 async def _mounted_in(namespace: str, ctx: TaskContext) -> set[str]:
@@ -116,8 +121,9 @@ async def _mounted_in(namespace: str, ctx: TaskContext) -> set[str]:
 async def _clean_up(action: str, secret: Secret, today: date, ctx: TaskContext) -> None:
     name, namespace, version = secret.name, secret.namespace, secret.resource_version
     if action == "delete":
-        await ctx.client.delete(Secret, name, namespace=namespace, resource_version=version)
+        await delete(ctx.client, secret, version)
     else:
         patch = {"metadata": {"resourceVersion": version, "labels": {INVALID_SINCE: str(today)}}}
-        await ctx.client.patch(Secret, name, patch, namespace=namespace)
+        with unless_gone(secret):
+            await ctx.client.patch(Secret, name, patch, namespace=namespace)
     ctx.log.info("%sd the unused token %s", action, secret.key)

@@ -1,11 +1,11 @@
 """The controllers that give each namespace its `default` account and `kube-root-ca.crt`."""
 
-from kcm_controllers.common.writes import namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating, unless_gone
 from pyinformer import Context, Controller, Watch
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ConfigMap, Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, Forbidden, NotFound
+from pyinformer.client import AlreadyExists, Forbidden
 
 _ACCOUNT = "default"
 
@@ -22,8 +22,9 @@ _DESCRIPTION = (
 async def _create(ctx: Context, obj: Resource) -> None:
     """Creates the object, unless it already exists or its namespace is terminating or gone."""
     try:
-        await ctx.client.create(obj)
-    except (AlreadyExists, NotFound):
+        with unless_gone(obj):
+            await ctx.client.create(obj)
+    except AlreadyExists:
         pass
     except Forbidden as error:
         if not namespace_is_terminating(error):

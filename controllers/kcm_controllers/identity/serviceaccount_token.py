@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.writes import delete_as_read
+from kcm_controllers.common.live import delete_if, get_named
+from kcm_controllers.common.writes import unless_gone
 from kcm_controllers.identity.token_secrets import (
     ACCOUNT_NAME,
     ACCOUNT_UID,
@@ -15,7 +16,6 @@ from kcm_controllers.identity.token_secrets import (
 )
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Secret, ServiceAccount
-from pyinformer.client import NotFound
 from pyinformer.runtime import Caches
 
 _BY_ACCOUNT = "token-account"
@@ -32,10 +32,14 @@ def _is_gone(old: ServiceAccount | None, new: ServiceAccount | None) -> bool:
 async def _live_account(secret: Secret, ctx: Context) -> ServiceAccount | None:
     name = secret.metadata.annotations.get(ACCOUNT_NAME, "")
     # The client raises ValueError for a name that no object can have.
-    with suppress(NotFound, ValueError):
-        account = await ctx.client.get(ServiceAccount, name, namespace=secret.namespace)
-        return account if belongs_to(secret, account) else None
+    with suppress(ValueError):
+        account = await get_named(ctx.client, ServiceAccount, name, secret.namespace)
+        return account if account and belongs_to(secret, account) else None
     return None
+
+
+def _named_account(secret: Secret) -> list[str | None]:
+    return [secret.metadata.annotations.get(key) for key in (ACCOUNT_NAME, ACCOUNT_UID)]
 
 
 class TokenController(Controller[Secret]):
@@ -65,9 +69,10 @@ class TokenController(Controller[Secret]):
         # The cache may be stale, so the account is read from the server before signing or deleting.
         account = await _live_account(secret, ctx)
         if account is None:
-            await delete_as_read(ctx.client, secret)
+            gone = _named_account(secret)
+            await delete_if(ctx.client, secret, lambda live: _named_account(live) == gone)
         elif not is_complete:
-            with suppress(NotFound):
+            with unless_gone(secret):
                 await ctx.client.replace(await decide(size, self._completed, secret, account))
 
     def _is_complete(self, secret: Secret) -> bool:

@@ -2,30 +2,36 @@
 
 import asyncio
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
+from cachetools import TTLCache
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.live import get_named, list_live, write_if
 from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
-from kcm_controllers.common.pods import has_finished
+from kcm_controllers.common.pods import condition_patch, has_finished, is_terminating
+from kcm_controllers.common.writes import delete, preconditions
 from pyinformer import Client
-from pyinformer.api import set_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition
-from pyinformer.client import Conflict, KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 # More than this many deletes would only wait for the rate limit.
 _MAX_IN_FLIGHT = 2000
+# A deleted pod is left alone for this long, so that the watch can report its deletion.
+_WATCH_SECONDS = 60
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
-def is_out_of_service(node: Node) -> bool:
-    return not is_ready(node) and has_out_of_service_taint(node)
+def is_out_of_service(node: Node | None) -> bool:
+    return node is not None and not is_ready(node) and has_out_of_service_taint(node)
 
 
 def surplus(finished: Collection[Pod], threshold: int) -> list[Pod]:
@@ -51,7 +57,7 @@ def failed_status(pod: Pod, node_is_gone: bool, now: datetime) -> dict[str, obje
             message="PodGC: node no longer exists",
             observed_generation=generation or 0,
         )
-        status["conditions"] = set_condition(pod.status.conditions, disruption, now)
+        status["conditions"] = [condition_patch(pod, disruption, now)]
     return status
 
 
@@ -90,28 +96,21 @@ class Quarantine:
 
 
 class _Deletes:
-    """Runs pod deletions concurrently on one client, and never deletes a pod twice."""
+    """Runs pod deletions, and the reads of nodes before them, concurrently on one client."""
 
     def __init__(self, ctx: TaskContext, client: Client) -> None:
         self._ctx = ctx
-        self.client = client
+        self._client = client
         self._pods: set[str] = set()
         self._nodes: set[str] = set()
-        # The keys of deleted pods that the cache still holds, by UID.
-        self._deleted: dict[str, str] = {}
-
-    def _is_cached(self, uid: str, key: str) -> bool:
-        return (cached := self._ctx.caches[Pod].get(key)) is not None and cached.uid == uid
-
-    def forget_gone(self) -> None:
-        self._deleted = {uid: k for uid, k in self._deleted.items() if self._is_cached(uid, k)}
+        self._deleted: TTLCache[str, None] = TTLCache(math.inf, _WATCH_SECONDS)
 
     def _is_due(self, pod: Pod) -> bool:
         if pod.uid in self._pods or pod.uid in self._deleted:
             return False
-        return self._is_cached(pod.uid, pod.key) and not (
-            _is_fully_deleted(pod) and has_finished(pod)
-        )
+        cached = self._ctx.caches[Pod].get(pod.key)
+        is_done = _is_fully_deleted(pod) and has_finished(pod)
+        return cached is not None and cached.uid == pod.uid and not is_done
 
     async def begin(self, group: TaskGroup, pods: list[Pod], node_is_gone: bool = False) -> None:
         async for pod in Pacer().each(pods):
@@ -121,22 +120,46 @@ class _Deletes:
                 # Yielding lets each task build its request in a separate turn of the loop.
                 await asyncio.sleep(0)
 
-    def begin_if_gone(self, group: TaskGroup, node: str, pods: list[Pod]) -> None:
-        async def confirm() -> None:
-            is_gone = await _confirm_gone(node, self._ctx)
-            self._nodes.remove(node)
-            if is_gone:
-                await self.begin(group, pods, node_is_gone=True)
+    def begin_if(
+        self, group: TaskGroup, name: str, holds: Callable[[Node | None], bool], pods: list[Pod]
+    ) -> None:
+        """Deletes the node's pods if `holds` is true of a live read of it, where None is a 404."""
 
-        if node not in self._nodes and len(self._nodes) < _MAX_IN_FLIGHT:
-            self._nodes.add(node)
+        async def confirm() -> None:
+            with _log_errors(self._ctx, f"read the node {name}"):
+                if holds(node := await get_named(self._client, Node, name)):
+                    await self.begin(group, pods, node_is_gone=node is None)
+            self._nodes.remove(name)
+
+        if name not in self._nodes and len(self._nodes) < _MAX_IN_FLIGHT:
+            self._nodes.add(name)
             group.start_soon(confirm)
 
     async def _delete(self, pod: Pod, node_is_gone: bool) -> None:
         with _log_errors(self._ctx, f"delete the pod {pod.key}"):
-            await _force_delete(pod, node_is_gone, self._ctx, self.client)
-            self._deleted[pod.uid] = pod.key
+            write = partial(self._force_delete, node_is_gone)
+            await write_if(self._client, pod, partial(_is_as_dead, pod), write, list_live)
+            self._deleted[pod.uid] = None
         self._pods.remove(pod.uid)
+
+    async def _force_delete(self, node_is_gone: bool, pod: Pod, version: str | None) -> None:
+        client = self._client
+        if not has_finished(pod):
+            status = failed_status(pod, node_is_gone, self._ctx.now())
+            patch = {"metadata": preconditions(pod, version), "status": status}
+            pod = await client.patch(
+                Pod,
+                pod.name,
+                patch,
+                namespace=pod.namespace,
+                type="strategic",
+                subresource="status",
+            )
+            version = None  # The patch has shown that the server agrees with the cache.
+        if not _is_fully_deleted(pod) and await delete(
+            client, pod, version, grace_period_seconds=0
+        ):
+            self._ctx.log.info("deleted the pod %s", pod.key)
 
 
 class PodGarbageCollector(BackgroundTask):
@@ -156,8 +179,6 @@ class PodGarbageCollector(BackgroundTask):
             while True:
                 await rounds.start(self._round, ctx, urgent, routine)
                 await asyncio.sleep(self._period)
-                urgent.forget_gone()
-                routine.forget_gone()
 
     async def _round(
         self, ctx: TaskContext, urgent: _Deletes, routine: _Deletes, *, task_status: TaskStatus
@@ -173,11 +194,10 @@ class PodGarbageCollector(BackgroundTask):
             for name, pods in candidates.terminating.items():
                 if not name:
                     await routine.begin(group, pods)
-                elif await _confirm_out_of_service(name, ctx, urgent.client):
-                    await urgent.begin(group, pods)
-            # Pods may name a thousand nodes that do not exist, so no round waits for these reads.
+                elif is_out_of_service(ctx.caches[Node].get(name)):
+                    urgent.begin_if(group, name, is_out_of_service, pods)
             for name in expired:
-                routine.begin_if_gone(group, name, candidates.orphaned[name])
+                routine.begin_if(group, name, lambda node: node is None, candidates.orphaned[name])
             size = len(candidates.finished) if len(candidates.finished) > self._threshold > 0 else 0
             await routine.begin(
                 group, await decide(size, surplus, candidates.finished, self._threshold)
@@ -189,46 +209,20 @@ class PodGarbageCollector(BackgroundTask):
 def _log_errors(ctx: TaskContext, action: str) -> Iterator[None]:
     try:
         yield
-    except (NotFound, Conflict) as error:
-        ctx.log.debug("cannot %s: %s", action, error)
     except (KubernetesError, ValueError) as error:
         # The ValueError comes from a node name that is invalid in a URL, which a Binding can set.
         ctx.log.warning("cannot %s: %s", action, error)
 
 
-async def _confirm_out_of_service(name: str, ctx: TaskContext, client: Client) -> bool:
-    cached = ctx.caches[Node].get(name)
-    if cached is not None and is_out_of_service(cached):
-        with _log_errors(ctx, f"read the node {name}"):
-            return is_out_of_service(await client.get(Node, name))
-    return False
-
-
-async def _confirm_gone(name: str, ctx: TaskContext) -> bool:
-    with _log_errors(ctx, f"read the node {name}"):
-        try:
-            await ctx.client.get(Node, name)
-        except NotFound:
-            return True
-    return False
+def _is_as_dead(cached: Pod, live: Pod) -> bool:
+    """Whether the live pod has come as far as the cached one, which a restore of etcd can undo."""
+    return (
+        live.spec.node_name == cached.spec.node_name
+        and is_terminating(live) >= is_terminating(cached)
+        and has_finished(live) >= has_finished(cached)
+    )
 
 
 def _is_fully_deleted(pod: Pod) -> bool:
     """Whether the pod has been force-deleted already, and only finalizers keep it."""
     return pod.metadata.deletion_grace_period_seconds == 0 and bool(pod.metadata.finalizers)
-
-
-async def _force_delete(pod: Pod, node_is_gone: bool, ctx: TaskContext, client: Client) -> None:
-    if not has_finished(pod):
-        # The resourceVersion keeps a pod that has just succeeded from being marked as failed.
-        patch = {
-            "metadata": {"resourceVersion": pod.resource_version},
-            "status": failed_status(pod, node_is_gone, ctx.now()),
-        }
-        pod = await client.patch(
-            Pod, pod.name, patch, namespace=pod.namespace, subresource="status"
-        )
-    if _is_fully_deleted(pod):
-        return
-    await client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_period_seconds=0)
-    ctx.log.info("deleted the pod %s", pod.key)

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from kcm_controllers.common.jobs import final_condition
-from kcm_controllers.common.writes import delete_as_read
+from kcm_controllers.common.live import delete_if
 from pyinformer import Context, Controller
 from pyinformer.api.batch.v1 import Job
 
@@ -22,9 +22,10 @@ class TtlAfterFinishedController(Controller[Job]):
         super().__init__(Job, name="ttl-after-finished-controller")
 
     async def reconcile(self, job: Job, ctx: Context) -> None:
-        left = seconds_to_live(job, ctx.now())
-        if left:
-            ctx.requeue_after(left)
-        elif left is not None:
-            # The resourceVersion precondition fails if the cache has missed a change of the TTL.
-            await delete_as_read(ctx.client, job, "Foreground")
+        def has_expired(current: Job) -> bool:
+            if left := seconds_to_live(current, ctx.now()):
+                ctx.requeue_after(left)
+            return left == 0
+
+        if has_expired(job):
+            await delete_if(ctx.client, job, has_expired, "Foreground")

@@ -1,10 +1,10 @@
 """Keeps an Endpoints object for each Service that has a selector."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.live import delete_if, get_named
 from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.network import backends, subsets
 from kcm_controllers.network.addresses import Address, Ports
@@ -12,7 +12,7 @@ from kcm_controllers.network.backends import TriggerTimes, with_trigger_time
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import Endpoints, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
+from pyinformer.client import AlreadyExists, Conflict, KubernetesError
 from pyinformer.runtime import BackgroundTask, Caches, Pacer, TaskContext
 
 _NAME = "endpoint-controller"
@@ -99,13 +99,8 @@ class EndpointController(Controller[Service]):
         self._trigger_times.forget(key)
         if (leftover := ctx.caches[Endpoints].get(key)) is None:
             return
-        try:
-            await ctx.client.get(Service, leftover.name, namespace=leftover.namespace)
-        except NotFound:
-            with suppress(NotFound, Conflict):
-                await ctx.client.delete(
-                    Endpoints, leftover.name, namespace=leftover.namespace, uid=leftover.uid
-                )
+        if await get_named(ctx.client, Service, leftover.name, leftover.namespace) is None:
+            await delete_if(ctx.client, leftover, lambda _: True)
 
 
 class LeftoverEndpointsCheck(BackgroundTask):

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.writes import unless_gone
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api import find_condition, set_condition
 from pyinformer.api.meta.v1 import Condition, ObjectMeta
@@ -90,7 +90,7 @@ class ServiceCidrController(Controller[ServiceCIDR]):
             cidr.metadata.deletion_timestamp,
             _FINALIZER in cidr.metadata.finalizers,
         )
-        with suppress(NotFound):
+        with unless_gone(cidr):
             if deleted is None:
                 if not protected:
                     await _patch_finalizers(cidr, "finalizers", ctx)
@@ -109,8 +109,10 @@ class ServiceCidrController(Controller[ServiceCIDR]):
 async def _release(cidr: ServiceCIDR, ctx: Context) -> None:
     """Removes the finalizer, once lists from the server confirm that the range is unused."""
     ranges = await ctx.client.list(ServiceCIDR)
-    if await _is_needed(cidr, ranges, await ctx.client.list(IPAddress, selector=_OF_SERVICES)):
-        ctx.requeue_after(_DELETION_GRACE_SECONDS)  # The caches are behind.
+    is_deleted = any(each.uid == cidr.uid and each.metadata.deletion_timestamp for each in ranges)
+    addresses = await ctx.client.list(IPAddress, selector=_OF_SERVICES)
+    if not is_deleted or await _is_needed(cidr, ranges, addresses):
+        ctx.requeue_after(_DELETION_GRACE_SECONDS)  # The caches are out of date.
     else:
         await _patch_finalizers(cidr, "$deleteFromPrimitiveList/finalizers", ctx)
 

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+from kcm_controllers.common.live import delete_if, get_live
 from kcm_controllers.common.per_version import per_version
-from kcm_controllers.common.writes import delete_as_read, namespace_is_terminating
+from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.network.addresses import Address, Port
 from kcm_controllers.network.packing import Draft, Group, pack
 from pyinformer import Context, Index, Watch
@@ -22,7 +24,7 @@ from pyinformer.api.discovery.v1 import (
     ForZone,
 )
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import KubernetesError
+from pyinformer.client import Conflict, KubernetesError
 from pyinformer.runtime import Caches
 
 _SERVICE_NAME = "kubernetes.io/service-name"
@@ -33,6 +35,10 @@ _MAX_WRITES = 50
 _MAX_BYTES = 2**21
 _MAX_SECONDS = 2
 _BYTES_PER_ADDRESS = 200
+
+
+Annotate = Callable[[Mapping[str, str]], Mapping[str, str]]
+"""Maps a slice's old annotations to its new ones."""
 
 
 def _manager_and_service(stored: EndpointSlice) -> list[tuple[str, str]]:
@@ -130,6 +136,7 @@ class Changes(NamedTuple):
     delete: Sequence[EndpointSlice] = ()
     is_partial: bool = False
     """Whether more writes remain for a later sync. Deletes wait until those are done."""
+    annotate: Annotate = dict
 
     def __bool__(self) -> bool:
         return bool(self.write or self.delete)
@@ -140,14 +147,14 @@ def changes_for(
     drafts: Iterable[Draft],
     unwanted: Sequence[EndpointSlice],
     labels: Mapping[str, str],
-    annotate: Callable[[Mapping[str, str]], Mapping[str, str]],
+    annotate: Annotate,
     *,
     compare_annotations: bool = False,
 ) -> Changes:
     """Builds an EndpointSlice for each draft that differs from its stored slice.
 
-    `annotate` maps a slice's old annotations to its new ones. Creates come first and deletes last,
-    so that an address that moves between slices is missing as briefly as possible.
+    Creates come first and deletes last, so that an address that moves between slices is missing as
+    briefly as possible.
     """
     writes: list[EndpointSlice] = []
     size = 0
@@ -163,7 +170,7 @@ def changes_for(
         reannotated = compare_annotations and annotations != base.metadata.annotations
         if draft.changed or base.metadata.labels != labels or reannotated:
             if len(writes) == _MAX_WRITES or size > _MAX_BYTES:
-                return Changes(writes, is_partial=True)
+                return Changes(writes, is_partial=True, annotate=annotate)
             as_stored = dict(zip(draft.stored_addresses, base.endpoints, strict=True))
             writes.append(
                 base.replace(
@@ -173,7 +180,26 @@ def changes_for(
                 )
             )
             size += len(writes[-1].to_json())
-    return Changes(writes, unwanted)
+    return Changes(writes, unwanted, annotate=annotate)
+
+
+def _has_same_content(planned: EndpointSlice, live: EndpointSlice) -> bool:
+    """A slice's generation counts the changes of its endpoints, its ports and its labels."""
+    same_owners = live.owner_refs == planned.owner_refs
+    return same_owners and live.metadata.generation == planned.metadata.generation
+
+
+async def _update(wanted: EndpointSlice, annotate: Annotate, ctx: Context) -> EndpointSlice:
+    """Updates the slice, even if someone has annotated it since the version that was cached."""
+    try:
+        return await ctx.client.replace(wanted)
+    except Conflict:
+        live = await get_live(ctx.client, wanted)
+        if live is None or not _has_same_content(wanted, live):
+            raise
+    annotations = annotate(live.metadata.annotations)
+    metadata = live.metadata.replace(labels=wanted.metadata.labels, annotations=annotations)
+    return await ctx.client.replace(wanted.replace(metadata=metadata))
 
 
 async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] | None:
@@ -190,7 +216,7 @@ async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] |
             return None
         try:
             if wanted.name:
-                written.append(await ctx.client.replace(wanted))
+                written.append(await _update(wanted, changes.annotate, ctx))
             elif not is_terminating:
                 written.append(await ctx.client.create(wanted))
         except KubernetesError as error:
@@ -204,7 +230,7 @@ async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] |
             ctx.requeue_after(0)
             break
         try:
-            await delete_as_read(ctx.client, stored)
+            await delete_if(ctx.client, stored, partial(_has_same_content, stored))
         # The remaining deletes go on, since those slices still send traffic to old addresses.
         except KubernetesError as error:
             failure = failure or error

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.live import get_named, write_if
 from kcm_controllers.common.placement import Tolerations
-from kcm_controllers.common.pods import is_terminating
+from kcm_controllers.common.pods import condition_patch, is_terminating
+from kcm_controllers.common.writes import delete, preconditions
 from kcm_controllers.nodes.pods_by_node import PODS_BY_NODE, pods_on
 from pyinformer import Context, Controller
-from pyinformer.api import find_condition, set_condition
+from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, Pod, PodCondition, Taint, Toleration
-from pyinformer.client import NotFound
 from pyinformer.runtime import Caches, Index, Watch
 
 _EVENT = "TaintManagerEviction"
@@ -120,7 +120,7 @@ class TaintEvictionController(Controller[Pod]):
         # before the eviction succeeds.
         if await decide(size, _tolerations_for, taints, pod.spec.tolerations) is not None:
             countdown.ends = ends
-        if countdown.evicted or _is_evicted(pod):
+        if (countdown.evicted and is_terminating(pod)) or _is_evicted(pod):
             countdown.evicted = True
         elif ends > now:
             ctx.requeue_after(min(ends - now, _MAX_WAIT))
@@ -128,9 +128,7 @@ class TaintEvictionController(Controller[Pod]):
             if not countdown.announced:
                 ctx.event(pod, _EVENT, f"Marking for deletion Pod {pod.key}")
                 countdown.announced = True
-            with suppress(NotFound):
-                await _evict(pod, ctx)
-            countdown.evicted = True
+            countdown.evicted = await _evict(pod, ctx)
         else:
             ctx.requeue_after(_STALE_NODE_WAIT)
 
@@ -143,23 +141,35 @@ class TaintEvictionController(Controller[Pod]):
 
 
 async def _server_has_taints(taints: list[Taint], node_name: str, ctx: Context) -> bool:
-    try:
-        node = await ctx.client.get(Node, node_name)
-    except NotFound:
-        return False
-    return await decide(len(taints), lambda: evicting_taints(node) == taints)
+    node = await get_named(ctx.client, Node, node_name)
+    return await decide(len(taints), lambda: set(taints) <= set(evicting_taints(node)))
 
 
-async def _evict(pod: Pod, ctx: Context) -> None:
-    target = PodCondition(
-        type="DisruptionTarget",
-        status="True",
-        reason=_REASON,
-        message="Taint manager: deleting due to NoExecute taint",
-        observed_generation=pod.metadata.generation or None,
-    )
-    conditions = set_condition(pod.status.conditions, target, ctx.now())
-    # This write conflicts if the pod has changed, so a newly added toleration is honoured.
-    await ctx.set_status(pod, pod.status.replace(conditions=conditions))
-    await ctx.client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid)
-    ctx.log.info("evicted from the tainted node %s", pod.spec.node_name)
+async def _evict(cached: Pod, ctx: Context) -> bool:
+    """Evicts the pod. Returns False if it has a new toleration, which the watch will deliver."""
+    is_spared = False
+
+    def is_as_cached(live: Pod) -> bool:
+        nonlocal is_spared
+        place = live.spec.node_name, live.spec.tolerations
+        is_spared = place != (cached.spec.node_name, cached.spec.tolerations)
+        return not is_spared
+
+    async def evict(pod: Pod, version: str | None) -> None:
+        target = PodCondition(
+            type="DisruptionTarget",
+            status="True",
+            reason=_REASON,
+            message="Taint manager: deleting due to NoExecute taint",
+            observed_generation=pod.metadata.generation or None,
+        )
+        status = {"conditions": [condition_patch(pod, target, ctx.now())]}
+        patch = {"metadata": preconditions(pod, version), "status": status}
+        await ctx.client.patch(
+            Pod, pod.name, patch, namespace=pod.namespace, type="strategic", subresource="status"
+        )
+        if await delete(ctx.client, pod):
+            ctx.log.info("evicted from the tainted node %s", pod.spec.node_name)
+
+    await write_if(ctx.client, cached, is_as_cached, evict)
+    return not is_spared

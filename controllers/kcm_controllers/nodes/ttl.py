@@ -3,12 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
+from kcm_controllers.common.writes import unless_gone
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node
-from pyinformer.client import NotFound
 
 ANNOTATION = "node.alpha.kubernetes.io/ttl"
 
@@ -62,7 +61,7 @@ class TTLController(Controller[Node]):
         self._update_ttl(ctx)
         if node.metadata.annotations.get(ANNOTATION) != self._ttl:
             patch = {"metadata": {"annotations": {ANNOTATION: self._ttl}}}
-            with suppress(NotFound):
+            with unless_gone(node):
                 await ctx.client.patch(Node, node.name, patch)
 
     async def deleted(self, key: str, ctx: Context) -> None:

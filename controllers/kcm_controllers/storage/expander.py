@@ -60,5 +60,11 @@ async def _name_resizer(
     )
     if claim.metadata.annotations.get(_RESIZER) != migration.driver:
         # The default role may write only the status subresource, which accepts annotations too.
-        named = claim.merge({"metadata": {"annotations": {_RESIZER: migration.driver}}})
-        await ctx.client.replace(named, subresource="status")
+        patch = {"metadata": {"uid": claim.uid, "annotations": {_RESIZER: migration.driver}}}
+        await ctx.client.patch(
+            PersistentVolumeClaim,
+            claim.name,
+            patch,
+            namespace=claim.namespace,
+            subresource="status",
+        )

@@ -1,19 +1,18 @@
 """The base of the protection controllers, whose finalizer keeps an object while it is in use."""
 
 from abc import abstractmethod
-from contextlib import suppress
 from typing import ClassVar, TypeVar
 
+from kcm_controllers.common.writes import unless_gone
 from pyinformer import Context, Controller
 from pyinformer.api import Resource
-from pyinformer.client import NotFound
 
 T = TypeVar("T", bound=Resource)
 
 
 async def put_finalizers(obj: T, finalizers: list[str], ctx: Context) -> None:
     """Writes the finalizers with an update, because the default roles do not allow a patch."""
-    with suppress(NotFound):
+    with unless_gone(obj):
         await ctx.client.replace(obj.replace(metadata=obj.metadata.replace(finalizers=finalizers)))
 
 

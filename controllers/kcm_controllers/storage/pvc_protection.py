@@ -3,6 +3,7 @@
 import asyncio
 from weakref import WeakValueDictionary
 
+from kcm_controllers.common.live import deletion_of
 from kcm_controllers.storage.pod_claims import claim_keys, claims_of
 from kcm_controllers.storage.protection import ProtectionController, is_being_deleted
 from pyinformer import Context, Index, Watch
@@ -69,8 +70,8 @@ class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
             workers=10,
         )
         self._listing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        # This maps keys to UIDs for the claims that a live list of pods showed to be unused.
-        self._unused: dict[str, str] = {}
+        # This holds the deletion of each claim that a live list of pods showed to be unused.
+        self._unused: dict[str, object] = {}
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._unused.pop(key, None)
@@ -89,7 +90,7 @@ class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
         return True
 
     def _is_unused(self, claim: PersistentVolumeClaim) -> bool:
-        return self._unused.get(claim.key) == claim.uid
+        return self._unused.get(claim.key) == deletion_of(claim)
 
     async def _find_unused_claims(self, namespace: str, ctx: Context) -> None:
         """Lists the pods once for all the claims whose deletion began before the list."""
@@ -102,4 +103,4 @@ class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
                 found |= sought.intersection(_uses_by(pod))
         async for claim in pacer.each(batch):
             if claim.key in claims and found.isdisjoint(_uses_of(claim)):
-                self._unused[claim.key] = claim.uid
+                self._unused[claim.key] = deletion_of(claim)

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import chain, islice, repeat
 from typing import TypeVar
 
-from kcm_controllers.common.writes import namespace_is_terminating
+from kcm_controllers.common.writes import delete, namespace_is_terminating
 from pyinformer import Context
 from pyinformer.api import Resource, with_owner
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
-from pyinformer.client import Conflict, KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import Pacer
 
 T = TypeVar("T")
@@ -112,15 +112,13 @@ async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> Non
 
 
 async def delete_pods(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
-    async def delete(pod: Pod) -> None:
+    async def delete_pod(pod: Pod) -> None:
         try:
-            await ctx.client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid)
-        except (NotFound, Conflict):
-            return
+            if await delete(ctx.client, pod):
+                ctx.event(owner, "SuccessfulDelete", f"Deleted pod: {pod.name}")
         except KubernetesError as error:
             ctx.event(owner, "FailedDelete", f"Error deleting: {error}", warning=True)
             raise
-        ctx.event(owner, "SuccessfulDelete", f"Deleted pod: {pod.name}")
 
-    if error := await all_at_once(partial(delete, pod) for pod in pods):
+    if error := await all_at_once(partial(delete_pod, pod) for pod in pods):
         raise error

@@ -193,11 +193,11 @@ def test_a_node_that_comes_back_starts_its_quarantine_anew():
         assert quarantine.expired(missing, now) == list(expired)
 
 
-def test_failing_a_pod_keeps_its_other_conditions():
+def test_failing_a_pod_patches_none_of_its_other_conditions():
     running = pod("p", phase="Running", conditions=[{"type": "Ready", "status": "True", "new": 1}])
     assert "conditions" not in podgc.failed_status(running, False, LATE)
-    ready, disruption = podgc.failed_status(running, True, LATE)["conditions"]
-    assert (ready, disruption.last_transition_time) == (running.status.conditions[0], LATE)
+    (disruption,) = podgc.failed_status(running, True, LATE)["conditions"]
+    assert (disruption.type, disruption.last_transition_time) == ("DisruptionTarget", LATE)
 
 
 def test_a_namespaces_own_conditions_start_no_pass():

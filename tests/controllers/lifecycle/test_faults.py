@@ -16,6 +16,7 @@ from pyinformer.api.core.v1 import Binding, ConfigMap, Namespace, Node, Pod, Sec
 from pyinformer.runtime import CacheFilter
 from pyinformer.testing import hang, refuse
 from replies import rewriting
+from stale_caches import TERMINATING, list_ahead
 from stranded_pods import (
     OUT_OF_SERVICE,
     is_forced_out,
@@ -174,11 +175,82 @@ async def test_a_stale_pod_is_neither_failed_nor_taken_for_its_successor(here, p
         await here.client.delete(Pod, replaced.name, namespace=here.namespace)
         successor = await pod_on(here, None, "replaced")
         mend()
-        await repeated(proxy, asks("DELETE", "pods/replaced"))
-        await here.are_untouched(finishing, successor)
-        proxy.resume_watches("pods")
         await is_forced_out(here, finishing, "Succeeded")
+        await eventually(lambda: any(map(looks_up("replaced"), proxy.requests)))
+        proxy.resume_watches("pods")
+        await here.go(await pod_on(here, "gone", "last"))
         await here.are_untouched(successor)
+
+
+def looks_up(name):
+    return lambda request: request.query.get("fieldSelector") == f"metadata.name={name}"
+
+
+async def test_podgc_spares_pods_that_have_ended_only_in_its_cache(here, client, proxy, running):
+    async with silent_node(client, here.namespace, taints=[OUT_OF_SERVICE]) as node:
+        evicted, deleted = [await pod_on(here, node.name, n, phase="Running") for n in ("a", "b")]
+        unscheduled = await pod_on(here, None, "c")
+        await pod_on(here, node.name, "kept", phase="Succeeded")
+        future = {
+            "a": {"status": {"phase": "Failed", "reason": "Evicted"}},
+            "b": TERMINATING,
+            "c": TERMINATING,
+        }
+        list_ahead(proxy, "pods", future)
+        async with running(PodGarbageCollector(1, period=0.05)):
+            for name in future:
+                await eventually(lambda name=name: any(map(looks_up(name), proxy.requests)))
+            proxy.resume_watches("pods")
+            await here.go(await pod_on(here, node.name, "z", phase="Failed", reason="Evicted"))
+        await here.are_untouched(evicted, deleted, unscheduled)
+
+
+async def test_a_read_of_a_node_that_hangs_holds_up_no_other_pod(here, client, proxy, running):
+    async with silent_node(client, here.namespace, taints=[OUT_OF_SERVICE]) as node:
+        proxy.intercept(is_read := asks("GET", f"nodes/{node.name}"), hang)
+        await here.delete(await pod_on(here, node.name, "held-up", phase="Running"))
+        async with running(PodGarbageCollector(0, period=0.05, quarantine=0)):
+            await eventually(lambda: any(map(is_read, proxy.requests)))
+            lost = await pod_on(here, "gone", "lost")
+            await eventually(lambda: any(map(asks("DELETE", "pods/lost"), proxy.requests)), 20)
+            await here.go(lost)
+
+
+async def test_a_namespace_that_is_restored_in_mid_pass_keeps_the_rest(here, proxy, running):
+    """The server shows it as terminating until its pods have been listed."""
+    secret = await here.make("precious", kind=Secret)
+    is_read = asks("GET", f"namespaces/{here.namespace}")
+
+    def terminating(body):
+        return Namespace.from_json(body).merge(TERMINATING).to_json()
+
+    async def restored(proxy, request):
+        restore()
+        return await proxy.forward(request)
+
+    list_ahead(proxy, "namespaces", {here.namespace: TERMINATING})
+    restore = proxy.intercept(is_read, rewriting(terminating), None)
+    proxy.intercept(asks("GET", "/pods"), restored)
+    async with running(NamespaceController(grace=0)):
+        await eventually(lambda: any(map(asks("GET", "/secrets"), proxy.requests)))
+    # The manager's stop has waited for the end of the pass.
+    assert [request.path for request in proxy.requests if request.method != "GET"] == []
+    await here.are_untouched(secret)
+
+
+async def test_a_namespace_that_changes_during_every_pass_goes(here, client, proxy, running):
+    namespace = await client.get(Namespace, here.namespace)
+
+    async def annotate_first(proxy, request):
+        await here.edit(namespace, annotations={"seen": str(request.at)})
+        return await proxy.forward(request)
+
+    proxy.intercept(asks("GET", "/secrets"), annotate_first, None)
+    proxy.intercept(asks("PUT", "/finalize"), annotate_first)
+    await here.delete(namespace)
+    async with running(NamespaceController(grace=0)):
+        await here.go(namespace)
+    assert sum(map(asks("GET", "/secrets"), proxy.requests)) == 1
 
 
 async def test_a_pod_bound_to_an_impossible_name_does_not_stop_podgc(here, running, caplog):
@@ -212,9 +284,10 @@ async def test_slow_deletes_run_at_once_and_an_out_of_service_node_does_not_wait
         assert len(slow) == len(set(slow))
 
 
-async def test_a_refused_status_does_not_keep_a_namespace(here, client, proxy, running):
+@pytest.mark.parametrize("code", [403, 404, 409])
+async def test_a_refused_status_does_not_keep_a_namespace(here, client, proxy, running, code):
     namespace = await client.get(Namespace, here.namespace)
-    proxy.intercept(asks("PUT", "/status"), refuse(403), None)
+    proxy.intercept(asks("PUT", "/status"), refuse(code), None)
     await here.delete(namespace)
     async with running(NamespaceController(grace=0)):
         await here.go(namespace)

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from kcm_controllers.lifecycle.garbagecollector import GarbageCollector
+from kcm_controllers.lifecycle.garbagecollector.collector import ABSENCE_SECONDS
 from kcm_controllers.lifecycle.garbagecollector.controller import Timeouts
 from objects import fresh_group
 from owning import Objects, asks, custom_kind, dead_reference, reference, repeated
@@ -17,6 +18,7 @@ from pyinformer.api.apps.v1 import ControllerRevision
 from pyinformer.api.core.v1 import Namespace, Secret
 from pyinformer.client import NotFound
 from pyinformer.testing import hang, refuse
+from replies import rewriting
 from waiting import eventually
 from workloads import HOLD
 
@@ -125,6 +127,39 @@ async def test_only_a_404_that_names_the_owner_proves_its_absence(here, proxy, c
         for mend in mends:
             mend()
         await here.go(*children)
+
+
+async def test_an_owner_that_is_back_keeps_its_dependents(here, proxy, collecting):
+    """A restore of etcd brings an owner back with its UID, before its watch can say so."""
+    async with collecting():
+        await pause(here, proxy, Secret)
+        owner = await here.make("owner", kind=Secret)
+        absent = refuse(404, "NotFound", details={"name": owner.name})
+        proxy.intercept(reads("secrets/owner"), absent)
+        await here.go(await here.make("before", reference(owner)))
+
+        await asyncio.sleep(ABSENCE_SECONDS)
+        child = await here.make("after", reference(owner))
+        await repeated(proxy, reads("secrets/owner"))
+        await here.are_untouched(child)
+
+
+async def test_an_owner_that_is_back_with_its_crd_keeps_its_dependents(here, proxy, collecting):
+    """Its watch has reported its deletion, and a server that is starting does not serve it yet."""
+
+    def as_deletion(line):
+        return line.replace(b'{"type":"MODIFIED"', b'{"type":"DELETED"')
+
+    async with custom_kind(here.client) as kind:
+        owner = await here.make("w", kind=kind)
+        child = await here.make("child", reference(owner))
+        proxy.intercept(lambda r: r.is_watch and reads("/widgets")(r), rewriting(as_deletion), None)
+        async with collecting():
+            await here.go(await here.make("probe", dead_reference(), kind=kind))
+            proxy.intercept(reads("widgets/w"), refuse(404, "NotFound"), None)
+            await here.edit(owner, labels={"deleted": "in-the-watch"})
+            await repeated(proxy, reads("widgets/w"))
+            await here.are_untouched(child)
 
 
 async def test_finalizers_wait_for_dependents_that_the_cache_lacks(here, proxy, collecting):

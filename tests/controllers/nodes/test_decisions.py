@@ -27,6 +27,11 @@ def node(name="n", ready="True", *, uid="1", labels=None, taints=(), beat=THEN, 
     return Node.from_dict({"metadata": metadata, "spec": spec, "status": {"conditions": listed}})
 
 
+def tainted(node, evicting):
+    taints = node_state.corrected_taints(node, evicting=evicting, now=NOW)
+    return node if taints is None else node.replace(spec=node.spec.replace(taints=taints))
+
+
 class World:
     """Surveys as the monitor does, with caches that are never behind."""
 
@@ -57,9 +62,7 @@ class World:
             for line in self.health.queues.values():
                 if line.next_due <= now:
                     waiting = self.nodes.get(line.take())
-                    self.nodes.put(
-                        node_state.with_taints_and_labels(waiting, evicting=True, now=NOW)
-                    )
+                    self.nodes.put(tainted(waiting, evicting=True))
                     line.pause(now)
                     turns.append((now, waiting.name))
         self.now += seconds
@@ -218,18 +221,15 @@ def test_the_older_zone_labels_come_first():
     ],
 )
 def test_taints(before, evicting, after):
-    with_taints_and_labels = node_state.with_taints_and_labels(before, evicting=evicting, now=NOW)
-    assert taints_of(with_taints_and_labels) == set(after.split())
-    assert (
-        node_state.with_taints_and_labels(with_taints_and_labels, evicting=evicting, now=NOW)
-        is with_taints_and_labels
-    )
+    corrected = tainted(before, evicting)
+    assert taints_of(corrected) == set(after.split())
+    assert node_state.corrected_taints(corrected, evicting=evicting, now=NOW) is None
 
 
 def test_unknown_fields_and_standing_taints_survive():
     standing = {**taint(f"{PREFIX}not-ready:NoSchedule"), "timeAdded": THEN, "future": 1}
     before = node(ready="False").merge({"spec": {"taints": [standing], "future": 2}})
-    spec = node_state.with_taints_and_labels(before, evicting=True, now=NOW).spec.to_dict()
+    spec = tainted(before, evicting=True).spec.to_dict()
     assert (spec["taints"][0], spec["future"]) == (standing, 2)
 
 

@@ -23,8 +23,9 @@ from pyinformer import Manager
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, Pod
 from pyinformer.runtime import CacheFilter
-from pyinformer.testing import lose_reply, refuse
+from pyinformer.testing import hang, lose_reply, refuse
 from sandbox import becomes, stays
+from stale_caches import list_behind
 from stranded_pods import with_status
 from waiting import eventually
 
@@ -97,7 +98,8 @@ async def test_a_stalled_watch_kills_no_node(fleet, names, proxy, running, caplo
     async with running(*lifecycle(grace=0.4)):
         proxy.pause_watches(stalled)
         await repeated(proxy, checks)
-        assert "cannot tell whether 2 nodes are silent" in caplog.text
+        assert ("cannot tell whether 2 nodes are silent" in caplog.text) == (stalled == "leases")
+        assert "no node is ready" not in caplog.text
         assert writes(proxy) == []
         fall_silent()
         proxy.resume_watches(stalled)
@@ -113,6 +115,34 @@ async def test_no_node_dies_while_leases_cannot_be_listed(fleet, names, proxy, r
         assert await fleet.readiness(names[0]) == "True"
         mend()
         await becomes(lambda: fleet.readiness(names[0]), "Unknown")
+
+
+async def test_a_list_of_leases_that_hangs_is_sent_again(fleet, names, proxy, running, caplog):
+    await fleet.add(names[0], ready="True")
+    proxy.intercept(asks("GET", "/kube-node-lease/leases"), hang)
+    async with running(*lifecycle(grace=3)):
+        await becomes(lambda: fleet.readiness(names[0]), "Unknown")
+    assert "cannot tell" not in caplog.text
+
+
+async def test_a_taint_that_hangs_holds_up_no_other_zone(fleet, names, proxy, running):
+    healthy, stuck, other = names
+    await fleet.add(healthy, ready="True")
+    await fleet.add(stuck, ready="False", labels={"topology.kubernetes.io/zone": "far"})
+    proxy.intercept(is_stuck := asks("PATCH", stuck), hang)
+    async with running(*lifecycle(grace=600)):
+        await eventually(lambda: any(map(is_stuck, proxy.requests)))
+        await fleet.add(other, ready="False")
+        await fleet.gets_taints(other, NOT_READY)
+        assert sum(map(is_stuck, proxy.requests)) == 1
+
+
+async def test_a_pod_that_changed_unseen_still_becomes_unready(fleet, names, proxy, running):
+    await fleet.add(names[0], ready="True")
+    await ready_pod(fleet, "busy", names[0])
+    list_behind(proxy, fleet.client, Pod)
+    async with running(*lifecycle(grace=0.2)):
+        await becomes(lambda: fleet.pod_readiness("busy"), "False")
 
 
 async def test_a_heartbeat_in_the_year_0_stops_nothing(fleet, names, running):
@@ -191,7 +221,7 @@ async def test_pods_become_unready_despite_refusals_and_lag(fleet, names, proxy,
     await fleet.add(names[0], ready="True")
     for name in "refused", "plain":
         await ready_pod(fleet, name, names[0])
-    proxy.intercept(asks("PUT", f"/nodes/{names[0]}"), refuse(403), None)
+    proxy.intercept(asks("PATCH", f"/nodes/{names[0]}"), refuse(403), None)
     mend = proxy.intercept(asks("PUT", "/pods/refused/status"), refuse(500), None)
     async with running(*lifecycle(grace=0.2)):
         await becomes(lambda: fleet.pod_readiness("plain"), "False")

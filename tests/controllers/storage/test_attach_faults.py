@@ -13,7 +13,7 @@ from kcm_controllers.storage.attachdetach.disks import Disk
 from kcm_controllers.storage.in_tree import unsupported
 from objects import pod
 from pyinformer import Manager
-from pyinformer.testing import lose_reply, refuse
+from pyinformer.testing import hang, lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
 from storeroom import storeroom
 from waiting import eventually
@@ -163,6 +163,29 @@ async def test_refused_attachments_keep_no_other_volume_away(room, running, prox
     async with running():
         await room.play_attacher("v", "n")
         await becomes(lambda: room.listed(node), {room.in_status("v")})
+
+
+@pytest.mark.parametrize("method", ["POST", "DELETE"])
+async def test_a_request_that_hangs_holds_up_no_other_volume(room, running, proxy, method):
+    def is_stuck(request):
+        return request.method == method and "/volumeattachments" in request.path
+
+    node = await room.node("n")
+    await asyncio.gather(room.bound("stuck"), room.bound("v"))
+    proxy.intercept(is_stuck, hang)
+    first = await room.pod("first", node, "stuck")
+    async with running():
+        if method == "DELETE":
+            await room.play_attacher("stuck", "n")
+            await room.ns.delete(first, grace_period_seconds=0)
+        await eventually(lambda: any(map(is_stuck, proxy.requests)))
+        second = await room.pod("second", node, "v")
+        await room.play_attacher("v", "n")
+        await becomes(lambda: room.listed(node), {room.in_status("v")})
+        await room.ns.delete(second, grace_period_seconds=0)
+        await becomes(room.attached, {("stuck", "n")} if method == "DELETE" else set())
+        assert await room.listed(node) == set()
+        assert sum(map(is_stuck, proxy.requests)) == 2
 
 
 async def test_a_shared_volumes_attachment_is_work_for_its_own_node_alone(room, running):

@@ -20,6 +20,7 @@ from pyinformer.api.core.v1 import PersistentVolumeClaim
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
 from pyinformer.testing import lose_reply, refuse
 from sandbox import Sandbox, becomes, stays
+from stale_caches import list_ahead
 from waiting import eventually
 
 
@@ -91,6 +92,14 @@ async def test_a_pod_that_the_cache_lacks_keeps_its_device(ns, proxy, start):
     proxy.pause_watches("pods")
     user = await ns.create(idle_pod("p"))
     await ns.patch(claim, status={"allocation": ALLOCATION, "reservedFor": [consumer(user)]})
+    await is_spared(ns, proxy, claim, "/pods/p")
+
+
+async def test_a_pod_that_has_ended_only_in_the_cache_keeps_its_device(ns, proxy, start):
+    claim, user = await ns.create(device_claim("c", SCHEDULERS)), await ns.create(idle_pod("p"))
+    await ns.patch(claim, status={"allocation": ALLOCATION, "reservedFor": [consumer(user)]})
+    list_ahead(proxy, "pods", {"p": {"status": {"phase": "Succeeded"}}})
+    await start(ClaimReleaseController())
     await is_spared(ns, proxy, claim, "/pods/p")
 
 

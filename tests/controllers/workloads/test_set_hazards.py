@@ -93,6 +93,26 @@ async def test_a_scale_down_that_was_taken_back_costs_no_data(ns, proxy):
     assert await ns.list(PersistentVolumeClaim) == before
 
 
+async def test_a_policy_that_was_taken_back_gives_no_claim_an_owner(ns, proxy):
+    owner = await ns.create(bound(ns, stateful_set(1, claims=["data"])))
+    await rolls_out(ns, owner, 1)
+    before, taken_back = await ns.list(PersistentVolumeClaim), asyncio.Event()
+
+    async def taken_back_meanwhile(proxy, request):
+        await ns.patch(owner, spec=retention("Retain", "Retain"))
+        taken_back.set()
+        return await proxy.forward(request)
+
+    def is_first_look(request):
+        return request.path.endswith(("/statefulsets/web", "/data-web-0"))
+
+    proxy.intercept(is_first_look, taken_back_meanwhile)
+    await ns.patch(owner, spec=retention("Delete", "Retain"))
+    await eventually(taken_back.is_set)
+    await rolls_out(ns, owner, 1)
+    assert await ns.list(PersistentVolumeClaim) == before
+
+
 async def test_a_pod_stays_until_its_claim_has_been_handed_over(ns, proxy):
     manifest = stateful_set(1, claims=["data"], **retention("Delete", "Delete"))
     owner = await ns.create(bound(ns, manifest))

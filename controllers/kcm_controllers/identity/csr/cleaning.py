@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 
-from kcm_controllers.identity.expiry import delete_at
+from kcm_controllers.identity.expiry import delete_when_expired
 from pyinformer import Context, Controller
 from pyinformer.api.certificates.v1 import CertificateSigningRequest
 
@@ -35,4 +35,4 @@ class CleaningController(Controller[CertificateSigningRequest]):
         super().__init__(CertificateSigningRequest, name="csrcleaner", workers=1)
 
     async def reconcile(self, csr: CertificateSigningRequest, ctx: Context) -> None:
-        await delete_at(expiry_of(csr), csr, ctx)
+        await delete_when_expired(csr, expiry_of, ctx)

@@ -8,20 +8,25 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 import anyio
-from cachetools import FIFOCache
+from cachetools import FIFOCache, TTLCache
 
 from kcm_controllers.common.discovery import DiscoveredKinds
-from kcm_controllers.common.writes import delete_as_read
+from kcm_controllers.common.live import get_named
+from kcm_controllers.common.writes import delete
 from kcm_controllers.lifecycle.garbagecollector import decisions
 from kcm_controllers.lifecycle.garbagecollector.decisions import FOREGROUND, ORPHAN, Owner
 from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsList, DependentsLister
 from kcm_controllers.lifecycle.garbagecollector.graph import Graph
+from kcm_controllers.lifecycle.garbagecollector.misplaced import MisplacedOwners
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Client, Conflict, KubernetesError, NotFound
 from pyinformer.runtime import Deferred, Pacer, TaskContext
 
 _MAX_ABSENT_OWNERS = 500
+ABSENCE_SECONDS = 2
+"""How long one read proves an owner absent. A restore of etcd brings it back with the same UID."""
 _MAX_ORPHANINGS = 10_000
 _PATCH_ATTEMPTS = 5
 _MAX_CONCURRENT_PATCHES = 50
@@ -44,6 +49,7 @@ class Collector:
         kinds: DiscoveredKinds,
         graph: Graph,
         lister: DependentsLister,
+        misplaced: MisplacedOwners,
         orphan_timeout: float,
     ) -> None:
         self._orphan_timeout = orphan_timeout
@@ -53,9 +59,8 @@ class Collector:
         self._kinds = kinds
         self._graph = graph
         self._lister = lister
-        # This caches the owners that a GET did not find, and whether each exists in another
-        # namespace.
-        self._absent: FIFOCache[_OwnerId, bool] = FIFOCache(_MAX_ABSENT_OWNERS)
+        self._misplaced = misplaced
+        self._absent: TTLCache[_OwnerId, None] = TTLCache(_MAX_ABSENT_OWNERS, ABSENCE_SECONDS)
         self._asking: WeakValueDictionary[_OwnerId, asyncio.Lock] = WeakValueDictionary()
         # This maps the UID of each owner that recently orphaned its dependents to its deletion
         # time.
@@ -75,14 +80,7 @@ class Collector:
             await self._collect(client, obj)
 
     async def _get(self, kind: ResourceType, namespace: str, name: str) -> Resource | None:
-        try:
-            return await self._reader.get(PartialObjectMetadata.of(kind), name, namespace=namespace)
-        except NotFound as error:
-            # A 404 that names no object means that the path is unknown, as on a server without the
-            # CRD.
-            if error.status.details and error.status.details.name == name:
-                return None
-            raise
+        return await get_named(self._reader, PartialObjectMetadata.of(kind), name, namespace)
 
     async def _reread(self, obj: Resource) -> Resource | None:
         live = await self._get(obj.resource_type, obj.namespace, obj.name)
@@ -96,8 +94,9 @@ class Collector:
         async for reference in pacer.each(obj.owner_refs):
             kind = self._kinds.served(reference.api_version, reference.kind)
             if kind is not None and kind.namespaced and not obj.namespace:
-                self._report_invalid_namespace(obj, reference)
+                self._misplaced.report(obj, reference)
                 return
+            self._misplaced.check(obj, reference)
             if self._missed_its_orphaning(obj, reference):
                 await self._edit(client, obj, partial(decisions.without_owner, uid=reference.uid))
                 return
@@ -108,7 +107,7 @@ class Collector:
             obj = await self._patch(client, obj, {"ownerReferences": plan.references})
         if plan.delete is not None:
             # The resourceVersion precondition fails if it was adopted or orphaned since the read.
-            await delete_as_read(client, obj, plan.delete)
+            await delete(client, obj, obj.resource_version, propagation=plan.delete)
         elif self._graph.may_be_garbage(obj):
             raise RetryLater("it has an owner that no cache shows, whose end would go unnoticed")
 
@@ -126,9 +125,16 @@ class Collector:
         except (RetryLater, NotFound):
             # Deleting a CRD deletes its objects and their endpoint, so only the watch can show that
             # the owner is gone.
-            if self._graph.saw_deletion(obj, reference):
+            deleted_kind = self._graph.saw_deletion(obj, reference)
+            if deleted_kind is not None and await self._has_no_definition(deleted_kind):
                 return Owner.ABSENT
             raise
+
+    async def _has_no_definition(self, kind: ResourceType) -> bool:
+        """Asks the server, since a restore of etcd may have brought the CRD and the owner back."""
+        name = f"{kind.plural}.{kind.group}"
+        crd = await self._get(CustomResourceDefinition.resource_type, "", name)
+        return crd is None or crd.metadata.deletion_timestamp is not None
 
     async def _ask_about_owner(
         self, obj: Resource, reference: OwnerReference, kind: ResourceType
@@ -136,7 +142,7 @@ class Collector:
         namespace = obj.namespace if kind.namespaced else ""
         owner = kind, namespace, reference.name, reference.uid
         # A deleted owner's dependents are queued together, so a lock lets them share one GET.
-        gone = self._graph.saw_deletion(obj, reference)
+        gone = self._graph.saw_deletion(obj, reference) is not None
         async with self._asking.setdefault(owner, asyncio.Lock()) if gone else nullcontext():
             if owner not in self._absent:
                 try:
@@ -149,18 +155,8 @@ class Collector:
                     raise Blocked(f"cannot look up its owner: {error}") from None
                 if (state := decisions.state_of(reference, found)) is not Owner.ABSENT:
                     return state
-                self._absent[owner] = self._graph.is_elsewhere(reference, namespace)
-        if self._absent[owner]:
-            self._report_invalid_namespace(obj, reference)
+                self._absent[owner] = None
         return Owner.ABSENT
-
-    def _report_invalid_namespace(self, obj: Resource, reference: OwnerReference) -> None:
-        owner = (
-            f"{reference.api_version}/{reference.kind}, namespace: {obj.namespace}, "
-            f"name: {reference.name}, uid: {reference.uid}"
-        )
-        message = f'ownerRef [{owner}] does not exist in namespace "{obj.namespace}"'
-        self._ctx.event(obj, "OwnerRefInvalidNamespace", message, warning=True)
 
     async def _finalize(
         self,

@@ -11,6 +11,7 @@ from kcm_controllers.common.discovery import DiscoveredKinds
 from kcm_controllers.lifecycle.garbagecollector.collector import Collector, RetryLater
 from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsLister
 from kcm_controllers.lifecycle.garbagecollector.graph import CachedKind, Graph
+from kcm_controllers.lifecycle.garbagecollector.misplaced import MisplacedOwners
 from pyinformer import Context, SharedInformer
 from pyinformer.api import DecodeError, Resource, ResourceType
 from pyinformer.cache import InformerStopped, SyncTimeout
@@ -76,11 +77,15 @@ class _RunningCollector:
         )
         # The lists get their own rate limit, so that they and the deletions do not slow each other.
         self._lister = DependentsLister(ctx.client.derive(), self._graph, enqueue, timeouts.listing)
-        self._collector = Collector(ctx, self._kinds, self._graph, self._lister, timeouts.orphaning)
+        self._misplaced = MisplacedOwners(ctx, self._graph)
+        self._collector = Collector(
+            ctx, self._kinds, self._graph, self._lister, self._misplaced, timeouts.orphaning
+        )
 
     def start(self) -> None:
         self._group.start_soon(self._kinds.run)
         self._group.start_soon(self._lister.run)
+        self._group.start_soon(self._misplaced.run)
         self._group.start_soon(self._workers.run)
 
     @contextmanager

@@ -126,24 +126,26 @@ class Graph:
         """Whether the caches show any owner of `obj` as missing or in foreground deletion."""
         return any(self.cached_state(obj, each) is not Owner.PRESENT for each in obj.owner_refs)
 
-    def saw_deletion(self, dependent: Resource, reference: OwnerReference) -> bool:
-        """Whether a watch recently reported the deletion of exactly the owner in `reference`.
+    def saw_deletion(self, dependent: Resource, reference: OwnerReference) -> ResourceType | None:
+        """Returns the owner's kind if a watch recently reported the deletion of exactly that owner.
 
         A reference to a version that is not served names no owner, even with a real one's UID.
         """
         if (deleted := self._deleted.get(reference.uid)) is None:
-            return False
+            return None
         kind, key = deleted
         names_kind = (reference.api_version, reference.kind) == (kind.api_version, kind.kind)
-        return names_kind and key == _owner_key(dependent, reference, kind)
+        return kind if names_kind and key == _owner_key(dependent, reference, kind) else None
 
-    def is_elsewhere(self, reference: OwnerReference, namespace: str) -> bool:
-        """Whether the owner exists in another namespace than this one."""
-        cache = self._cache_of(reference)
-        if cache is None or not cache.kind.namespaced or reference.uid in self._deleted:
-            return False
-        objects = cache.informer.store.list()
-        return any(obj.uid == reference.uid and obj.namespace != namespace for obj in objects)
+    def is_unknown(self, dependent: Resource, reference: OwnerReference) -> bool:
+        """Whether the caches neither hold the owner where it should be, nor saw it go."""
+        is_deleted = reference.uid in self._deleted
+        return not is_deleted and self.cached_state(dependent, reference) is Owner.ABSENT
+
+    def namespaced_objects(self) -> Iterator[Resource]:
+        for cache in list(self._caches.values()):
+            if cache.kind.namespaced:
+                yield from cache.informer.store.list()
 
     def stop_awaiting(self, cache: CachedKind) -> Iterator[None]:
         """Examines the dependents that waited for `cache` to sync, yielding after each owner."""

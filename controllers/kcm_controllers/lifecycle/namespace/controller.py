@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 
 import anyio
 
+from kcm_controllers.common.live import deletion_of, get_live, retry_live
+from kcm_controllers.common.writes import delete
 from kcm_controllers.lifecycle.namespace.status import (
     DeletionResult,
     describe_failed_groups,
@@ -14,7 +16,7 @@ from kcm_controllers.lifecycle.namespace.status import (
 from pyinformer import Client, Context, Controller
 from pyinformer.api import DecodeError, PartialObjectMetadata, Resource
 from pyinformer.api.core.v1 import Namespace, Pod
-from pyinformer.client import ApiError, Conflict, KubernetesError, NotFound, ServedKind
+from pyinformer.client import ApiError, KubernetesError, ServedKind
 from pyinformer.runtime import Pacer
 from pyinformer.workqueue import ExponentialRateLimiter
 
@@ -24,10 +26,17 @@ _MIN_DELAY, _MAX_DELAY = 1.0, 8.0
 _UNSUPPORTED = (404, 405)
 
 
+class _NotTerminating(Exception):
+    """The server's namespace is not the terminating one that the cache shows."""
+
+
 class NamespaceController(Controller[Namespace]):
     """Empties terminating namespaces.
 
     It first waits `grace` seconds, so that every API server has begun to reject new objects there.
+
+    A restore of etcd can bring the namespace back at any moment, with its UID and its content. The
+    namespace is therefore read from the server before every delete.
     """
 
     def __init__(self, *, grace: float = 5) -> None:
@@ -39,7 +48,7 @@ class NamespaceController(Controller[Namespace]):
             rate_limiter=ExponentialRateLimiter(0.005, 60),
         )
         self._grace = grace
-        self._due: dict[str, tuple[str, float]] = {}
+        self._due: dict[str, tuple[object, float]] = {}
 
     async def reconcile(self, cached: Namespace, ctx: Context) -> None:
         if not _is_terminating(cached):
@@ -48,31 +57,32 @@ class NamespaceController(Controller[Namespace]):
         if (overdue := self._seconds_overdue(cached)) < 0:
             ctx.requeue_after(-overdue)
             return
-        with suppress(NotFound):
-            # A new namespace that is not in the cache yet may have taken this name.
-            namespace = await ctx.client.get(Namespace, cached.name)
-            if namespace.uid == cached.uid and namespace.spec.finalizers:
+        try:
+            namespace = await _confirm_terminating(ctx.client, cached)
+            if namespace.spec.finalizers:
                 await self._empty(namespace, overdue, ctx)
+        except* _NotTerminating:
+            ctx.log.debug("the server does not show it as terminating")
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._due.pop(key, None)
 
     def _seconds_overdue(self, namespace: Namespace) -> float:
         now = asyncio.get_running_loop().time()
-        uid, due = self._due.get(namespace.name, ("", 0))
-        if uid != namespace.uid:
+        deletion, due = self._due.get(namespace.name, (None, 0))
+        if deletion != deletion_of(namespace):
             due = now + self._grace
-            self._due[namespace.name] = namespace.uid, due
+            self._due[namespace.name] = deletion_of(namespace), due
         return now - due
 
     async def _empty(self, namespace: Namespace, overdue: float, ctx: Context) -> None:
         # A pass makes a request for every kind, so each pass gets its own rate limit.
-        found = await delete_content(ctx.client.derive(), namespace.name)
-        status = status_after(namespace.status, found, ctx.now())
+        found = await delete_content(ctx.client.derive(), namespace)
         try:
-            namespace = await ctx.set_status(namespace, status)
-        except (Conflict, NotFound):
-            raise
+            report = partial(_report, found, ctx)
+            namespace = (
+                await retry_live(ctx.client, namespace, report, _confirm_terminating) or namespace
+            )
         except KubernetesError as error:
             # The status is informational, so a webhook that rejects it must not block the deletion.
             ctx.log.warning("cannot write the status: %s", error)
@@ -80,10 +90,27 @@ class NamespaceController(Controller[Namespace]):
             ctx.requeue_after(min(max(overdue / 4, _MIN_DELAY), _MAX_DELAY))
         if failures := list(filter(None, [found.discovery_failure, *found.errors])):
             raise KubernetesError("; ".join(failures))
-        if not found.resources and _FINALIZER in namespace.spec.finalizers:
-            others = [name for name in namespace.spec.finalizers if name != _FINALIZER]
-            finalized = namespace.replace(spec=namespace.spec.replace(finalizers=others))
-            await ctx.client.replace(finalized, subresource="finalize")
+        if not found.resources:
+            await retry_live(ctx.client, namespace, partial(_finalize, ctx), _confirm_terminating)
+
+
+async def _confirm_terminating(client: Client, namespace: Namespace) -> Namespace:
+    """Returns the live namespace, or raises `_NotTerminating`."""
+    live = await get_live(client, namespace)
+    if live is None or not _is_terminating(live):
+        raise _NotTerminating
+    return live
+
+
+async def _report(found: DeletionResult, ctx: Context, namespace: Namespace) -> Namespace:
+    return await ctx.set_status(namespace, status_after(namespace.status, found, ctx.now()))
+
+
+async def _finalize(ctx: Context, namespace: Namespace) -> None:
+    if _FINALIZER in namespace.spec.finalizers:
+        others = [name for name in namespace.spec.finalizers if name != _FINALIZER]
+        finalized = namespace.replace(spec=namespace.spec.replace(finalizers=others))
+        await ctx.client.replace(finalized, subresource="finalize")
 
 
 def _is_terminating(namespace: Namespace | None) -> bool:
@@ -97,11 +124,11 @@ def needs_reconcile(old: Namespace | None, new: Namespace | None) -> bool:
     backoff.
     """
     if old is not None and new is not None and _is_terminating(old):
-        return old.uid != new.uid or old.spec != new.spec
+        return deletion_of(old) != deletion_of(new) or old.spec != new.spec
     return _is_terminating(old) or _is_terminating(new)
 
 
-async def delete_content(client: Client, namespace: str) -> DeletionResult:
+async def delete_content(client: Client, namespace: Namespace) -> DeletionResult:
     """Makes one pass of deleting the namespace's content, and returns what remains.
 
     Pods are deleted first, so that none keeps running without its network policy or credentials.
@@ -128,7 +155,9 @@ async def delete_content(client: Client, namespace: str) -> DeletionResult:
     return found
 
 
-async def _empty(client: Client, namespace: str, served: ServedKind, found: DeletionResult) -> None:
+async def _empty(
+    client: Client, namespace: Namespace, served: ServedKind, found: DeletionResult
+) -> None:
     kind = PartialObjectMetadata.of(served.resource_type)
     try:
         objects = await _list(client, namespace, kind) if "list" in served.verbs else None
@@ -136,10 +165,8 @@ async def _empty(client: Client, namespace: str, served: ServedKind, found: Dele
             return
         if not ("deletecollection" in served.verbs and await _delete_all(client, namespace, kind)):
             for obj in objects or ():
-                with suppress(NotFound):
-                    await client.delete(
-                        kind, obj.name, namespace=namespace, uid=obj.uid, propagation="Background"
-                    )
+                await _confirm_terminating(client, namespace)
+                await delete(client, obj, propagation="Background")
         if objects is not None:
             async for obj in Pacer().each(await _list(client, namespace, kind) or ()):
                 found.note_remaining([obj])
@@ -147,18 +174,21 @@ async def _empty(client: Client, namespace: str, served: ServedKind, found: Dele
         found.errors.append(str(error))
 
 
-async def _list(client: Client, namespace: str, kind: type[Resource]) -> Sequence[Resource] | None:
+async def _list(
+    client: Client, namespace: Namespace, kind: type[Resource]
+) -> Sequence[Resource] | None:
     try:
-        return await client.list(kind, namespace=namespace)
+        return await client.list(kind, namespace=namespace.name)
     except ApiError as error:
         if error.code not in _UNSUPPORTED:
             raise
         return None
 
 
-async def _delete_all(client: Client, namespace: str, kind: type[Resource]) -> bool:
+async def _delete_all(client: Client, namespace: Namespace, kind: type[Resource]) -> bool:
+    await _confirm_terminating(client, namespace)
     try:
-        await client.delete_collection(kind, namespace=namespace, propagation="Background")
+        await client.delete_collection(kind, namespace=namespace.name, propagation="Background")
     except ApiError as error:
         if error.code not in _UNSUPPORTED:
             raise

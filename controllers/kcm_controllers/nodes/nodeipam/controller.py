@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from kcm_controllers.common.writes import unless_gone
 from kcm_controllers.nodes.nodeipam.allocator import CidrAllocator, CidrSet, NoCidrAvailable
 from kcm_controllers.nodes.status_events import record_status_change
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import Caches, Watch
 
 _RETRY_SECONDS = 60
@@ -52,15 +53,14 @@ class NodeIPAMController(Controller[Node]):
         # The UID keeps a delayed write from reaching a later node of the same name.
         patch = {"metadata": {"uid": node.uid}, "spec": {"podCIDR": cidrs[0], "podCIDRs": cidrs}}
         try:
-            await ctx.client.patch(Node, node.name, patch)
-        except NotFound:
-            return
+            with unless_gone(node):
+                await ctx.client.patch(Node, node.name, patch)
+                ctx.log.info("assigned %s", ",".join(cidrs))
         except KubernetesError as error:
             self._allocator.note_failure(node, may_have_landed=error.outcome_unknown)
             if not error.outcome_unknown:
                 record_status_change(node, "CIDRAssignmentFailed", ctx)
             raise
-        ctx.log.info("assigned %s", ",".join(cidrs))
 
 
 def _postpone(node: Node, why: str, ctx: Context) -> None:

@@ -121,6 +121,8 @@ class _NodeHealth:
     last_heartbeat: float
     renewed: datetime | None = None
     """The Lease's `renewTime`. It is on the node's clock, so it is only checked for a change."""
+    live: _NodeSnapshot | None = None
+    """The node as it was last read from the server."""
 
 
 @dataclass
@@ -178,6 +180,16 @@ class ClusterHealth:
             self.silent.discard(name)
         grace = self.grace if record.snapshot.status else self._startup_grace
         return now - record.last_heartbeat > grace
+
+    def observe_live(self, node: Node, now: float) -> None:
+        """Records a heartbeat that a read from the server shows, and the cache does not."""
+        if (record := self._records.get(node.name)) is None:
+            return
+        live, known = _NodeSnapshot(node), filter(None, [record.snapshot, record.live])
+        if all(map(live.has_heartbeat_since, known)):
+            record.last_heartbeat = now
+            self.silent.discard(node.name)
+        record.live = live
 
     def overdue(
         self, names: Iterable[str], nodes: Lister[Node], leases: Lister[Lease], now: float

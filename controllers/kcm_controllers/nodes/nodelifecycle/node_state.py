@@ -51,8 +51,8 @@ def is_unready(node: Node) -> bool:
     return readiness(node) in _UNREADY
 
 
-def with_taints_and_labels(node: Node, *, evicting: bool, now: datetime) -> Node:
-    """Returns `node` itself if its taints and labels are right, or else a corrected copy.
+def corrected_taints(node: Node, *, evicting: bool, now: datetime) -> list[Taint] | None:
+    """Returns all the taints that the node should have, or None if it has just those.
 
     An unready node gets a NoExecute taint only if `evicting` is true.
     """
@@ -62,7 +62,7 @@ def with_taints_and_labels(node: Node, *, evicting: bool, now: datetime) -> Node
         wanted.append((_UNSCHEDULABLE, "NoSchedule"))
     if evicting and (key := _UNREADY.get(readiness(node) or "")):
         wanted.append((key, "NoExecute"))
-    return _with_beta_labels(_with_taints(node, dict.fromkeys(wanted), now))
+    return _taints_with(node, dict.fromkeys(wanted), now)
 
 
 def _is_ours(taint: Taint) -> bool:
@@ -71,21 +71,23 @@ def _is_ours(taint: Taint) -> bool:
     return taint.effect == "NoSchedule" and taint.key in _OUR_NO_SCHEDULE
 
 
-def _with_taints(node: Node, wanted: Collection[tuple[str, str]], now: datetime) -> Node:
+def _taints_with(
+    node: Node, wanted: Collection[tuple[str, str]], now: datetime
+) -> list[Taint] | None:
     taints = node.spec.taints
     present = {(taint.key, taint.effect) for taint in taints if _is_ours(taint)}
     if present == set(wanted):
-        return node
+        return None
     kept = [taint for taint in taints if not _is_ours(taint) or (taint.key, taint.effect) in wanted]
     added = [Taint(key=k, effect=e, time_added=now) for k, e in wanted if (k, e) not in present]
-    return node.replace(spec=node.spec.replace(taints=kept + added))
+    return kept + added
 
 
-def _with_beta_labels(node: Node) -> Node:
+def corrected_labels(node: Node) -> dict[str, str]:
+    """Returns the beta labels that differ from the node's stable ones, with the right values."""
     labels = node.metadata.labels
-    changes = {
+    return {
         f"beta.{key}": labels[key]
         for key in ("kubernetes.io/os", "kubernetes.io/arch")
         if key in labels and labels.get(f"beta.{key}") != labels[key]
     }
-    return node.merge({"metadata": {"labels": changes}}) if changes else node

@@ -1,10 +1,11 @@
 """Creates VolumeAttachments, and never attaches a single-node disk to a second node."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
+from typing import Any
 
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.attachdetach.decisions import multi_attach_message
@@ -19,7 +20,10 @@ from pyinformer.runtime import Pacer
 BY_NODE = Index(VolumeAttachment, "node", lambda each: [each.spec.node_name])
 RECHECK_SECONDS = 5
 
-# A reconcile creates at most this many, or one pod with thousands of volumes would block its node.
+Start = Callable[[Coroutine[Any, Any, None]], None]
+"""Runs a request in a task that ends before the reconcile does."""
+
+# A pass creates at most this many, or one pod with thousands of volumes would block its node.
 _MAX_CREATES = 10
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 122
 
@@ -100,16 +104,20 @@ class Attacher:
                     ctx.requeue_after(RECHECK_SECONDS)
         return True
 
+    def begin_reconcile(self, node: str) -> None:
+        """The previous reconcile's creates are in the cache by now."""
+        self._states.setdefault(node, _AttachState()).creating = set()
+
     async def attach(
         self,
         node: str,
         desired: DesiredState,
         present: Mapping[str, VolumeAttachment],
         ctx: Context,
+        start: Start,
     ) -> None:
-        state, pacer = self._states.setdefault(node, _AttachState()), Pacer()
-        # The previous reconcile's creates are in the cache by now.
-        state.creating = set()
+        """Starts to create missing attachments, other than those that this reconcile has sent."""
+        state, pacer, started = self._states[node], Pacer(), 0
         missing = {
             name: wanted for name, wanted in desired.by_attachment.items() if name not in present
         }
@@ -120,16 +128,17 @@ class Attacher:
             retry_at, _ = state.failed.get(name, (0, 0))
             if (wait := retry_at - asyncio.get_running_loop().time()) > 0:
                 ctx.requeue_after(wait)
-            elif len(state.creating) == _MAX_CREATES:
+            elif name in state.creating:
+                continue
+            elif started == _MAX_CREATES:
                 ctx.requeue_after(0)
                 break
             elif not self._is_blocked(name, wanted.disk, node, ctx):
                 # No await may come between the check and this line, or two nodes could both pass
                 # it.
                 state.creating.add(name)
-        async with asyncio.TaskGroup() as group:
-            for name in state.creating:
-                group.create_task(self._create(name, missing[name], node, ctx))
+                start(self._create(name, wanted, node, ctx))
+                started += 1
         await self._warn(state, desired, present, ctx)
 
     async def _create(self, name: str, wanted: DesiredAttachment, node: str, ctx: Context) -> None:

@@ -5,14 +5,15 @@ The VolumeAttachments are the only record of what is attached.
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.live import get_named
 from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
 from kcm_controllers.common.pods import is_active
+from kcm_controllers.common.writes import delete, unless_gone
 from kcm_controllers.storage.attachdetach import decisions, desired_state
 from kcm_controllers.storage.attachdetach.attaching import BY_NODE, RECHECK_SECONDS, Attacher
 from kcm_controllers.storage.attachdetach.desired_state import (
@@ -34,13 +35,14 @@ from pyinformer.api.core.v1 import (
 )
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.storage.v1 import CSIDriver, CSINode, VolumeAttachment
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import Caches, Pacer
 from pyinformer.workqueue import ExponentialRateLimiter
 
 T = TypeVar("T")
 
 _MAX_DELETES = 10
+_SLOW_REQUEST_SECONDS = 1
 
 
 def _changed(fields: Callable[[T | None], object]) -> Callable[[T | None, T | None], bool]:
@@ -117,6 +119,19 @@ class _NodeState:
     """The time at which each attachment's delete last failed."""
 
 
+@dataclass
+class _Requests:
+    """One reconcile's creates and deletes of attachments, each of which has a task."""
+
+    group: asyncio.TaskGroup
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+    deleting: set[str] = field(default_factory=set)
+    errors: list[KubernetesError] = field(default_factory=list)
+
+    def start(self, request: Coroutine[Any, Any, None]) -> None:
+        self.tasks.append(self.group.create_task(request))
+
+
 class AttachDetachController(Controller[Node]):
     def __init__(self, *, force_after: float = 360) -> None:
         """`force_after` is the timeout in seconds for force-detaching from an unready node."""
@@ -152,26 +167,48 @@ class AttachDetachController(Controller[Node]):
             return
         state = self._state_of(node)
         state.node = node
-        present = await self._observe(state, ctx)
-        # Attaching and detaching run concurrently, so that a slow or failed write in one does not
-        # block the other.
-        for outcome in await asyncio.gather(
-            self._attacher.attach(node.name, state.desired, present, ctx),
-            self._detach(state, present, ctx, exists=True),
-            return_exceptions=True,
-        ):
-            if outcome is not None:
-                raise outcome
+        self._attacher.begin_reconcile(node.name)
+        await self._sync(state, ctx, exists=True)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._attacher.forget(key)
         state = self._state_of(Node(metadata=ObjectMeta(name=key)))
         status = NodeStatus(volumes_in_use=state.node.status.volumes_in_use)
         state.node = state.node.replace(status=status)
-        present = await self._observe(state, ctx)
-        await self._detach(state, present, ctx, exists=False)
-        if not present:
+        await self._sync(state, ctx, exists=False)
+        if not ctx.caches[VolumeAttachment].count_by_index(BY_NODE.name, key):
             del self._states[key]
+
+    async def _sync(self, state: _NodeState, ctx: Context, *, exists: bool) -> None:
+        """Makes a pass over the node's volumes, and more of them while one of its requests is slow.
+
+        A node has one reconcile at a time, so that request would otherwise hold its other volumes.
+        """
+        if state.managed:  # The previous reconcile's creates are in the cache by now.
+            state.managed = set(filter(ctx.caches[VolumeAttachment].get, state.managed))
+        async with asyncio.TaskGroup() as group:
+            requests = _Requests(group)
+            await self._pass(state, requests, ctx, exists=exists)
+            slow = set(requests.tasks)
+            while slow and (slow := (await asyncio.wait(slow, timeout=_SLOW_REQUEST_SECONDS))[1]):
+                if exists and not _refresh_node(state, ctx):
+                    break
+                await self._pass(state, requests, ctx, exists=exists)
+        if requests.errors:
+            raise requests.errors[0]
+
+    async def _pass(
+        self, state: _NodeState, requests: _Requests, ctx: Context, *, exists: bool
+    ) -> None:
+        present = await self._observe(state, ctx)
+        if exists:
+            await self._attacher.attach(
+                state.node.name, state.desired, present, ctx, requests.start
+            )
+        try:
+            await self._detach(state, present, requests, ctx, exists=exists)
+        except KubernetesError as error:
+            requests.errors.append(error)
 
     async def _observe(self, state: _NodeState, ctx: Context) -> dict[str, VolumeAttachment]:
         """Updates `state` from the caches, and returns the node's attachments by name."""
@@ -181,8 +218,7 @@ class AttachDetachController(Controller[Node]):
         state.desired = await state.volumes.desired_state(found, ctx.caches)
         if state.managed is None:
             state.managed = {a.name async for a in pacer.each(found) if _is_for_its_volume(a, ctx)}
-        managed = state.managed.intersection(present)
-        managed.update(state.desired.by_attachment, state.desired.kept)
+        managed = state.managed.union(state.desired.by_attachment, state.desired.kept)
         if unknown := present.keys() - managed:
             listed = {attachment_name(v.name, node.name) for v in node.status.volumes_attached}
             # An attachment that blocks another node has a known disk's name, so it is managed.
@@ -196,12 +232,14 @@ class AttachDetachController(Controller[Node]):
         self,
         state: _NodeState,
         present: Mapping[str, VolumeAttachment],
+        requests: _Requests,
         ctx: Context,
         *,
         exists: bool,
     ) -> None:
         node, desired, pacer = state.node, state.desired, Pacer()
         live = {a.name async for a in pacer.each(present.values()) if not is_being_deleted(a)}
+        live -= requests.deleting
         unneeded = live.intersection(state.managed or ()).difference(
             desired.by_attachment, desired.kept
         )
@@ -209,23 +247,26 @@ class AttachDetachController(Controller[Node]):
         leaving = decisions.detachable(unwanted, node)
         if exists:
             staying = {n async for n in pacer.each(live - leaving) if present[n].status.attached}
-            await _update_node_status(node, desired, staying, ctx)
+            with unless_gone(node):
+                state.node = await _update_node_status(node, desired, staying, ctx)
         state.failed_deletes = {
-            name: at for name, at in state.failed_deletes.items() if name in leaving
+            name: at for name, at in state.failed_deletes.items() if name in present
         }
         if not leaving:
             return
         # The kubelet adds a volume to `volumesInUse` before it checks `volumesAttached`. The volume
         # has now left `volumesAttached`, so a live read shows any mount that can still begin.
-        with suppress(NotFound):
-            node = await ctx.client.get(Node, node.name)
+        node = await get_named(ctx.client, Node, node.name) or node.replace(
+            status=node.status.replace(volumes_attached=None)
+        )
         safe = leaving & decisions.detachable(unwanted, node) if _may_detach_from(node) else set()
+        safe -= {attachment_name(each.name, node.name) for each in node.status.volumes_attached}
         if safe != leaving:
             ctx.requeue_after(RECHECK_SECONDS)
         chosen = sorted(safe, key=lambda name: state.failed_deletes.get(name, 0))[:_MAX_DELETES]
-        errors = await asyncio.gather(*(_delete(present[name], state, ctx) for name in chosen))
-        if error := next(filter(None, errors), None):
-            raise error
+        requests.deleting.update(chosen)
+        for name in chosen:
+            requests.start(_delete(present[name], state, requests, ctx))
 
     def _overdue(self, state: _NodeState, unwanted: set[str], ctx: Context) -> dict[str, bool]:
         """Returns, for each unwanted attachment, whether its force-detach timeout has passed."""
@@ -236,6 +277,19 @@ class AttachDetachController(Controller[Node]):
             if 0 < seconds < math.inf:
                 ctx.requeue_after(seconds)
         return {name: seconds <= 0 for name, seconds in left.items()}
+
+
+def _refresh_node(state: _NodeState, ctx: Context) -> bool:
+    """Takes the cache's newest node, and returns False if there is none that is still managed.
+
+    `volumesAttached` stays as this reconcile has written it, which the cache may not show yet.
+    """
+    cached = ctx.caches[Node].get(state.node.name)
+    if cached is None or cached.uid != state.node.uid or not decisions.is_managed(cached):
+        return False
+    listed = state.node.status.volumes_attached
+    state.node = cached.replace(status=cached.status.replace(volumes_attached=listed))
+    return True
 
 
 def _may_detach_from(node: Node) -> bool:
@@ -251,32 +305,32 @@ def _is_for_its_volume(attachment: VolumeAttachment, ctx: Context) -> bool:
 
 
 async def _delete(
-    attachment: VolumeAttachment, state: _NodeState, ctx: Context
-) -> KubernetesError | None:
+    attachment: VolumeAttachment, state: _NodeState, requests: _Requests, ctx: Context
+) -> None:
     try:
-        with suppress(NotFound):
-            await ctx.client.delete(VolumeAttachment, attachment.name, uid=attachment.uid)
+        await delete(ctx.client, attachment)
     except KubernetesError as error:
         state.failed_deletes[attachment.name] = asyncio.get_running_loop().time()
-        return error
-    return None
+        requests.errors.append(error)
 
 
 async def _update_node_status(
     node: Node, desired: DesiredState, staying: set[str], ctx: Context
-) -> None:
+) -> Node:
+    """Writes `volumesAttached`. No one else writes that field, so the patch needs no version."""
     ready = {w.disk.status_name: w for name, w in desired.by_attachment.items() if name in staying}
     before = {each.name: each for each in node.status.volumes_attached}
     names = await decide(len(before) + len(ready), decisions.reported, node, ready, staying)
     if names == list(before):
-        return
+        return node
     listed = [
         before.get(name) or AttachedVolume(name=name, device_path="")
         async for name in Pacer().each(names)
     ]
-    changed = node.replace(status=node.status.replace(volumes_attached=listed))
-    await ctx.client.replace(changed, subresource="status")
+    patch = {"metadata": {"uid": node.uid}, "status": {"volumesAttached": listed or None}}
+    node = await ctx.client.patch(Node, node.name, patch, subresource="status")
     async for name in Pacer().each(ready.keys() - before.keys()):
         message = f'AttachVolume.Attach succeeded for volume "{ready[name].disk.name}" '
         for pod in ready[name].pods:
             ctx.event(pod, "SuccessfulAttachVolume", message)
+    return node

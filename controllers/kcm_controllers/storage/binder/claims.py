@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.live import get_named
 from kcm_controllers.common.pods import has_finished
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.binder import binding, matching
@@ -13,7 +14,6 @@ from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, claim_keys
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim, Pod
 from pyinformer.api.storage.v1 import StorageClass
-from pyinformer.client import NotFound
 from pyinformer.runtime import Caches, Pacer
 from pyinformer.workqueue import ExponentialRateLimiter
 
@@ -186,8 +186,9 @@ async def _sync_bound(claim: PersistentVolumeClaim, ctx: Context) -> None:
     if lost_event(claim, volume) and claim.status.phase != "Lost":
         # The cache may be stale, so the server is asked before a claim is marked Lost.
         volume = None
-        with suppress(NotFound, ValueError):
-            volume = await ctx.client.get(PersistentVolume, name)
+        with suppress(ValueError):
+            volume = await get_named(ctx.client, PersistentVolume, name)
+        if volume is not None:
             ctx.requeue_after(_RECHECK_SECONDS)
     if lost := lost_event(claim, volume):
         await set_unbound(claim, "Lost", ctx)

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
+from kcm_controllers.common.live import get_named
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.binder import binding
 from kcm_controllers.storage.binder.binding import BY_CONTROLLER, set_phase
 from kcm_controllers.storage.in_tree import migrated_volume
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ObjectReference, PersistentVolume, PersistentVolumeClaim
-from pyinformer.client import NotFound
 from pyinformer.workqueue import ExponentialRateLimiter
 
 _RECHECK_SECONDS = 15
@@ -88,8 +88,10 @@ class VolumeReclaimer(Controller[PersistentVolume]):
             return  # A claim without a namespace or a name cannot be looked up.
         is_released = volume.status.phase in ("Released", "Failed")
         claim = ctx.caches[PersistentVolumeClaim].get(f"{reference.namespace}/{reference.name}")
-        if claim is None or claim.uid != reference.uid:
-            claim = None if is_released else await _live_claim(reference, ctx)
+        if claim is not None and claim.uid != reference.uid:
+            claim = None
+        if not is_released and next_action(volume, claim) in ("release", "unbind"):
+            claim = await _live_claim(reference, ctx)
         match next_action(volume, claim):
             case "keep":
                 await set_phase(volume, "Bound", ctx)
@@ -109,13 +111,8 @@ class VolumeReclaimer(Controller[PersistentVolume]):
 
 async def _live_claim(reference: ObjectReference, ctx: Context) -> PersistentVolumeClaim | None:
     """Reads the claim from the server, because releasing a volume can destroy its data."""
-    try:
-        claim = await ctx.client.get(
-            PersistentVolumeClaim, reference.name, namespace=reference.namespace
-        )
-    except NotFound:
-        return None
-    if claim.uid != reference.uid:
+    claim = await get_named(ctx.client, PersistentVolumeClaim, reference.name, reference.namespace)
+    if claim is None or claim.uid != reference.uid:
         return None
     ctx.requeue_after(_RECHECK_SECONDS)
     return claim

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from kcm_controllers.common.live import get_live, get_named
+from kcm_controllers.common.writes import delete, unless_gone
 from kcm_controllers.storage.protection import is_being_deleted, put_finalizers
 from kcm_controllers.storage.resourceclaim import references
 from kcm_controllers.storage.resourceclaim.references import entries_of, is_done, is_pod
@@ -14,7 +16,7 @@ from pyinformer.api.resource.v1 import (
     ResourceClaimConsumerReference,
     ResourceClaimTemplate,
 )
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import Caches, Pacer
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
@@ -27,7 +29,6 @@ _MAX_WRITES = 10
 _SCHEDULER_FINALIZER = "resource.kubernetes.io/delete-protection"
 _BY_CONSUMER = "consumers"
 _RECHECK_SECONDS = 30
-_MAX_DELETED_PODS = 5000
 
 
 def generate_name_for(pod: str, entry: str) -> str:
@@ -182,6 +183,12 @@ def _claims_of(pod: Pod, caches: Caches) -> list[str]:
     return [claim.key for claim in [*reserved, *caches.owned(ResourceClaim, pod)]]
 
 
+def _has_ended(old: Pod | None, new: Pod | None) -> bool:
+    if old is not None and (new is None or new.uid != old.uid):
+        return True
+    return new is not None and is_done(new) and bool(entries_of(new))
+
+
 class ClaimReleaseController(Controller[ResourceClaim]):
     """Removes finished pods from a claim's `reservedFor`, and deallocates it after the last one."""
 
@@ -192,34 +199,19 @@ class ClaimReleaseController(Controller[ResourceClaim]):
         super().__init__(
             ResourceClaim,
             name="resource_claim_release",
-            watches=[Watch(Pod, _claims_of, when=self._note_pod_done)],
+            watches=[Watch(Pod, _claims_of, when=_has_ended)],
             indexes=[consumers],
             workers=50,
         )
-        # These are the UIDs of recently deleted pods, which need no check with the server.
-        self._deleted: dict[str, None] = {}
-
-    def _note_pod_done(self, old: Pod | None, new: Pod | None) -> bool:
-        if old is not None and (new is None or new.uid != old.uid):
-            if entries_of(old):
-                self._deleted[old.uid] = None
-                if len(self._deleted) > _MAX_DELETED_PODS:
-                    del self._deleted[next(iter(self._deleted))]
-            return True
-        return new is not None and is_done(new) and bool(entries_of(new))
 
     async def reconcile(self, claim: ResourceClaim, ctx: Context) -> None:
         before = claim.status.reserved_for
-        consumers = [
-            each
-            for each in before
-            if each.uid not in self._deleted and await _still_needs(each, claim, ctx)
-        ]
+        consumers = [each for each in before if await _still_needs(each, claim, ctx)]
         released = len(consumers) < len(before)
         # A claim that is allocated but was never reserved is still being scheduled, so it is kept.
         has_finalizer = _SCHEDULER_FINALIZER in claim.metadata.finalizers
         deallocate = has_finalizer and not consumers and (released or is_being_deleted(claim))
-        with suppress(NotFound):
+        with unless_gone(claim):
             if released or (deallocate and claim.status.allocation):
                 # `set_status` would decode the opaque parameters to compare them.
                 status = claim.status.replace(reserved_for=consumers)
@@ -228,32 +220,37 @@ class ClaimReleaseController(Controller[ResourceClaim]):
             if deallocate:
                 others = [n for n in claim.metadata.finalizers if n != _SCHEDULER_FINALIZER]
                 await put_finalizers(claim, others, ctx)
-            elif not consumers and not is_being_deleted(claim) and _owner_pod_is_done(claim, ctx):
-                await ctx.client.delete(
-                    ResourceClaim, claim.name, namespace=claim.namespace, uid=claim.uid
-                )
+            elif not consumers and not is_being_deleted(claim):
+                await _delete_if_owner_is_done(claim, ctx)
 
 
-def _owner_pod_is_done(claim: ResourceClaim, ctx: Context) -> bool:
-    """Returns False if the owner is gone, because the garbage collector deletes those claims."""
+async def _delete_if_owner_is_done(claim: ResourceClaim, ctx: Context) -> None:
+    """Leaves a claim whose owner is gone to the garbage collector."""
     owner = claim.controller_ref
     if owner is None or (owner.api_version, owner.kind) != ("v1", "Pod"):
-        return False
-    pod = ctx.caches[Pod].get(f"{claim.namespace}/{owner.name}")
-    return pod is not None and pod.uid == owner.uid and is_done(pod)
+        return
+    cached = ctx.caches[Pod].get(f"{claim.namespace}/{owner.name}")
+    if cached is None or cached.uid != owner.uid or not is_done(cached):
+        return
+    if (live := await get_live(ctx.client, cached)) is not None and is_done(live):
+        await delete(ctx.client, claim)
 
 
 async def _still_needs(
     consumer: ResourceClaimConsumerReference, claim: ResourceClaim, ctx: Context
 ) -> bool:
-    if not is_pod(consumer):
+    """Only the server can say that it does not, since the device may then go to another pod."""
+
+    def is_running(pod: Pod | None) -> bool:
+        return pod is not None and pod.uid == consumer.uid and not is_done(pod)
+
+    if not is_pod(consumer) or is_running(
+        ctx.caches[Pod].get(f"{claim.namespace}/{consumer.name}")
+    ):
         return True
-    pod = ctx.caches[Pod].get(f"{claim.namespace}/{consumer.name}")
-    if pod is None or pod.uid != consumer.uid:
-        # The client raises ValueError for a name that no pod can have.
-        try:
-            pod = await ctx.client.get(Pod, consumer.name, namespace=claim.namespace)
-        except (NotFound, ValueError):
-            return False
-        ctx.requeue_after(_RECHECK_SECONDS)
-    return pod.uid == consumer.uid and not is_done(pod)
+    # The client raises ValueError for a name that no pod can have.
+    with suppress(ValueError):
+        if is_running(await get_named(ctx.client, Pod, consumer.name, claim.namespace)):
+            ctx.requeue_after(_RECHECK_SECONDS)
+            return True
+    return False

@@ -1,12 +1,14 @@
 """The CronJob controller: what it watches, and the writes of one reconcile."""
 
+from collections.abc import Awaitable
 from datetime import datetime
 from functools import partial
 
 from kcm_controllers.common.histogram import GoHistogram
 from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.writes import despite_errors, namespace_is_terminating
+from kcm_controllers.common.live import delete_if, get_named
+from kcm_controllers.common.writes import delete, despite_errors, namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
 from kcm_controllers.workloads.cronjob.runs import (
     ScheduleCache,
@@ -16,7 +18,8 @@ from kcm_controllers.workloads.cronjob.runs import (
 )
 from pyinformer import Context, Controller
 from pyinformer.api.batch.v1 import CronJob, Job
-from pyinformer.client import AlreadyExists, Conflict, KubernetesError, NotFound
+from pyinformer.api.meta.v1 import ObjectMeta
+from pyinformer.client import AlreadyExists, KubernetesError, NotFound
 from pyinformer.runtime import Pacer
 
 _ZONE_HELP = "https://kubernetes.io/docs/concepts/workloads/controllers/cron-jobs/"
@@ -87,7 +90,7 @@ class Sync:
             # Until the status records the latest run, only its Job keeps it from starting again.
             failure, latest = error, runs.newest(self._jobs)
             surplus = [job for job in surplus if job is not latest]
-        await despite_errors(*(partial(self._delete, job.name, job.uid) for job in surplus))
+        await despite_errors(*(partial(self._delete_finished, job) for job in surplus))
         if failure:
             raise failure
 
@@ -109,7 +112,8 @@ class Sync:
                 self._warn("UnexpectedJob", message)
         for uid in self._active.keys() - {job.uid for job in self._jobs}:
             name = self._active[uid].name
-            live = await self._get(name)  # The cache may lag behind another manager's create.
+            # The cache may lag behind another manager's create.
+            live = await get_named(self._ctx.client, Job, name, self._cronjob.namespace)
             if live is None or live.uid != uid:
                 self._note("MissingJob", f"Active job went missing: {name}")
                 del self._active[uid]
@@ -141,7 +145,7 @@ class Sync:
             return
         if policy == "Replace":
             for reference in list(self._active.values()):
-                await self._delete(reference.name, reference.uid)
+                await self._delete_active(reference.name, reference.uid)
         if started := await self._create(job, due):
             self._active[started.uid] = runs.reference_to(started)
             self._last_run = due
@@ -164,22 +168,19 @@ class Sync:
         self._note("SuccessfulCreate", f"Created job {job.name}")
         return created
 
-    async def _get(self, name: str) -> Job | None:
-        try:
-            return await self._ctx.client.get(Job, name, namespace=self._cronjob.namespace)
-        except NotFound:
-            return None
+    async def _delete_active(self, name: str, uid: str) -> None:
+        job = Job(metadata=ObjectMeta(name=name, namespace=self._cronjob.namespace, uid=uid))
+        await self._report_delete(name, delete(self._ctx.client, job, propagation="Background"))
+        del self._active[uid]
 
-    async def _delete(self, name: str, uid: str) -> None:
+    async def _delete_finished(self, job: Job) -> None:
+        deleting = delete_if(self._ctx.client, job, final_condition, "Background")
+        await self._report_delete(job.name, deleting)
+
+    async def _report_delete(self, name: str, deleting: Awaitable[bool]) -> None:
         try:
-            await self._ctx.client.delete(
-                Job, name, namespace=self._cronjob.namespace, uid=uid, propagation="Background"
-            )
-        except (NotFound, Conflict):
-            pass  # The Job is gone or has been replaced.
+            if await deleting:
+                self._note("SuccessfulDelete", f"Deleted job {name}")
         except KubernetesError as error:
             self._warn("FailedDelete", f"Deleted job: {error}")
             raise
-        else:
-            self._note("SuccessfulDelete", f"Deleted job {name}")
-        self._active.pop(uid, None)

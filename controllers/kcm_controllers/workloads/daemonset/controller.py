@@ -19,6 +19,7 @@ from kcm_controllers.workloads.daemonset.state import (
     status_of,
 )
 from kcm_controllers.workloads.history.revisions import (
+    OWNED_REVISIONS,
     REVISION_LABEL,
     History,
     delete_revisions,
@@ -38,7 +39,7 @@ class DaemonSetController(Controller[DaemonSet]):
         super().__init__(
             DaemonSet,
             name="daemonset-controller",
-            owns=[Pod, ControllerRevision],
+            owns=[Pod, OWNED_REVISIONS],
             watches=[
                 orphan_watch(Pod, _OWNERS),
                 orphan_watch(ControllerRevision, _OWNERS),

@@ -1,10 +1,10 @@
 """The Deployment controller: what it watches, and the writes that carry out its decisions."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.live import delete_if
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import has_finished
 from kcm_controllers.common.selectors import SelectorIndex
@@ -246,10 +246,7 @@ class Sync:
 
     async def _trim_history(self) -> None:
         for old in revisions.expired(self.rollout):
-            with suppress(NotFound):
-                await self._ctx.client.delete(
-                    ReplicaSet, old.name, namespace=old.namespace, uid=old.uid
-                )
+            await delete_if(self._ctx.client, old, revisions.has_no_pods)
 
     async def _roll_back(self, revision: int) -> None:
         # The present template gets a revision too, so that the rollback can be undone.

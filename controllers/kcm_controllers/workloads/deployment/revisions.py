@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kcm_controllers.common.integers import MAX_INT64
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.workloads.deployment.rollout import (
     REVISION,
@@ -68,7 +69,7 @@ def template_hash(deployment: Deployment) -> str:
 
 
 def _next_revision(rollout: Rollout) -> int:
-    return max(map(revision_of, rollout.old), default=0) + 1
+    return min(max(map(revision_of, rollout.old), default=0) + 1, MAX_INT64)
 
 
 def new_replica_set(rollout: Rollout) -> ReplicaSet:
@@ -166,10 +167,11 @@ def expired(rollout: Rollout) -> list[ReplicaSet]:
     if limit is None:
         return []
     kept = [old for old in rollout.old if not old.metadata.deletion_timestamp]
-    return [
-        old
-        for old in sorted(kept, key=revision_of)[: max(0, len(kept) - limit)]
-        if not size(old)
-        and not old.status.replicas
-        and old.status.observed_generation >= old.metadata.generation
-    ]
+    oldest = sorted(kept, key=revision_of)[: max(0, len(kept) - limit)]
+    return list(filter(has_no_pods, oldest))
+
+
+def has_no_pods(replica_set: ReplicaSet) -> bool:
+    status = replica_set.status
+    is_observed = status.observed_generation >= replica_set.metadata.generation
+    return is_observed and not size(replica_set) and not status.replicas

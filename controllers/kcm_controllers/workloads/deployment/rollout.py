@@ -3,11 +3,11 @@
 kubectl and the Go binary read the same annotations.
 """
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
+from kcm_controllers.common.integers import parse_int
 from pyinformer.api import Resource, resolve_percent
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 
@@ -19,7 +19,6 @@ DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 MAX_REPLICAS = "deployment.kubernetes.io/max-replicas"
 ROLLBACK_TO = "deprecated.deployment.rollback.to"
 
-_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
 _NOT_COPIED = {
     REVISION,
     REVISION_HISTORY,
@@ -99,8 +98,7 @@ class Rollout:
 
 
 def number_in(obj: Resource, annotation: str) -> int | None:
-    text = obj.metadata.annotations.get(annotation, "")
-    return int(text) if _NUMBER.fullmatch(text) else None
+    return parse_int(obj.metadata.annotations.get(annotation, ""))
 
 
 def revision_of(obj: Resource) -> int:

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.writes import namespace_is_terminating
+from kcm_controllers.common.writes import delete, namespace_is_terminating
 from kcm_controllers.workloads.history import data
 from kcm_controllers.workloads.history.data import equal_after_defaults
-from pyinformer import Context
+from pyinformer import Context, Owned
 from pyinformer.api import with_owner
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, Conflict, Forbidden, Invalid, NotFound
+from pyinformer.client import AlreadyExists, Forbidden, Invalid
 from pyinformer.runtime import Pacer
 
 Owner: TypeAlias = DaemonSet | StatefulSet
@@ -33,6 +33,21 @@ class History(NamedTuple):
     """The remaining revisions, oldest first."""
     collisions: int
     """The value for the owner's `status.collisionCount`."""
+
+
+def _needs_sync(old: ControllerRevision | None, new: ControllerRevision | None) -> bool:
+    """Ignores a revision that is created with its owner, and a label that is added to one.
+
+    The Go binary does not sync for the first either. A client can therefore label a revision, copy
+    it and delete the original, and the two are not merged in between.
+    """
+    if old is None or new is None:
+        return new is None
+    keeps_labels = old.metadata.labels.items() <= new.metadata.labels.items()
+    return not keeps_labels or (old.revision, old.owner_refs) != (new.revision, new.owner_refs)
+
+
+OWNED_REVISIONS = Owned(ControllerRevision, when=_needs_sync)
 
 
 def patch_of(owner: Owner) -> dict[str, Any]:
@@ -113,7 +128,4 @@ async def _create(ctx: Context, wanted: ControllerRevision) -> ControllerRevisio
 
 async def delete_revisions(ctx: Context, revisions: Iterable[ControllerRevision]) -> None:
     for each in revisions:
-        with suppress(NotFound, Conflict):
-            await ctx.client.delete(
-                ControllerRevision, each.name, namespace=each.namespace, uid=each.uid
-            )
+        await delete(ctx.client, each)

@@ -11,6 +11,7 @@ from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.ownership import claim, newly_adoptable, orphan_index
 from kcm_controllers.common.selectors import SelectorIndex
+from kcm_controllers.common.writes import is_gone
 from kcm_controllers.workloads.job import finalizers, metrics
 from kcm_controllers.workloads.job.conditions import UnstoredStatus
 from kcm_controllers.workloads.job.failures import BackoffRecord
@@ -147,7 +148,9 @@ class Writer:
         try:
             await ctx.set_status(job, step.status)
             self.is_stored = True
-        except NotFound:
+        except NotFound as missing:
+            if not is_gone(missing, job.name, job.namespace):
+                raise
             self.is_outdated = True
             return
         except Conflict:

@@ -1,17 +1,18 @@
 """Removing the tracking finalizer from pods, including pods that no Job will ever count."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 
 from kcm_controllers.common.jobs import final_condition
+from kcm_controllers.common.live import get_named, list_live, write_if
+from kcm_controllers.common.pods import is_terminating
+from kcm_controllers.common.writes import preconditions, unless_gone
 from kcm_controllers.workloads.job.job_pods import FINALIZER, is_tracked
 from kcm_controllers.workloads.job.sizing import MAX_PER_SYNC
 from kcm_controllers.workloads.pod_writes import all_at_once
 from pyinformer import Context, Index, Watch
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import NotFound
 
 _TRACKED = "tracked-by-job-key"
 
@@ -36,13 +37,11 @@ TRACKED_WATCH = Watch(Pod, lambda pod, _: _keys(pod))
 """This watch also fires for the initial list, so it finds pods abandoned while kcm was down."""
 
 
-async def release(ctx: Context, pod: Pod, *, if_unchanged: bool = False) -> None:
+async def release(ctx: Context, pod: Pod, version: str | None = None) -> None:
     if not is_tracked(pod):
         return
-    metadata = {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}
-    if if_unchanged:
-        metadata["resourceVersion"] = pod.resource_version
-    with suppress(NotFound):
+    metadata = {**preconditions(pod, version), "$deleteFromPrimitiveList/finalizers": [FINALIZER]}
+    with unless_gone(pod):
         await ctx.client.patch(
             Pod, pod.name, {"metadata": metadata}, namespace=pod.namespace, type="strategic"
         )
@@ -60,8 +59,16 @@ async def release_abandoned(ctx: Context, job: Job | None) -> None:
     namespace, _, name = ctx.key.partition("/")
     if pods and name:
         # The pods may belong to a Job that is not in the cache yet.
-        with suppress(NotFound):
-            pods = abandoned(pods, await ctx.client.get(Job, name, namespace=namespace))
-    # A pod that has changed may have been adopted, and then needs its finalizer.
-    if error := await all_at_once(partial(release, ctx, pod, if_unchanged=True) for pod in pods):
+        pods = abandoned(pods, await get_named(ctx.client, Job, name, namespace))
+    if error := await all_at_once(partial(_release_unless_adopted, ctx, pod) for pod in pods):
         raise error
+
+
+async def _release_unless_adopted(ctx: Context, pod: Pod) -> None:
+    def is_still_abandoned(live: Pod) -> bool:
+        return live.controller_ref in (None, pod.controller_ref)
+
+    if is_terminating(pod):  # No Job adopts a terminating pod.
+        await release(ctx, pod)
+    else:
+        await write_if(ctx.client, pod, is_still_abandoned, partial(release, ctx), list_live)

@@ -1,9 +1,9 @@
 """Building a Job's pods, and reading their finalizer, index and failure counts."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from kcm_controllers.common.integers import parse_int
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.workloads.pod_writes import pod_from_template
 from pyinformer.api.batch.v1 import Job
@@ -40,8 +40,8 @@ def is_indexed(job: Job) -> bool:
 
 
 def _number(pod: Pod, annotation: str) -> int | None:
-    text = pod.metadata.annotations.get(annotation, "")
-    return int(text) if re.fullmatch(r"\+?[0-9]{1,10}", text) and int(text) < 2**31 else None
+    number = parse_int(pod.metadata.annotations.get(annotation, ""), bits=32)
+    return None if number is None or number < 0 else number
 
 
 @per_version

@@ -6,6 +6,7 @@ from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import is_active
 from kcm_controllers.common.selectors import SelectorIndex
+from kcm_controllers.common.writes import unless_gone
 from kcm_controllers.workloads.pod_writes import create_pods, delete_pods, pod_from_template
 from kcm_controllers.workloads.replicas.decisions import (
     Failure,
@@ -16,7 +17,7 @@ from kcm_controllers.workloads.replicas.decisions import (
 )
 from pyinformer import Context, Controller, Index
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import KubernetesError
 
 R = TypeVar("R", bound=Replicated)
 
@@ -50,10 +51,8 @@ class ReplicasController(Controller[R]):
         )
         if wait is not None:
             ctx.requeue_after(wait)
-        try:
+        with unless_gone(owner):
             await ctx.set_status(owner, status)
-        except NotFound:
-            return
         if failure:
             raise failure.error
 

@@ -1,15 +1,21 @@
 """The StatefulSet controller: what it watches, and the writes that carry out its plan."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.live import get_live, retry_live
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import seconds_until_next_available
 from kcm_controllers.common.selectors import SelectorIndex
-from kcm_controllers.common.writes import despite_errors, namespace_is_terminating, report_status
-from kcm_controllers.workloads.history.revisions import delete_revisions, record
+from kcm_controllers.common.writes import (
+    delete,
+    despite_errors,
+    namespace_is_terminating,
+    report_status,
+)
+from kcm_controllers.workloads.history.revisions import OWNED_REVISIONS, delete_revisions, record
 from kcm_controllers.workloads.pod_writes import write_batch
 from kcm_controllers.workloads.statefulset import identity, plan, retention
 from kcm_controllers.workloads.statefulset.plan import Step
@@ -47,7 +53,7 @@ class StatefulSetController(Controller[StatefulSet]):
         super().__init__(
             StatefulSet,
             name="statefulset-controller",
-            owns=[Pod, ControllerRevision],
+            owns=[Pod, OWNED_REVISIONS],
             watches=[
                 orphan_watch(Pod, _OWNERS),
                 orphan_watch(ControllerRevision, _OWNERS),
@@ -87,40 +93,43 @@ class StatefulSetController(Controller[StatefulSet]):
 
 
 async def _advance(state: StatefulSetState, writer: "Writer", size: int, ctx: Context) -> None:
-    stateful_set, is_confirmed = state.stateful_set, False
+    stateful_set = state.stateful_set
     size += await decide(size, plan.claims_to_check, state)
     batches = plan.decide(state, ctx.caches[PersistentVolumeClaim].get)
     while batch := await decide(size, lambda: next(batches, None)):
-        deletes_claims = any(
-            retention.deletes_claims_with_pod(stateful_set, step.pod) for step in batch
-        )
-        if deletes_claims and not is_confirmed:
-            is_confirmed = await _is_up_to_date(stateful_set, ctx)
-            if not is_confirmed:
-                return
+        pods = [step.pod for step in batch if _endangers_claims(stateful_set, step)]
+        if pods and not await _server_agrees(stateful_set, pods, ctx):
+            return
         if not await write_batch(partial(writer.take, step) for step in batch):
             return
     if writer.deferred_error:
         raise writer.deferred_error
 
 
-async def _is_up_to_date(stateful_set: StatefulSet, ctx: Context) -> bool:
-    """Checks the cached spec against the server before a step that leads to deleting claims.
+def _endangers_claims(stateful_set: StatefulSet, step: Step) -> bool:
+    """Whether the step deletes claims, or gives one an owner whose deletion would take it along."""
+    return retention.deletes_claims_with_pod(stateful_set, step.pod) or any(
+        each.uid == stateful_set.uid for pvc in step.changed_claims for each in pvc.owner_refs
+    )
 
-    The user may have reverted the scale-down since the cache was updated.
-    """
-    live = await ctx.client.get(StatefulSet, stateful_set.name, namespace=stateful_set.namespace)
-    same_spec = live.metadata.generation == stateful_set.metadata.generation
-    return live.uid == stateful_set.uid and same_spec
+
+async def _server_agrees(stateful_set: StatefulSet, pods: list[Pod], ctx: Context) -> bool:
+    """Asks the server, since the scale-down or the policy may have been taken back unseen."""
+    live = await get_live(ctx.client, stateful_set)
+    return live is not None and all(
+        retention.fate_of_claims(live, pod) == retention.fate_of_claims(stateful_set, pod)
+        for pod in pods
+    )
 
 
 class ClaimError(KubernetesError):
     """A pod's claim could not be created, or is being deleted."""
 
 
-def _is_routine(error: KubernetesError) -> bool:
+def _is_routine(error: KubernetesError, verb: str = "create") -> bool:
     """Whether a stale cache or a terminating namespace caused the error, so it needs no Event."""
-    return isinstance(error, AlreadyExists | Conflict | NotFound) or namespace_is_terminating(error)
+    is_stale = verb != "delete" and isinstance(error, AlreadyExists | Conflict | NotFound)
+    return is_stale or namespace_is_terminating(error)
 
 
 class Writer:
@@ -150,8 +159,8 @@ class Writer:
                         await client.replace(pod)
             case "delete":
                 await self._update_claims(step)
-                with suppress(NotFound, Conflict), self._reporting("delete", pod):
-                    await client.delete(Pod, pod.name, namespace=pod.namespace, uid=pod.uid)
+                with self._reporting("delete", pod):
+                    await delete(client, pod)
                 self.deleted.add(pod.name)
             case "keep":
                 await self._create_claims(step)
@@ -184,12 +193,19 @@ class Writer:
             self._ctx.event(self._set, "ConflictingController", message, warning=True)
         for pvc in step.changed_claims:
             try:
-                with suppress(NotFound):
-                    await self._ctx.client.replace(pvc)
+                await self._update_claim(pvc, step.pod)
             except KubernetesError as error:
                 if not step.best_effort:
                     raise
                 self.deferred_error = error
+
+    async def _update_claim(self, planned: PersistentVolumeClaim, pod: Pod) -> None:
+        async def write(pvc: PersistentVolumeClaim) -> None:
+            changed = pvc if pvc is planned else retention.with_policy_owner(pvc, self._set, pod)
+            if changed is not None:
+                await self._ctx.client.replace(changed)
+
+        await retry_live(self._ctx.client, planned, write)
 
     @contextmanager
     def _reporting(self, verb: str, pod: Pod) -> Iterator[None]:
@@ -197,7 +213,7 @@ class Writer:
         try:
             yield
         except KubernetesError as error:
-            if not _is_routine(error):
+            if not _is_routine(error, verb):
                 message = f"{what} failed error: {error}"
                 self._ctx.event(self._set, f"Failed{verb.title()}", message, warning=True)
             raise

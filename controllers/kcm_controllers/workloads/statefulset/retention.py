@@ -27,6 +27,12 @@ def deletes_claims_with_pod(stateful_set: StatefulSet, pod: Pod) -> bool:
     return scaled_away and deletes_when_scaled(stateful_set)
 
 
+def fate_of_claims(stateful_set: StatefulSet, pod: Pod) -> object:
+    """Returns all that decides which owner the pod's claims get."""
+    with_pod = deletes_claims_with_pod(stateful_set, pod)
+    return with_pod, _deletes_when_deleted(stateful_set), stateful_set.metadata.deletion_timestamp
+
+
 def has_stale_owner(claim: PersistentVolumeClaim, owner: Resource) -> bool:
     """Whether an earlier object with `owner`'s name owns the claim, which is then garbage."""
     kind = owner.resource_type
