@@ -146,3 +146,31 @@ async def test_copies_of_a_daemon_set_s_revision_are_merged(ns):
     assert (await ns.get(pod)).metadata.labels[REVISION] == "copy"
     assert await pod_uids(ns, owner) == {pod.uid}
     await ns.delete(owner)
+
+
+async def test_a_client_can_put_an_owned_copy_in_place_of_a_daemon_set_s_revision(ns):
+    manifest = daemon_set(template={"spec": {"nodeName": "node-1"}})
+    owner = await ns.create(manifest)
+    await rolls_out(ns, owner, 1)
+    pods, first = await pod_uids(ns, owner), (await revisions(ns, owner))[1]
+
+    async def manager_catches_up(name):
+        """A watch delivers in order, and a set needs several syncs to roll out."""
+        marker = await ns.create(daemon_set(name, template={"spec": {"nodeName": "node-1"}}))
+        await rolls_out(ns, marker, 1)
+
+    await ns.patch(first, metadata={"labels": {first.name: "patched"}})
+    await manager_catches_up("one")
+    copy = orphan(owner, serialised(patch_of(owner)), "web-copy")
+    metadata = copy.metadata.replace(owner_references=first.owner_refs)
+    await ns.client.create(copy.replace(metadata=metadata, revision=2))
+    await manager_catches_up("two")
+    assert set(await revisions(ns, owner)) == {1, 2}
+
+    await ns.delete(first)
+    await manager_catches_up("three")
+    assert set(await revisions(ns, owner)) == {2}
+    assert await pod_uids(ns, owner) == pods
+    await set_image(ns, owner, "app:2")
+    await becomes(lambda: revision_images(ns, owner), {2: "app:1", 3: "app:2"})
+    await ns.client.delete_collection(DaemonSet, namespace=ns.name)

@@ -1,5 +1,7 @@
 """Deployments: naming, annotating, adopting and releasing ReplicaSets."""
 
+import pytest
+
 from objects import config_map
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
@@ -44,12 +46,14 @@ async def test_a_replica_set_with_the_same_template_is_adopted_as_it_is(ns, depl
     assert {pod.name for pod in await ns.list(Pod)} == pods
 
 
-async def test_a_replica_set_with_another_template_is_adopted_and_rolled(ns, deploy):
-    await existing(ns, 2, image="app:0", annotations={REVISION: "41"})
+@pytest.mark.parametrize("revision", ["41", "3546343826724305832", "+00000000000000000000007"])
+async def test_a_replica_set_with_another_template_is_adopted_and_rolled(ns, deploy, revision):
+    await existing(ns, 2, image="app:0", annotations={REVISION: revision})
 
-    web = await deploy(2)
+    web, following = await deploy(2), str(int(revision) + 1)
     assert await web.sizes() == {"app:0": 0, "app:1": 2}
-    assert await web.revisions() == {"app:0": "41", "app:1": "42"}
+    assert await web.revisions() == {"app:0": revision, "app:1": following}
+    assert (await web.annotations())[REVISION] == following
 
 
 async def test_a_later_orphan_is_adopted(ns, deploy):

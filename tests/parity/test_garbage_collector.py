@@ -214,6 +214,32 @@ async def test_a_reference_does_not_reach_into_another_namespace(ns, here, clien
         await here.delete(role)
 
 
+@pytest.mark.parametrize(
+    ("api_version", "kind", "is_kept"),
+    [("v1", "Secret", False), ("v1", "Node", False), ("example.com/v1", "Unserved", True)],
+)
+async def test_another_namespace_s_uid_is_reported_whatever_kind_is_named(
+    ns, here, client, api_version, kind, is_kept
+):
+    elsewhere = Objects(client, "default")
+    owner = await elsewhere.make(ns.name)
+    await here.collector_passes()
+    child = await here.make("child", reference(owner, apiVersion=api_version, kind=kind))
+
+    message = (
+        f"ownerRef [{api_version}/{kind}, namespace: {ns.name}, name: {owner.name}, "
+        f'uid: {owner.uid}] does not exist in namespace "{ns.name}"'
+    )
+    assert await eventually(lambda: ns.events(child)) == {
+        ("garbage-collector-controller", "Warning", "OwnerRefInvalidNamespace", message)
+    }
+    if is_kept:
+        await here.collector_passes()
+        await here.delete(child)
+    await here.go(child)
+    await here.are_untouched(owner)
+
+
 @pytest.mark.parametrize("propagation", ["Background", "Orphan"])
 async def test_a_cluster_scoped_owner_owns_in_any_namespace(here, client, propagation):
     cluster = Objects(client, "")

@@ -12,11 +12,11 @@ _WRITES = {"create", "update", "patch", "delete", "deletecollection"}
 _ALARMING = re.compile(r"cannot \w+ resource|Traceback \(most recent call last\)|Observed a panic")
 
 
-def audit_arguments(directory):
+def audit_arguments(directory, level="Metadata"):
     """Flags that make the API server list the manager's requests in `directory/audit.log`."""
     rules = [
-        {"level": "Metadata", "users": [_USER]},
-        {"level": "Metadata", "userGroups": ["system:serviceaccounts:kube-system"]},
+        {"level": level, "users": [_USER]},
+        {"level": level, "userGroups": ["system:serviceaccounts:kube-system"]},
     ]
     policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
     path = directory / "audit-policy.json"
@@ -77,10 +77,14 @@ class ManagerUnderTest:
         """The end of what was logged in this scenario."""
         return "\n".join(self._log.lines()[-40:])
 
+    def requests(self):
+        """The audit log's entries for this scenario."""
+        return list(map(json.loads, self._audit.lines()))
+
     def writes(self, namespace):
         """Each write sent in this scenario, failed and idle ones too: (user, verb, resource)."""
         found = []
-        for entry in map(json.loads, self._audit.lines()):
+        for entry in self.requests():
             target = entry.get("objectRef", {})
             if entry["verb"] in _WRITES and target.get("namespace") == namespace:
                 resource = "/".join(filter(None, [target["resource"], target.get("subresource")]))
@@ -121,6 +125,24 @@ class Managers:
             self._arguments = arguments
             self._current = ManagerUnderTest(process, self._audit_directory)
         return self._current
+
+    @asynccontextmanager
+    async def running(self, implementation, controllers, flags=(), proxy=None):
+        """The only manager for the length of the block, in which it must stay sound."""
+        if proxy is not None:  # A fault can read and rewrite JSON, but not protobuf.
+            kubeconfig = proxy.kubeconfig_for(_USER)
+            flags = [
+                *flags,
+                f"--kubeconfig={kubeconfig}",
+                "--kube-api-content-type=application/json",
+            ]
+        manager = await self.switch_to(implementation, controllers, flags)
+        try:
+            yield manager
+            assert not (problems := manager.take_problems()), "\n".join(problems)
+        finally:
+            print(manager.tail())
+            await self.stop()
 
     @asynccontextmanager
     async def another(self, implementation, controllers, flags=()):

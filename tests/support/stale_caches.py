@@ -9,16 +9,20 @@ from datetime import UTC, datetime
 
 from pyinformer.api import PartialObjectMetadata
 from pyinformer.client import NotFound
+from pyinformer.testing import refuse
+from replies import rewriting
 
 TERMINATING = {"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}}
 
 
-def _is_list_of(plural):
-    def matches(request):
-        is_read = request.method == "GET" and not request.is_watch
-        return is_read and request.path.endswith(f"/{plural}")
+def _intercept_first_list(proxy, plural, fault):
+    def is_read(request):
+        return request.method == "GET" and request.path.endswith(f"/{plural}")
 
-    return matches
+    proxy.pause_watches(plural)
+    # A list that came as a stream would be held with the watch.
+    proxy.intercept(lambda r: is_read(r) and "sendInitialEvents" in r.query, refuse(422), None)
+    proxy.intercept(lambda r: is_read(r) and not r.is_watch, fault)
 
 
 def list_behind(proxy, client, kind):
@@ -34,8 +38,7 @@ def list_behind(proxy, client, kind):
         return response
 
     metadata_only = PartialObjectMetadata.of(kind.resource_type)
-    proxy.pause_watches(kind.resource_type.plural)
-    proxy.intercept(_is_list_of(kind.resource_type.plural), outdated)
+    _intercept_first_list(proxy, kind.resource_type.plural, outdated)
 
 
 def list_ahead(proxy, plural, future):
@@ -48,12 +51,10 @@ def list_ahead(proxy, plural, future):
         listed = json.loads(body)
         for item in listed["items"]:
             if sections := future.get(item["metadata"]["name"]):
-                item["metadata"]["resourceVersion"] = str(
-                    int(item["metadata"]["resourceVersion"]) + 1
-                )
+                # Any version will do that the server's object does not have.
+                item["metadata"]["resourceVersion"] = "1"
                 for name, members in sections.items():
                     item[name] = item.get(name, {}) | members
         return json.dumps(listed).encode()
 
-    proxy.pause_watches(plural)
-    proxy.intercept(_is_list_of(plural), lambda proxy, request: proxy.forward(request, changed))
+    _intercept_first_list(proxy, plural, rewriting(changed))

@@ -4,11 +4,12 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
+from admission import refusing
 from node_driver import NOT_READY, PREFIX, UNREACHABLE, status_of, taint, taints_of, toleration
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, Pod
 from pyinformer.testing import PodBehaviour, SimulatedNodes
-from sandbox import becomes, stays
+from sandbox import Sandbox, becomes, stays
 from side_by_side import Cases
 from waiting import eventually
 
@@ -44,6 +45,23 @@ def described(node):
 
 
 cases = Cases()
+
+
+@cases.add
+async def taints_change_although_a_policy_forbids_the_beta_labels(fleet):
+    name, sandbox = "unlabelled", Sandbox(fleet.client, fleet.namespace, None, None)
+    beta, stable = "beta.kubernetes.io/os", "kubernetes.io/os"
+    allowed = f"object.metadata.name != '{name}' || !('{beta}' in object.metadata.labels)"
+    await fleet.add(name, labels=own_zone(name), ready="True")
+
+    def probe():
+        return fleet.client.patch(Node, name, {"metadata": {"labels": {beta: "x"}}}, dry_run=True)
+
+    async with refusing(sandbox, "UPDATE", Node, probe, unless=allowed):
+        await fleet.edit(name, metadata={"labels": {stable: "linux"}}, spec={"unschedulable": True})
+        await fleet.gets_taints(name, {*UNREACHABLE, "unschedulable:NoSchedule"})
+        assert beta not in (await fleet.get(name)).metadata.labels
+    await fleet.client.delete(Node, name)
 
 
 @cases.add
