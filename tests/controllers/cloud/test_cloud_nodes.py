@@ -11,6 +11,7 @@ from pyinformer.api import find_condition
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node, NodeAddress, Service
 from pyinformer.testing import eventually
+from stale_caches import list_behind
 from waiting import consistently
 
 NEW = {"taints": [{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]}
@@ -215,3 +216,19 @@ async def test_without_a_provider_they_do_nothing(cloud, caplog, provider):
 def test_a_pod_range_with_leading_zeros_has_its_route():
     node = Node.from_dict({"spec": {"podCIDRs": ["010.000.01.0/024", "fd00:00a0::/64"]}})
     assert [str(route.destination) for route in routes_to(node)] == ["10.0.1.0/24", "fd00:a0::/64"]
+
+
+async def test_nodes_that_changed_unseen_are_written(client, cloud, create, node_named, proxy):
+    await create(Node, "metal-1", spec=NEW)
+    await create(
+        Node, "metal-off", spec={"providerID": "static://metal-off"}, status=ready("False")
+    )
+    list_behind(proxy, client, Node)
+
+    async def are_written():
+        new, off = await node_named("metal-1"), await node_named("metal-off")
+        return UNINITIALIZED not in keys(new) and SHUTDOWN in keys(off)
+
+    kubeconfig = proxy.kubeconfig_for("system:kube-controller-manager")
+    async with cloud(INVENTORY, f"--kubeconfig={kubeconfig}"):
+        await eventually(are_written)

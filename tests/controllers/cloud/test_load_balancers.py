@@ -6,6 +6,7 @@ from kcm_controllers.cloud.static.config import Span
 from kcm_controllers.cloud.static.pool import AddressPool
 from pyinformer.api.core.v1 import LoadBalancerIngress, LoadBalancerStatus, Node, Service
 from pyinformer.testing import eventually
+from stale_caches import TERMINATING, list_ahead
 from waiting import consistently
 
 BALANCED = {"type": "LoadBalancer", "ports": [{"port": 80}]}
@@ -153,3 +154,15 @@ async def test_the_provider_is_called_when_something_that_it_needs_changes(
         assert (verb, FINALIZER in finalizers) == ("remove", True)
     verbs = "Ensuring", "Ensured", "Updated", "Deleting", "Deleted"
     assert await reasons(made) == {f"{verb}LoadBalancer" for verb in verbs}
+
+
+async def test_a_service_that_is_deleted_only_in_the_cache_keeps_its_balancer(
+    client, cloud, create, proxy, caplog
+):
+    provider = Recording(client)
+    await create(Service, "restored", {"finalizers": [FINALIZER]}, spec=BALANCED)
+    list_ahead(proxy, "services", {"restored": TERMINATING})
+    kubeconfig = proxy.kubeconfig_for("system:kube-controller-manager")
+    async with cloud(Provider(load_balancers=provider), f"--kubeconfig={kubeconfig}"):
+        await eventually(lambda: provider.calls or "still needs its balancer" in caplog.text)
+    assert provider.calls == []

@@ -16,6 +16,7 @@ from pyinformer import Manager
 from pyinformer.api.storage.v1 import StorageClass
 from pyinformer.testing import hang, lose_reply
 from sandbox import Sandbox, becomes, stays
+from stale_caches import list_ahead
 from storeroom import storeroom
 from waiting import eventually
 
@@ -171,3 +172,13 @@ def test_a_volume_in_mid_resize_shows_its_old_size(before, shown):
         str(bound_status(volume_claim("c"), volume("v", "2Gi", marked)).capacity["storage"])
         == shown
     )
+
+
+async def test_a_claim_that_is_bound_elsewhere_only_in_the_cache_keeps_its_volume(
+    room, binder, proxy, proxied
+):
+    provisioned = {"annotations": {"pv.kubernetes.io/provisioned-by": "example.com/csi"}}
+    await room.bound("v", metadata=provisioned, persistentVolumeReclaimPolicy="Delete")
+    list_ahead(proxy, "persistentvolumeclaims", {"v": {"spec": {"volumeName": "another"}}})
+    async with binder(proxied, VolumeReclaimer()):
+        await becomes(room.volumes, {"v": ("Bound", "v")})
