@@ -20,7 +20,7 @@ from kcm_controllers.common.pods import condition_patch, has_finished, is_termin
 from kcm_controllers.common.writes import delete, preconditions
 from pyinformer import Client
 from pyinformer.api.core.v1 import Node, Pod, PodCondition
-from pyinformer.client import KubernetesError
+from pyinformer.client import KubernetesError, RequestTimeout, TransportError
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 # More than this many deletes would only wait for the rate limit.
@@ -101,7 +101,7 @@ class _Deletes:
     def __init__(self, ctx: TaskContext, client: Client) -> None:
         self._ctx = ctx
         self._client = client
-        self._pods: set[str] = set()
+        self._pods: dict[str, anyio.CancelScope] = {}
         self._nodes: set[str] = set()
         self._deleted: TTLCache[str, None] = TTLCache(math.inf, _WATCH_SECONDS)
 
@@ -115,7 +115,7 @@ class _Deletes:
     async def begin(self, group: TaskGroup, pods: list[Pod], node_is_gone: bool = False) -> None:
         async for pod in Pacer().each(pods):
             if len(self._pods) < _MAX_IN_FLIGHT and self._is_due(pod):
-                self._pods.add(pod.uid)
+                self._pods[pod.uid] = anyio.CancelScope()
                 group.start_soon(self._delete, pod, node_is_gone)
                 # Yielding lets each task build its request in a separate turn of the loop.
                 await asyncio.sleep(0)
@@ -136,11 +136,25 @@ class _Deletes:
             group.start_soon(confirm)
 
     async def _delete(self, pod: Pod, node_is_gone: bool) -> None:
-        with _log_errors(self._ctx, f"delete the pod {pod.key}"):
-            write = partial(self._force_delete, node_is_gone)
-            await write_if(self._client, pod, partial(_is_as_dead, pod), write, list_live)
+        write = partial(self._force_delete, node_is_gone)
+        with self._pods[pod.uid], _log_errors(self._ctx, f"delete the pod {pod.key}"):
+            try:
+                await write_if(self._client, pod, partial(_is_as_dead, pod), write, list_live)
+            except TransportError as error:
+                if not isinstance(error, RequestTimeout):
+                    self._start_over()
+                raise
             self._deleted[pod.uid] = None
-        self._pods.remove(pod.uid)
+        del self._pods[pod.uid]
+
+    def _start_over(self) -> None:
+        """Leaves the pending deletions to the next round, which reads their nodes again.
+
+        They may have waited minutes for the rate limit, and a server that has gone away may come
+        back from a restore of etcd, with those nodes.
+        """
+        for pending in self._pods.values():
+            pending.cancel()
 
     async def _force_delete(self, node_is_gone: bool, pod: Pod, version: str | None) -> None:
         client = self._client

@@ -205,6 +205,29 @@ async def test_podgc_spares_pods_that_have_ended_only_in_its_cache(here, client,
         await here.are_untouched(evicted, deleted, unscheduled)
 
 
+async def test_a_lost_connection_ends_the_trust_in_a_read_of_a_node(here, client, proxy, running):
+    """The node is back after the failure, as after a restore of etcd."""
+    pods = [await pod_on(here, here.namespace, name, phase="Running") for name in "ab"]
+    held, is_back = [], asyncio.Event()
+
+    async def hold(proxy, request):
+        held.append(request)
+        await is_back.wait()
+        return await proxy.forward(request)
+
+    proxy.intercept(asks("PATCH", "/status"), hold, None)
+    async with running(PodGarbageCollector(0, period=0.05, quarantine=0)):
+        proxy.pause_watches("nodes")
+        await eventually(lambda: len(held) == 2)
+        async with silent_node(client, here.namespace) as node:
+            await repeated(proxy, asks("GET", f"nodes/{node.name}"))
+            held[0].cut()
+            await repeated(proxy, asks("GET", f"nodes/{node.name}"), 3)
+            is_back.set()
+            await repeated(proxy, asks("GET", f"nodes/{node.name}"), 3)
+            await here.are_untouched(*pods)
+
+
 async def test_a_read_of_a_node_that_hangs_holds_up_no_other_pod(here, client, proxy, running):
     async with silent_node(client, here.namespace, taints=[OUT_OF_SERVICE]) as node:
         proxy.intercept(is_read := asks("GET", f"nodes/{node.name}"), hang)
