@@ -256,7 +256,7 @@ async def test_periodic_tasks_report_and_resolve(client, namespace, said):
             await eventually(lambda: has_said(4))
     finally:
         await client.delete_collection(Node, selector=fleet.selector)
-    taint = f"node-monitor would update nodes {down}"
+    taint = f"node-monitor would patch nodes {down}"
     failure = f"pod-garbage-collector would patch pods/status {namespace}/stranded"
     assert sorted(lines[:2]) == [
         f"outstanding: {taint} (spec.taints)",

@@ -222,7 +222,7 @@ def _condition(
 ) -> Callable[[Resource | None], bool] | None:
     """What the cached object must be like, where the store's version cannot tell."""
     reply, uid = write.reply, write.uid or (cached.uid if cached else "")
-    if write.verb == "delete" and (write.error is None or isinstance(write.error, NotFound)):
+    if write.verb == "delete" and (write.error is None or _says_it_is_gone(write)):
         return lambda obj: obj is None or obj.uid != uid or is_terminating(obj)
     if reply is None or reply.resource_type.kind != write.resource_type.kind:
         return None
@@ -238,6 +238,12 @@ def _condition(
         # The watch reports this write only if it took the object out of the selection.
         return lambda obj: obj is None or version_number(obj.resource_version) >= written
     return None
+
+
+def _says_it_is_gone(write: Write) -> bool:
+    """A webhook may refuse with a 404 too, which names no object."""
+    details = write.error.status.details if isinstance(write.error, NotFound) else None
+    return details is not None and details.name == write.name
 
 
 def _may_be_gone(reply: Resource) -> bool:

@@ -48,7 +48,9 @@ def running(fleet, proxied):
     @asynccontextmanager
     async def running(*parts):
         nodes = CacheFilter(Node, selector=fleet.selector)
-        manager = Manager("kcm", caches=[nodes, CacheFilter(Pod, namespace=fleet.namespace)])
+        manager = Manager(
+            "kcm", caches=[nodes, CacheFilter(Pod, namespace=fleet.namespace)], report_errors=False
+        )
         for part in parts:
             manager.add(part)
         async with manager.running(proxied):

@@ -154,6 +154,21 @@ async def test_what_changed_no_cache_holds_nothing(lagging, proxy, create_widget
         await eventually(lambda: len(views) > 2)
 
 
+async def test_a_delete_that_a_webhook_refuses_with_404_holds_nothing(
+    lagging, proxy, client, create_widget, namespace
+):
+    kept = await client.create(config_map("c", namespace))
+
+    async def act(widget, ctx, run):
+        if run == 1:
+            await ctx.client.delete(ConfigMap, "c", namespace=namespace, uid=kept.uid)
+
+    proxy.intercept(lambda request: request.method == "DELETE", refuse(404))
+    async with lagging(act) as views:
+        await create_widget()
+        await eventually(lambda: len(views) > 2)
+
+
 async def test_a_hold_occupies_no_worker_and_has_a_time_limit(lagging, create_widget, caplog):
     runs = []
 
