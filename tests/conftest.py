@@ -13,7 +13,8 @@ from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.observe import stalls
-from pyinformer.testing import ControlPlane, FaultProxy
+from pyinformer.testing import FaultProxy
+from tools.servers.mixed_plane import chosen_plane
 
 collect_ignore = ["e2e"]  # `make e2e` runs these, in its sandbox.
 
@@ -30,7 +31,7 @@ def plane():
     compacting etcd expires versions and continue tokens at once.
     """
     arguments = ["--watch-cache-sizes=podtemplates#0", "--disable-admission-plugins=ServiceAccount"]
-    plane = run_on_own_loop(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    plane = run_on_own_loop(chosen_plane(scheduler=False, api_server_args=arguments).__aenter__())
     yield plane
     run_on_own_loop(plane.__aexit__())
 

@@ -11,14 +11,14 @@ from informing import agrees, asked, is_list, missed, synced, template
 from objects import config_map
 from own_loop import run_on_own_loop
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
-from pyinformer.testing import ControlPlane
+from tools.servers.mixed_plane import chosen_plane
 from waiting import eventually
 
 
 @pytest.fixture(scope="module")
 def plane():
     arguments = ["--watch-cache-sizes=podtemplates#0"]
-    plane = run_on_own_loop(ControlPlane(scheduler=False, api_server_args=arguments).__aenter__())
+    plane = run_on_own_loop(chosen_plane(scheduler=False, api_server_args=arguments).__aenter__())
     yield plane
     run_on_own_loop(plane.__aexit__())
 

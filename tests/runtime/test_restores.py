@@ -13,7 +13,8 @@ from pyinformer import Client, Finalizer, Manager
 from pyinformer.api.core.v1 import ConfigMap, Secret, ServiceAccount
 from pyinformer.cache import continuity
 from pyinformer.runtime import LeaderElection, Sharding
-from pyinformer.testing import ControlPlane, ControlPlaneError, FaultProxy, refuse
+from pyinformer.testing import ControlPlaneError, FaultProxy, refuse
+from tools.servers.mixed_plane import chosen_plane
 from waiting import eventually
 
 # The Leases outlast the restore, so the same processes must recover.
@@ -22,7 +23,7 @@ TIMES = {"lease_duration": 300, "renew_deadline": 200, "retry_period": 0.5}
 
 @pytest.fixture(scope="module")
 def plane():
-    plane = run_on_own_loop(ControlPlane(scheduler=False).__aenter__())
+    plane = run_on_own_loop(chosen_plane(scheduler=False).__aenter__())
     yield plane
     run_on_own_loop(plane.__aexit__())
 

@@ -13,6 +13,7 @@ from pyinformer.testing.control_plane.errors import ControlPlaneError, needs_ext
 
 _DEFAULT_VERSION = "1.34"
 _VERSION_VARIABLE = "PYINFORMER_KUBERNETES_VERSION"
+ETCD_VARIABLE = "PYINFORMER_ETCD"
 _VERSION = re.compile(r"v?1(\.(0|[1-9][0-9]{0,2})){1,2}")
 _REQUIRED = ("etcd", "kube-apiserver")
 
@@ -26,7 +27,6 @@ async def _install(prefix: Path, packages: list[str], failure: str) -> None:
     with needs_extra():
         import rattler
 
-    shutil.rmtree(prefix, ignore_errors=True)  # An interrupted run may have left this.
     try:
         virtual = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=virtual)
@@ -35,11 +35,8 @@ async def _install(prefix: Path, packages: list[str], failure: str) -> None:
         raise ControlPlaneError(failure.format(error=str(error).strip())) from None
 
 
-def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], object]) -> Path:
-    """Downloads conda-forge packages once, caches them as `name`, and returns their `bin`.
-
-    `failure` is the message for a failed download, with `{error}` in it.
-    """
+def cached(name: str, make: Callable[[Path], object]) -> Path:
+    """Has `make` fill the cache's directory `name` once, and returns the `bin` in it."""
     prefix = _cache(name)
     complete = prefix / ".complete"
     if not complete.exists():
@@ -47,10 +44,23 @@ def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], o
         with (prefix.parent / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                announce()
-                asyncio.run(_install(prefix, packages, failure))
+                shutil.rmtree(prefix, ignore_errors=True)  # An interrupted run may have left this.
+                make(prefix)
                 complete.touch()
     return prefix / "bin"
+
+
+def fetch(name: str, packages: list[str], failure: str, announce: Callable[[], object]) -> Path:
+    """Downloads conda-forge packages once, caches them as `name`, and returns their `bin`.
+
+    `failure` is the message for a failed download, with `{error}` in it.
+    """
+
+    def download(prefix: Path) -> None:
+        announce()
+        asyncio.run(_install(prefix, packages, failure))
+
+    return cached(name, download)
 
 
 def _chosen_version(version: str | None) -> str | None:
@@ -99,3 +109,12 @@ def find_binaries(progress: Callable[[str], object], version: str | None = None)
         "To use binaries of your own, set KUBEBUILDER_ASSETS to their directory.",
         lambda: progress(f"fetching Kubernetes {release} and etcd from conda-forge (150 MB, once)"),
     )
+
+
+def find_etcd(binaries: Path) -> Path:
+    """Returns the directory of etcd and its tools: the one in the environment, or `binaries`."""
+    if not (given := os.environ.get(ETCD_VARIABLE)):
+        return binaries
+    if not Path(given, "etcd").is_file():
+        raise ControlPlaneError(f"{ETCD_VARIABLE} is {given}, which is no directory with an etcd")
+    return Path(given).absolute()

@@ -16,7 +16,7 @@ from typing import Self
 import aiohttp
 import anyio
 
-from pyinformer.testing.control_plane.binaries import find_binaries
+from pyinformer.testing.control_plane.binaries import find_binaries, find_etcd
 from pyinformer.testing.control_plane.errors import ControlPlaneError, needs_extra
 from pyinformer.testing.control_plane.etcd import Etcd
 from pyinformer.testing.control_plane.kubeconfigs import write_kubeconfig
@@ -26,13 +26,15 @@ from pyinformer.testing.kubelet.node_status import NODE_NETWORK
 _START_SECONDS = 120
 _PORT_ATTEMPTS = 3
 _EGRESS_SOCKET = "egress.sock"
+# The built-in namespaces appear a moment after the server calls itself ready.
+_READY_PATHS = "/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-node-lease"
 
 
 class _PortTaken(ControlPlaneError):
     """Something else took a port between our finding it free and the program's start."""
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         servers = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
@@ -74,7 +76,7 @@ class ControlPlane:
     server: str
     ca_file: Path
     _etcd: Process
-    _api_server: Process
+    _api_servers: list[Process]
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class ControlPlane:
 
     async def __aenter__(self) -> Self:
         self._binaries = await asyncio.to_thread(find_binaries, self._progress, self._version)
+        self._etcd_binaries = await asyncio.to_thread(find_etcd, self._binaries)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             self.directory = Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="pyinformer-"))
             try:
@@ -112,9 +115,9 @@ class ControlPlane:
 
     def binary(self, name: str) -> Path:
         """The path of `kubectl`, `kube-controller-manager` or another program of the release."""
-        path = self._binaries / name
+        path = (self._etcd_binaries if name.startswith("etcd") else self._binaries) / name
         if not path.is_file():
-            raise ControlPlaneError(f"there is no {name} in {self._binaries}")
+            raise ControlPlaneError(f"there is no {name} in {path.parent}")
         return path
 
     def kubeconfig_for(self, user: str, groups: Sequence[str] = ()) -> Path:
@@ -142,7 +145,7 @@ class ControlPlane:
 
     async def restart_api_server(self) -> None:
         """Kill the API server and start it again, on the same port and data."""
-        await self._api_server.stop()
+        await self._stop_api_server()
         await self._start_api_server()
 
     async def snapshot(self) -> Path:
@@ -159,7 +162,7 @@ class ControlPlane:
         """
         tools = self._etcd_tools
         unpacked = await tools.unpack(snapshot)
-        await self._api_server.stop()
+        await self._stop_api_server()
         reached = await tools.move_past(0)
         await self._etcd.stop()
         await tools.replace_data(unpacked)
@@ -187,7 +190,7 @@ class ControlPlane:
             from pyinformer.testing.control_plane import pki
 
         here = self.directory
-        etcd, peer, self.server = (f"https://127.0.0.1:{port}" for port in _free_ports(3))
+        etcd, peer, self.server = (f"https://127.0.0.1:{port}" for port in free_ports(3))
         self._authority = pki.Authority(here, "ca")
         self.ca_file = self._authority.certificate
         self.kubeconfig = self.kubeconfig_for("admin", ["system:masters"])
@@ -201,7 +204,7 @@ class ControlPlane:
         etcd_pair, proxy_pair = etcd_ca.issue("etcd", "etcd"), proxy_ca.issue("proxy", "proxy")
         pki.write_key(here / "service-account.key")
         self._etcd_tools = Etcd(
-            self._binaries, here / "etcd", etcd, peer, etcd_ca.certificate, *etcd_pair
+            self._etcd_binaries, here / "etcd", etcd, peer, etcd_ca.certificate, *etcd_pair
         )
         etcd_tls = {
             "cert-file": etcd_pair[0],
@@ -266,28 +269,33 @@ class ControlPlane:
         return commands
 
     async def _start_api_server(self) -> None:
-        self._api_server = await self.spawn("kube-apiserver", self._api_server_command)
+        self._api_servers = []
+        await self._serve("kube-apiserver", self._api_server_command)
+
+    async def _stop_api_server(self) -> None:
+        for process in self._api_servers:
+            await process.stop()
+
+    async def _serve(
+        self, name: str, command: Sequence[str | Path], ready_at: Sequence[str] = ()
+    ) -> None:
+        """Starts an API server, and waits until the URLs in `ready_at`, or its own, answer."""
+        self._api_servers.append(server := await self.spawn(name, command))
+        urls = ready_at or [self.server + path for path in _READY_PATHS]
         with anyio.move_on_after(_START_SECONDS):
             async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
-                while not await self._is_ready(session):
-                    for process in self._etcd, self._api_server:
+                while not await self._is_ready(session, urls):
+                    for process in self._etcd, *self._api_servers:
                         if process.exit_code is not None:
                             raise await asyncio.to_thread(failure, process, "exited")
                     await asyncio.sleep(0.1)
                 return
-        raise await asyncio.to_thread(
-            failure, self._api_server, f"was not ready in {_START_SECONDS} s"
-        )
+        raise await asyncio.to_thread(failure, server, f"was not ready in {_START_SECONDS} s")
 
-    async def _is_ready(self, session: aiohttp.ClientSession) -> bool:
+    async def _is_ready(self, session: aiohttp.ClientSession, urls: Sequence[str]) -> bool:
         with suppress(aiohttp.ClientError, TimeoutError):
-            # The built-in namespaces appear a moment after the server calls itself ready.
-            for path in (
-                "/readyz",
-                "/api/v1/namespaces/default",
-                "/api/v1/namespaces/kube-node-lease",
-            ):
-                async with session.get(self.server + path, ssl=self._readiness_tls) as response:
+            for url in urls:
+                async with session.get(url, ssl=self._readiness_tls) as response:
                     await response.read()
                     if not response.ok:
                         return False

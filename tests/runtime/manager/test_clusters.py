@@ -18,7 +18,8 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime import ClusterUnavailable, LeaderElection, Sharding
 from pyinformer.runtime.cluster import availability
-from pyinformer.testing import ControlPlane, FaultProxy, hang, refuse
+from pyinformer.testing import FaultProxy, hang, refuse
+from tools.servers.mixed_plane import chosen_plane
 from waiting import consistently, eventually
 
 NAMESAKE = Watch(Secret, lambda other, _: [other.key], remote=True)
@@ -31,7 +32,7 @@ def _quick_probes(monkeypatch):
 
 @pytest.fixture(scope="module")
 def edge_plane():
-    plane = run_on_own_loop(ControlPlane(scheduler=False).__aenter__())
+    plane = run_on_own_loop(chosen_plane(scheduler=False).__aenter__())
     yield plane
     run_on_own_loop(plane.__aexit__())
 
