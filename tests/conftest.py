@@ -8,13 +8,12 @@ from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
 from file_order import for_workers
-from own_loop import run_on_own_loop
+from planes import running_plane
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.observe import stalls
 from pyinformer.testing import FaultProxy
-from tools.servers.mixed_plane import chosen_plane
 
 collect_ignore = ["e2e"]  # `make e2e` runs these, in its sandbox.
 
@@ -27,13 +26,12 @@ settings.load_profile("untimed")
 def plane():
     """An API server with no controllers, so that only the test changes anything.
 
-    PodTemplates bypass the watch cache. For that kind alone the server streams lists, and
-    compacting etcd expires versions and continue tokens at once.
+    PodTemplates bypass the watch cache. So the server streams their lists even on an old etcd,
+    and compacting etcd expires their versions and continue tokens at once.
     """
     arguments = ["--watch-cache-sizes=podtemplates#0", "--disable-admission-plugins=ServiceAccount"]
-    plane = run_on_own_loop(chosen_plane(scheduler=False, api_server_args=arguments).__aenter__())
-    yield plane
-    run_on_own_loop(plane.__aexit__())
+    with running_plane(*arguments) as plane:
+        yield plane
 
 
 @pytest.fixture

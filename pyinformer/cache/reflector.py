@@ -33,6 +33,8 @@ _END_OF_LIST = "k8s.io/initial-events-end"
 # A server that cannot serve a streaming list answers with one of these codes.
 _STREAMING_REFUSED = (400, 405, 422, 500, 501)
 _TOO_LARGE = "ResourceVersionTooLarge"
+# The server counts a streaming list against its watch's timeout, however well it progresses.
+_STREAMING_SECONDS = 3600
 
 
 def _metadata_only(obj: Resource) -> PartialObjectMetadata:
@@ -56,7 +58,8 @@ class Reflector(Generic[T]):
 
     A watch asks the server to end it after 0.75 to 1 times `watch_timeout` seconds, and counts
     as dead after 1.25 times that without a byte. With `streaming`, lists come as watch events
-    where the server can do that. Unchanged objects in `known` are reused by a relist.
+    where the server can do that. The reflector ends such a watch itself, and counts its time from
+    the end of the list. Unchanged objects in `known` are reused by a relist.
     """
 
     def __init__(
@@ -178,16 +181,26 @@ class Reflector(Generic[T]):
                 forget_discovery(self._client, self._scope.kind.resource_type)
             if error.code in (404, 410) or error.has_cause(_TOO_LARGE):
                 self._version = ""
+            elif error.code == 500 and self._is_following and self._retries.failures:
+                self._version = ""  # The server cannot get past an event that it cannot decode.
         elif isinstance(error, DecodeError):
             self._version = ""  # A resumed watch would meet the same event again.
         # Without its traceback, the error does not keep a half-read list alive.
         self.last_error = error.with_traceback(None)
         return self._retries.failed(error)
 
+    def _watch_seconds(self) -> int:
+        return jitter.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout)
+
+    def _renew_within(self, seconds: float) -> None:
+        """Ends the watch that is being followed. The next one resumes from its last version."""
+        assert self._attempt is not None
+        self._attempt.deadline = min(self._attempt.deadline, self._clock() + seconds)
+
     def _watch(
         self, resource_version: str = "", send_initial_events: bool = False
     ) -> AbstractAsyncContextManager[WatchStream[T]]:
-        seconds = jitter.randint(-(-self._watch_timeout * 3 // 4), self._watch_timeout)
+        seconds = self._watch_seconds() + (_STREAMING_SECONDS if send_initial_events else 0)
         self._due_to_end = self._clock() + seconds
         return self._client.watch(
             self._scope.kind,
@@ -319,6 +332,7 @@ class Reflector(Generic[T]):
         try:
             async with self._watch(send_initial_events=True) as stream:
                 if await self._read_initial_events(stream):
+                    self._renew_within(self._watch_seconds())
                     await self._follow(stream)
                     return True
         except (TransportError, DecodeError, ApiError) as error:

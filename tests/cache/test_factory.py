@@ -3,12 +3,13 @@ import asyncio
 import pytest
 
 from histories import History
-from informing import agrees, asked, is_list, is_watch
+from informing import agrees, asked, is_watch, lists
 from objects import config_map
 from pyinformer import Client, SharedInformer, SharedInformerFactory
 from pyinformer.api import PartialObjectMetadata
 from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.cache import InformerStopped
+from releases import STREAMS_CACHED_KINDS
 from waiting import eventually
 
 
@@ -17,8 +18,10 @@ async def test_equal_arguments_share_one_watch(proxy, proxied, namespace):
         shared = factory.informer(ConfigMap, namespace=namespace, selector="a=1,b=2")
         same = factory.informer(ConfigMap, namespace=namespace, selector={"b": "2", "a": "1"})
         assert same is shared
-        await eventually(lambda: asked(proxy, is_watch))
-        assert (len(asked(proxy, is_list)), len(asked(proxy, is_watch))) == (1, 1)
+        await shared.wait_for_sync(30)
+        await eventually(lambda: STREAMS_CACHED_KINDS or asked(proxy, is_watch))
+        watches = 0 if STREAMS_CACHED_KINDS else 1  # A streaming list goes on as the watch.
+        assert (len(lists(proxy)), len(asked(proxy, is_watch))) == (1, watches)
         for different in (
             {"kind": Secret},
             {"namespace": None},

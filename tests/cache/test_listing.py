@@ -12,20 +12,23 @@ from histories import History
 from informing import (
     agrees,
     asked,
+    error_line,
     is_list,
     is_streaming_list,
     is_watch,
     missed,
     synced,
     template,
+    watching,
 )
 from objects import config_map
 from pyinformer import SharedInformerFactory
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
-from pyinformer.cache import freezing
+from pyinformer.cache import freezing, reflector
+from pyinformer.client.internal import read_batch
 from pyinformer.testing import refuse
-from releases import with_streaming_lists
+from releases import STREAMS_CACHED_KINDS, with_streaming_lists
 from replies import rewriting
 from waiting import eventually
 
@@ -72,9 +75,38 @@ async def test_a_streaming_list_goes_on_as_the_watch(client, proxy, proxied, nam
     assert (len(asked(proxy, is_streaming_list)), asked(proxy, is_list)) == (2, [])
 
 
+@with_streaming_lists
+async def test_a_streaming_list_may_take_longer_than_a_watch(
+    client, proxy, proxied, namespace, monkeypatch
+):
+    """The reader is so slow that the server has sent only a part when a watch would be over."""
+    kind, make = (ConfigMap, config_map) if STREAMS_CACHED_KINDS else (PodTemplate, template)
+    bulk = {"metadata": {"annotations": {"bulk": "x" * 250_000}}}
+    for number in range(100):
+        await client.create(make(f"x{number}", namespace).merge(bulk))
+    clock = asyncio.get_running_loop().time
+
+    async def read_slowly(stream):
+        if clock() < proxy.requests[0].at + 3:
+            await asyncio.sleep(0.2)
+        return await read_batch(stream)
+
+    monkeypatch.setattr(reflector, "read_batch", read_slowly)
+    monkeypatch.setattr(reflector.Reflector, "_watch_seconds", lambda self: 1)
+    async with synced(proxied, kind, namespace) as informer:
+        assert (len(informer.store), len(proxy.requests)) == (100, 1)
+        # The watch that it goes on as is renewed in the usual time.
+        await eventually(lambda: asked(proxy, is_watch))
+        await client.create(make("later", namespace))
+        await agrees(informer, client)
+    assert (len(asked(proxy, is_streaming_list)), asked(proxy, is_list)) == (1, [])
+
+
 async def test_a_server_that_cannot_stream_is_asked_only_once(
     client, proxy, proxied, namespace, caplog
 ):
+    if STREAMS_CACHED_KINDS:  # It gets the answer that a server on an old etcd gives.
+        proxy.intercept(is_streaming_list, rewriting(lambda _: error_line(500, "InternalError")))
     await client.create(config_map("a", namespace))
     async with synced(proxied, ConfigMap, namespace) as informer:
         await eventually(lambda: asked(proxy, is_watch))
@@ -119,7 +151,7 @@ async def test_a_relist_reuses_unchanged_objects_and_stays_under_twice_the_memor
     tracemalloc.start()
     try:
         async with synced(proxied, ConfigMap, namespace, page_size=10) as informer:
-            await eventually(lambda: asked(proxy, is_watch))
+            await watching(proxy)
             before = {obj.key: obj for obj in informer.store.list()}
             gc.collect()
             steady = tracemalloc.get_traced_memory()[0]
@@ -134,13 +166,13 @@ async def test_a_relist_reuses_unchanged_objects_and_stays_under_twice_the_memor
     assert [obj.name for obj in informer.store.list() if obj is not before[obj.key]] == ["x0"]
 
 
-@pytest.mark.parametrize("kind", [ConfigMap, PodTemplate], ids=["pages", "streamed"])
-async def test_the_collector_is_frozen_only_when_asked(client, namespace, kind):
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_the_collector_is_frozen_only_when_asked(client, namespace, streaming):
     before = gc.get_freeze_count()
     try:
-        async with synced(client, kind, namespace):
+        async with synced(client, PodTemplate, namespace, streaming=streaming):
             assert gc.get_freeze_count() <= before
-        async with synced(client, kind, namespace, gc_freeze=True):
+        async with synced(client, PodTemplate, namespace, streaming=streaming, gc_freeze=True):
             assert gc.get_freeze_count() > before
     finally:
         gc.unfreeze()
@@ -174,11 +206,14 @@ async def test_a_relist_freezes_only_for_many_new_objects(
             assert len(freezes) > 1 if expected else not freezes
 
 
-@pytest.mark.parametrize("kind", [ConfigMap, PodTemplate], ids=["pages", "streamed"])
-async def test_an_informer_that_stops_is_freed_even_if_it_was_frozen(client, namespace, kind):
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("kind", [ConfigMap, PodTemplate])
+async def test_an_informer_that_stops_is_freed_even_if_it_was_frozen(
+    client, namespace, kind, streaming
+):
     await client.create((config_map if kind is ConfigMap else template)("a", namespace))
     try:
-        async with SharedInformerFactory(client, gc_freeze=True) as factory:
+        async with SharedInformerFactory(client, streaming=streaming, gc_freeze=True) as factory:
             frozen = gc.get_freeze_count()
             informer = factory.informer(kind, namespace=namespace)
             informer.add_handler(on_update=lambda old, new: None, resync=3600)

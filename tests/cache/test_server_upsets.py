@@ -5,22 +5,20 @@ import json
 
 import pytest
 
-from etcd import compact
+from etcd import compact, run_etcdctl
 from histories import History
 from informing import agrees, asked, is_list, missed, synced, template
 from objects import config_map
-from own_loop import run_on_own_loop
+from planes import running_plane
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
-from tools.servers.mixed_plane import chosen_plane
 from waiting import eventually
 
 
 @pytest.fixture(scope="module")
 def plane():
     arguments = ["--watch-cache-sizes=podtemplates#0"]
-    plane = run_on_own_loop(chosen_plane(scheduler=False, api_server_args=arguments).__aenter__())
-    yield plane
-    run_on_own_loop(plane.__aexit__())
+    with running_plane(*arguments) as plane:
+        yield plane
 
 
 @pytest.mark.parametrize("streaming", [True, False])
@@ -66,6 +64,21 @@ async def test_a_continue_token_that_expires_restarts_the_list(
         await agrees(informer, client, history)
     assert (statuses, len(asked(proxy, is_list))) == ([410], 3)
     assert history.heard[3:] == [("add", "d"), ("delete", "a")]
+
+
+async def test_an_informer_gets_past_a_corrupt_object_that_was_deleted(
+    plane, client, namespace, monkeypatch
+):
+    """The server ends each watch that reaches a change of an object that it cannot decode."""
+    monkeypatch.setattr("pyinformer.cache.retries._LONGEST_BACKOFF", 0.1)
+    async with synced(client, PodTemplate, namespace) as informer:
+        key = f"/registry/podtemplates/{namespace}/corrupt"
+        await run_etcdctl(plane, "put", key, "no object")
+        await eventually(lambda: informer.problem)
+        await run_etcdctl(plane, "del", key)
+        await client.create(template("a", namespace))
+        await agrees(informer, client)
+        await eventually(lambda: informer.problem is None)
 
 
 async def test_an_informer_rides_out_a_restart_of_the_api_server(

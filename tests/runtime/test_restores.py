@@ -6,15 +6,14 @@ from contextlib import AsyncExitStack
 import pytest
 
 from histories import History
-from informing import agrees, asked, is_list, synced
+from informing import agrees, lists, synced
 from objects import config_map
-from own_loop import run_on_own_loop
+from planes import running_plane
 from pyinformer import Client, Finalizer, Manager
-from pyinformer.api.core.v1 import ConfigMap, Secret, ServiceAccount
+from pyinformer.api.core.v1 import ConfigMap, Secret, Service, ServiceAccount
 from pyinformer.cache import continuity
 from pyinformer.runtime import LeaderElection, Sharding
 from pyinformer.testing import ControlPlaneError, FaultProxy, refuse
-from tools.servers.mixed_plane import chosen_plane
 from waiting import eventually
 
 # The Leases outlast the restore, so the same processes must recover.
@@ -23,9 +22,8 @@ TIMES = {"lease_duration": 300, "renew_deadline": 200, "retry_period": 0.5}
 
 @pytest.fixture(scope="module")
 def plane():
-    plane = run_on_own_loop(chosen_plane(scheduler=False).__aenter__())
-    yield plane
-    run_on_own_loop(plane.__aexit__())
+    with running_plane() as plane:
+        yield plane
 
 
 async def write(client, namespace, count):
@@ -121,7 +119,7 @@ async def test_informers_that_were_cut_off_notice_whichever_way(plane, client, n
         Client.connect(kubeconfig=proxy.kubeconfig, qps=None) as proxied,
         AsyncExitStack() as stack,
     ):
-        for name in "changed", "deleted", "quiet":
+        for name in "changed", "deleted", "quiet", "bookmarked":
             await client.create(config_map(name, namespace, {name: ""}))
         snapshot = await plane.snapshot()
         await write(client, namespace, 100)
@@ -129,16 +127,20 @@ async def test_informers_that_were_cut_off_notice_whichever_way(plane, client, n
             await stack.enter_async_context(synced(proxied, ConfigMap, namespace, selector=name))
             for name in ("changed", "deleted", "quiet", "created", "empty")
         ]
+        # Its last change survives the restore, but a bookmark takes it into the lost history.
+        hasty = synced(proxied, ConfigMap, namespace, selector="bookmarked", watch_timeout=4)
+        informers.append(bookmarked := await stack.enter_async_context(hasty))
         histories = [History(informer) for informer in informers]
         await client.patch(ConfigMap, "changed", {"data": {"a": "b"}}, namespace=namespace)
         await client.delete(ConfigMap, "deleted", namespace=namespace)
-        await client.create(config_map("created", namespace, {"created": ""}))
+        last = await client.create(config_map("created", namespace, {"created": ""}))
+        await asyncio.wait_for(bookmarked.wait_for_version(last.resource_version), 30)
         for informer in informers:
             await agrees(informer, client)
 
         allow = proxy.intercept(lambda request: True, refuse(503), times=None)
         await plane.restore(snapshot)
-        for name in "quiet", "empty":
+        for name in "quiet", "empty", "bookmarked":
             await client.create(config_map(f"{name}-2", namespace, {name: ""}))
         await write(client, namespace, 150)
         assert all(informer.problem for informer in informers)
@@ -171,18 +173,25 @@ async def test_a_cache_that_is_ahead_of_a_consistent_read_is_thrown_away(
     assert "history has changed" in caplog.text
 
 
-async def test_an_outage_with_no_restore_costs_no_list(client, proxy, proxied, namespace):
-    async with synced(proxied, ConfigMap, namespace) as informer:
+@pytest.mark.parametrize("after_a_bookmark", [False, True])
+async def test_an_outage_with_no_restore_costs_no_list(
+    client, proxy, proxied, namespace, after_a_bookmark
+):
+    timeout = 4 if after_a_bookmark else 60
+    async with synced(proxied, ConfigMap, namespace, watch_timeout=timeout) as informer:
         history = History(informer)
         await client.create(config_map("before", namespace))
         await agrees(informer, client)
+        if after_a_bookmark:
+            unseen = await client.create(config_map(namespace, "default"))
+            await asyncio.wait_for(informer.wait_for_version(unseen.resource_version), 30)
         allow = proxy.intercept(lambda request: True, refuse(503), times=None)
         await eventually(lambda: proxy.cut_watches() or informer._is_suspect)
         await client.create(config_map("meanwhile", namespace))
         allow()
         await agrees(informer, client, history)
     assert history.heard == [("add", "before"), ("add", "meanwhile")]
-    assert len(asked(proxy, is_list)) == 1
+    assert len(lists(proxy)) == 1
 
 
 async def test_no_work_is_done_on_a_cache_that_may_be_ahead(client, proxy, proxied, namespace):
@@ -216,4 +225,4 @@ async def test_no_work_is_done_on_a_cache_that_may_be_ahead(client, proxy, proxi
 async def test_a_file_that_is_no_snapshot_changes_nothing(plane, client, tmp_path):
     with pytest.raises(ControlPlaneError, match=r"failed: .*absent\.db"):
         await plane.restore(tmp_path / "absent.db")
-    assert await client.list(ConfigMap, namespace="kube-system")
+    assert await client.list(Service, namespace="default")

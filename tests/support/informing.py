@@ -10,6 +10,7 @@ from pyinformer import SharedInformer
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
 from pyinformer.cache import Snapshot
 from pyinformer.testing import refuse
+from releases import STREAMS_CACHED_KINDS
 from replies import status_body
 from waiting import eventually
 
@@ -80,6 +81,14 @@ def is_list(request):
 
 def asked(proxy, matches):
     return [request for request in proxy.requests if matches(request)]
+
+
+def lists(proxy):
+    """The lists that were served, in pages or streamed. The kind must be in the watch cache."""
+    found = asked(proxy, lambda request: is_list(request) or is_streaming_list(request))
+    if not STREAMS_CACHED_KINDS and found and is_streaming_list(found[0]):
+        del found[0]  # The server has refused it.
+    return found
 
 
 async def watching(proxy):

@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+from pyinformer.testing.control_plane.binaries import ETCD_VARIABLE
+from tools.servers.mixed_plane import is_mixed
+
 RELEASE = (os.environ.get("PYINFORMER_KUBERNETES_VERSION") or "1.34").removeprefix("v")
 
 
@@ -22,7 +25,13 @@ def since(release, feature):
     return pytest.mark.skipif(is_before(release), reason=f"{feature} came in Kubernetes {release}")
 
 
+_HAS_WATCH_LIST = _numbers(RELEASE)[1:2] not in ([31], [33])
 with_streaming_lists = pytest.mark.skipif(
-    _numbers(RELEASE)[1:2] in ([31], [33]),
+    not _HAS_WATCH_LIST,
     reason="The WatchList feature is off by default in Kubernetes 1.31 and 1.33",
+)
+STREAMS_CACHED_KINDS = _HAS_WATCH_LIST and bool(os.environ.get(ETCD_VARIABLE))
+"""With conda-forge's etcd, the server streams only the lists that bypass its watch cache."""
+with_newest_server = pytest.mark.skipif(
+    not is_mixed(), reason="This needs `python -m tools.servers --custom-kinds`"
 )

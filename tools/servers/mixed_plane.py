@@ -62,8 +62,3 @@ class MixedPlane(ControlPlane):
 
 def is_mixed() -> bool:
     return bool(os.environ.get(CUSTOM_KINDS_VARIABLE))
-
-
-def chosen_plane(**options: Any) -> ControlPlane:
-    """A `MixedPlane` under `python -m tools.servers --custom-kinds`, and else a plain one."""
-    return MixedPlane(**options) if is_mixed() else ControlPlane(**options)

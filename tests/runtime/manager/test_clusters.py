@@ -10,7 +10,7 @@ import pytest
 
 from commands import EXAMPLES, PYINFORMER
 from objects import config_map
-from own_loop import run_on_own_loop
+from planes import running_plane
 from pyinformer import Client, Finalizer, Manager, Watch
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
@@ -19,7 +19,6 @@ from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime import ClusterUnavailable, LeaderElection, Sharding
 from pyinformer.runtime.cluster import availability
 from pyinformer.testing import FaultProxy, hang, refuse
-from tools.servers.mixed_plane import chosen_plane
 from waiting import consistently, eventually
 
 NAMESAKE = Watch(Secret, lambda other, _: [other.key], remote=True)
@@ -32,9 +31,8 @@ def _quick_probes(monkeypatch):
 
 @pytest.fixture(scope="module")
 def edge_plane():
-    plane = run_on_own_loop(chosen_plane(scheduler=False).__aenter__())
-    yield plane
-    run_on_own_loop(plane.__aexit__())
+    with running_plane() as plane:
+        yield plane
 
 
 @pytest.fixture
