@@ -1,9 +1,9 @@
-# Every target makes its own virtual environment first; Python 3.11 or later is all it needs.
+# Every target makes its own virtual environment first; Python 3.11 or later is all that needs.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test matrix lint parity soak bench generate wheel image e2e
+.PHONY: demo test test-etcd matrix lint parity soak bench generate wheel image e2e
 
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
@@ -11,7 +11,8 @@ demo: $(READY)
 # Tests start many processes, which cached bytecode speeds up. Over half of the CPU goes to etcd
 # and kube-apiserver, which use less of it when they collect garbage seldom and keep freed pages.
 TEST_ENV := PYTHONDONTWRITEBYTECODE= GOGC=400 GODEBUG=madvdontneed=0
-PYTEST := $(TEST_ENV) $(BIN)/pytest
+# This runs a command with a current etcd in place of conda-forge's. It needs Go, to build that once.
+CURRENT_ETCD := $(BIN)/python -m tools.servers
 
 # Tests wait for the server a lot, so there are more workers than a small machine has cores, and no
 # core is free for a Go program's second thread. tests/support/file_order.py sets the order.
@@ -19,9 +20,13 @@ WORKERS ?= 4
 IN_PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 test: $(READY)
-	GOMAXPROCS=1 $(PYTEST) $(IN_PARALLEL)
+	GOMAXPROCS=1 $(TEST_ENV) $(BIN)/pytest $(IN_PARALLEL)
 
-# The tests on other releases of Kubernetes, Python and the dependencies. For a part:
+# The same on a current etcd. For a part: make test-etcd ARGS='tests/cache -x'
+test-etcd: $(READY)
+	GOMAXPROCS=1 $(TEST_ENV) $(CURRENT_ETCD) $(BIN)/pytest $(IN_PARALLEL) $(ARGS)
+
+# The tests on other releases of Kubernetes, Python and the dependencies. Needs Go. For a part:
 # make matrix CELLS=kubernetes-1.31,lowest ARGS='tests/client -x'
 matrix: $(READY)
 	GOMAXPROCS=1 $(TEST_ENV) $(BIN)/python -m tools.matrix --cells='$(CELLS)' $(IN_PARALLEL) $(ARGS)
@@ -33,18 +38,18 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # The scenarios that `make test` runs against kcm, against the Go kube-controller-manager;
-# then random sequences against both. For others: make parity SEEDS=100-120
+# then random sequences against both. Needs Go. For others: make parity SEEDS=100-120
 SEEDS ?= 1-6
 parity: $(READY)
-	$(PYTEST) -n 2 --dist loadfile tests/parity tests/rough --manager=go \
+	$(TEST_ENV) $(CURRENT_ETCD) $(BIN)/pytest -n 2 --dist loadfile tests/parity tests/rough --manager=go \
 		--ignore tests/parity/test_handover.py
-	$(PYTEST) tests/comparison --seeds=$(SEEDS) --steps=12
+	$(TEST_ENV) $(CURRENT_ETCD) $(BIN)/pytest tests/comparison --seeds=$(SEEDS) --steps=12
 
-# Random faults, and beside them the check of memory. Needs Linux. To repeat a run's choices:
+# Random faults, and beside them the check of memory. Needs Go and Linux. To repeat a run's choices:
 # make soak MINUTES=5 SEED=7
 MINUTES ?= 30
 soak: $(READY)
-	PYTHONPATH=tests/support $(BIN)/python -m tests.faults.soak $(MINUTES) $(SEED)
+	PYTHONPATH=tests/support $(CURRENT_ETCD) $(BIN)/python -m tests.faults.soak $(MINUTES) $(SEED)
 
 # Needs Go, Rust and Linux, and runs on the image's Python. For a part of it:
 # make bench ARGS='pods --rounds 3'
@@ -54,7 +59,7 @@ bench: $(READY)
 	@$(BENCH)/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[testing,bench]'
 	go build -C benchmarks/peers/clientgo -o ../../out/ . ./twin
 	cargo build --quiet --release --manifest-path benchmarks/peers/kubers/Cargo.toml --target-dir benchmarks/out
-	PYTHONDONTWRITEBYTECODE= $(BENCH)/bin/python -m benchmarks $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(CURRENT_ETCD) --custom-kinds $(BENCH)/bin/python -m benchmarks $(ARGS)
 
 # Needs Go. The types are those of the k8s.io modules in tools/go/kubernetes/go.mod.
 generate: $(READY)

@@ -8,7 +8,7 @@ from blockbuster import blockbuster_ctx
 from hypothesis import HealthCheck, settings
 
 from file_order import for_workers
-from planes import running_plane
+from planes import running_plane, skip_what_custom_kinds_cannot_do
 from pyinformer import Client
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
@@ -90,6 +90,7 @@ async def _no_leaked_tasks_or_sockets():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    skip_what_custom_kinds_cannot_do(items)
     if hasattr(config, "workerinput"):
         items[:] = for_workers(items)
 

@@ -16,10 +16,12 @@ from typing import NamedTuple
 
 from pyinformer.testing import ControlPlaneError
 from pyinformer.testing.control_plane.binaries import fetch, find_binaries
+from tools.servers.building import variables
 
 ROOT = Path(__file__).parents[1]
 _ENVIRONMENTS = ROOT / ".venv" / "matrix"
 _KCM_FOLDERS = "benchmarks", "comparison", "controllers", "faults", "kcm", "parity", "rough"
+_CUSTOM_KINDS_TESTS = "tests/cache tests/client tests/runtime"
 _USERS_EXTRAS = "testing", "opentelemetry"
 
 
@@ -29,6 +31,8 @@ class Cell(NamedTuple):
     """A release to fetch. Without one, the tests run in this program's own environment."""
     lowest_dependencies: bool = False
     with_kcm: bool = True
+    custom_kinds: bool = False
+    """The newest release serves the custom kinds, and only tests that can use those run."""
 
 
 CELLS = {
@@ -36,7 +40,10 @@ CELLS = {
     "kubernetes-1.32": Cell("1.32", with_kcm=False),
     "kubernetes-1.33": Cell("1.33", with_kcm=False),
     "kubernetes-1.34.0": Cell("1.34.0"),
+    "custom-kinds-1.37": Cell(custom_kinds=True),
     "python-3.11": Cell(python="3.11"),
+    "python-3.12": Cell(python="3.12"),
+    "python-3.13": Cell(python="3.13"),
     "python-3.14": Cell(python="3.14"),
     "lowest": Cell(python="3.11", lowest_dependencies=True),
 }
@@ -93,13 +100,16 @@ def _passes(name: str, arguments: Sequence[str]) -> bool:
     _say(f"cell {name}")
     try:
         find_binaries(_say, cell.kubernetes)
+        servers = variables(_say, custom_kinds=cell.custom_kinds)
         python = _python_for(name, cell)
     except (ControlPlaneError, subprocess.CalledProcessError) as error:
         print(error, file=sys.stderr)
         return False
-    left_out = [] if cell.with_kcm else [f"--ignore=tests/{each}" for each in _KCM_FOLDERS]
-    environment = os.environ | {"PYINFORMER_KUBERNETES_VERSION": cell.kubernetes}
-    command: list[str | Path] = [python, "-m", "pytest", "-rfEs", *left_out, *arguments]
+    chosen = [] if cell.with_kcm else [f"--ignore=tests/{each}" for each in _KCM_FOLDERS]
+    if cell.custom_kinds:
+        chosen = ["-o", f"testpaths={_CUSTOM_KINDS_TESTS}"]
+    environment = {**os.environ, **servers, "PYINFORMER_KUBERNETES_VERSION": cell.kubernetes}
+    command: list[str | Path] = [python, "-m", "pytest", "-rfEs", *chosen, *arguments]
     return subprocess.run(command, cwd=ROOT, env=environment).returncode == 0
 
 

@@ -125,7 +125,10 @@ SCENARIOS: dict[str, Callable[[Stage, int, float], Figures]] = {
     "hand-over": hand_over,
     "CPU-bound replicas": cpu_bound,
     "four replicas": shares,
+    "whole watches on 1.37": shares,
+    "sharded watches on 1.37": shares,
 }
+_SHARDS_LISTS = {"whole watches on 1.37": False, "sharded watches on 1.37": True}
 NAMES = [ALL, *SCENARIOS]
 
 
@@ -134,7 +137,7 @@ async def measure(chosen: Collection[str], rounds: int, scale: float) -> Results
     for name, scenario in SCENARIOS.items():
         if name in chosen or ALL in chosen:
             values = defaultdict[str, list[float]](list)
-            async with staged() as stage:
+            async with staged(_SHARDS_LISTS.get(name)) as stage:
                 async for figure, value in scenario(stage, rounds, scale):
                     print(f"{name}: {figure}: {value:.3g}", file=sys.stderr)
                     values[figure].append(value)

@@ -1,7 +1,7 @@
-"""One replica of an operator of ConfigMaps. It answers each line of input with a `Report`.
+"""One replica of an operator. It answers each line of input with a `Report`.
 
-Its arguments are a kubeconfig, the CPU seconds that a reconcile uses, and the seconds after which
-a key is reconciled again, if at all.
+Its arguments are a kubeconfig, the kind, the CPU seconds that a reconcile uses, and the seconds
+after which a key is reconciled again, if at all.
 """
 
 import asyncio
@@ -15,9 +15,19 @@ from pyinformer import Client, Context, Manager
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.cli import run_command
 from pyinformer.runtime import CacheFilter, Caches, Sharding
+from pyinformer.runtime.controller.context import services_of
 
 LABEL = "benchmark"
 SHARDING = Sharding(16)
+
+
+class Setting(
+    ConfigMap, group="benchmarks.example.com", version="v1", plural="settings", namespaced=True
+):
+    """A custom kind with the fields of a ConfigMap."""
+
+
+KINDS: dict[str, type[ConfigMap]] = {"ConfigMap": ConfigMap, "Setting": Setting}
 
 
 @dataclass
@@ -33,15 +43,15 @@ class Report:
     """The time and key of each periodic reconcile since the last report."""
 
 
-async def main(kubeconfig: str, cost: float, every: float | None) -> None:
-    manager = Manager("sharded", caches=[CacheFilter(ConfigMap, selector=LABEL)], gc_freeze=True)
+async def main(kubeconfig: str, kind: type[ConfigMap], cost: float, every: float | None) -> None:
+    manager = Manager("sharded", caches=[CacheFilter(kind, selector=LABEL)], gc_freeze=True)
     report = Report()
     caches: Caches | None = None
 
-    @manager.controller(ConfigMap)
+    @manager.controller(kind)
     async def reconcile(obj: ConfigMap, ctx: Context) -> None:
         nonlocal caches
-        caches = ctx.caches
+        caches = services_of(ctx).caches  # These do not refuse to list a partly stored kind.
         report.reconciles += 1
         until = time.thread_time() + cost
         while time.thread_time() < until:
@@ -53,7 +63,7 @@ async def main(kubeconfig: str, cost: float, every: float | None) -> None:
     def answer(with_store: bool) -> None:
         report.cpu, report.shards = time.process_time(), len(manager.shards)
         if with_store and caches is not None:
-            stored = caches[ConfigMap].list()
+            stored = caches[kind].list()
             report.stored, report.namespaces = len(stored), [*{each.namespace for each in stored}]
             status = Path("/proc/self/status").read_text()
             report.rss = int(status.partition("VmRSS:")[2].split()[0]) * 1024
@@ -69,6 +79,6 @@ async def main(kubeconfig: str, cost: float, every: float | None) -> None:
 
 
 if __name__ == "__main__":
-    kubeconfig, cost, *every = sys.argv[1:]
+    kubeconfig, kind, cost, *every = sys.argv[1:]
     period = float(every[0]) if every else None
-    sys.exit(run_command("replica", lambda: main(kubeconfig, float(cost), period)))
+    sys.exit(run_command("replica", lambda: main(kubeconfig, KINDS[kind], float(cost), period)))

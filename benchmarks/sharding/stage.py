@@ -8,12 +8,14 @@ from itertools import count
 
 import msgspec
 
-from benchmarks.sharding.replica import LABEL, SHARDING, Report
+from benchmarks.sharding.replica import LABEL, SHARDING, Report, Setting
 from benchmarks.stage import ROOT, BenchmarkError
 from pyinformer import Client
+from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.testing import ControlPlane, eventually
+from pyinformer.testing import ControlPlane, eventually, install_crds
+from tools.servers.mixed_plane import MixedPlane, is_mixed
 
 _WRITERS = 8
 
@@ -35,16 +37,17 @@ class Replica:
 
 
 class Stage:
-    def __init__(self, plane: ControlPlane, client: Client) -> None:
+    def __init__(self, plane: ControlPlane, client: Client, kind: type[ConfigMap]) -> None:
         self.replicas: list[Replica] = []
         self.began: list[tuple[float, str]] = []
         """The periodic reconciles that any replica has reported."""
-        self._plane, self._client = plane, client
+        self._plane, self._client, self._kind = plane, client, kind
         self._values = count()
 
     async def create(self, namespaces: int, each: int) -> list[tuple[str, str]]:
         """Returns each object's namespace and name."""
-        names = [f"tenant-{n}" for n in range(namespaces)]
+        # The server's hash would put names that differ only at the end into one shard.
+        names = [f"{n}-tenant" for n in range(namespaces)]
         for name in names:
             await self._client.create(Namespace(metadata=ObjectMeta(name=name)))
         keys = [(namespace, f"object-{n}") for n in range(each) for namespace in names]
@@ -58,7 +61,9 @@ class Stage:
         async def write_some() -> None:
             for namespace, name in left:
                 metadata = ObjectMeta(name=name, namespace=namespace, labels={LABEL: "yes"})
-                await self._client.apply(ConfigMap(metadata=metadata, data=data), field_manager="u")
+                await self._client.apply(
+                    self._kind(metadata=metadata, data=data), field_manager="u"
+                )
 
         await asyncio.gather(*(write_some() for _ in range(_WRITERS)))
 
@@ -66,6 +71,7 @@ class Stage:
         """Adds a replica with the arguments of `replica.py`, and waits until it has its share."""
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "benchmarks.sharding.replica", self._plane.kubeconfig),
+            self._kind.__name__,
             *map(str, arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
@@ -109,13 +115,29 @@ class Stage:
             await asyncio.sleep(1)
 
 
+async def _install_setting(client: Client) -> None:
+    kind = Setting.resource_type
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    names = {"kind": kind.kind, "plural": kind.plural}
+    spec = {"group": kind.group, "scope": "Namespaced", "names": names, "versions": [version]}
+    manifest = {"metadata": {"name": f"{kind.plural}.{kind.group}"}, "spec": spec}
+    await install_crds(client, CustomResourceDefinition.from_dict(manifest))
+
+
 @asynccontextmanager
-async def staged() -> AsyncIterator[Stage]:
-    async with (
-        ControlPlane(scheduler=False) as plane,
-        Client.connect(kubeconfig=plane.kubeconfig, qps=None) as client,
-    ):
-        stage = Stage(plane, client)
+async def staged(shards_lists: bool | None) -> AsyncIterator[Stage]:
+    """With `shards_lists` given, the newest release serves a custom kind, with that gate so set."""
+    if shards_lists is None:
+        plane = ControlPlane(scheduler=False)
+    elif is_mixed():
+        plane = MixedPlane(scheduler=False, shards_lists=shards_lists)
+    else:
+        raise BenchmarkError("the server for custom kinds is not built; run `make bench`")
+    async with plane, Client.connect(kubeconfig=plane.kubeconfig, qps=None) as client:
+        if shards_lists is not None:
+            await _install_setting(client)
+        stage = Stage(plane, client, ConfigMap if shards_lists is None else Setting)
         try:
             yield stage
         finally:

@@ -1,7 +1,7 @@
 """The factory that shares one informer among all who ask for the same objects."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -11,6 +11,7 @@ from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.cache.freezing import MIN_OBJECTS_TO_FREEZE, freeze_survivors, freeze_when_grown
 from pyinformer.cache.informer import SharedInformer, wait_for_all
+from pyinformer.cache.scope import Part
 from pyinformer.cache.waiters import InformerStopped
 from pyinformer.client import Client, KubernetesError
 from pyinformer.client.paths import one_namespace
@@ -54,7 +55,7 @@ class SharedInformerFactory:
         self._gc_freeze = gc_freeze
         self._host = TaskHost("the SharedInformerFactory", (KubernetesError,))
         self._shared: dict[object, _Shared] = {}
-        self._keeps: dict[type[Resource], Callable[[str], bool]] = {}
+        self._parts: dict[type[Resource], Part] = {}
         self._suspects: set[SharedInformer[Any]] = set()
         """The informers that have met an outage. Some may be trusted again by now."""
         self._open = False
@@ -101,7 +102,7 @@ class SharedInformerFactory:
             )
             # The factory froze the heap when it opened, so only a large list freezes it again.
             informer._reflector._new_until_freeze = MIN_OBJECTS_TO_FREEZE
-            informer._reflector._keeps = self._keeps.get(kind)
+            informer._reflector._scope = replace(informer._scope, part=self._parts.get(kind))
             informer._reflector._on_suspect = lambda: self._suspects.add(informer)
             cancel = self._host.spawn(informer.run, f"the informer for {informer}")
             self._shared[key] = _Shared(informer, cancel)

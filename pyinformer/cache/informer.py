@@ -20,6 +20,7 @@ from pyinformer.cache.dispatcher import Dispatcher
 from pyinformer.cache.handlers import Handler
 from pyinformer.cache.indexer import Indexer, IndexFunction, Lister
 from pyinformer.cache.reflector import Reflector
+from pyinformer.cache.scope import Scope
 from pyinformer.cache.stream import Change, ChangeStream
 from pyinformer.cache.waiters import InformerStopped, version_number
 from pyinformer.client import Client
@@ -149,8 +150,11 @@ class SharedInformer(Informer[T]):
             streaming=streaming,
             gc_freeze=gc_freeze,
         )
-        self._scope = self._reflector._scope
         self._started = False
+
+    @property
+    def _scope(self) -> Scope[T]:
+        return self._reflector._scope
 
     def __str__(self) -> str:
         return str(self._scope)
@@ -296,7 +300,8 @@ class SharedInformer(Informer[T]):
         present, newest, pacer = set(), 0, Pacer()
         while listed:  # Popping frees a long list gradually.
             present.add((each := listed.pop()).uid)
-            newest = max(newest, version_number(each.resource_version))
+            if scope.part is None or scope.part.keeps(each.namespace):
+                newest = max(newest, version_number(each.resource_version))
             if pacer.due():
                 await pacer.pause()
         # The list's own version is the whole cluster's, which a quiet watch may never reach.

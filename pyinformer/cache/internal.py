@@ -1,14 +1,13 @@
 """What the runtime needs of informers beyond the public API. None of this is public."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from itertools import chain
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from pyinformer.api import Resource
 from pyinformer.cache.factory import SharedInformerFactory
 from pyinformer.cache.group import InformerGroup
 from pyinformer.cache.informer import Informer, SharedInformer
-from pyinformer.cache.scope import Scope
+from pyinformer.cache.scope import Part, Scope
 
 T = TypeVar("T", bound=Resource)
 
@@ -30,14 +29,12 @@ def run_beside(
     return factory._host.spawn(work, name)
 
 
-def keep_only(
-    factory: SharedInformerFactory, kind: type[Resource], keeps: Callable[[str], bool]
-) -> None:
-    """Informers of `kind` that start from now on store only the namespaces that `keeps` accepts.
+def keep_only(factory: SharedInformerFactory, kind: type[Resource], part: Part) -> None:
+    """Informers of `kind` that start from now on store only the namespaces of `part`.
 
-    Call `relist` when it has come to accept more, and `drop_unkept` when it accepts less.
+    Call `relist` when that has grown, and `drop_unkept` when it has shrunk.
     """
-    factory._keeps[kind] = keeps
+    factory._parts[kind] = part
 
 
 async def relist(informer: SharedInformer[T]) -> None:
@@ -59,11 +56,20 @@ def suspect_among(
     if not factory._suspects:
         return None
     factory._suspects = {each for each in factory._suspects if each._is_suspect}
-    parts = (i.members.values() if isinstance(i, InformerGroup) else [i] for i in informers)
-    return next(iter(factory._suspects.intersection(chain.from_iterable(parts))), None)
+    return next(iter(factory._suspects.intersection(members_of(informers))), None)
+
+
+def members_of(informers: Iterable[Informer[Any]]) -> Iterator[SharedInformer[Any]]:
+    """The plain informers among these, and the members of the groups."""
+    for each in informers:
+        if isinstance(each, InformerGroup):
+            yield from each.members.values()
+        elif isinstance(each, SharedInformer):
+            yield each
 
 
 def drop_unkept(factory: SharedInformerFactory) -> None:
     for informer in (shared.informer for shared in factory._shared.values()):
-        if (keeps := informer._reflector._keeps) is not None:
-            informer._fifo._add_job(informer._dispatcher.drop_unless(keeps))
+        if (part := informer._scope.part) is not None:
+            informer._fifo._add_job(informer._dispatcher.drop_unless(part.keeps))
+            informer._reflector._narrow_watch()

@@ -22,7 +22,13 @@ from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
-from pyinformer.client.internal import forget_discovery, read_batch, readable_pages
+from pyinformer.client.internal import (
+    forget_discovery,
+    names_shard_selector,
+    read_batch,
+    readable_pages,
+    watch_shards,
+)
 from pyinformer.client.paths import one_namespace, segment
 
 log = logging.getLogger("pyinformer.cache")
@@ -35,6 +41,8 @@ _STREAMING_REFUSED = (400, 405, 422, 500, 501)
 _TOO_LARGE = "ResourceVersionTooLarge"
 # The server counts a streaming list against its watch's timeout, however well it progresses.
 _STREAMING_SECONDS = 3600
+# In this time, the last writes in a shard that was given up arrive, and more shards may follow it.
+_NARROWING_SECONDS = 1
 
 
 def _metadata_only(obj: Resource) -> PartialObjectMetadata:
@@ -96,8 +104,9 @@ class Reflector(Generic[T]):
         self._gc_freeze = gc_freeze
         self._new_until_freeze = 0
         self._version = ""
-        self._keeps: Callable[[str], bool] | None = None
-        """If set, only the objects of the namespaces that it accepts reach the FIFO."""
+        self._sent_shards = ""
+        """The shard selector of the last list or watch."""
+        self._may_send_shards = True
         self._attempt: anyio.CancelScope | None = None
         self._lists_begun = 0
         self._must_list = self._is_following = self._has_listed = False
@@ -177,6 +186,8 @@ class Reflector(Generic[T]):
         if self._has_listed and not self._is_following and continuity.is_outage(error):
             self._suspect()
         if isinstance(error, ApiError):
+            if self._is_about_shards(error):
+                self._may_send_shards = False
             if error.code == 404:
                 forget_discovery(self._client, self._scope.kind.resource_type)
             if error.code in (404, 410) or error.has_cause(_TOO_LARGE):
@@ -197,17 +208,32 @@ class Reflector(Generic[T]):
         assert self._attempt is not None
         self._attempt.deadline = min(self._attempt.deadline, self._clock() + seconds)
 
+    def _shard_selector(self) -> str:
+        part = self._scope.part
+        return part.shard_selector if part is not None and self._may_send_shards else ""
+
+    def _is_about_shards(self, error: ApiError) -> bool:
+        """Whether the server cannot read the shard selector, or a proxy finds it too long."""
+        return bool(self._sent_shards) and (error.code in (414, 431) or names_shard_selector(error))
+
+    def _narrow_watch(self) -> None:
+        """Has the server stop sending what is no longer kept."""
+        if self._is_following and self._shard_selector() != self._sent_shards:
+            self._renew_within(_NARROWING_SECONDS)
+
     def _watch(
         self, resource_version: str = "", send_initial_events: bool = False
     ) -> AbstractAsyncContextManager[WatchStream[T]]:
         seconds = self._watch_seconds() + (_STREAMING_SECONDS if send_initial_events else 0)
         self._due_to_end = self._clock() + seconds
-        return self._client.watch(
+        self._sent_shards = self._shard_selector()
+        return watch_shards(
+            self._client,
             self._scope.kind,
             **self._scope.filters,
+            shard_selector=self._sent_shards,
             resource_version=resource_version,
             timeout_seconds=seconds,
-            bookmarks=True,
             send_initial_events=send_initial_events,
             managed_fields=self._managed_fields,
         )
@@ -220,6 +246,7 @@ class Reflector(Generic[T]):
         clock = asyncio.get_running_loop().time
         started, version = clock(), self._version
         self._heard_at = started
+        self._narrow_watch()
         try:
             if replayed is not None and not await self._pass_known_history(stream, replayed):
                 return
@@ -261,8 +288,9 @@ class Reflector(Generic[T]):
             if event != "BOOKMARK":
                 self._last_change = LastChange.of(obj)
                 break
-        if (keeps := self._keeps) is not None:
+        if (part := self._scope.part) is not None:
             # An event that is left out still moves the store's version on, as a bookmark does.
+            keeps = part.keeps
             events = [(e if keeps(obj.namespace) else "BOOKMARK", obj) for e, obj in events]
         if self._transform is not None:
             events = [(e, obj if e == "BOOKMARK" else self._transformed(obj)) for e, obj in events]
@@ -283,7 +311,7 @@ class Reflector(Generic[T]):
     def _add_listed(self, objects: dict[str, T], obj: T) -> None:
         if version_number(obj.resource_version) > self._last_change.version:
             self._last_change = LastChange.of(obj)
-        if self._keeps is not None and not self._keeps(obj.namespace):
+        if (part := self._scope.part) is not None and not part.keeps(obj.namespace):
             return
         known = None if self._known is None else self._known.get(obj.key)
         if known and known.resource_version == obj.resource_version and known.uid == obj.uid:
@@ -299,8 +327,8 @@ class Reflector(Generic[T]):
     def _publish(self, objects: dict[str, T], version: str) -> None:
         self._version, self.last_error = version, None
         self._new_until_freeze = freezing.MIN_OBJECTS_TO_FREEZE
-        if (keeps := self._keeps) is not None:  # It may have become stricter during the list.
-            objects = {key: obj for key, obj in objects.items() if keeps(obj.namespace)}
+        if (part := self._scope.part) is not None:  # It may have shrunk during the list.
+            objects = {key: obj for key, obj in objects.items() if part.keeps(obj.namespace)}
         if self._is_suspect:
             self._is_suspect, self._trusted_from = False, self._lists_begun
         self._has_listed, self._heard_at = True, self._clock()
@@ -309,10 +337,12 @@ class Reflector(Generic[T]):
     async def _list_by_pages(self) -> None:
         objects: dict[str, T] = {}
         version, pacer = "", Pacer()
+        self._sent_shards = self._shard_selector()
         async for page in readable_pages(
             self._client,
             self._scope.kind,
             **self._scope.filters,
+            shard_selector=self._sent_shards,
             page_size=self._page_size,
             managed_fields=self._managed_fields,
             on_unreadable=partial(log.error, "%s: leaving out an object: %s", self._scope),
@@ -344,7 +374,7 @@ class Reflector(Generic[T]):
                 return False  # A paged list can skip an unreadable object.
             if error.has_cause(_TOO_LARGE):
                 return False  # The watch cache lags, and a paged list can bypass it.
-            if error.code not in _STREAMING_REFUSED:
+            if error.code not in _STREAMING_REFUSED or self._is_about_shards(error):
                 raise
         log.debug("%s: the server does not stream lists, using pages", self._scope)
         self._streaming = False

@@ -1,7 +1,7 @@
 """Which objects a reflector or an informer follows."""
 
 from dataclasses import dataclass
-from typing import Generic, TypedDict, TypeVar
+from typing import Generic, Protocol, TypedDict, TypeVar
 
 from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource, Selector
 
@@ -14,12 +14,23 @@ class Filters(TypedDict):
     field_selector: FieldSelector
 
 
+class Part(Protocol):
+    """The namespaces whose objects are stored. They may change at any time."""
+
+    def keeps(self, namespace: str) -> bool: ...
+
+    @property
+    def shard_selector(self) -> str:
+        """It selects at least those namespaces, or is empty. A server may ignore it."""
+
+
 @dataclass(frozen=True)
 class Scope(Generic[T]):
     kind: type[T]
     namespace: str | None
     selector: Selector
     field_selector: FieldSelector
+    part: Part | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.kind, "resource_type"):
@@ -32,7 +43,9 @@ class Scope(Generic[T]):
         )
 
     def covers_namespace(self, namespace: str) -> bool:
-        return not namespace or not self.namespace or namespace == self.namespace
+        if namespace and self.namespace and namespace != self.namespace:
+            return False
+        return self.part is None or self.part.keeps(namespace)
 
     def selects(self, obj: Resource) -> bool:
         return (

@@ -2,20 +2,28 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from typing import TypeVar
 
-from pyinformer.api import DecodeError, FieldSelector, Resource, ResourceType, Selector
+from pyinformer.api import (
+    DecodeError,
+    FieldSelector,
+    PartialObjectMetadata,
+    Resource,
+    ResourceType,
+    Selector,
+)
 from pyinformer.client.auth.credentials import BorrowedCredentials
 from pyinformer.client.client import Client
 from pyinformer.client.discovery import Resolver
+from pyinformer.client.errors import ApiError
 from pyinformer.client.http.limits import ConnectionShare
 from pyinformer.client.http.pool import Connections
 from pyinformer.client.http.transport import Meter
 from pyinformer.client.http.watch import WatchStream
 from pyinformer.client.paths import resource_path
-from pyinformer.client.reading import ObjectList
+from pyinformer.client.reading import ObjectList, accept_header, selection
 from pyinformer.client.writes import WriteObserver
 
 T = TypeVar("T", bound=Resource)
@@ -128,14 +136,71 @@ def readable_pages(
     namespace: str | None,
     selector: Selector,
     field_selector: FieldSelector,
+    shard_selector: str,
     page_size: int,
     managed_fields: bool,
     on_unreadable: Callable[[DecodeError], None],
 ) -> AsyncGenerator[ObjectList[T], None]:
     """Like `client.pages`, but an item that cannot be read is reported and left out."""
     return client._pages(
-        kind, namespace, selector, field_selector, page_size, managed_fields, on_unreadable
+        kind,
+        namespace,
+        selector,
+        field_selector,
+        page_size,
+        managed_fields,
+        on_unreadable,
+        shard_selector,
     )
+
+
+def watch_shards(
+    client: Client,
+    kind: type[T],
+    *,
+    namespace: str | None,
+    selector: Selector,
+    field_selector: FieldSelector,
+    shard_selector: str,
+    resource_version: str,
+    timeout_seconds: int,
+    send_initial_events: bool,
+    managed_fields: bool,
+) -> AbstractAsyncContextManager[WatchStream[T]]:
+    """Like `client.watch` with bookmarks, but with a shard selector too, which may be empty."""
+    return client._watch(
+        kind,
+        namespace,
+        selection(selector, field_selector, shard_selector),
+        resource_version=resource_version,
+        timeout_seconds=timeout_seconds,
+        bookmarks=True,
+        send_initial_events=send_initial_events,
+        managed_fields=managed_fields,
+    )
+
+
+def names_shard_selector(error: ApiError) -> bool:
+    """The server gives no code or reason of its own for a shard selector that it cannot read."""
+    return "shard selector" in str(error)
+
+
+async def filters_by_shard(client: Client, kind: type[Resource], namespace: str | None) -> bool:
+    """Asks whether the server heeds a shard selector for this kind, by sending an invalid one.
+
+    A list is meant to confirm a valid one in its `shardInfo`, but those of custom kinds do not.
+    """
+    path = resource_path(*await client._locate(kind, namespace, everywhere=True))
+    accept = accept_header(PartialObjectMetadata, "List")
+    try:
+        await client._transport.request(
+            "GET", path, {"limit": 1, "shardSelector": "probe"}, accept=accept
+        )
+    except ApiError as error:
+        if names_shard_selector(error):
+            return True
+        raise
+    return False
 
 
 async def read_batch(stream: WatchStream[T]) -> list[tuple[str, T]]:

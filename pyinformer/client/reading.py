@@ -46,10 +46,13 @@ def accept_header(kind: type[Resource], suffix: str = "") -> str:
     return JSON
 
 
-def selection(selector: SelectorLike, field_selector: FieldSelectorLike) -> Query:
+def selection(
+    selector: SelectorLike, field_selector: FieldSelectorLike, shard_selector: str = ""
+) -> Query:
     return {
         "labelSelector": str(Selector(selector)),
         "fieldSelector": str(FieldSelector(field_selector)),
+        "shardSelector": shard_selector,
     }
 
 
@@ -116,10 +119,11 @@ class ReadingClient(BaseClient):
         page_size: int,
         managed_fields: bool,
         on_unreadable: Callable[[DecodeError], None] | None = None,
+        shard_selector: str = "",
     ) -> AsyncGenerator[ObjectList[T], None]:
         """With `on_unreadable`, an item that cannot be read is reported there and left out."""
         path = resource_path(*await self._locate(kind, namespace, everywhere=True))
-        query, limit = dict(selection(selector, field_selector)), page_size
+        query, limit = dict(selection(selector, field_selector, shard_selector)), page_size
         decoder = decoder_for(kind, managed_fields, self._transport.own_managers)
         accept = accept_header(kind, "List")
         while True:
@@ -213,9 +217,36 @@ class ReadingClient(BaseClient):
                 managed_fields=managed_fields,
             )
             resource_version = existing.resource_version
+        async with self._watch(
+            kind,
+            namespace,
+            selection(selector, field_selector),
+            resource_version=resource_version,
+            timeout_seconds=timeout_seconds,
+            bookmarks=bookmarks,
+            send_initial_events=send_initial_events,
+            managed_fields=managed_fields,
+            existing=existing,
+        ) as stream:
+            yield stream
+
+    @asynccontextmanager
+    async def _watch(
+        self,
+        kind: type[T],
+        namespace: str | None,
+        selected: Query,
+        *,
+        resource_version: str,
+        timeout_seconds: int,
+        bookmarks: bool,
+        send_initial_events: bool,
+        managed_fields: bool,
+        existing: Iterable[T] = (),
+    ) -> AsyncIterator[WatchStream[T]]:
         path = resource_path(*await self._locate(kind, namespace, everywhere=True))
         query = {
-            **selection(selector, field_selector),
+            **selected,
             "watch": "true",
             "resourceVersion": resource_version,
             "timeoutSeconds": timeout_seconds,

@@ -23,15 +23,16 @@ async def test_it_waits_for_a_write_that_the_watch_holds_back(
     client, proxy, proxied, namespace, write, narrowed
 ):
     await client.create(config_map("other", namespace))
+    obj = config_map("a", namespace)
     if write != "create":
-        await client.create(config_map("a", namespace))
+        obj = await client.create(obj)
     async with synced(proxied, ConfigMap, namespace, streaming=False) as informer:
         proxy.pause_watches("configmaps")
         if write == "delete":
             await client.delete(ConfigMap, "a", namespace=namespace)
             expected = None
         else:
-            expected = await getattr(client, write)(config_map("a", namespace, text="new"))
+            expected = await getattr(client, write)(obj.replace(data={"text": "new"}))
         async with asyncio.timeout(10):
             await informer.catch_up(name="other")
             await informer.catch_up(namespace="not-watched")

@@ -105,7 +105,9 @@ async def test_an_object_enters_and_leaves_a_selection(client, namespace):
         await client.create(config_map("b", namespace, {"app": "web"}))
         await client.create(config_map("a", namespace))
         for app in "web", "db":
-            await client.replace(config_map("a", namespace, {"app": app}))
+            await client.patch(
+                ConfigMap, "a", {"metadata": {"labels": {"app": app}}}, namespace=namespace
+            )
         await eventually(lambda: history.heard == [("add", "a"), ("delete", "a")])
 
 

@@ -157,7 +157,9 @@ async def test_a_relist_reuses_unchanged_objects_and_stays_under_twice_the_memor
             steady = tracemalloc.get_traced_memory()[0]
             tracemalloc.reset_peak()
             async with missed(proxy):
-                changed = await client.replace(config_map("x0", namespace, text="new"))
+                changed = await client.replace(
+                    before[f"{namespace}/x0"].replace(data={"text": "new"})
+                )
             await asyncio.wait_for(informer.wait_for_version(changed.resource_version), 60)
             peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -236,7 +238,7 @@ async def test_an_item_that_cannot_be_read_is_left_out_alone(client, proxy, prox
     proxy.intercept(lambda request: "/configmaps" in request.path, spoil, times=None)
     async with synced(proxied, ConfigMap, namespace) as informer:
         assert [obj.name for obj in informer.store.list()] == ["a", "c"]
-    with pytest.raises(DecodeError, match="cannot read an object of v1 ConfigMap"):
+    with pytest.raises(DecodeError, match=f"cannot read an object of {ConfigMap.resource_type}"):
         await proxied.list(ConfigMap, namespace=namespace)
 
 
@@ -270,12 +272,12 @@ async def test_a_failing_transform_stores_only_the_metadata(client, namespace, c
         notes = {"metadata": {"annotations": {"copy": "hunter2"}}}
         return config_map(name, namespace, {"a": "b"}, text="hunter2").merge(notes)
 
-    await client.create(secret("listed"))
+    listed = await client.create(secret("listed"))
     async with synced(client, ConfigMap, namespace, transform=transform) as informer:
         deleted = []
         informer.add_handler(on_delete=deleted.append)
         await client.create(secret("watched"))
-        changed = await client.replace(secret("listed").merge({"data": {"more": "hunter2"}}))
+        changed = await client.replace(listed.merge({"data": {"more": "hunter2"}}))
         async with asyncio.timeout(30):
             await informer.wait_for_version(changed.resource_version)
             await informer.catch_up()

@@ -4,6 +4,7 @@ import pytest
 
 from histories import History, stored
 from informing import FedInformer, running, warnings_in
+from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.cache import InformerStopped, SyncTimeout
 
 pytestmark = pytest.mark.looptime
@@ -17,7 +18,7 @@ async def pending(coroutine):
 
 
 async def test_wait_for_sync_says_what_it_waits_for(fed, caplog):
-    reason = "v1 ConfigMap: waiting for the first list"
+    reason = f"{ConfigMap.resource_type}: waiting for the first list"
     with pytest.raises(SyncTimeout, match=f"not synced after 70 s: {reason}"):
         await fed.wait_for_sync(70)
     assert warnings_in(caplog) == [f"still waiting for {reason}"] * 2
@@ -104,4 +105,7 @@ async def test_stopping_fails_every_waiter(listed):
         informer.add_handler()
     with pytest.raises(RuntimeError, match="already been run"):
         await informer.run()
-    assert (len(informer.store), informer.problem) == (listed, "v1 ConfigMap: stopped")
+    assert (len(informer.store), informer.problem) == (
+        listed,
+        f"{ConfigMap.resource_type}: stopped",
+    )

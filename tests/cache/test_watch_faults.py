@@ -150,7 +150,7 @@ async def test_a_watch_that_cannot_resume_costs_a_consistent_list(
         history = History(informer)
         async with missed(proxy, then=answer):
             history.heard.clear()
-            await client.replace(config_map("changed", namespace, now="different"))
+            await client.patch(ConfigMap, "changed", {"data": {"a": "b"}}, namespace=namespace)
             for name in "gone", "reborn":
                 await client.delete(ConfigMap, name, namespace=namespace)
             await client.create(config_map("reborn", namespace))
@@ -170,7 +170,7 @@ async def test_a_refused_watch_backs_off_and_shows(client, proxy, proxied, names
     await client.create(config_map("before", namespace))
     async with SharedInformerFactory(proxied, streaming=False) as factory:
         informer = factory.informer(ConfigMap, namespace=namespace)
-        problem = f"v1 ConfigMap in {namespace}: injected {code}"
+        problem = f"{ConfigMap.resource_type} in {namespace}: injected {code}"
         async with asyncio.timeout(30):
             while factory.problems() != [problem]:
                 await asyncio.sleep(0)
@@ -205,7 +205,7 @@ async def test_a_sync_timeout_names_the_refusal(proxy, proxied, namespace, caplo
         with pytest.raises(SyncTimeout) as raised:
             await factory.wait_for_sync(0.1)
         assert str(raised.value) == (
-            f"not synced after 0.1 s: v1 ConfigMap in {namespace}: injected {code}"
+            f"not synced after 0.1 s: {ConfigMap.resource_type} in {namespace}: injected {code}"
         )
         allow()
         await factory.wait_for_sync(30)

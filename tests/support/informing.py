@@ -83,9 +83,10 @@ def asked(proxy, matches):
     return [request for request in proxy.requests if matches(request)]
 
 
-def lists(proxy):
+def lists(proxy, plural=""):
     """The lists that were served, in pages or streamed. The kind must be in the watch cache."""
     found = asked(proxy, lambda request: is_list(request) or is_streaming_list(request))
+    found = [request for request in found if request.path.endswith(plural)]
     if not STREAMS_CACHED_KINDS and found and is_streaming_list(found[0]):
         del found[0]  # The server has refused it.
     return found

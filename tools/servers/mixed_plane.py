@@ -40,7 +40,7 @@ class MixedPlane(ControlPlane):
         self._api_servers = [await self.spawn("front", front)]
         older = [*self._api_server_command, f"--secure-port={built_in}"]
         await self._serve("kube-apiserver", older)
-        newer = [programs / "apiextensions-apiserver", *self._custom_flags(custom)]
+        newer = [str(programs / "apiextensions-apiserver"), *self._custom_flags(custom)]
         await self._serve("apiextensions-apiserver", newer, [f"https://127.0.0.1:{custom}/readyz"])
 
     def _custom_flags(self, port: int) -> Sequence[str]:

@@ -16,11 +16,14 @@ from pyinformer.cache.informer import Informer
 from pyinformer.cache.internal import (
     drop_unkept,
     keep_only,
+    members_of,
     relist,
     run_beside,
+    scope_of,
     suspect_among,
     wait_until_closed,
 )
+from pyinformer.cache.scope import Scope
 from pyinformer.client import Client, KubernetesError
 from pyinformer.client.internal import (
     checking_owners,
@@ -92,8 +95,13 @@ class Cluster:
         """Limits the caches to the held shards. Call it before any informer is asked for."""
         self.partial_kinds = shards.partial_kinds
         for kind in shards.partial_kinds:
-            keep_only(self._factory, kind, shards.keeps)
+            keep_only(self._factory, kind, shards)
         shards.on_loss.append(partial(drop_unkept, self._factory))
+
+    def synced_scopes(self, kind: type[Resource]) -> list[Scope[Any]]:
+        """What the declared informers of this kind follow, as far as they have synced."""
+        declared = (each for (of, _), each in self.informers.items() if of is kind)
+        return [scope_of(each) for each in members_of(declared) if each.has_synced]
 
     def client_for(self, own: Client | None, fence: Callable[[], None] | None) -> Client:
         """A controller's client: `own`, or else a new one with a rate limit of its own.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 
 from pyinformer.api import Resource
+from pyinformer.runtime.cluster.hash_ranges import range_of, shard_selector
 from pyinformer.runtime.cluster.terms import Term
 
 
@@ -34,6 +35,8 @@ class HeldShards:
         self.count = count
         self.partial_kinds = partial_kinds
         self.is_member = is_member
+        self.are_ranges = False
+        """Whether shards are ranges of the server's hash. It changes only before the first gain."""
         self.terms: dict[int, Term] = {}
         self.gains = 0
         """How many times shards have been gained."""
@@ -45,10 +48,19 @@ class HeldShards:
     def shard_of(self, key: str) -> int:
         """A key without a namespace goes by its name, so a Namespace is with its contents."""
         namespace = key.rpartition("/")[0] if self._by_namespace else ""
+        if self.are_ranges:
+            return range_of(namespace or key, self.count)
         return _recent_hash(namespace or key) % self.count
 
     def keeps(self, namespace: str) -> bool:
+        if self.are_ranges:
+            return not namespace or range_of(namespace, self.count) in self.terms
         return not namespace or _recent_hash(namespace) % self.count in self.terms
+
+    @property
+    def shard_selector(self) -> str:
+        """With either hash, a replica that holds no shard needs no namespace."""
+        return shard_selector(self.terms, self.count) if self.are_ranges or not self.terms else ""
 
     def gain(self, shards: Iterable[int]) -> None:
         self.terms |= {shard: Term(f"shard {shard}", self._fence) for shard in shards}

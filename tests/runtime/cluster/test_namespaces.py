@@ -60,7 +60,7 @@ async def test_a_list_is_followed_with_no_request_beyond_it(client, proxy, proxi
         assert (len(manager.caches[Namespace].list()) > 3, manager.problems()) == (True, [])
     assert await counts(client, spaces) == [1, 2, 0]
     paths = {r.path for r in proxy.requests if r.path.endswith(("/secrets", "/configmaps"))}
-    assert {path.split("/")[4] for path in paths} == set(spaces[:2])
+    assert {path.split("/")[-2] for path in paths} == set(spaces[:2])
 
 
 async def test_namespaces_join_and_leave_by_their_labels(client, proxy, proxied, spaces, namespace):

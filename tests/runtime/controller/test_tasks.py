@@ -5,6 +5,7 @@ import asyncio
 import anyio
 import pytest
 
+from informing import lists
 from objects import config_map
 from pyinformer import Manager
 from pyinformer.api import PartialObjectMetadata
@@ -109,7 +110,7 @@ async def test_borrowed_informers_share_watches_and_stop_when_returned(
         assert own.problem.endswith("stopped")
         assert isinstance(own.store.get("default"), PartialObjectMetadata)
         assert manager.problems() == []
-    assert sum(r.path.endswith("configmaps") and not r.is_watch for r in proxy.requests) == 1
+    assert len(lists(proxy, "configmaps")) == 1
 
 
 async def test_lifespans_surround_the_work_even_when_cancelled(client, kind, create_widget):

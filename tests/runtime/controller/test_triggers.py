@@ -51,9 +51,10 @@ async def test_an_owned_object_triggers_its_old_and_its_new_owner(client, kind, 
     async with manager.running(client):
         await eventually(lambda: len(seen) == 2)
         await client.create(config_map("unowned", first.namespace))
-        await client.create(with_owner(config_map("c", None), first))
+        child = await client.create(with_owner(config_map("c", None), first))
         await eventually(lambda: seen[2:] == ["first"])
-        await client.replace(with_owner(config_map("c", None), second))
+        orphan = child.merge({"metadata": {"ownerReferences": None}})
+        await client.replace(with_owner(orphan, second))
         await eventually(lambda: sorted(seen[3:]) == ["first", "second"])
 
 
@@ -90,7 +91,7 @@ async def test_a_watch_maps_old_and_new_through_an_index(client, kind, create_wi
         await eventually(lambda: len(seen) == 2)
         await client.create(config_map("paint", namespace, colour="red"))
         await consistently(lambda: len(seen) == 2, 0.3)
-        await client.replace(config_map("paint", namespace, colour="blue"))
+        await client.patch(ConfigMap, "paint", {"data": {"colour": "blue"}}, namespace=namespace)
         await eventually(lambda: sorted(seen[2:]) == ["b", "r"])
 
 

@@ -5,6 +5,7 @@ import asyncio
 import anyio
 import pytest
 
+from informing import lists
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.cache import InformerStopped
@@ -174,7 +175,8 @@ async def test_controllers_share_one_watch(proxy, proxied):
 
     async with manager.running(proxied):
         await manager.wait_for_sync()
-    assert len([request for request in proxy.requests if not request.is_watch]) == 1
+    assert len(lists(proxy)) == 1
+    assert all(request.is_watch or request in lists(proxy) for request in proxy.requests)
 
 
 def test_mistakes_in_a_declaration_are_named():

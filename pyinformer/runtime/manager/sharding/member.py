@@ -6,6 +6,7 @@ import math
 import re
 import socket
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from pyinformer.client import Client, Conflict, Invalid, KubernetesError, NotFou
 from pyinformer.runtime.cluster.events import utc_now
 from pyinformer.runtime.manager.election import LeaderElector
 from pyinformer.runtime.manager.sharding.assignment import TASKS
-from pyinformer.runtime.manager.sharding.settings import Sharding, group_election
+from pyinformer.runtime.manager.sharding.settings import Sharding, group_election, group_identity
 from pyinformer.runtime.observe.stalls import StallMonitor
 
 log = logging.getLogger("pyinformer.sharding")
@@ -24,6 +25,8 @@ log = logging.getLogger("pyinformer.sharding")
 SYNCING = "pyinformer/syncing"
 """This annotation is on the Lease of a member until all its caches have synced."""
 
+_ROLLOUT_DURATIONS = 8
+"""For so many of a Lease's durations, replicas with the other hash are expected to go."""
 _NOBODY = {"holderIdentity": "", "leaseDurationSeconds": 1}
 
 
@@ -79,6 +82,24 @@ class Member(LeaderElector):
         self._own_name = self.names.of_member(self.identity)
         self._has_joined = self._says_syncing = False
         self.has_synced = False
+        self._sharding = sharding
+        self._in_ranges = False
+        self._gives_in_at = math.inf
+        self.on_hash_chosen: Callable[[bool], None] = lambda in_ranges: None
+
+    def choose_hash(self, *, in_ranges: bool) -> None:
+        """Call this only before the replica has joined."""
+        self._in_ranges = in_ranges
+        self._identity = group_identity(self._sharding, in_ranges=in_ranges)
+        self._gives_in_at = self._clock() + _ROLLOUT_DURATIONS * self._settings.lease_duration
+        self.on_hash_chosen(in_ranges)
+
+    def _adopt_lasting_hash(self) -> None:
+        """Either hash works on any server, so a replica need not stand by for ever over it."""
+        other = group_identity(self._sharding, in_ranges=not self._in_ranges)
+        if self._holder == other and self._clock() > self._gives_in_at:
+            log.info("the replicas of %s are staying, so it joins them", other)
+            self.choose_hash(in_ranges=not self._in_ranges)
 
     async def acquire(self) -> None:
         await super().acquire()
@@ -87,6 +108,7 @@ class Member(LeaderElector):
 
     async def _claim(self) -> bool:
         if not self._has_joined:
+            self._adopt_lasting_hash()
             # A conflict is most likely another replica's renewal. The renewal below will tell.
             with suppress(Conflict):
                 if not await super()._claim():

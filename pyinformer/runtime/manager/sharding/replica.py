@@ -14,6 +14,7 @@ from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.controller.controller import spec_of
 from pyinformer.runtime.controller.daemons import Daemon
 from pyinformer.runtime.controller.tasks import requirements_of
+from pyinformer.runtime.manager.sharding.choice_of_hash import prefers_ranges
 from pyinformer.runtime.manager.sharding.member import Member
 from pyinformer.runtime.manager.sharding.rebalancing import Rebalancer
 from pyinformer.runtime.manager.sharding.settings import Sharding
@@ -56,12 +57,14 @@ class Replica:
         metrics: Metrics,
         elected: asyncio.Event,
     ) -> None:
-        by_namespace = sharding.by == "namespace"
+        by_namespace = self._by_namespace = sharding.by == "namespace"
         partial = partial_kinds(spec) if by_namespace else ()
         self.shards = HeldShards(
             sharding.shards, by_namespace, partial, member.fence, lambda: member.is_leading
         )
         cluster.store_only(self.shards)
+        member.on_hash_chosen = self._use_hash
+        self._shared_out = {*partial, *(each.controller.kind for each in spec.controllers.values())}
         client = fenced(unthrottled(cluster.client), member.fence)
         self.rebalancer = Rebalancer(
             client, member, sharding, self.shards, elected, metrics, spec.shutdown_timeout
@@ -76,7 +79,17 @@ class Replica:
         self._member.has_synced = True
         self._synced.set()
 
+    def _use_hash(self, in_ranges: bool) -> None:
+        self.shards.are_ranges = in_ranges
+
     async def wait_until_it_may_join(self) -> None:
+        await self._wait_until_able()
+        if self._by_namespace:  # The server cannot hash a name.
+            scopes = {kind: self._cluster.synced_scopes(kind) for kind in self._shared_out}
+            in_ranges = await prefers_ranges(self._cluster.client, scopes, self.shards.count)
+            self._member.choose_hash(in_ranges=in_ranges)
+
+    async def _wait_until_able(self) -> None:
         """A replica that lacks a CRD or a permission must take no shard from one that works.
 
         If none works, it joins all the same, so that its other controllers run.

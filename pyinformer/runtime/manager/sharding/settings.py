@@ -36,6 +36,11 @@ class Sharding:
         group_election(self)
 
 
+def group_identity(sharding: Sharding, *, in_ranges: bool = False) -> str:
+    """Replicas put a key into the same shard if, and only if, they have the same identity."""
+    return f"{sharding.shards} shards by {sharding.by}{' in hash ranges' if in_ranges else ''}"
+
+
 def group_election(sharding: Sharding) -> LeaderElection:
     """All replicas hold the manager's own Lease together, under an identity that they share.
 
@@ -44,7 +49,7 @@ def group_election(sharding: Sharding) -> LeaderElection:
     return LeaderElection(
         sharding.name,
         namespace=sharding.namespace,
-        identity=f"{sharding.shards} shards by {sharding.by}",
+        identity=group_identity(sharding),
         lease_duration=sharding.lease_duration,
         renew_deadline=sharding.renew_deadline,
         retry_period=sharding.retry_period,

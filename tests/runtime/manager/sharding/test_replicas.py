@@ -1,5 +1,4 @@
 import asyncio
-from collections import Counter
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -9,62 +8,18 @@ from objects import config_map, fresh_group, install_crd
 from pyinformer import Index, Manager, Watch
 from pyinformer.api import Unstructured, with_owner
 from pyinformer.api.coordination.v1 import Lease
-from pyinformer.api.core.v1 import ConfigMap, Namespace, Node, Pod, Secret
+from pyinformer.api.core.v1 import ConfigMap, Node, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError
-from pyinformer.runtime import LeaderElection, LeadershipLost, Serving, Sharding
-from pyinformer.runtime.cluster.shards import stable_hash
+from pyinformer.runtime import LeaderElection, LeadershipLost, Serving
 from pyinformer.runtime.controller.context import services_of
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manager.sharding import replica as replica_module
 from pyinformer.runtime.manager.sharding.replica import partial_kinds
+from sharded import TIMES, replica
 from waiting import consistently, eventually
 
-# The term is so long that only a release can end it within a test.
-TIMES = {"lease_duration": 120, "renew_deadline": 100, "retry_period": 0.2}
 HELD = "pyinformer_shard_held"
-
-
-@pytest.fixture
-def sharding(namespace):
-    return lambda shards=4, **more: Sharding(shards, namespace=namespace, **TIMES, **more)
-
-
-@pytest.fixture
-async def homes(client, namespace, kind):
-    """For each of four shards, a namespace in it with the widget `w`."""
-    candidates = (f"{namespace}-{n}" for n in range(100))
-    found = {stable_hash(name) % 4: name for name in candidates}
-    for name in found.values():
-        await client.create(Namespace(metadata=ObjectMeta(name=name)))
-        await client.create(kind(metadata=ObjectMeta(name="w", namespace=name), spec={}))
-    return found
-
-
-def replica(kind, reconcile=None, **options):
-    manager = Manager("test", **options)
-    manager.keys, manager.daemons, manager.tasks = Counter(), set(), 0
-
-    @manager.controller(kind, owns=[ConfigMap])
-    async def widgets(widget, ctx):
-        manager.keys[widget.key] += 1
-        manager.ctx = ctx
-        if reconcile:
-            await reconcile(widget, ctx)
-
-    @manager.daemon(kind)
-    async def follow(widget, ctx):
-        manager.daemons.add(widget.key)
-        try:
-            await asyncio.Event().wait()
-        finally:
-            manager.daemons.remove(widget.key)
-
-    @manager.task()
-    async def count(ctx):
-        manager.tasks += 1
-
-    return manager
 
 
 async def test_replicas_share_keys_caches_and_daemons(client, kind, homes, sharding, namespace):
