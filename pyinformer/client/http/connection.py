@@ -19,6 +19,8 @@ _READ_BUFFER = 256 * 1024
 # The server may send a Warning header for each problem in an object.
 _MAX_HEAD_BYTES = 1024 * 1024
 _BODILESS = "GET", "CONNECT"
+# The server gives a write 34 seconds, webhooks included.
+_LONGEST_WRITE_SECONDS = 35.0
 
 
 class ConnectionLost(OSError):
@@ -42,6 +44,8 @@ class Request(msgspec.Struct, gc=False):
     """How long the server may stay silent."""
     before_send: Callable[[], None] | None = None
     """This may raise to cancel the request. Nothing is awaited between it and the write."""
+    is_read: bool = False
+    """Only a read may be sent twice."""
 
 
 class Response:
@@ -49,6 +53,10 @@ class Response:
 
     status = 0
     retry_after: str | None = None
+    due_at = math.inf
+    """A working server has ended the response by this time."""
+    patience = _LONGEST_WRITE_SECONDS
+    """The response may stay silent for this long once some server is known to have frozen."""
 
     def __init__(self, connection: "Connection", request: Request) -> None:
         self.warnings: list[str] = []
@@ -62,6 +70,7 @@ class Response:
         self._is_complete = False
         self._error: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self._wake_at = math.inf
 
     def _wake(self, error: OSError | None = None) -> None:
         self._error = self._error or error
@@ -70,7 +79,11 @@ class Response:
 
     @property
     def _expires_at(self) -> float:
-        return min(self._deadline, self._last_read + self._read_timeout)
+        return min(self._deadline, self._last_read + self._read_timeout, self._wake_at)
+
+    @property
+    def silent_since(self) -> float:
+        return self._last_read
 
     def _wait(self) -> asyncio.Future[None]:
         if self._error is not None:
@@ -82,6 +95,14 @@ class Response:
             self._connection.check_by(self._expires_at)
         self._waiter = self._loop.create_future()
         return self._waiter
+
+    async def begins(self, within: float = math.inf) -> bool:
+        """Waits for the headers. Returns False if they have not come `within` so many seconds."""
+        self._wake_at = self._last_read + within
+        while not self.status and self._wake_at > -math.inf:
+            await self._wait()
+        self._wake_at = math.inf
+        return bool(self.status)
 
     async def read_chunks(self) -> list[bytes]:
         """What has come of the body since the last call. The list is empty only at its end."""
@@ -146,6 +167,10 @@ class Connection(asyncio.Protocol):
         self._has_ended = False
         self.loop = asyncio.get_running_loop()
         self.lost = asyncio.Event()
+        self.used_at = self.loop.time()
+        """The pool notes here when the last request other than a ping ended."""
+        self.is_direct = False
+        """The peer may be the API server itself, which has TLS and sends no Server header."""
         self._release = release
         self._parser = httptools.HttpResponseParser(self)
         self._response: Response | None = None
@@ -160,6 +185,13 @@ class Connection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not (self._has_ended or self.transport.is_closing())
 
+    @property
+    def awaited(self) -> Response | None:
+        """The response, while its reader is waiting for more of it."""
+        response = self._response
+        is_awaited = response and response._waiter and not response._waiter.done()
+        return response if is_awaited else None
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
@@ -167,10 +199,10 @@ class Connection(asyncio.Protocol):
         secure = await self.loop.start_tls(self.transport, self, context, server_hostname=hostname)
         if secure is None or self._has_ended:
             raise ConnectionLost("closed during the TLS handshake")
-        self.transport = secure
+        self.transport, self.is_direct = secure, True
 
-    async def exchange(self, request: Request) -> Response:
-        """Writes at once, and waits for the response's headers."""
+    def send(self, request: Request) -> Response:
+        """Writes at once. The caller then waits until the response `begins`."""
         if not self.is_open:
             raise ConnectionLost("closed by the server")
         method, body = request.method, request.body or b""
@@ -182,8 +214,6 @@ class Connection(asyncio.Protocol):
         if request.before_send is not None:
             request.before_send()
         self.transport.write(head.encode() + body)
-        while not response.status:
-            await response._wait()
         return response
 
     def check_by(self, moment: float) -> None:
@@ -198,10 +228,12 @@ class Connection(asyncio.Protocol):
 
     def _check(self) -> None:
         now, self._check_at = self._check_at, math.inf
-        response = self._response
-        if response is None or response._waiter is None or response._waiter.done():
+        if (response := self.awaited) is None:
             return  # The next wait sets a new timer.
-        if response._expires_at <= now:
+        if response._wake_at <= now:
+            response._wake_at = -math.inf
+            response._wake()
+        elif response._expires_at <= now:
             response._wake(TimeoutError())
         else:
             self.check_by(response._expires_at)
@@ -268,6 +300,8 @@ class Connection(asyncio.Protocol):
                 response._gunzip = Gunzip()
             case b"retry-after":
                 response.retry_after = value.decode(errors="replace")
+            case b"server":
+                self.is_direct = False
             case b"warning":
                 response.warnings.append(value.decode(errors="replace"))
 

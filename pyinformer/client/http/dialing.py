@@ -12,9 +12,11 @@ from yarl import URL
 
 from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client.endpoint import Endpoint, explain_tls_error
-from pyinformer.client.http.connection import Connection, Request
+from pyinformer.client.http.connection import Connection, ConnectionLost, Request
 
 _NEXT_ADDRESS_SECONDS = 0.25
+# A resolver that hangs must not take all of the library's threads.
+_CONCURRENT_LOOKUPS = 10
 # A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
 _KEEPALIVE = {
     "TCP_KEEPIDLE": 15,
@@ -27,6 +29,14 @@ _KEEPALIVE = {
 
 class NotConnected(OSError):
     """There was no connection, so the server has heard nothing."""
+
+
+class TurnedAway(NotConnected):
+    """The peer refused or dropped the connection. Another attempt may reach another server."""
+
+
+class NotConnectedInTime(NotConnected, TimeoutError):
+    """The request's time ran out while it waited for a connection."""
 
 
 def header_lines(headers: Iterable[tuple[str, str]]) -> str:
@@ -76,13 +86,6 @@ class OwnThreadResolver(AbstractResolver):
         pass
 
 
-async def _open_socket(peer: URL) -> socket.socket:
-    addresses = await _addresses(peer.raw_host, peer.port)
-    return await aiohappyeyeballs.start_connection(
-        addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=keepalive_socket
-    )
-
-
 def _authority(url: URL) -> str:
     return f"{url.host_subcomponent}:{url.port}"
 
@@ -95,34 +98,62 @@ def _tls_name(name: str | None) -> str:
 async def _open_tunnel(connection: Connection, endpoint: Endpoint, server: URL, proxy: URL) -> None:
     target, given = _authority(server), (endpoint.proxy_headers or {}).items()
     headers = header_lines([("Host", target), *given, *proxy_authorization(proxy)])
-    response = await connection.exchange(Request("CONNECT", target, headers))
+    response = connection.send(Request("CONNECT", target, headers))
+    await response.begins()
     if response.status != 200:
         raise NotConnected(f"the proxy answered {response.status}")
 
 
-async def dial(
-    endpoint: Endpoint, tls: ssl.SSLContext, release: Callable[[Connection], None]
-) -> Connection:
-    """Raises `NotConnected`. As in client-go, `tls` also verifies a proxy that has HTTPS."""
-    server = URL(endpoint.server, encoded=True)
-    proxy = URL(endpoint.proxy) if endpoint.proxy else None
-    try:
-        opened = await _open_socket(proxy or server)
-        loop = asyncio.get_running_loop()
-        raw, connection = await loop.create_connection(lambda: Connection(release), sock=opened)
+class Dialer:
+    """Opens connections to one endpoint."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._server = URL(endpoint.server, encoded=True)
+        self._proxy = URL(endpoint.proxy) if endpoint.proxy else None
+        self._peer = self._proxy or self._server
+        self._lookups = asyncio.Semaphore(_CONCURRENT_LOOKUPS)
+        self.authority = _authority(self._peer)
+        """This is the host and port that is dialled, which may be a proxy's."""
+
+    async def dial(
+        self, tls: ssl.SSLContext, release: Callable[[Connection], None], first_address: int
+    ) -> Connection:
+        """Raises `NotConnected`. The name's addresses are tried in a ring from `first_address`."""
         try:
-            if proxy is not None and proxy.scheme == "https":
-                await connection.start_tls(tls, _tls_name(proxy.raw_host))
-            if server.scheme == "https":
-                if proxy is not None:
-                    await _open_tunnel(connection, endpoint, server, proxy)
-                await connection.start_tls(tls, _tls_name(endpoint.server_name or server.raw_host))
-        except BaseException:
-            raw.abort()
+            opened = await self._open_socket(first_address)
+            loop = asyncio.get_running_loop()
+            raw, connection = await loop.create_connection(lambda: Connection(release), sock=opened)
+            try:
+                await self._secure(connection, tls)
+            except BaseException:
+                raw.abort()
+                raise
+        except NotConnected:
             raise
-    except NotConnected:
-        raise
-    except (OSError, UnicodeError) as error:
-        reason = explain_tls_error(error) or type(error).__name__
-        raise NotConnected(f"cannot connect to {_authority(proxy or server)}: {reason}") from None
-    return connection
+        except (OSError, UnicodeError) as error:
+            reason = explain_tls_error(error) or type(error).__name__
+            is_dropped = isinstance(error, ConnectionError | ConnectionLost | ssl.SSLEOFError)
+            failure = TurnedAway if is_dropped else NotConnected
+            raise failure(f"cannot connect to {self.authority}: {reason}") from None
+        return connection
+
+    async def _open_socket(self, first_address: int) -> socket.socket:
+        async with self._lookups:
+            addresses = await _addresses(self._peer.raw_host, self._peer.port)
+        first = first_address % len(addresses)
+        return await aiohappyeyeballs.start_connection(
+            [*addresses[first:], *addresses[:first]],
+            happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS,
+            socket_factory=keepalive_socket,
+        )
+
+    async def _secure(self, connection: Connection, tls: ssl.SSLContext) -> None:
+        """As in client-go, `tls` also verifies a proxy that has HTTPS."""
+        endpoint, server, proxy = self._endpoint, self._server, self._proxy
+        if proxy is not None and proxy.scheme == "https":
+            await connection.start_tls(tls, _tls_name(proxy.raw_host))
+        if server.scheme == "https":
+            if proxy is not None:
+                await _open_tunnel(connection, endpoint, server, proxy)
+            await connection.start_tls(tls, _tls_name(endpoint.server_name or server.raw_host))

@@ -1,10 +1,10 @@
 """The connections to one API server, which a client shares with those derived from it."""
 
 import asyncio
+import contextvars
 import math
 import ssl
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Protocol
 
 import aiohttp
@@ -12,22 +12,24 @@ import anyio
 from msgspec.structs import replace
 from yarl import URL
 
+from pyinformer._async.race import cancel_and_wait
 from pyinformer.client.endpoint import Endpoint
 from pyinformer.client.http.connection import Connection, ConnectionLost, Request, Response
 from pyinformer.client.http.dialing import (
+    Dialer,
     NotConnected,
     OwnThreadResolver,
-    dial,
     header_lines,
     keepalive_socket,
     proxy_authorization,
 )
+from pyinformer.client.http.health_check import HealthCheck
+from pyinformer.client.http.hedging import MIN_HEDGE_SECONDS, Hedger
+from pyinformer.client.http.subpool import Subpool
 
 # Idle connections are kept because a handshake costs as much as several requests. They are closed
 # before the one minute that load balancers commonly allow.
-_IDLE_SECONDS, _SWEEP_SECONDS = 45, 5
-# A TLS handshake takes milliseconds of CPU, so only a few are under way at a time.
-_CONCURRENT_HANDSHAKES = 10
+_IDLE_SECONDS, _SWEEP_SECONDS = 45, 1
 _CLOSING_SECONDS = 1
 
 
@@ -40,12 +42,12 @@ class Sender(Protocol):
 
 
 class Pool:
-    """Keeps idle connections by TLS context, so that two identities never share one.
+    """Keeps connections by TLS context, so that two identities never share one.
 
     It has no limit of its own, since each client keeps to its `ConnectionShare`.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, health_check: HealthCheck) -> None:
         self.endpoint = endpoint
         self.server = server = URL(endpoint.server, encoded=True)
         self.host = server.host_port_subcomponent or ""
@@ -58,71 +60,69 @@ class Pool:
             headers += proxy_authorization(URL(endpoint.proxy))
         self._headers = header_lines(headers)
         self._loop = asyncio.get_running_loop()
-        self._handshakes = asyncio.Semaphore(_CONCURRENT_HANDSHAKES)
-        self._connections: set[Connection] = set()
-        self._idle: dict[ssl.SSLContext, list[tuple[Connection, float]]] = {}
+        self._dialer = Dialer(endpoint)
+        self._health_check = health_check
+        self._subpools: dict[ssl.SSLContext, Subpool] = {}
+        self._hedger = Hedger()
         self._sweeper: asyncio.TimerHandle | None = None
 
-    def _take_idle(self, tls: ssl.SSLContext) -> Connection | None:
-        idle = self._idle.get(tls)
-        while idle:
-            connection, since = idle.pop()
-            if connection.is_open and self._loop.time() - since < _IDLE_SECONDS:
-                return connection
-            connection.abort()
-        return None
-
-    async def _dial(self, tls: ssl.SSLContext, deadline: float) -> Connection:
-        async with asyncio.timeout_at(deadline), self._handshakes:
-            connection = await dial(self.endpoint, tls, partial(self._release, tls))
-        if self.is_closed:
-            connection.abort()
-            raise NotConnected("the client has been closed")
-        self._connections.add(connection)
-        self._sweeper = self._sweeper or self._loop.call_later(_SWEEP_SECONDS, self._sweep)
-        return connection
-
-    def _release(self, tls: ssl.SSLContext, connection: Connection) -> None:
-        self._idle.setdefault(tls, []).append((connection, self._loop.time()))
-
-    def _drop_idle(self, before: float) -> None:
-        for idle in self._idle.values():
-            while idle and idle[0][1] < before:
-                idle.pop(0)[0].abort()
-
-    def _sweep(self) -> None:
-        self._drop_idle(before=self._loop.time() - _IDLE_SECONDS)
-        self._idle = {tls: idle for tls, idle in self._idle.items() if idle}
-        self._connections = {each for each in self._connections if not each.lost.is_set()}
-        self._sweeper = None
-        if self._connections or self._idle:
-            self._sweeper = self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+    @property
+    def _connections(self) -> list[Connection]:
+        return [connection for each in self._subpools.values() for connection in each.connections]
 
     async def send(self, tls: ssl.SSLContext, request: Request) -> Response:
-        """Sends once."""
-        reused = self._take_idle(tls)
-        connection = reused or await self._dial(tls, request.deadline)
+        """Waits for the response's headers. A write is sent once, and a read at most twice."""
+        subpool = self._subpools.get(tls) or self._add_subpool(tls)
+        reused = subpool.take()
+        connection = reused or await subpool.wait(request.deadline)
         target, headers = self._prefix + request.target, self._headers + request.headers
         if request.method == "GET" and self.endpoint.compression:
             # Lists are worth compressing. For a write's reply, it costs more than it saves.
             headers += "Accept-Encoding: gzip\r\n"
+        request = replace(request, target=target, headers=headers)
         try:
-            return await connection.exchange(replace(request, target=target, headers=headers))
+            response = connection.send(request)
+            if await response.begins(MIN_HEDGE_SECONDS if reused and request.is_read else math.inf):
+                return response
+            return await self._hedger.race(subpool, request, response)
         except BaseException as error:
             connection.abort()
             if reused is not None and isinstance(error, ConnectionLost | TimeoutError):
                 # Whatever forgot this connection, such as a load balancer, forgot the others too.
-                self._drop_idle(before=math.inf)
+                for each in self._subpools.values():
+                    each.distrust_idle(heard_before=math.inf)
             raise
+
+    def _add_subpool(self, tls: ssl.SSLContext) -> Subpool:
+        if self.is_closed:
+            raise NotConnected("the client has been closed")
+        subpool = self._subpools[tls] = Subpool(self._dialer, tls, self._headers, _IDLE_SECONDS)
+        if self._sweeper is None:
+            self._sweep_later()
+        return subpool
+
+    def _sweep_later(self) -> None:
+        due = self._loop.time() + _SWEEP_SECONDS
+        self._sweeper = self._loop.call_at(due, self._sweep, due, context=contextvars.Context())
+
+    def _sweep(self, due: float) -> None:
+        now, self._sweeper = self._loop.time(), None
+        # After the loop has been held up, answers may be waiting unread.
+        if now - due < _SWEEP_SECONDS:
+            self._health_check.run(self._connections, now)
+        for subpool in self._subpools.values():
+            subpool.sweep()
+        self._subpools = {tls: each for tls, each in self._subpools.items() if not each.is_empty}
+        if self._subpools:
+            self._sweep_later()
 
     async def close(self) -> None:
         """Cuts every connection, and waits until their sockets are closed."""
         self.is_closed = True
         if self._sweeper is not None:
             self._sweeper.cancel()
-        connections, self._connections, self._idle = self._connections, set(), {}
-        for connection in connections:
-            connection.abort()
+        connections, subpools, self._subpools = self._connections, self._subpools, {}
+        await cancel_and_wait([attempt for each in subpools.values() for attempt in each.close()])
         with anyio.move_on_after(_CLOSING_SECONDS, shield=True):
             for connection in connections:
                 await connection.lost.wait()
@@ -133,8 +133,9 @@ class Connections:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.requests = Pool(endpoint)
-        self.watches = Pool(endpoint)
+        self.health_check = HealthCheck(endpoint.server)
+        self.requests = Pool(endpoint, self.health_check)
+        self.watches = Pool(endpoint, self.health_check)
         self.websockets = aiohttp.TCPConnector(
             limit=0, resolver=OwnThreadResolver(), socket_factory=keepalive_socket
         )

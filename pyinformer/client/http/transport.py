@@ -23,7 +23,8 @@ from pyinformer.client.errors import (
     error_from_response,
 )
 from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
-from pyinformer.client.http.dialing import NotConnected
+from pyinformer.client.http.dialing import NotConnected, NotConnectedInTime
+from pyinformer.client.http.health_check import mark_resumable
 from pyinformer.client.http.limits import ConnectionShare, Throttle
 from pyinformer.client.http.pool import Connections, Pool, Sender
 from pyinformer.client.writes import Write
@@ -57,6 +58,8 @@ def _warn_once(warning: str) -> None:
 
 def translated(error: OSError, what: str) -> TransportError:
     match error:
+        case NotConnectedInTime():
+            return RequestTimeout(f"{what}: {error}", outcome_unknown=False)
         case TimeoutError():
             return RequestTimeout(f"{what}: the server did not answer in time")
         case NotConnected():
@@ -164,15 +167,24 @@ class Transport:
             self.share.release(namespace)
 
     async def stream(self, path: str, query: Query, accept: str, read_timeout: float) -> Response:
-        """Opens a watch. It is not throttled, and times out after `read_timeout` without data."""
+        """Opens a watch. It is not throttled, and times out after `read_timeout` without data.
+
+        One that asks for bookmarks has a caller that resumes it, so the health check may cut it.
+        """
         await self.credentials.refresh_if_due()
         target, headers = f"{path}?{encode_query(query)}", f"Accept: {accept}\r\n"
         request = Request("GET", target, headers, read_timeout=read_timeout)
         try:
             async with asyncio.timeout(min(self.timeout, _WATCH_OPENING_SECONDS)):
-                return await self._send(_sender(self.connections.watches), request, False)
+                response = await self._send(_sender(self.connections.watches), request, False)
         except OSError as error:
             raise translated(error, f"watch {path}") from None
+        response.patience = math.inf
+        if query.get("allowWatchBookmarks") and isinstance(
+            ends := query.get("timeoutSeconds"), int
+        ):
+            mark_resumable(response, ends)
+        return response
 
     async def connect(
         self,
@@ -196,9 +208,11 @@ class Transport:
         request = Request("GET", target, headers, read_timeout=read_timeout or math.inf)
         try:
             async with asyncio.timeout(self.timeout):
-                return await self._send(_sender(pool), request, write is not None)
+                response = await self._send(_sender(pool), request, write is not None)
         except OSError as error:
             raise translated(error, f"GET {path}") from None
+        response.patience = math.inf  # A log may be quiet for any time, and cannot be resumed.
+        return response
 
     async def _refuse(self, refusal: ReadOnlyError, write: Write | None) -> NoReturn:
         if self.read_only == "for a webhook":
@@ -224,7 +238,7 @@ class Transport:
             headers = f"{request.headers}User-Agent: {self.user_agent}\r\n{identity.header_lines}"
             started, status = clock(), None
             try:
-                sent = replace(request, headers=headers, before_send=fence)
+                sent = replace(request, headers=headers, before_send=fence, is_read=not is_write)
                 response = await pool.send(identity.tls, sent)
                 status = response.status
             except ConnectionLost:

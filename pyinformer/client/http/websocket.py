@@ -135,7 +135,7 @@ class _UpgradingPool(Pool):
     """Sends a request as a WebSocket handshake, and keeps the WebSocket in `opened`."""
 
     def __init__(self, transport: Transport, path: str, protocols: Sequence[str]) -> None:
-        super().__init__(transport.connections.endpoint)
+        super().__init__(transport.connections.endpoint, transport.connections.health_check)
         self._connector = transport.connections.websockets
         self._path = path
         self._protocols = protocols
