@@ -105,7 +105,44 @@ async def test_a_read_outlasts_ten_stale_connections(proxy, proxied):
     assert len(proxy.requests) == 12
 
 
-async def test_ten_silent_connections_cost_one_timeout(proxy, proxied):
+async def test_a_read_outlasts_ten_silent_connections(proxy, proxied):
+    await stale_connections(proxy, proxied, hang)
+    assert (await proxied.get(Namespace, "default")).name == "default"
+    assert len(proxy.requests) == 12
+
+
+@pytest.mark.parametrize("fault", [hang, lose_reply, refuse(429), refuse(503)])
+async def test_a_slow_read_is_not_lost_to_the_failure_of_its_copy(proxy, fault):
+    copied = asyncio.Event()
+
+    async def slow(proxy, request):
+        await copied.wait()
+        await asyncio.sleep(0.1)
+        return await proxy.forward(request)
+
+    async def failing(proxy, request):
+        copied.set()
+        return await fault(proxy, request)
+
+    async with Client.connect(kubeconfig=proxy.kubeconfig) as client:
+        await client.get(Namespace, "default")
+        proxy.intercept(anything, slow)
+        proxy.intercept(anything, failing)
+        assert (await client.get(Namespace, "default")).name == "default"
+    assert len(proxy.requests) == 3
+
+
+async def test_of_many_slow_reads_one_at_a_time_has_a_copy(proxy, proxied):
+    await stale_connections(proxy, proxied, hang)
+    proxy.intercept(anything, hang, times=None)
+    hurried = proxied._view(replace(proxied._transport, timeout=1.5), None)
+    reads = (hurried.get(Namespace, "default") for _ in range(10))
+    errors = await asyncio.gather(*reads, return_exceptions=True)
+    assert {type(error) for error in errors} == {RequestTimeout}
+    assert len(proxy.requests) <= 10 + 10 + 2
+
+
+async def test_a_read_too_hurried_for_a_copy_still_clears_the_silent_connections(proxy, proxied):
     await stale_connections(proxy, proxied, hang)
     hurried = proxied._view(replace(proxied._transport, timeout=0.1), None)
     with pytest.raises(RequestTimeout):
