@@ -4,8 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from balancer import HANG, SecondServer, balancing
-from own_loop import run_on_own_loop
+from balancer import HANG, balancing, second_server
 from waiting import eventually
 from workloads import deployment
 
@@ -17,9 +16,8 @@ GATED = {"spec": {"schedulingGates": [{"name": "example.com/never"}]}}
 
 @pytest.fixture(scope="module")
 def second(plane):
-    server = run_on_own_loop(SecondServer.start(plane))
-    yield server
-    run_on_own_loop(server.process.stop())
+    with second_server(plane) as server:
+        yield server
 
 
 @pytest.fixture

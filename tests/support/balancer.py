@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from yarl import URL
 
+from own_loop import run_on_own_loop
 from ports import free_port
 from pyinformer import Client
 from pyinformer.client import KubernetesError
@@ -53,6 +54,16 @@ class SecondServer:
             yield
         finally:
             os.kill(self._pid, signal.SIGCONT)
+
+
+@contextmanager
+def second_server(plane):
+    """A `SecondServer` for a fixture that outlives each test's event loop."""
+    server = run_on_own_loop(SecondServer.start(plane))
+    try:
+        yield server
+    finally:
+        run_on_own_loop(server.process.stop())
 
 
 class Balancer:

@@ -8,10 +8,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 from yarl import URL
 
-from balancer import DROP, HANG, SecondServer, balancing
+from balancer import DROP, HANG, balancing, second_server
 from informing import synced
 from objects import config_map
-from own_loop import run_on_own_loop
 from pyinformer import Client, Manager
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ConfigMap, Namespace
@@ -23,9 +22,8 @@ from waiting import eventually
 
 @pytest.fixture(scope="module")
 def second(plane):
-    server = run_on_own_loop(SecondServer.start(plane))
-    yield server
-    run_on_own_loop(server.process.stop())
+    with second_server(plane) as server:
+        yield server
 
 
 @pytest.fixture
