@@ -10,6 +10,7 @@ from pyinformer.client import Forbidden
 from sandbox import becomes
 from tests.parity.conformance import steps
 from tests.parity.conformance.steps import PAUSE, strategic_patch, update, workload
+from waiting import eventually
 
 DONGLE = "example.com/dongle"
 HARD = {
@@ -55,12 +56,17 @@ async def _uses(ns, limit, used):
     await _shows(ns, limit, "used", dict.fromkeys(limit.spec.hard, "0") | used)
 
 
+async def _create(ns, obj):
+    """Admission refuses everything until its own cache has the quota's first status."""
+    await eventually(lambda: ns.create(obj), ignoring=(Forbidden,))
+
+
 async def _counts_and_releases(ns, objects, used, refused=(), **hard):
     at_first = {"resourcequotas": "1", "configmaps": "1"}
     limit = await ns.create(quota("test-quota", HARD | hard))
     await _uses(ns, limit, at_first)
     for each in objects:
-        await ns.create(each)
+        await _create(ns, each)
     for each in refused:
         with pytest.raises(Forbidden, match="exceeded quota"):
             await ns.create(each)
@@ -121,7 +127,7 @@ async def _each_scope_counts_its_own(ns, hard, used, pods_by_scope):
         limits[scope] = await ns.create(quota(f"quota-{scope.lower()}", hard, scopes=[scope]))
         await _uses(ns, limits[scope], {})
     for own_scope, pod in pods_by_scope.items():
-        await ns.create(pod)
+        await _create(ns, pod)
         for scope, limit in limits.items():
             await _uses(ns, limit, used if scope == own_scope else {})
         await ns.delete(pod, grace_period_seconds=0)
