@@ -10,6 +10,7 @@ LONG_FILES = [
     "tests/faults/test_under_faults.py",
     "tests/faults/sharded/test_sharded_replicas.py",
     "tests/compatibility/test_programs.py",
+    "tests/parity/nodes/test_operations.py",
     "tests/testing/test_pytest_plugin.py",
     "tests/comparison/test_sequences.py",
     "tests/kcm/test_command.py",

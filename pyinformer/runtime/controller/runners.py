@@ -262,7 +262,7 @@ class TaskRunner(Runner):
         self._running, services = asyncio.current_task(), self._services
         current_calls.set(services.manager.threads)
         try:
-            await self._task.run(TaskContext(services.client, services, services.manager))
+            await self._task.run(TaskContext(services))
         except asyncio.CancelledError:
             # The cancellation from `stop` must not reach the task group, which would end all work.
             if not self._is_stopping:

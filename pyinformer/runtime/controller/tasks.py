@@ -12,7 +12,6 @@ from typing import TypeVar, Unpack, cast
 
 from pyinformer.api import Resource, ResourceType
 from pyinformer.cache import SharedInformer
-from pyinformer.client import Client
 from pyinformer.runtime.controller.context import BaseContext
 from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.controller.requirements import (
@@ -21,7 +20,7 @@ from pyinformer.runtime.controller.requirements import (
     check_keywords,
     checked_name,
 )
-from pyinformer.runtime.controller.services import ControllerServices, Supervisor
+from pyinformer.runtime.controller.services import ControllerServices
 from pyinformer.runtime.controller.worker_loop import (
     DEFAULT_RESERVE_WORKERS,
     LoopOptions,
@@ -51,10 +50,10 @@ class Workers:
 class TaskContext(BaseContext):
     """The manager makes one for each background task. Its writes are not waited for."""
 
-    def __init__(self, client: Client, shared: ControllerServices, provisions: Supervisor) -> None:
-        super().__init__(client, shared)
-        self.log: logging.Logger = shared.logger
-        self._manager = provisions
+    def __init__(self, services: ControllerServices) -> None:
+        super().__init__(services.client, services)
+        self.log: logging.Logger = services.logger
+        self._manager = services.manager
 
     def enqueue(self, controller: str, key: str) -> None:
         """Have the manager's controller of that name reconcile `key`."""

@@ -46,6 +46,7 @@ ResourceQuota:
 
 ControllerRevision:
   should manage the lifecycle of a ControllerRevision: daemon_sets.a_revision_s_lifecycle
+  should manage the lifecycle of a ControllerRevision (the owned copy): test_controller_revisions.py::test_a_client_can_put_an_owned_copy_in_place_of_a_daemon_set_s_revision
 CronJob:
   should not schedule jobs when suspended: jobs.a_suspended_cronjob_runs_none
   should not schedule new jobs when ForbidConcurrent: jobs.a_cronjob_forbids_a_second_job

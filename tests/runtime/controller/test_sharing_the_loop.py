@@ -8,6 +8,7 @@ from objects import config_map
 from pyinformer import Controller, Manager
 from pyinformer._async import pacing
 from pyinformer.api.core.v1 import ConfigMap
+from pyinformer.client.http import hedging
 from pyinformer.runtime import Pacer, Watch
 from pyinformer.runtime.controller.queue import MeteredQueue
 from pyinformer.runtime.observe.metrics import Metrics
@@ -110,8 +111,10 @@ async def test_a_delay_lets_one_reconcile_serve_a_burst(client, kind, create_wid
 
 
 async def test_writes_that_are_lost_together_share_their_catch_up_lists(
-    client, proxy, proxied, kind, create_widget, namespace
+    client, proxy, proxied, kind, create_widget, namespace, monkeypatch
 ):
+    monkeypatch.setattr(hedging, "_MAX_HEDGE_SECONDS", 60)  # The held list is not sent again.
+
     def is_list(request):
         return request.method == "GET" and "/configmaps" in request.path and not request.is_watch
 

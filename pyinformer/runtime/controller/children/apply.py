@@ -280,7 +280,8 @@ class Children:
         self._wanted.setdefault(identity, None)
         known = self._own.writes.find(type(obj), identity[2])
         stored = as_class(type(obj), known)
-        if claim is not None and self._must_read(obj, identity, known):
+        is_other_class = known is not None and stored is None
+        if is_other_class or (claim is not None and self._must_read(obj, identity, known)):
             stored = await read_with_managers(self._client, obj)
         if stored is None:
             if claim is not None:

@@ -53,7 +53,7 @@ def taken_over(
     for entry in (each for each in entries if each is not ours):
         theirs, moved = entry.paths, set[Path]()
         if claimant is not None and (is_adoption or _path_of(claimant) in theirs):
-            if entry.operation == "Apply" and is_sibling(entry.manager):
+            if entry.is_apply_of(entry.manager) and is_sibling(entry.manager):
                 moved = theirs
             # Another controller that is still at work applies its share again. Ending that share
             # more than once would start a fight.
