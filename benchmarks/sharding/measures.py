@@ -117,8 +117,18 @@ async def shares(stage: Stage, rounds: int, scale: float) -> Figures:
     yield "RSS of the last to join, MiB", reports[-1].rss / 2**20
 
     others = [key for key in changed if key[0] not in reports[-1].namespaces]
+    since = time.monotonic()
     *_, (_, cpu) = await _costs(stage, others)
     yield "CPU µs for another replica's change", cpu / len(others) * 1e6
+
+    # A replica renews its Leases meanwhile, which matters once the changes cost nothing.
+    seconds, (*_, before) = time.monotonic() - since, await stage.reports()
+    await asyncio.sleep(seconds)
+    *_, after = await stage.reports()
+    yield (
+        "the same, less the CPU of a replica at rest",
+        (cpu - after.cpu + before.cpu) / len(others) * 1e6,
+    )
 
 
 SCENARIOS: dict[str, Callable[[Stage, int, float], Figures]] = {
