@@ -4,7 +4,7 @@ import pytest
 import rattler
 
 from pyinformer.testing import ControlPlane, ControlPlaneError
-from pyinformer.testing.control_plane.binaries import find_binaries
+from pyinformer.testing.control_plane.binaries import find_binaries, find_etcd
 
 VARIABLE = "PYINFORMER_KUBERNETES_VERSION"
 
@@ -62,3 +62,13 @@ def test_binaries_of_your_own_must_be_of_the_chosen_release(monkeypatch, tmp_pat
     for version in "1.34", "1.3", "1.33.1":
         with pytest.raises(ControlPlaneError, match=rf"{version} was asked for.*v1\.33\.10"):
             find_binaries(pytest.fail, version)
+
+
+def test_etcd_may_come_from_another_directory(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYINFORMER_ETCD", "")
+    assert find_etcd(tmp_path / "release") == tmp_path / "release"
+    monkeypatch.setenv("PYINFORMER_ETCD", str(tmp_path))
+    with pytest.raises(ControlPlaneError, match=r"PYINFORMER_ETCD is .* no directory with an etcd"):
+        find_etcd(tmp_path / "release")
+    (tmp_path / "etcd").touch()
+    assert find_etcd(tmp_path / "release") == tmp_path
