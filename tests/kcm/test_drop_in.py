@@ -7,6 +7,7 @@ import aiohttp
 import anyio
 
 from commands import kubectl
+from informing import lists
 from kcm import command_line, wiring
 from kubeadm import KCM, kubeadms_command
 from ports import free_port
@@ -129,7 +130,7 @@ async def test_a_plug_in_shares_the_caches(plane, proxy, client, namespace, tmp_
         await eventually(lambda: client.get(ConfigMap, "hello", namespace=namespace), 90)
     finally:
         await kcm.stop()
-    assert sum(r.path == "/api/v1/namespaces" and not r.is_watch for r in proxy.requests) == 1
+    assert len(lists(proxy, "/api/v1/namespaces")) == 1
     lines = [json.loads(line) for line in kcm.log.read_text().splitlines()]
     assert "started with 3 workers" in [line["message"] for line in lines]
 

@@ -175,7 +175,8 @@ async def test_an_informer_leaves_a_frozen_server_long_before_its_watch_would_en
         if sign == "another watch":
             monkeypatch.setattr(subpool, "_PING_SECONDS", math.inf)
             monkeypatch.setattr(reading, "_SILENCE_FACTOR", 100)
-            await stack.enter_async_context(synced(balanced, Lease, namespace, watch_timeout=2))
+            other = synced(balanced, Lease, namespace, watch_timeout=2, streaming=False)
+            await stack.enter_async_context(other)
             await eventually(lambda: len(watches_of(balanced)) == 2)
         else:
             await balanced.get(Namespace, "default")
