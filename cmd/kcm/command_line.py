@@ -3,37 +3,28 @@
 import argparse
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 from kcm import catalogue
-from kcm.catalogue import cloud
-from kcm.catalogue.entry import Entry
 from kcm.options import Options, config_file, go_flags, process
-from kcm.options.flag_types import add_flags
-from pyinformer.runtime import LeaderElection
-
-GO_NAME = "kube-controller-manager"
-"""Run under this name, kcm also opens the Go binary's port by default."""
+from kcm.options.flag_types import add_flags, boolean
+from kcm.settings import GO_NAME, Settings, settings_from
 
 _NOT_FOR_DEV = (
     process.ConnectionOptions,
     process.ElectionOptions,
+    process.MetricsOptions,
     process.ServingOptions,
     process.ShadowOptions,
 )
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The options, and what follows from them."""
-
-    options: Options
-    controllers: Sequence[Entry]
-    leader_election: LeaderElection | None
-    warnings: Sequence[str]
-    is_dev: bool
+def _version(text: str) -> str:
+    """The Go binary also takes a version, which changes only its log and its user agent."""
+    if text == "raw" or re.fullmatch(r"v1\.34\.\d+([-+][-+.\w]+)?", text):
+        return text
+    return "true" if boolean(text) else "false"
 
 
 def _parser(is_dev: bool) -> argparse.ArgumentParser:
@@ -50,8 +41,7 @@ def _parser(is_dev: bool) -> argparse.ArgumentParser:
             "a reason. 'kcm dev' starts a local cluster to try it on.",
             allow_abbrev=False,
         )
-        choices = ["true", "false", "raw"]
-        parser.add_argument("--version", nargs="?", const="true", choices=choices, help="and exit")
+        parser.add_argument("--version", nargs="?", const="true", type=_version, help="and exit")
     for group in Options.__bases__:
         if group not in (_NOT_FOR_DEV if is_dev else [process.DevOptions]):
             add_flags(parser, group)
@@ -59,13 +49,25 @@ def _parser(is_dev: bool) -> argparse.ArgumentParser:
     return parser
 
 
-def _as_argparse_takes(arguments: Sequence[str]) -> list[str]:
+def _as_argparse_takes(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> list[str]:
     """Rewrites Go's flag syntax for argparse.
 
-    Go reads `_` in a flag's name as `-`, and accepts a `--controllers` value that starts with `-`.
+    Go reads `_` in a flag's name as `-`, and takes the next argument for a flag's value even if it
+    starts with `-`. It passes over empty arguments and a last `--`.
     """
-    rest = (re.sub(r"^--[^=]*", lambda name: name[0].replace("_", "-"), a) for a in arguments)
-    return [f"{a}={next(rest, '')}" if a == "--controllers" else a for a in rest]
+    result, rest = [], iter(arguments)
+    for argument in filter(None, rest):
+        name, equals, value = argument.partition("=")
+        name = name.replace("_", "-") if name.startswith("--") else name
+        action = parser._option_string_actions.get(name)
+        takes_the_next = action is not None and action.nargs is None and not equals
+        if takes_the_next and (following := next(rest, None)) is not None:
+            result.append(f"{name}={following}")
+        elif name == "--help" and equals:
+            result += [] if value.lower() in ("false", "f", "0") else [name]
+        else:
+            result.append(name + equals + value)
+    return result[:-1] if result[-1:] == ["--"] else result
 
 
 def _parse_with_file(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
@@ -98,69 +100,15 @@ def _options(given: argparse.Namespace, is_dev: bool) -> Options:
     return Options(**stated, go_flags=others)
 
 
-def _as_a_shadow(options: Options) -> tuple[Options, list[str]]:
-    """Turns off whatever needs requests other than GET, and returns warnings about that."""
-    quiet = replace(
-        options,
-        leader_elect=False,
-        use_service_account_credentials=False,
-        authentication_kubeconfig=None,
-        authorization_kubeconfig=None,
-    )
-    kept = quiet.by_flag()
-    dropped = [f"--{flag}" for flag, value in options.by_flag().items() if value != kept.get(flag)]
-    return quiet, [f"with --shadow, these have no effect: {', '.join(dropped)}"] if dropped else []
-
-
-def _secure_port(options: Options, program: str) -> int:
-    if options.secure_port is not None:
-        return options.secure_port
-    is_wanted = program == GO_NAME or options.bind_address is not None
-    # The live controller manager has the usual port, so a shadow does not open it by default.
-    return process.SECURE_PORT if is_wanted and not options.shadow else 0
-
-
-def _election(options: Options, controllers: Sequence[Entry]) -> LeaderElection:
-    role = "cloud" if set(controllers) <= set(cloud.ENTRIES) else "kube"
-    return LeaderElection(
-        options.leader_elect_resource_name or f"{role}-controller-manager",
-        namespace=options.leader_elect_resource_namespace or process.LEASE_NAMESPACE,
-        lease_duration=options.leader_elect_lease_duration,
-        renew_deadline=options.leader_elect_renew_deadline,
-        retry_period=options.leader_elect_retry_period,
-    )
-
-
-def _settings(options: Options, program: str, is_dev: bool) -> Settings:
-    """Raises ValueError if the options do not go together."""
-    for refusal in go_flags.refusals(options.go_flags):
-        raise ValueError(refusal)
-    chosen = ["*"] if options.controllers is None else options.controllers
-    try:
-        controllers = catalogue.select(chosen)
-    except ValueError as error:
-        raise ValueError(f"argument --controllers: {error}") from None
-    warnings = [*go_flags.warnings(options.go_flags), *catalogue.warnings(chosen)]
-    warnings += [f"no controller reads the feature gate {name}" for name in options.feature_gates]
-    if options.shadow:
-        options, more = _as_a_shadow(options)
-        warnings += more
-    options = replace(options, secure_port=_secure_port(options, program))
-    election = _election(options, controllers) if options.leader_elect else None
-    if bool(options.tls_cert_file) != bool(options.tls_private_key_file):
-        raise ValueError("--tls-cert-file and --tls-private-key-file must be given together")
-    return Settings(options, controllers, election, warnings, is_dev)
-
-
 def parse(arguments: Sequence[str], program: str = "kcm") -> Settings:
     """Exits with status 2 and a message if the arguments are wrong."""
     is_dev = list(arguments[:1]) == ["dev"]
     parser, program = _parser(is_dev), "kcm" if is_dev else program
-    given = _parse_with_file(parser, _as_argparse_takes(arguments[is_dev:]))
+    given = _parse_with_file(parser, _as_argparse_takes(parser, arguments[is_dev:]))
     if not is_dev and given.version in ("true", "raw"):
         print(f"kcm {version('pyinformer')}")
         parser.exit()
     try:
-        return _settings(_options(given, is_dev), program, is_dev)
+        return settings_from(_options(given, is_dev), program, is_dev)
     except ValueError as error:
         parser.error(str(error))

@@ -7,7 +7,7 @@ import anyio
 from rich.console import Console
 
 from kcm import wiring
-from kcm.command_line import Settings
+from kcm.settings import Settings
 from pyinformer.testing.local_cluster import KCM_USER, local_cluster, shell_exports
 
 _FIRST_STEPS = (

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 import re
 from collections.abc import (
@@ -13,19 +14,21 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 import anyio
 
 from kcm import service_accounts
 from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part, Skipped
-from kcm.command_line import Settings
+from kcm.group import Group
 from kcm.options import Options
 from kcm.served_apis import missing_apis
 from kcm.serving.server import serving
+from kcm.settings import Settings
 from kcm.shadow.shadow import Shadow, check_can_run
 from pyinformer import Client, Controller, Manager
 from pyinformer.client import (
@@ -36,6 +39,7 @@ from pyinformer.client import (
     TooManyRequests,
     TransportError,
 )
+from pyinformer.runtime import LeaderElection, TaskContext
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -43,44 +47,73 @@ log = logging.getLogger("pyinformer.kcm")
 # binary's name there, objects do not change hands when one manager takes over from the other.
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_TIMEOUT = 10
+_MIN_RESYNC_SECONDS = 1
 _SUPPORTED_RELEASES = "1.34", "1.35"
 
 
 @asynccontextmanager
 async def assembled(settings: Settings) -> AsyncIterator[tuple[Manager, Client]]:
     """A manager with the chosen controllers, and the client for its caches."""
-    async with _prepared(settings) as (manager, client, add_controllers):
+    async with _prepared(settings) as (groups, client, add_controllers):
         await add_controllers()
-        yield manager, client
+        yield groups[0].manager, client
+
+
+def _has_default_kubeconfig() -> bool:
+    # In a pod, the user may have no home directory, or no right to enter it.
+    with suppress(RuntimeError, OSError):
+        return bool(os.environ.get("KUBECONFIG")) or Path("~/.kube/config").expanduser().exists()
+    return False
+
+
+def _client(options: Options) -> Client:
+    """A client that is yet to be opened. This looks for a file, so call it in a thread."""
+    kubeconfig, server = options.kubeconfig, options.master or None
+    if server and "://" not in server:
+        server = f"http://{server}"  # This is how client-go reads it.
+    if server and not kubeconfig and not _has_default_kubeconfig():
+        kubeconfig = Path(os.devnull)  # As in Go, an address is enough.
+    return Client.connect(
+        kubeconfig=kubeconfig,
+        server=server,
+        qps=options.kube_api_qps if options.kube_api_qps > 0 else None,
+        burst=options.kube_api_burst,
+        user_agent=_USER_AGENT,
+    )
 
 
 @asynccontextmanager
 async def _prepared(
     settings: Settings,
-) -> AsyncIterator[tuple[Manager, Client, Callable[[], Awaitable[None]]]]:
-    """An empty manager, its client, and a function that adds the controllers to it.
+) -> AsyncIterator[tuple[list[Group], Client, Callable[[], Awaitable[None]]]]:
+    """Empty groups, their client, and a function that adds the controllers to them.
 
     Only that function needs the server, so a wrong flag is reported without waiting for one.
+    Running the first group's manager runs the other too.
     """
     options = settings.options
-    async with Client.connect(
-        kubeconfig=options.kubeconfig,
-        server=options.master or None,
-        qps=options.kube_api_qps,
-        burst=options.kube_api_burst,
-        user_agent=_USER_AGENT,
-    ) as connected:
+    async with await asyncio.to_thread(_client, options) as connected:
         shadow = Shadow(connected, options.shadow_patience) if options.shadow else None
         client = shadow.client if shadow else connected
         if settings.leader_election is None:
             _check_version(await _server_version(client))
         options = replace(options, root_ca_file=options.root_ca_file or client.ca_file)
         resync = random.uniform(1, 2) * options.min_resync_period
-        around = shadow.pending.around if shadow else None
-        manager = Manager("kcm", resync=resync, gc_freeze=True, around=around, report_errors=False)
+        new_manager = partial(
+            Manager,
+            "kcm",
+            resync=max(resync, _MIN_RESYNC_SECONDS) if resync else None,
+            around=shadow.pending.around if shadow else None,
+            report_errors=False,
+        )
+        groups = [main := Group(new_manager(gc_freeze=True))]
         if shadow:
-            shadow.add_to(manager)
-        created = dict(_create(settings.controllers, options))
+            shadow.add_to(main.manager)
+        if settings.migration is not None:
+            groups.append(Group(new_manager()))
+            migrate = partial(_migrate, groups[1].manager, client, settings.migration)
+            main.manager.task(name="leader-migration")(migrate)
+        created = dict(_create([*settings.controllers, *settings.migrated], options))
 
         async def add_controllers() -> None:
             missing = await _missing_apis(client, created)
@@ -90,11 +123,20 @@ async def _prepared(
                         "skipping %s: the server does not serve %s", entry.name, missing[entry]
                     )
                     continue
-                _add(manager, entry, parts, options, client)
+                group = groups[1] if entry in settings.migrated else main
+                _add(group.manager, entry, parts, options, client)
+                group.entries.append(entry)
                 if shadow:
                     shadow.pending.aliases |= {part.name: entry.alias for part in parts}
 
-        yield manager, client, add_controllers
+        yield groups, client, add_controllers
+
+
+async def _migrate(
+    manager: Manager, client: Client, election: LeaderElection, _: TaskContext
+) -> None:
+    """This is a task of the main Lease's holder, so the two Leases never go to different copies."""
+    await manager.run(client, leader_election=election)
 
 
 def _create(entries: Iterable[Entry], options: Options) -> Iterator[tuple[Entry, Sequence[Part]]]:
@@ -102,6 +144,8 @@ def _create(entries: Iterable[Entry], options: Options) -> Iterator[tuple[Entry,
         try:
             if options.shadow:
                 check_can_run(entry)
+            if (workers := options.workers_of(entry.alias)) is not None and workers < 1:
+                raise Skipped("its --concurrent-*-syncs flag gives it no workers")
             created = entry.create(options)
         except Skipped as reason:
             log.info("skipping %s: %s", entry.name, reason)
@@ -176,12 +220,12 @@ def _check_version(reply: bytes) -> None:
 
 
 async def run(settings: Settings) -> None:
-    async with _prepared(settings) as (manager, client, add_controllers), AsyncExitStack() as stack:
+    async with _prepared(settings) as (groups, client, add_controllers), AsyncExitStack() as stack:
         for warning in settings.warnings:
             log.warning("%s", warning)
         if settings.options.secure_port:
-            await stack.enter_async_context(serving(manager, settings.options, _USER_AGENT))
+            await stack.enter_async_context(serving(groups, settings.options, _USER_AGENT))
         if settings.leader_election is not None:
             await _await_server(client)
         await add_controllers()
-        await manager.run(client, leader_election=settings.leader_election)
+        await groups[0].manager.run(client, leader_election=settings.leader_election)

@@ -6,9 +6,10 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,15 +18,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Middleware
 
-from pyinformer._async.own_threads import in_own_thread
-from pyinformer.client import ConfigError
-
-log = logging.getLogger("pyinformer.serving")
+from pyinformer._async.followed_files import FollowedFiles
 
 HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
 
-_POLL_SECONDS = _CLOSING_SECONDS = 1
-_MAX_PEM_BYTES = 1024 * 1024
+_CLOSING_SECONDS = 1
 _MAX_BODY_BYTES = 8 * 1024 * 1024
 """An admission request holds two objects of up to 3 MiB."""
 
@@ -150,51 +147,21 @@ def _load_pair(certificate: Path, key: Path) -> ssl.SSLContext:
     return context
 
 
-def _contents(file: Path) -> bytes:
-    """Only changes matter here. Loading the file reports why it cannot be read."""
-    with suppress(OSError), file.open("rb") as opened:
-        return opened.read(_MAX_PEM_BYTES)
-    return b""
-
-
 class ServingCertificate:
     """A certificate and its key, which `follow` loads again when their files change.
 
     `tls` presents the last pair that worked, so a rotation that is half done breaks nothing.
-    `load` raises `ServingError` or `ConfigError`. The constructor reads files; call it in a thread.
+    The constructor reads files; call it in a thread.
     """
 
-    def __init__(
-        self,
-        certificate: Path,
-        key: Path,
-        load: Callable[[Path, Path], ssl.SSLContext] = _load_pair,
-    ) -> None:
-        self._files = certificate, key
-        self._load = load
-        self._loaded: list[bytes] = []
-        self._reload()
-        self.tls = self._current
+    def __init__(self, certificate: Path, key: Path) -> None:
+        load = partial(_load_pair, certificate, key)
+        self._pair = FollowedFiles([certificate, key], load, (ServingError,))
+        self.tls = self._pair.value
         self.tls.sni_callback = self._present_current
 
     def _present_current(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        connection.context = self._current
-
-    def _reload(self) -> bool:
-        if (contents := list(map(_contents, self._files))) == self._loaded:
-            return False
-        self._current, self._loaded = self._load(*self._files), contents
-        return True
+        connection.context = self._pair.value
 
     async def follow(self) -> NoReturn:
-        last_error = None
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            try:
-                if await in_own_thread(self._reload):
-                    log.info("serving with the new %s", self._files[0])
-                last_error = None
-            except (ServingError, ConfigError) as error:
-                if last_error != str(error):
-                    log.warning("%s; keeping the last good pair", error)
-                last_error = str(error)
+        await self._pair.follow()

@@ -44,7 +44,7 @@ async def test_kubeadms_flags_run_a_cluster(tmp_path):
         lines = kcm.log.read_text().splitlines()
     assert [line for line in lines if not KLOG.fullmatch(line) and line[0] != "E"] == []
     assert [line for line in lines if " cannot " in line and "resource" in line] == []
-    assert sum("--requestheader-client-ca-file has no effect" in line for line in lines) == 1
+    assert [line for line in lines if "has no effect" in line] == []
     assert sum("lacks these controllers" in line for line in lines) == 1
 
 

@@ -21,6 +21,7 @@ SAMPLES = {
     "float": "0.5",
 }
 SPECIAL = {
+    "allow-metric-labels": "a,b=c,d",
     "bind-address": "::1",
     "cidr-allocator-type": "RangeAllocator",
     "cloud-provider": "external",
@@ -31,6 +32,7 @@ SPECIAL = {
     "service-cluster-ip-range": "10.1.0.0/16",
     "tls-cipher-suites": "TLS_AES_128_GCM_SHA256",
     "tls-min-version": "VersionTLS12",
+    "tls-sni-cert-key": "a.crt,a.key:a.example",
     "v": "2",
 }
 
@@ -100,8 +102,9 @@ def test_the_cipher_suites_are_the_go_binarys(go_help, capsys):
     assert command_line.parse(
         [f"--tls-cipher-suites={','.join(theirs)}"]
     ).options.tls_cipher_suites == tuple(theirs)
+    mistaken = f"--tls-cipher-suites={theirs[0]},TLS_RSA_WITH_AES_128_GMC_SHA256"
     with pytest.raises(SystemExit, match="2"):
-        command_line.parse([f"--tls-cipher-suites={theirs[0]},TLS_RSA_WITH_AES_128_GMC_SHA256"])
+        command_line.parse([mistaken], command_line.GO_NAME)
     assert "'TLS_RSA_WITH_AES_128_GMC_SHA256' is not the name" in capsys.readouterr().err
 
 

@@ -9,25 +9,20 @@ import pytest
 
 from commands import kubectl
 from kcm import command_line
+from kcm.group import Group
 from kcm.options.cipher_suites import openssl_name
 from kcm.serving.server import serving
+from manager_port import trusting_anyone
 from ports import free_port
 from pyinformer import Manager
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.client import ConfigError
+from pyinformer.client.auth import in_cluster
 from pyinformer.testing import refuse
 from pyinformer.testing.control_plane.pki import Authority
 from waiting import eventually
 
-GUARDED = "/metrics", "/configz", "/debug/trace?kind=ns&name=default"
-
-
-def trusting_anyone(*pair):
-    context = ssl.create_default_context()
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if pair:
-        context.load_cert_chain(*pair)
-    return context
+GUARDED = "/metrics", "/configz", "/debug/trace?kind=ns&name=default", "/metrics/slis"
 
 
 @pytest.fixture
@@ -49,12 +44,12 @@ def serve(client):
                     aiohttp.ClientSession() as http,
                     http.get(url, ssl=tls, headers=headers) as reply,
                 ):
-                    get.text = await reply.text()
+                    get.text, get.headers = await reply.text(), reply.headers
                     return reply.status
             except aiohttp.ClientError:
                 return "no TLS"
 
-        async with serving(manager, given, "test"):
+        async with serving([Group(manager)], given, "test"):
             assert await get("/readyz") == 503
             async with manager.running(client):
                 await manager.wait_for_sync(30)
@@ -106,7 +101,7 @@ async def test_health_is_open_and_the_rest_is_for_those_whom_rbac_allows(
         assert await get("/metrics", certified("someone", namespace)) == 200
         assert await get("/configz", Authorization=tokens["scraper"]) == 403
         assert await get("/metrics", Authorization=tokens["scraper"]) == 200
-        assert 'workqueue_depth{controller="namespace",name="namespace"}' in get.text
+        assert 'workqueue_depth{name="namespace"}' in get.text
 
         admin = certified("admin", "system:masters")
         assert await get("/configz", admin) == 200
@@ -117,6 +112,45 @@ async def test_health_is_open_and_the_rest_is_for_those_whom_rbac_allows(
 
         assert await get("/debug/trace?kind=absent&name=a", admin) == 404
         assert (await eventually(traced))[0]["triggers"] == ["Namespace default found at the start"]
+
+
+@pytest.mark.parametrize(
+    ("accepted", "is_compressed"),
+    [("gzip", True), ("br, GZIP;q=0.5", True), ("identity", False), ("gzip;q=0", False)],
+)
+async def test_metrics_are_compressed_if_the_caller_asks(serve, accepted, is_compressed):
+    async with serve("--authorization-always-allow-paths=/*") as get:
+        assert await get("/metrics", **{"Accept-Encoding": accepted}) == 200
+        assert ("Content-Encoding" in get.headers) == is_compressed
+        assert "kubernetes_build_info" in get.text
+
+
+async def test_a_failed_health_check_shows_in_the_slis(serve, monkeypatch):
+    async with serve("--authorization-always-allow-paths=/*") as get:
+        assert await get("/healthz") == 200
+        monkeypatch.setattr(Manager, "is_healthy", False)
+        assert (await get("/healthz"), await get("/metrics/slis")) == (503, 200)
+    assert 'kubernetes_healthcheck{name="leaderElection",type="healthz"} 0' in get.text
+    for status in "success", "error":
+        assert f'{{name="leaderElection",status="{status}",type="healthz"}} 1' in get.text
+
+
+async def test_in_a_pod_its_service_account_reviews_callers(
+    plane, serve, certified, namespace, tmp_path, monkeypatch
+):
+    await kubectl(plane, "create", "serviceaccount", "kcm", "-n", namespace)
+    binding = "--clusterrole=cluster-admin", f"--serviceaccount={namespace}:kcm"
+    await kubectl(plane, "create", "clusterrolebinding", namespace, *binding)
+    token = (await kubectl(plane, "create", "token", "kcm", "-n", namespace)).strip()
+    (tmp_path / "token").write_text(token)
+    (tmp_path / "ca.crt").write_text(plane.ca_file.read_text())
+    monkeypatch.setattr(in_cluster, "SERVICE_ACCOUNT_DIRECTORY", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", plane.server.rpartition(":")[2])
+    async with serve() as get:
+        assert await get("/metrics", Authorization=f"Bearer {token}") == 200
+        assert await get("/metrics", certified("admin", "system:masters")) == 200
+        assert await get("/metrics") == 403
 
 
 async def test_it_fails_closed(plane, proxy, serve, certified, caplog):

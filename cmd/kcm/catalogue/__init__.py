@@ -58,9 +58,4 @@ def select(words: Sequence[str]) -> list[Entry]:
             hint = f"did you mean {close[0]!r}?" if close else f"it has {known}"
             raise ValueError(f"kcm has no controller {name!r}; {hint}")
         wanted.setdefault(entries[name], name == word)
-    chosen = [
-        entry for entry in CATALOGUE if wanted.get(entry, entry.on_by_default and "*" in words)
-    ]
-    if not chosen:
-        raise ValueError("this selects no controller; for all but one, write '*,-name'")
-    return chosen
+    return [entry for entry in CATALOGUE if wanted.get(entry, entry.on_by_default and "*" in words)]

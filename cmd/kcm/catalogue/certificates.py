@@ -47,15 +47,13 @@ def _signing(options: Options) -> Part:
         ),
     }
     authorities = {signer: authority for signer, authority in found.items() if authority}
-    general = _authority("", options.cluster_signing_cert_file, options.cluster_signing_key_file)
-    if general:
-        if authorities:
-            raise ConfigError(
-                "--cluster-signing-cert-file cannot be given with one signer's own files"
-            )
-        authorities = dict.fromkeys(request.RULES, general)
+    certificate, key = options.cluster_signing_cert_file, options.cluster_signing_key_file
+    if authorities and (certificate or key):
+        raise ConfigError("--cluster-signing-cert-file cannot be given with one signer's own files")
+    if certificate and key:
+        authorities = dict.fromkeys(request.RULES, CertificateAuthority(certificate, key))
     if not authorities:
-        raise Skipped("there is no --cluster-signing-cert-file")
+        raise Skipped(f"there is no --cluster-signing-{'key' if certificate else 'cert'}-file")
     return SigningController(authorities, options.cluster_signing_duration)
 
 

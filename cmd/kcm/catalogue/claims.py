@@ -4,7 +4,11 @@ from kcm.catalogue.entry import Entry
 from kcm_controllers.storage.ephemeral_volume import EphemeralVolumeController
 from kcm_controllers.storage.pv_protection import VolumeProtectionController
 from kcm_controllers.storage.pvc_protection import ClaimProtectionController
-from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
+from kcm_controllers.storage.resourceclaim import (
+    ClaimReleaseController,
+    PodClaimsController,
+    claim_gauges,
+)
 from kcm_controllers.storage.vac_protection import AttributesClassProtectionController
 
 ENTRIES = (
@@ -32,7 +36,7 @@ ENTRIES = (
     Entry(
         "resourceclaim-controller",
         "resource-claim-controller",
-        lambda _: (PodClaimsController(), ClaimReleaseController()),
+        lambda _: (PodClaimsController(), ClaimReleaseController(), claim_gauges()),
         "resource-claim-controller",
     ),
 )

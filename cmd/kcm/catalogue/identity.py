@@ -1,6 +1,9 @@
 """The controllers of accounts and credentials."""
 
+from collections.abc import Awaitable, Callable
+
 from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part, Skipped
+from kcm.controller_files import ControllerFiles, FileFollower
 from kcm.options import Options
 from kcm_controllers.identity import pem
 from kcm_controllers.identity.bootstrap import BootstrapSigner, TokenCleaner
@@ -8,17 +11,29 @@ from kcm_controllers.identity.clusterrole_aggregation import ClusterRoleAggregat
 from kcm_controllers.identity.legacy_token_cleaner import LegacyTokenCleaner
 from kcm_controllers.identity.namespace_defaults import RootCAPublisher, ServiceAccountController
 from kcm_controllers.identity.serviceaccount_token import TokenController
-from kcm_controllers.identity.token_secrets import TokenSigner
+from kcm_controllers.identity.token_secrets import TokenSigner, is_token
 
 
-def _root_ca(options: Options) -> str:
-    return pem.ca_bundle(options.root_ca_file) if options.root_ca_file else ""
+async def _no_ca() -> str:
+    return ""
 
 
-def _tokens(options: Options) -> Part:
-    if not (file := options.service_account_private_key_file):
+def _root_ca(options: Options, files: ControllerFiles) -> Callable[[], Awaitable[str]]:
+    return files.add(options.root_ca_file, pem.ca_bundle) if options.root_ca_file else _no_ca
+
+
+def _tokens(options: Options) -> list[Part]:
+    if not (key := options.service_account_private_key_file):
         raise Skipped("there is no --service-account-private-key-file")
-    return TokenController(TokenSigner(file), _root_ca(options))
+    files = ControllerFiles()
+    controller = TokenController(files.add(key, TokenSigner), _root_ca(options, files))
+    return [controller, FileFollower(files, controller, is_token)]
+
+
+def _publisher(options: Options) -> list[Part]:
+    files = ControllerFiles()
+    controller = RootCAPublisher(_root_ca(options, files))
+    return [controller, FileFollower(files, controller)]
 
 
 ENTRIES = (
@@ -32,7 +47,7 @@ ENTRIES = (
     Entry(
         "root-ca-certificate-publisher-controller",
         "root-ca-cert-publisher",
-        lambda options: RootCAPublisher(_root_ca(options)),
+        _publisher,
     ),
     Entry(
         "clusterrole-aggregation-controller",

@@ -51,7 +51,7 @@ def _mask_sizes(options: Options) -> dict[int, int]:
     }
 
 
-def _ipam(options: Options) -> Part:
+def _ipam(options: Options) -> list[Part]:
     if not options.allocate_node_cidrs:
         raise Skipped("--allocate-node-cidrs is false")
     if options.cidr_allocator_type != "RangeAllocator":
@@ -65,7 +65,8 @@ def _ipam(options: Options) -> Part:
         pools = [CidrSet(each, sizes[each.version], services) for each in options.cluster_cidr]
     except ValueError as error:
         raise ConfigError(str(error)) from None
-    return NodeIPAMController(pools)
+    controller = NodeIPAMController(pools)
+    return [controller, controller.gauges]
 
 
 ENTRIES = (

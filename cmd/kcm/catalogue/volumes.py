@@ -2,17 +2,17 @@
 
 import math
 
-from kcm.catalogue.entry import Entry
+from kcm.catalogue.entry import Entry, Part
 from kcm.options import Options
 from kcm_controllers.storage.attachdetach import AttachDetachController
-from kcm_controllers.storage.binder import ClaimBinder, VolumeReclaimer
+from kcm_controllers.storage.binder import ClaimBinder, VolumeReclaimer, volume_gauges
 from kcm_controllers.storage.expander import ExpandController
 
 
-def _attach_detach(options: Options) -> AttachDetachController:
-    if options.disable_force_detach_on_timeout:
-        return AttachDetachController(force_after=math.inf)
-    return AttachDetachController()
+def _attach_detach(options: Options) -> list[Part]:
+    never = options.disable_force_detach_on_timeout
+    controller = AttachDetachController(force_after=math.inf) if never else AttachDetachController()
+    return [controller, controller.gauges]
 
 
 ENTRIES = (
@@ -23,6 +23,7 @@ ENTRIES = (
         lambda options: (
             ClaimBinder(provisioning=options.enable_dynamic_provisioning),
             VolumeReclaimer(),
+            volume_gauges(),
         ),
         "persistent-volume-binder",
     ),

@@ -13,12 +13,13 @@ from kcm.options.controllers import (
     PolicyOptions,
     VolumeOptions,
 )
-from kcm.options.go_flags import WORKERS
+from kcm.options.go_flags import MAX_WORKERS, WORKERS
 from kcm.options.process import (
     ConnectionOptions,
     DevOptions,
     ElectionOptions,
     GeneralOptions,
+    MetricsOptions,
     ServingOptions,
     ShadowOptions,
 )
@@ -33,6 +34,7 @@ class Options(
     ConnectionOptions,
     ElectionOptions,
     ServingOptions,
+    MetricsOptions,
     ShadowOptions,
     CloudOptions,
     IdentityOptions,
@@ -50,7 +52,7 @@ class Options(
     def workers_of(self, alias: str) -> int | None:
         """The value of a controller's `--concurrent-*-syncs` flag, if that was given."""
         counts = (self.go_flags.get(flag) for flag, each in WORKERS.items() if each == alias)
-        return next(counts, None)
+        return None if (count := next(counts, None)) is None else min(count, MAX_WORKERS)
 
     def by_flag(self) -> dict[str, Any]:
         """The value of each flag that has one, by its name without the dashes."""

@@ -1,9 +1,7 @@
 """The TLS cipher suites of `--tls-cipher-suites`, which are named as in Go."""
 
-import argparse
 import re
-
-from kcm.options.flag_types import words
+from collections.abc import Iterable
 
 _SUITE = re.compile(
     r"TLS_(?:(ECDHE_(?:ECDSA|RSA))|RSA)_WITH_(AES_128_(?:CBC_SHA|CBC_SHA256|GCM_SHA256)"
@@ -12,11 +10,10 @@ _SUITE = re.compile(
 _SUITE_OF_1_3 = re.compile(r"TLS_(AES_128_GCM_SHA256|AES_256_GCM_SHA384|CHACHA20_POLY1305_SHA256)")
 
 
-def cipher_suites(text: str) -> tuple[str, ...]:
-    for suite in words(text):
+def check_cipher_suites(suites: Iterable[str]) -> None:
+    for suite in suites:
         if not (_SUITE.fullmatch(suite) or is_of_tls_1_3(suite)):
-            raise argparse.ArgumentTypeError(f"{suite!r} is not the name of a cipher suite")
-    return words(text)
+            raise ValueError(f"argument --tls-cipher-suites: {suite!r} is not the name of a suite")
 
 
 def is_of_tls_1_3(suite: str) -> bool:

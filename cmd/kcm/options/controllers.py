@@ -10,10 +10,14 @@ from kcm.options.flag_types import (
     boolean,
     duration,
     flag,
+    integer,
+    interval,
     networks,
     number,
     optional_file,
     period,
+    rate,
+    real,
 )
 
 CLOUD_PROVIDERS = "kcm.cloud_providers"
@@ -41,7 +45,7 @@ class CloudOptions:
     cloud_config: Path | None = flag(optional_file, "", "the provider's settings")
     cluster_name: str = flag(str, "kubernetes", "for the provider")
     configure_cloud_routes: bool = flag(boolean, "true")
-    route_reconciliation_period: float = flag(period, "10s")
+    route_reconciliation_period: float = flag(interval, "10s")
     node_status_update_frequency: float = flag(period, "5m")
 
 
@@ -76,7 +80,9 @@ class IdentityOptions:
         optional_file, "", "the CA of the legacy-unknown signer"
     )
     cluster_signing_legacy_unknown_key_file: Path | None = flag(optional_file, "", "its key")
-    cluster_signing_duration: float = flag(period, "8760h", "the longest that a certificate lives")
+    cluster_signing_duration: float = flag(
+        duration, "8760h", "the longest that a certificate lives"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +93,7 @@ class LifecycleOptions:
         boolean, "true", "run the garbage collector; must match the API server's flag"
     )
     terminated_pod_gc_threshold: int = flag(
-        int, "12500", "how many finished pods to keep; 0 or less keeps all"
+        integer, "12500", "how many finished pods to keep; 0 or less keeps all"
     )
 
 
@@ -96,10 +102,10 @@ class NetworkOptions:
     """Endpoints."""
 
     max_endpoints_per_slice: int = flag(
-        number(int, 1, 1000), "100", "how many endpoints are put in one EndpointSlice"
+        number(1, 1000), "100", "how many endpoints are put in one EndpointSlice"
     )
     mirroring_max_endpoints_per_subset: int = flag(
-        number(int, 1, 1000), "1000", "how many addresses of an Endpoints subset are mirrored"
+        number(1, 1000), "1000", "how many addresses of an Endpoints subset are mirrored"
     )
     endpoint_updates_batch_period: float = flag(
         duration, "0s", "how long pods' changes gather before Endpoints show them"
@@ -123,22 +129,20 @@ class NodeOptions:
         networks, "", "Services' addresses, which no node is given", "CIDR[,CIDR]"
     )
     node_cidr_mask_size: int = flag(
-        number(int, 0, 128), "0", "the prefix length of a node's pod CIDR, with one family"
+        integer, "0", "the prefix length of a node's pod CIDR, with one family"
     )
-    node_cidr_mask_size_ipv4: int = flag(number(int, 0, 32), "0", "0 stands for 24")
-    node_cidr_mask_size_ipv6: int = flag(number(int, 0, 128), "0", "0 stands for 64")
-    node_monitor_period: float = flag(period, "5s", "how often nodes are checked")
-    node_monitor_grace_period: float = flag(period, "50s", "how long a node may be silent")
-    node_startup_grace_period: float = flag(period, "1m", "the same, if it has never reported")
-    node_eviction_rate: float = flag(number(float, 0), "0.1", "nodes a second that a zone evicts")
+    node_cidr_mask_size_ipv4: int = flag(integer, "0", "0 stands for 24")
+    node_cidr_mask_size_ipv6: int = flag(integer, "0", "0 stands for 64")
+    node_monitor_period: float = flag(interval, "5s", "how often nodes are checked")
+    node_monitor_grace_period: float = flag(duration, "50s", "how long a node may be silent")
+    node_startup_grace_period: float = flag(duration, "1m", "the same, if it has never reported")
+    node_eviction_rate: float = flag(rate, "0.1", "nodes a second that a zone evicts")
     secondary_node_eviction_rate: float = flag(
-        number(float, 0), "0.01", "the same, in a zone that is large and unhealthy"
+        rate, "0.01", "the same, in a zone that is large and unhealthy"
     )
-    large_cluster_size_threshold: int = flag(
-        number(int, 0), "50", "a zone with more nodes is large"
-    )
+    large_cluster_size_threshold: int = flag(integer, "50", "a zone with more nodes is large")
     unhealthy_zone_threshold: float = flag(
-        number(float, 0), "0.55", "a zone with this share of nodes not ready is unhealthy"
+        real, "0.55", "a zone with this share of nodes not ready is unhealthy"
     )
 
 
@@ -153,7 +157,7 @@ class PolicyOptions:
         period, "15s", "how often each autoscaler reads its metrics"
     )
     horizontal_pod_autoscaler_tolerance: float = flag(
-        number(float, 0), "0.1", "the share by which a metric may miss its target", "SHARE"
+        real, "0.1", "the share by which a metric may miss its target", "SHARE"
     )
     horizontal_pod_autoscaler_downscale_stabilization: float = flag(
         duration, "5m", "how long a higher recommendation holds"

@@ -25,7 +25,7 @@ _OFF = """
 _FIXED = {**dict.fromkeys(_ON.split(), True), **dict.fromkeys(_OFF.split(), False)}
 # This gate switches many gates at once, so either value changes something.
 _ALL_BETA = "AllBeta"
-_SETTING = re.compile(r"(?:kube:)?([A-Za-z0-9]+)\s*=\s*(\w+)")
+_SETTING = re.compile(r"(?:(?:kube)?:)?([A-Za-z0-9]+)\s*=\s*(\w+)")
 
 
 def unread_gates(text: str) -> tuple[str, ...]:

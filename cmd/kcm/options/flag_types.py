@@ -1,19 +1,27 @@
 """Declaring a flag as a dataclass field, and parsing its values as the Go binary does."""
 
 import argparse
+import csv
 import math
+import re
 from collections.abc import Callable
 from dataclasses import field, fields
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kcm_controllers.common.cidrs import parse_cidr
 from kcm_controllers.common.durations import parse_duration
 
 V = TypeVar("V")
-N = TypeVar("N", int, float)
 
-Networks = tuple[IPv4Network | IPv6Network, ...]
+_SHORTEST_INTERVAL = 0.1
+
+
+class Networks(tuple[IPv4Network | IPv6Network, ...]):
+    """The ranges that a flag names. As in Go, a `mistake` matters only if the flag is used."""
+
+    mistake = ""
 
 
 def flag(
@@ -40,6 +48,7 @@ def _keywords(parse: Any, meaning: str, metavar: str, options: dict[str, Any]) -
     usual = {
         duration: "DURATION",
         period: "DURATION",
+        interval: "DURATION",
         optional_file: "FILE",
         words: "LIST",
         str: "NAME",
@@ -65,9 +74,30 @@ BOOLEAN: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metava
 """Keywords of `add_argument`, for a flag that is true when it stands alone."""
 
 
-def number(kind: type[N], least: float, most: float = math.inf) -> Callable[[str], N]:
-    def number(text: str) -> N:
-        if not least <= (value := kind(text)) <= most or value == math.inf:
+def integer(text: str) -> int:
+    """As in Go, a leading zero makes it octal, and `0x` hexadecimal."""
+    digits = re.sub(r"^([-+]?)0(?=[0-7_]+$)", r"\g<1>0o", text)
+    try:
+        return int(digits, 10 if digits.lstrip("+-").isdecimal() else 0)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"invalid number: {text!r}") from None
+
+
+def real(text: str) -> float:
+    try:
+        return float.fromhex(text) if "x" in text.lower() else float(text)
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"invalid number: {text!r}") from None
+
+
+def rate(text: str) -> float:
+    """A number of things a second. Below zero is as zero."""
+    return max(0.0, real(text))
+
+
+def number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not least <= (value := integer(text)) <= most:
             limit = f"at least {least}" if most == math.inf else f"from {least} to {most}"
             raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
         return value
@@ -76,14 +106,11 @@ def number(kind: type[N], least: float, most: float = math.inf) -> Callable[[str
 
 
 def duration(text: str) -> float:
-    """A duration of zero or more, in seconds."""
+    """A duration in seconds. Below zero is as zero, which is how the Go binary's timers take it."""
     try:
-        seconds = parse_duration(text)
+        return max(0.0, parse_duration(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    if seconds < 0:
-        raise argparse.ArgumentTypeError(f"must not be negative, as {text} is")
-    return seconds
 
 
 def period(text: str) -> float:
@@ -93,18 +120,26 @@ def period(text: str) -> float:
     return seconds
 
 
+def interval(text: str) -> float:
+    """The pause of a loop. At zero the Go binary never pauses, which kcm cannot afford."""
+    return duration(text) or _SHORTEST_INTERVAL
+
+
 def networks(text: str) -> Networks:
     """No range, one range, or one of each IP family."""
-    parts = [part.strip() for part in text.split(",")] if text.strip() else []
-    try:
-        if not all("/" in part for part in parts):
-            raise ValueError
-        found = tuple(ip_network(part, strict=False) for part in parts)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a CIDR such as 10.244.0.0/16") from None
+    found, mistake = [], ""
+    for part in words(text):
+        try:
+            if "/" not in part:
+                raise ValueError
+            found.append(parse_cidr(part))
+        except ValueError:
+            mistake = f"{part!r} is not a CIDR such as 10.244.0.0/16"
     if len({network.version for network in found}) < len(found):
-        raise argparse.ArgumentTypeError("at most one IPv4 range and one IPv6 range may be given")
-    return found
+        mistake = "at most one IPv4 range and one IPv6 range may be given"
+    result = Networks(found)
+    result.mistake = mistake
+    return result
 
 
 def optional_file(text: str) -> Path | None:
@@ -113,5 +148,9 @@ def optional_file(text: str) -> Path | None:
 
 
 def words(text: str) -> tuple[str, ...]:
-    """A comma-separated list."""
-    return tuple(word.strip() for word in text.split(",") if word.strip())
+    """A comma-separated list. As in Go, it is a line of CSV, so a word may be quoted."""
+    try:
+        rows = list(csv.reader(text.splitlines(), skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list: {error}") from None
+    return tuple(word.strip() for row in rows for word in row if word.strip())

@@ -5,10 +5,11 @@ because ignoring them would change what happens.
 """
 
 import argparse
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from kcm.options.flag_types import BOOLEAN, boolean, duration, number
+from kcm.options.flag_types import BOOLEAN, boolean, duration, integer, number, words
 
 _WORKERS = {
     "cron-job": "cronjob",
@@ -31,7 +32,12 @@ _WORKERS = {
 WORKERS = {f"concurrent-{word}-syncs": alias for word, alias in _WORKERS.items()} | {
     "mirroring-concurrent-service-endpoint-syncs": "endpointslicemirroring"
 }
-_MAX_WORKERS = 1000
+MAX_WORKERS = 1000
+# The Go binary refuses to start these without workers. The others it runs, and they do nothing.
+_NEED_WORKERS = """
+    cronjob daemonset endpointslice endpointslicemirroring ephemeral-volume
+    horizontalpodautoscaling job statefulset
+"""
 
 Parse = Callable[[str], object]
 
@@ -40,20 +46,9 @@ IGNORED: dict[str, dict[str, Parse]] = {
     "kcm speaks JSON": {"kube-api-content-type": str},
     "kcm serves HTTP/1.1 alone": {
         "disable-http2-serving": boolean,
-        "http2-max-streams-per-connection": int,
+        "http2-max-streams-per-connection": integer,
     },
     "kcm always permits it": {"permit-address-sharing": boolean},
-    "kcm never takes an identity from a proxy's headers": {
-        f"requestheader-{name}": str
-        for name in (
-            "allowed-names",
-            "client-ca-file",
-            "extra-headers-prefix",
-            "group-headers",
-            "uid-headers",
-            "username-headers",
-        )
-    },
     "kcm acts on each change as it comes": {
         "attach-detach-reconcile-sync-period": duration,
         "controller-start-interval": duration,
@@ -62,26 +57,22 @@ IGNORED: dict[str, dict[str, Parse]] = {
         "pvclaimbinder-sync-period": duration,
     },
     "kcm has no in-tree volume plug-ins": {
+        "external-cloud-volume-plugin": str,
         "flex-volume-plugin-dir": str,
-        "pv-recycler-increment-timeout-nfs": int,
-        "pv-recycler-minimum-timeout-hostpath": int,
-        "pv-recycler-minimum-timeout-nfs": int,
+        "pv-recycler-increment-timeout-nfs": integer,
+        "pv-recycler-minimum-timeout-hostpath": integer,
+        "pv-recycler-minimum-timeout-nfs": integer,
         "pv-recycler-pod-template-filepath-hostpath": str,
         "pv-recycler-pod-template-filepath-nfs": str,
-        "pv-recycler-timeout-increment-hostpath": int,
+        "pv-recycler-timeout-increment-hostpath": integer,
     },
     "the Go binary has deprecated it": {
         "allow-untagged-cloud": boolean,
         "node-sync-period": duration,
     },
-    "a cloud provider gets one call at a time": {"concurrent-service-syncs": int},
-    "kcm lacks that controller": {"concurrent-validating-admission-policy-status-syncs": int},
-    "kcm's metrics are few, and none is hidden": {
-        "allow-metric-labels": str,
-        "allow-metric-labels-manifest": str,
-        "disabled-metrics": str,
-        "show-hidden-metrics-for-version": str,
-    },
+    "a cloud provider gets one call at a time": {"concurrent-service-syncs": integer},
+    "kcm lacks that controller": {"concurrent-validating-admission-policy-status-syncs": integer},
+    "kcm hides no metric": {"show-hidden-metrics-for-version": str},
     "kcm logs unbuffered, to standard error, at one level": {
         "log-flush-frequency": duration,
         "log-json-info-buffer-size": str,
@@ -92,22 +83,22 @@ IGNORED: dict[str, dict[str, Parse]] = {
     },
 }
 
-REFUSED: dict[str, tuple[Parse, tuple[object, ...], str]] = {
-    "emulated-version": (str, ("", "1.34", "kube=1.34"), "kcm behaves as 1.34 alone"),
-    "enable-hostpath-provisioner": (boolean, (False,), "kcm has no in-tree volume plug-ins"),
-    "enable-leader-migration": (boolean, (False,), "kcm has no leader migration"),
-    "external-cloud-volume-plugin": (str, ("",), "kcm has no in-tree volume plug-ins"),
-    "leader-elect-resource-lock": (str, ("leases",), "kcm locks only Leases"),
-    "leader-migration-config": (str, ("",), "kcm has no leader migration"),
-    "tls-sni-cert-key": (str, ("",), "kcm serves one certificate"),
+
+def _emulates_another_release(text: str) -> bool:
+    return not all(re.fullmatch(r"(kube *= *)?v?1\.34(\.0)?", each) for each in words(text))
+
+
+REFUSED: dict[str, tuple[Parse, Callable[[Any], object], str]] = {
+    "emulated-version": (str, _emulates_another_release, "kcm behaves as 1.34 alone"),
+    "enable-hostpath-provisioner": (boolean, bool, "kcm has no in-tree volume plug-ins"),
 }
-"""For each flag: its parser, the values that are accepted all the same, and the reason."""
+"""For each flag: its parser, whether a value is refused, and the reason."""
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("Workers, by default as many as in the Go binary").add_argument
-    for flag in WORKERS:
-        add(f"--{flag}", type=number(int, 1, _MAX_WORKERS), metavar="N")
+    for flag, alias in WORKERS.items():
+        add(f"--{flag}", type=number(1) if alias in _NEED_WORKERS.split() else integer, metavar="N")
     hidden = {flag: parse for flags in IGNORED.values() for flag, parse in flags.items()}
     hidden |= {flag: parse for flag, (parse, _, _) in REFUSED.items()}
     for flag, parse in hidden.items():
@@ -123,11 +114,14 @@ def take_from(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def refusals(given: Mapping[str, object]) -> Iterator[str]:
-    for flag, (_, harmless, reason) in REFUSED.items():
-        if flag in given and given[flag] not in harmless:
+    for flag, (_, is_refused, reason) in REFUSED.items():
+        if flag in given and is_refused(given[flag]):
             yield f"argument --{flag}: not supported, since {reason}"
 
 
-def warnings(given: Mapping[str, object]) -> Iterator[str]:
+def warnings(given: Mapping[str, Any]) -> Iterator[str]:
     for reason, flags in IGNORED.items():
         yield from (f"--{flag} has no effect: {reason}" for flag in flags if flag in given)
+    for flag in WORKERS.keys() & given.keys():
+        if given[flag] > MAX_WORKERS:
+            yield f"--{flag} is lowered to {MAX_WORKERS}"

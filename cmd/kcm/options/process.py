@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
+from typing import NamedTuple
 
-from kcm.options.cipher_suites import cipher_suites
 from kcm.options.feature_gates import unread_gates
 from kcm.options.flag_types import (
     boolean,
     duration,
     flag,
+    integer,
     number,
     optional_file,
     optional_flag,
     period,
+    real,
     words,
 )
 
@@ -23,7 +25,7 @@ SECURE_PORT = 10257
 LEASE_NAMESPACE = "kube-system"
 
 _MAX_NODES = 5000
-_TLS_VERSIONS = ["", *(f"VersionTLS1{minor}" for minor in range(4))]
+TLS_VERSIONS = ["", *(f"VersionTLS1{minor}" for minor in range(4))]
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:
@@ -31,6 +33,35 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
         return ip_address(text) if text else None
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not an IP address") from None
+
+
+class NamedCertificate(NamedTuple):
+    """A certificate for callers that ask for one of `names`, which default to its own."""
+
+    certificate: Path
+    key: Path
+    names: tuple[str, ...] = ()
+
+
+def _named_certificates(text: str) -> tuple[NamedCertificate, ...]:
+    if not text:
+        return ()
+    pair, _, names = text.partition(":")
+    if len(files := words(pair)) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form CRT,KEY[:NAME,...]")
+    return (NamedCertificate(Path(files[0]), Path(files[1]), words(names)),)
+
+
+def _allowed_labels(text: str) -> tuple[tuple[str, str], ...]:
+    """As in Go, one setting needs no quotes, and several are a line of CSV."""
+    settings = [text.strip('"')] if text.count("=") == 1 else words(text)
+    if not all(each.partition("=")[0].count(",") == 1 and "=" in each for each in settings):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form METRIC,LABEL=VALUE,...")
+    return tuple((key, values) for key, _, values in (each.partition("=") for each in settings))
+
+
+def _list(default: str = "", meaning: str = "") -> Sequence[str]:
+    return flag(words, default, meaning, action="extend")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +72,12 @@ class GeneralOptions:
     controllers: Sequence[str] | None = optional_flag(
         words, "'*' for all (default), 'name' for one, '-name' to leave one out", action="extend"
     )
-    kube_api_qps: float = flag(number(float, 0.001), "20", "requests a second for each controller")
-    kube_api_burst: int = flag(number(int, 1), "30", "requests at once for each controller")
+    kube_api_qps: float = flag(
+        real, "20", "requests a second for each controller; below 0, no limit"
+    )
+    kube_api_burst: int = flag(integer, "30", "requests at once for each controller")
     min_resync_period: float = flag(
-        period, "12h", "everything is reconciled again after one to two times this"
+        duration, "12h", "everything is reconciled again after one to two times this; 0 is never"
     )
     feature_gates: Sequence[str] = flag(
         unread_gates,
@@ -55,14 +88,14 @@ class GeneralOptions:
     )
     """The field keeps only the gates that no controller reads, so that kcm can warn about them."""
     logging_format: str = flag(str, "text", "text or json", choices=["text", "json"])
-    v: int = flag(number(int, 0), "0", "4 and up: debug logging")
+    v: int = flag(number(0), "0", "4 and up: debug logging")
 
 
 @dataclass(frozen=True, eq=False)
 class DevOptions:
     """The local cluster."""
 
-    nodes: int = flag(number(int, 0, _MAX_NODES), "3", "how many simulated nodes")
+    nodes: int = flag(number(0, _MAX_NODES), "3", "how many simulated nodes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +121,16 @@ class ElectionOptions:
         "default: kube-controller-manager, or with only cloud controllers cloud-controller-manager",
     )
     leader_elect_resource_namespace: str = flag(str, LEASE_NAMESPACE)
-    leader_elect_lease_duration: float = flag(period, "15s")
-    leader_elect_renew_deadline: float = flag(period, "10s")
-    leader_elect_retry_period: float = flag(period, "2s")
+    leader_elect_resource_lock: str = flag(str, "leases", "there is no other")
+    leader_elect_lease_duration: float = flag(duration, "15s")
+    leader_elect_renew_deadline: float = flag(duration, "10s")
+    leader_elect_retry_period: float = flag(duration, "2s")
+    enable_leader_migration: bool = flag(
+        boolean, "false", "run the controllers that move between managers under a second Lease"
+    )
+    leader_migration_config: Path | None = flag(
+        optional_file, "", "names that Lease and those controllers (default: three cloud ones)"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,24 +138,33 @@ class ServingOptions:
     """The HTTPS port."""
 
     secure_port: int | None = optional_flag(
-        number(int, 0, 65535), f"0 is off (default: {SECURE_PORT} with --bind-address, else off)"
+        number(0, 65535), f"0 is off (default: {SECURE_PORT} with --bind-address, else off)"
     )
     bind_address: IPv4Address | IPv6Address | None = flag(
         _address, "", "default: every interface", "IP"
     )
     permit_port_sharing: bool = flag(boolean, "false", "listen with SO_REUSEPORT")
     cert_dir: Path | None = flag(optional_file, "", "keeps a self-signed certificate", "DIR")
-    tls_min_version: str | None = optional_flag(
-        str, "default: 1.2", "VersionTLS13", choices=_TLS_VERSIONS
-    )
+    tls_min_version: str | None = optional_flag(str, "default: 1.2", "VersionTLS13")
     tls_cipher_suites: Sequence[str] | None = optional_flag(
-        cipher_suites, "for TLS 1.2", "LIST", action="extend"
+        words, "for TLS 1.2", "LIST", action="extend"
     )
     tls_cert_file: Path | None = flag(optional_file, "", "default: a self-signed one")
     tls_private_key_file: Path | None = flag(optional_file, "", "its key")
+    tls_sni_cert_key: Sequence[NamedCertificate] = flag(
+        _named_certificates, "", "one more certificate", "CRT,KEY[:NAME,...]", action="extend"
+    )
     client_ca_file: Path | None = flag(
         optional_file, "", "the CA of callers' certificates (default: the cluster's)"
     )
+    requestheader_client_ca_file: Path | None = flag(
+        optional_file, "", "the CA of front proxies (default: the cluster's, with its headers)"
+    )
+    requestheader_allowed_names: Sequence[str] = _list("", "front proxies' names (default: any)")
+    requestheader_username_headers: Sequence[str] = _list("x-remote-user")
+    requestheader_uid_headers: Sequence[str] = _list()
+    requestheader_group_headers: Sequence[str] = _list("x-remote-group")
+    requestheader_extra_headers_prefix: Sequence[str] = _list("x-remote-extra-")
     authentication_kubeconfig: Path | None = flag(
         optional_file, "", "for having the API server review tokens"
     )
@@ -128,12 +177,29 @@ class ServingOptions:
     authentication_tolerate_lookup_failure: bool = flag(
         boolean, "false", "start even if that CA cannot be fetched"
     )
-    authorization_always_allow_paths: Sequence[str] = flag(
-        words, "/healthz,/readyz,/livez", "paths that anyone may get", action="extend"
+    authorization_always_allow_paths: Sequence[str] = _list(
+        "/healthz,/readyz,/livez", "paths that anyone may get"
     )
     authentication_token_webhook_cache_ttl: float = flag(duration, "10s")
     authorization_webhook_cache_authorized_ttl: float = flag(duration, "10s")
     authorization_webhook_cache_unauthorized_ttl: float = flag(duration, "10s")
+
+
+@dataclass(frozen=True, eq=False)
+class MetricsOptions:
+    """Metrics."""
+
+    disabled_metrics: Sequence[str] = _list("", "metrics to leave out")
+    allow_metric_labels: Sequence[tuple[str, str]] = flag(
+        _allowed_labels,
+        "",
+        "any other value of that label becomes 'unexpected'",
+        "METRIC,LABEL=VALUE,...",
+        action="extend",
+    )
+    allow_metric_labels_manifest: Path | None = flag(
+        optional_file, "", "the same as a YAML mapping, if that flag is not given"
+    )
 
 
 @dataclass(frozen=True, eq=False)

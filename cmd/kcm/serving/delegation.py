@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 from cachetools import TLRUCache
 
 from kcm.options import Options
+from kcm.serving.client_certificates import ClientCertificates, UntrustedCertificate
 from pyinformer import Client
 from pyinformer.api import DecodeError
 from pyinformer.api.authentication.v1 import TokenReview, TokenReviewSpec, UserInfo
@@ -45,20 +46,15 @@ class _ReviewCache(Generic[V]):
         return result[0]
 
 
-def _user_from_certificate(request: web.Request) -> UserInfo | None:
-    """TLS has checked the certificate against the client CA by now."""
-    subject = (request.get_extra_info("peercert") or {}).get("subject", ())
-    parts = [part for group in subject for part in group]
-    if not (names := [value for name, value in parts if name == "commonName"]):
-        return None
-    groups = [value for name, value in parts if name == "organizationName"]
-    return UserInfo(username=names[-1], groups=[*groups, "system:authenticated"])
-
-
 class DelegatedAuth:
     def __init__(
-        self, options: Options, authenticator: Client | None, authorizer: Client | None
+        self,
+        options: Options,
+        certificates: ClientCertificates,
+        authenticator: Client | None,
+        authorizer: Client | None,
     ) -> None:
+        self._certificates = certificates
         self._open_paths = options.authorization_always_allow_paths
         self._authenticator = authenticator
         self._authorizer = authorizer
@@ -89,12 +85,17 @@ class DelegatedAuth:
         return await handler(request)
 
     async def _identify(self, request: web.Request) -> UserInfo:
-        if user := _user_from_certificate(request):
-            return user
+        try:
+            if user := self._certificates.user_of(request):
+                return user
+            is_anonymous = True
+        except UntrustedCertificate:
+            is_anonymous = False
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
-            return _ANONYMOUS
-        if token.isascii():
+            if is_anonymous:
+                return _ANONYMOUS
+        elif token.isascii():
             digest = hashlib.sha256(token.encode()).digest()
             if user := await self._users.get(digest, lambda: self._review(token)):
                 return user

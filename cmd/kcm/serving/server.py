@@ -3,22 +3,29 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+import anyio
 from aiohttp import web
 
+from kcm.group import Group
+from kcm.metrics.health_checks import HealthChecks
+from kcm.metrics.page import MetricsPage
 from kcm.options import Options
+from kcm.serving.client_certificates import CONFIG_MAP, ClientCertificates
 from kcm.serving.delegation import DelegatedAuth
-from kcm.serving.tls import server_tls
-from kcm_controllers.identity import pem
-from pyinformer import Client, Manager
+from kcm.serving.tls import PortTls
+from pyinformer import Client, SharedInformer
 from pyinformer._async.side_loop import SideLoop
 from pyinformer._async.task_host import TaskHost
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client import ConfigError, KubernetesError, NotFound
+from pyinformer.client.auth.in_cluster import has_service_account
 from pyinformer.runtime.observe import routes
 from pyinformer.runtime.serving import ServingError, listening
 
@@ -30,13 +37,16 @@ _SHUTDOWN_SECONDS = 1
 
 
 def _routes(
-    manager: Manager, options: Options, home: asyncio.AbstractEventLoop
+    groups: Sequence[Group], options: Options, metrics: MetricsPage, home: asyncio.AbstractEventLoop
 ) -> list[web.RouteDef]:
-    def health_problems() -> list[str]:
-        return [] if manager.is_healthy else ["unhealthy"]
+    checks, managers = HealthChecks(groups, options.leader_elect), [g.manager for g in groups]
 
     async def explain(kind: str, name: str, namespace: str | None, cluster: str) -> object:
-        return await manager.explain(kind, name, namespace=namespace, cluster=cluster)
+        return [
+            entry
+            for each in managers
+            for entry in await each.explain(kind, name, namespace=namespace, cluster=cluster)
+        ]
 
     async def configz(_: web.Request) -> web.Response:
         shown = {flag: value for flag, value in options.by_flag().items() if flag not in _NOT_SHOWN}
@@ -44,70 +54,95 @@ def _routes(
 
     return [
         # The health routes need no authentication, so only the log gives a failure's reasons.
-        *routes.health_routes(home, health_problems, manager.problems, show_reasons=False),
-        routes.metrics_route(manager.metrics),
+        *routes.health_routes(home, checks.problems, managers[0].problems, show_reasons=False),
+        routes.page_route("/metrics", metrics.render),
+        routes.page_route("/metrics/slis", checks.render),
         routes.trace_route(home, explain, loopback_only=False),
         web.get("/configz", configz),
     ]
 
 
-async def _client_ca(options: Options, authenticator: Client | None) -> str | None:
-    if options.client_ca_file:
-        data = await asyncio.to_thread(pem.read, options.client_ca_file)
-        pem.certificates(data, options.client_ca_file)
-        return data.decode(errors="replace")
-    if authenticator is None or options.authentication_skip_lookup:
-        return None
-    name = "extension-apiserver-authentication"
+async def _follow_cluster(
+    callers: ClientCertificates, client: Client, options: Options, host: TaskHost
+) -> None:
+    """Has `callers` know the cluster's CAs from now on."""
     try:
-        found = await authenticator.get(ConfigMap, name, namespace="kube-system")
+        callers.note(await client.get(ConfigMap, CONFIG_MAP, namespace="kube-system"))
     except KubernetesError as error:
         problem = f"cannot look up the cluster's client CA: {error}"
-        if not (options.authentication_tolerate_lookup_failure or isinstance(error, NotFound)):
+        is_needed = options.authentication_kubeconfig and not options.client_ca_file
+        is_tolerated = options.authentication_tolerate_lookup_failure or isinstance(error, NotFound)
+        if is_needed and not is_tolerated:
             raise ConfigError(problem) from None
         log.warning("%s", problem)
-        return None
-    return found.data.get("client-ca-file")
+    named = {"metadata.name": CONFIG_MAP}
+    informer = SharedInformer(client, ConfigMap, namespace="kube-system", field_selector=named)
+    informer.add_handler(on_add=callers.note, on_update=lambda _, new: callers.note(new))
+    host.spawn(informer.run, "following the cluster's CAs")
 
 
 @asynccontextmanager
-async def serving(manager: Manager, options: Options, agent: str) -> AsyncIterator[None]:
+async def _scratch_directory() -> AsyncIterator[Path]:
+    try:
+        directory = await asyncio.to_thread(tempfile.TemporaryDirectory, prefix="kcm-")
+    except OSError as error:
+        raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
+    try:
+        yield Path(directory.name)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await asyncio.to_thread(directory.cleanup)
+
+
+@asynccontextmanager
+async def serving(groups: Sequence[Group], options: Options, agent: str) -> AsyncIterator[None]:
     """The port has an event loop of its own, so a busy kcm does not fail its liveness probe."""
-    server = _serving(manager, options, agent, asyncio.get_running_loop())
+    server = _serving(groups, options, agent, asyncio.get_running_loop())
     async with SideLoop() as side, side.entered(server):
         yield
 
 
 @asynccontextmanager
 async def _serving(
-    manager: Manager, options: Options, agent: str, home: asyncio.AbstractEventLoop
+    groups: Sequence[Group], options: Options, agent: str, home: asyncio.AbstractEventLoop
 ) -> AsyncIterator[None]:
+    is_in_a_pod = await asyncio.to_thread(has_service_account)
     async with AsyncExitStack() as stack:
 
         async def connect(kubeconfig: Path | None) -> Client | None:
-            if kubeconfig is None:
+            # As in Go, a pod's service account stands in. An empty kubeconfig leads to it.
+            if kubeconfig is None and (options.shadow or not is_in_a_pod):
                 return None
             client = Client.connect(
-                kubeconfig=kubeconfig, qps=200, burst=400, timeout=10, user_agent=agent
+                kubeconfig=kubeconfig or os.devnull,
+                qps=200,
+                burst=400,
+                timeout=10,
+                user_agent=agent,
             )
             return await stack.enter_async_context(client)
 
         authenticator = await connect(options.authentication_kubeconfig)
-        auth = DelegatedAuth(
-            options, authenticator, await connect(options.authorization_kubeconfig)
-        )
-        client_ca = await _client_ca(options, authenticator)
-        tls, certificate = await asyncio.to_thread(server_tls, options, client_ca)
-        if certificate is not None:
-            host = await stack.enter_async_context(TaskHost("the HTTPS port"))
-            host.spawn(certificate.follow, "following the certificate")
+        authorizer = await connect(options.authorization_kubeconfig)
+        metrics = await asyncio.to_thread(MetricsPage, groups, options)
+        callers = await asyncio.to_thread(ClientCertificates, options)
+        auth = DelegatedAuth(options, callers, authenticator, authorizer)
+        scratch = None
+        if not (options.tls_cert_file or options.cert_dir):
+            scratch = await stack.enter_async_context(_scratch_directory())
+        host = await stack.enter_async_context(TaskHost("the HTTPS port"))
+        has_both_cas = options.client_ca_file and options.requestheader_client_ca_file
+        if authenticator and not (has_both_cas or options.authentication_skip_lookup):
+            await _follow_cluster(callers, authenticator, options, host)
+        tls = await asyncio.to_thread(PortTls, options, callers, scratch)
+        host.spawn(tls.follow, "following the certificates")
         ip = options.bind_address
         server = listening(
             "HTTPS",
             f"{'' if ip is None or ip.is_unspecified else ip}:{options.secure_port}",
-            _routes(manager, options, home),
+            _routes(groups, options, metrics, home),
             _SHUTDOWN_SECONDS,
-            tls,
+            tls.context,
             middlewares=[auth.guard],
             reuse_port=options.permit_port_sharing,
         )

@@ -1,11 +1,14 @@
-"""The TLS of kcm's port. This reads and writes files, so call it in a thread."""
+"""The TLS of kcm's port: its certificates, and the CAs that it asks callers for."""
 
+import asyncio
 import ssl
-import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
+from typing import NamedTuple, NoReturn
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,11 +16,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from kcm.options import Options
 from kcm.options.cipher_suites import is_of_tls_1_3, openssl_name
+from kcm.options.process import NamedCertificate
+from kcm.serving.client_certificates import ClientCertificates
 from kcm_controllers.identity import pem
+from pyinformer._async.followed_files import FollowedFiles
 from pyinformer.client import ConfigError
-from pyinformer.runtime.serving import ServingCertificate
 
 _STEM = "kube-controller-manager"
+_POLL_SECONDS = 1
 
 
 def _self_signed(directory: Path) -> tuple[Path, Path]:
@@ -56,44 +62,99 @@ def _restrict(context: ssl.SSLContext, options: Options) -> None:
         context.minimum_version = ssl.TLSVersion.TLSv1_3
 
 
-def _load(options: Options, client_ca: str | None, certificate: Path, key: Path) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _restrict(context, options)
-    # Both files are checked first, since OpenSSL's errors do not say which one is at fault.
-    pem.certificates(pem.read(certificate), certificate)
-    pem.private_key(pem.read(key), key)
+def _names_in(certificate: x509.Certificate) -> list[str]:
+    names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    found = [str(each.value) for each in names]
+    with suppress(x509.ExtensionNotFound, ValueError):
+        others = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        found += others.value.get_values_for_type(x509.DNSName)
+    return found
+
+
+def _default_certificate(options: Options, scratch: Path | None) -> NamedCertificate:
+    if options.tls_cert_file and options.tls_private_key_file:
+        return NamedCertificate(options.tls_cert_file, options.tls_private_key_file)
+    directory = options.cert_dir or scratch
+    assert directory is not None
     try:
-        context.load_cert_chain(certificate, key, password="")
-    except ssl.SSLError as error:
-        reason = (error.reason or "unusable").lower().replace("_", " ")
-        raise ConfigError(f"cannot serve with {certificate} and {key}: {reason}") from None
-    if client_ca:
-        try:
-            context.load_verify_locations(cadata=client_ca.encode("ascii", "ignore").decode())
-        except ssl.SSLError:
-            raise ConfigError("the client CA holds no PEM certificate") from None
-        context.verify_mode = ssl.CERT_OPTIONAL
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    return context
-
-
-def server_tls(
-    options: Options, client_ca: str | None
-) -> tuple[ssl.SSLContext, ServingCertificate | None]:
-    """Returns the port's TLS context, and the certificate to reload if it is kept in files.
-
-    `client_ca` is in PEM. Only it verifies callers' certificates; the system's CAs do not.
-    """
-    load = partial(_load, options, client_ca)
-    try:
-        if options.tls_cert_file and options.tls_private_key_file:
-            files = options.tls_cert_file, options.tls_private_key_file
-        elif options.cert_dir:
-            files = _self_signed(options.cert_dir)
-        else:
-            with tempfile.TemporaryDirectory() as directory:
-                return load(*_self_signed(Path(directory))), None
+        return NamedCertificate(*_self_signed(directory))
     except OSError as error:
         raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
-    certificate = ServingCertificate(*files, load)
-    return certificate.tls, certificate
+
+
+class _Loaded(NamedTuple):
+    context: ssl.SSLContext
+    names: Sequence[str]
+
+
+class PortTls:
+    """`context` presents the last good certificates, and trusts the callers' CAs of the moment.
+
+    The system's CAs verify no caller. The constructor reads and writes files, so call it in a
+    thread. `scratch` is a directory for a self-signed certificate that is not to be kept.
+    """
+
+    def __init__(self, options: Options, callers: ClientCertificates, scratch: Path | None) -> None:
+        self._options = options
+        self._callers = callers
+        self._authorities = callers.for_handshakes()
+        given = [_default_certificate(options, scratch), *options.tls_sni_cert_key]
+        self._pairs = {
+            each: FollowedFiles(each[:2], partial(self._load, each), (ConfigError,))
+            for each in given
+        }
+        self._default = self._pairs[given[0]]
+        self._by_name = sorted(given[1:], key=lambda each: not each.names)
+        self.context = self._default.value.context
+        self.context.sni_callback = self._choose
+
+    def _load(self, pair: NamedCertificate) -> _Loaded:
+        certificate, key, names = pair
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        _restrict(context, self._options)
+        # A resumed session would not show which CA its caller's certificate leads to.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        # Both files are checked first, since OpenSSL's errors do not say which one is at fault.
+        own, *_ = pem.certificates(pem.read(certificate), certificate)
+        pem.private_key(pem.read(key), key)
+        try:
+            context.load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            reason = (getattr(error, "reason", None) or "unusable").lower().replace("_", " ")
+            raise ConfigError(f"cannot serve with {certificate} and {key}: {reason}") from None
+        self._trust(context)
+        return _Loaded(context, [each.lower() for each in names or _names_in(own)])
+
+    def _trust(self, context: ssl.SSLContext) -> None:
+        if self._authorities:
+            context.load_verify_locations(cadata=self._authorities)
+            context.verify_mode = ssl.CERT_OPTIONAL
+
+    def _choose(self, tls: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> None:
+        """An exact name wins over a wildcard, and a name in the flag over a certificate's own."""
+        name = (name or str(self._options.bind_address)).lower()
+        candidates = [self._pairs[each].value for each in self._by_name]
+        patterns = name, f"*.{name.partition('.')[2]}"
+        matches = (each for pattern in patterns for each in candidates if pattern in each.names)
+        tls.context = next(matches, self._default.value).context
+
+    def _change_authorities(self, authorities: bytes) -> None:
+        self._authorities = authorities
+        for pair, followed in self._pairs.items():
+            try:
+                followed.value = self._load(pair)
+            except ConfigError:  # Its files are being replaced, so its context only gains CAs.
+                self._trust(followed.value.context)
+        # Whether a caller is asked for a certificate is settled before `_choose` is called.
+        self.context.verify_mode = ssl.CERT_OPTIONAL if authorities else ssl.CERT_NONE
+
+    async def follow(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            for each in self._pairs.values():
+                await each.refresh()
+            await self._callers.refresh()
+            if (authorities := self._callers.for_handshakes()) != self._authorities:
+                await asyncio.to_thread(self._change_authorities, authorities)

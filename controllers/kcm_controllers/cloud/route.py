@@ -1,13 +1,13 @@
 """Keeps a cloud route to each node's pod CIDRs, and sets `NetworkUnavailable` to match."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network
 
 import anyio
 
 from kcm_controllers.cloud.provider import Route, Routes
+from kcm_controllers.common.cidrs import parse_cidr
 from kcm_controllers.common.writes import unless_gone
 from pyinformer.api import find_condition
 from pyinformer.api.core.v1 import Node, NodeCondition
@@ -17,17 +17,11 @@ from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 Network = IPv4Network | IPv6Network
 
 _MAX_CONCURRENT_CALLS = 200
-_LEADING_ZEROS = re.compile(r"(?<![0-9A-Fa-f])0+(?=[0-9A-Fa-f])")
 _CONDITION = "NetworkUnavailable"
 
 
 def routes_to(node: Node) -> list[Route]:
-    """Returns the node's routes.
-
-    The server accepts leading zeros in IPv4, and reads them as decimal.
-    """
-    cidrs = (_LEADING_ZEROS.sub("", cidr) for cidr in node.spec.pod_cidrs)
-    return [Route(ip_network(cidr, strict=False), node.name) for cidr in cidrs]
+    return [Route(parse_cidr(cidr), node.name) for cidr in node.spec.pod_cidrs]
 
 
 def stale(existing: Iterable[Route], wanted: set[Route], cluster: Sequence[Network]) -> list[Route]:

@@ -31,7 +31,8 @@ class DiscoveredKinds:
     and may not have synced yet. A kind is kept while the discovery of its group fails.
 
     `ignored` lists (group, plural) pairs to skip, and `only` filters the rest at each discovery.
-    `on_change` is called after each discovery whose result differs from the previous one.
+    `on_change` is called after each discovery whose result differs from the previous one, and
+    `on_failure` after each periodic one that fails.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class DiscoveredKinds:
         ignored: Collection[tuple[str, str]] = (),
         only: Callable[[ResourceType], bool] = lambda _: True,
         on_change: Callable[[], object] = lambda: None,
+        on_failure: Callable[[], object] = lambda: None,
     ) -> None:
         self._ctx = ctx
         # A separate client keeps discovery from queueing behind the controller's writes.
@@ -52,6 +54,7 @@ class DiscoveredKinds:
         self._ignored = ignored
         self._only = only
         self._on_change = on_change
+        self._on_failure = on_failure
         self._discovery = Discovery((), ())
         self._served: dict[tuple[str, str], ResourceType] = {}
         self._followed: dict[ResourceType, ExitStack] = {}
@@ -87,6 +90,7 @@ class DiscoveredKinds:
                     await self.refresh()
                 except (KubernetesError, DecodeError) as error:
                     self._ctx.log.warning("cannot discover the server's kinds: %s", error)
+                    self._on_failure()
                 with anyio.move_on_after(next(delays, _PERIOD)):
                     await changed.wait()
                 if changed.is_set():

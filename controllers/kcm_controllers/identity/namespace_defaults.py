@@ -1,11 +1,15 @@
 """The controllers that give each namespace its `default` account and `kube-root-ca.crt`."""
 
+from collections.abc import Awaitable, Callable
+from time import perf_counter
+
+from kcm_controllers.common.metrics import MILLISECONDS_UP, counter, histogram
 from kcm_controllers.common.writes import namespace_is_terminating, unless_gone
 from pyinformer import Context, Controller, Watch
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ConfigMap, Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, Forbidden
+from pyinformer.client import AlreadyExists, ApiError, Forbidden
 
 _ACCOUNT = "default"
 
@@ -16,6 +20,14 @@ _DESCRIPTION = (
     "Contains a CA bundle that can be used to verify the kube-apiserver when using internal "
     "endpoints such as the internal service IP or kubernetes.default.svc. No other usage is "
     "guaranteed across distributions of Kubernetes clusters."
+)
+
+_SYNCS = counter("root_ca_cert_publisher_sync_total", "Syncs of namespaces.", "code")
+_SYNC_SECONDS = histogram(
+    "root_ca_cert_publisher_sync_duration_seconds",
+    "Their duration.",
+    "code",
+    bounds=MILLISECONDS_UP,
 )
 
 
@@ -53,20 +65,32 @@ class ServiceAccountController(Controller[Namespace]):
 class RootCAPublisher(Controller[Namespace]):
     """Keeps the cluster's CA bundle in a ConfigMap in every active namespace."""
 
-    def __init__(self, bundle: str) -> None:
+    def __init__(self, bundle: Callable[[], Awaitable[str]]) -> None:
         config_maps = Watch(
             ConfigMap, lambda each, _: [each.namespace] if each.name == _CONFIG_MAP else []
         )
         super().__init__(Namespace, name="root-ca-cert-publisher", watches=[config_maps])
-        self._data = {"ca.crt": bundle}
+        self._bundle = bundle
 
     async def reconcile(self, namespace: Namespace, ctx: Context) -> None:
         if namespace.status.phase != "Active":
             return
-        described = {_ANNOTATION: _DESCRIPTION}
+        code, started = 500, perf_counter()
+        try:
+            await self._publish(namespace, ctx)
+            code = 200
+        except ApiError as error:
+            code = error.code
+            raise
+        finally:
+            _SYNCS.labels(code).value += 1
+            _SYNC_SECONDS.labels(code).observe(perf_counter() - started)
+
+    async def _publish(self, namespace: Namespace, ctx: Context) -> None:
+        data, described = {"ca.crt": await self._bundle()}, {_ANNOTATION: _DESCRIPTION}
         if (found := ctx.caches[ConfigMap].get(f"{namespace.name}/{_CONFIG_MAP}")) is None:
             metadata = ObjectMeta(name=_CONFIG_MAP, namespace=namespace.name, annotations=described)
-            await _create(ctx, ConfigMap(metadata=metadata, data=self._data))
-        elif found.data != self._data or not found.metadata.annotations.get(_ANNOTATION):
+            await _create(ctx, ConfigMap(metadata=metadata, data=data))
+        elif found.data != data or not found.metadata.annotations.get(_ANNOTATION):
             repaired = found.merge({"metadata": {"annotations": described}})
-            await ctx.client.replace(repaired.replace(data=self._data))
+            await ctx.client.replace(repaired.replace(data=data))

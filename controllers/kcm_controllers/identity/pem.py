@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 from pathlib import Path
 
 from cryptography import x509
@@ -14,6 +15,9 @@ from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.controller.root-ca-cert-publisher")
 
+_CUT_SHORT = re.compile(rb"-{1,5}|-----B.*|-----E[^-]*-{0,4}")
+"""In a file that is cut short, this matches the last line that begins with a dash."""
+
 
 def read(file: Path) -> bytes:
     try:
@@ -25,6 +29,10 @@ def read(file: Path) -> bytes:
 
 
 def certificates(data: bytes, file: Path) -> list[x509.Certificate]:
+    # The parser would leave out a last certificate that is only partly written.
+    _, dash, rest = data.rpartition(b"\n-")
+    if dash and _CUT_SHORT.fullmatch(b"-" + rest.partition(b"\n")[0].rstrip()):
+        raise ConfigError(f"{file} ends in the middle of a PEM block")
     try:
         return x509.load_pem_x509_certificates(data)
     except (ValueError, x509.InvalidVersion):

@@ -1,5 +1,6 @@
 """Fills in the token Secrets that users create, and deletes those whose account is gone."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from kcm_controllers.common.large_inputs import decide, size_of
@@ -43,7 +44,9 @@ def _named_account(secret: Secret) -> list[str | None]:
 
 
 class TokenController(Controller[Secret]):
-    def __init__(self, signer: TokenSigner, ca_bundle: str) -> None:
+    def __init__(
+        self, signer: Callable[[], Awaitable[TokenSigner]], ca_bundle: Callable[[], Awaitable[str]]
+    ) -> None:
         super().__init__(
             Secret,
             name="tokens-controller",
@@ -52,7 +55,7 @@ class TokenController(Controller[Secret]):
             indexes=[Index(Secret, _BY_ACCOUNT, lambda s: [account_key(s)] if is_token(s) else [])],
         )
         self._signer = signer
-        self._ca = {"ca.crt": ca_bundle.encode()} if ca_bundle else {}
+        self._ca_bundle = ca_bundle
         # The last version of each token Secret tells which account to update after its deletion.
         self._seen: dict[str, Secret] = {}
 
@@ -60,10 +63,11 @@ class TokenController(Controller[Secret]):
         if not is_token(secret):
             return
         self._seen[secret.key] = secret
+        ca = {"ca.crt": bundle.encode()} if (bundle := await self._ca_bundle()) else {}
         account = ctx.caches[ServiceAccount].get(account_key(secret))
         # A Secret may have 100,000 keys.
         size = size_of([secret])
-        is_complete = await decide(size, self._is_complete, secret)
+        is_complete = await decide(size, _is_complete, secret, ca)
         if account and belongs_to(secret, account) and is_complete:
             return
         # The cache may be stale, so the account is read from the server before signing or deleting.
@@ -72,25 +76,9 @@ class TokenController(Controller[Secret]):
             gone = _named_account(secret)
             await delete_if(ctx.client, secret, lambda live: _named_account(live) == gone)
         elif not is_complete:
+            completed = await decide(size, _completed, secret, account, await self._signer(), ca)
             with unless_gone(secret):
-                await ctx.client.replace(await decide(size, self._completed, secret, account))
-
-    def _is_complete(self, secret: Secret) -> bool:
-        data = secret.data
-        return (
-            bool(data.get("token") and data.get("namespace")) and self._ca.items() <= data.items()
-        )
-
-    def _completed(self, secret: Secret, account: ServiceAccount) -> Secret:
-        data = {
-            **secret.data,
-            **self._ca,
-            "namespace": secret.data.get("namespace") or secret.namespace.encode(),
-            "token": secret.data.get("token") or self._signer.sign(account, secret),
-        }
-        return secret.replace(data=data).merge(
-            {"metadata": {"annotations": {ACCOUNT_UID: account.uid}}}
-        )
+                await ctx.client.replace(completed)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         secret = self._seen.get(key)
@@ -98,6 +86,25 @@ class TokenController(Controller[Secret]):
         if secret and account and secret.name in (names := listed_secrets(account)):
             await ctx.client.replace(await decide(len(names), _without, secret.name, account))
         self._seen.pop(key, None)
+
+
+def _is_complete(secret: Secret, ca: dict[str, bytes]) -> bool:
+    data = secret.data
+    return bool(data.get("token") and data.get("namespace")) and ca.items() <= data.items()
+
+
+def _completed(
+    secret: Secret, account: ServiceAccount, signer: TokenSigner, ca: dict[str, bytes]
+) -> Secret:
+    data = {
+        **secret.data,
+        **ca,
+        "namespace": secret.data.get("namespace") or secret.namespace.encode(),
+        "token": secret.data.get("token") or signer.sign(account, secret),
+    }
+    return secret.replace(data=data).merge(
+        {"metadata": {"annotations": {ACCOUNT_UID: account.uid}}}
+    )
 
 
 def _without(secret: str, account: ServiceAccount) -> ServiceAccount:

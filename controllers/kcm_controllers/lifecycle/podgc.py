@@ -15,6 +15,7 @@ from cachetools import TTLCache
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.live import get_named, list_live, write_if
+from kcm_controllers.common.metrics import counter
 from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
 from kcm_controllers.common.pods import condition_patch, has_finished, is_terminating
 from kcm_controllers.common.writes import delete, preconditions
@@ -28,6 +29,11 @@ _MAX_IN_FLIGHT = 2000
 # A deleted pod is left alone for this long, so that the watch can report its deletion.
 _WATCH_SECONDS = 60
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+_ORPHANED = "orphaned"
+_BY = "namespace", "reason"
+_ATTEMPTS = counter("pod_gc_collector_force_delete_pods_total", "Forced deletions tried.", *_BY)
+_ERRORS = counter("pod_gc_collector_force_delete_pod_errors_total", "Those that failed.", *_BY)
 
 
 def is_out_of_service(node: Node | None) -> bool:
@@ -112,11 +118,11 @@ class _Deletes:
         is_done = _is_fully_deleted(pod) and has_finished(pod)
         return cached is not None and cached.uid == pod.uid and not is_done
 
-    async def begin(self, group: TaskGroup, pods: list[Pod], node_is_gone: bool = False) -> None:
+    async def begin(self, group: TaskGroup, pods: list[Pod], reason: str) -> None:
         async for pod in Pacer().each(pods):
             if len(self._pods) < _MAX_IN_FLIGHT and self._is_due(pod):
                 self._pods[pod.uid] = anyio.CancelScope()
-                group.start_soon(self._delete, pod, node_is_gone)
+                group.start_soon(self._delete, pod, reason)
                 # Yielding lets each task build its request in a separate turn of the loop.
                 await asyncio.sleep(0)
 
@@ -128,20 +134,22 @@ class _Deletes:
         async def confirm() -> None:
             with _log_errors(self._ctx, f"read the node {name}"):
                 if holds(node := await get_named(self._client, Node, name)):
-                    await self.begin(group, pods, node_is_gone=node is None)
+                    await self.begin(group, pods, _ORPHANED if node is None else "out-of-service")
             self._nodes.remove(name)
 
         if name not in self._nodes and len(self._nodes) < _MAX_IN_FLIGHT:
             self._nodes.add(name)
             group.start_soon(confirm)
 
-    async def _delete(self, pod: Pod, node_is_gone: bool) -> None:
-        write = partial(self._force_delete, node_is_gone)
+    async def _delete(self, pod: Pod, reason: str) -> None:
+        write = partial(self._force_delete, reason == _ORPHANED)
+        _ATTEMPTS.labels(pod.namespace, reason).value += 1
         with self._pods[pod.uid], _log_errors(self._ctx, f"delete the pod {pod.key}"):
             try:
                 await write_if(self._client, pod, partial(_is_as_dead, pod), write, list_live)
-            except TransportError as error:
-                if not isinstance(error, RequestTimeout):
+            except KubernetesError as error:
+                _ERRORS.labels(pod.namespace, reason).value += 1
+                if isinstance(error, TransportError) and not isinstance(error, RequestTimeout):
                     self._start_over()
                 raise
             self._deleted[pod.uid] = None
@@ -207,15 +215,14 @@ class PodGarbageCollector(BackgroundTask):
             )
             for name, pods in candidates.terminating.items():
                 if not name:
-                    await routine.begin(group, pods)
+                    await routine.begin(group, pods, "unscheduled")
                 elif is_out_of_service(ctx.caches[Node].get(name)):
                     urgent.begin_if(group, name, is_out_of_service, pods)
             for name in expired:
                 routine.begin_if(group, name, lambda node: node is None, candidates.orphaned[name])
             size = len(candidates.finished) if len(candidates.finished) > self._threshold > 0 else 0
-            await routine.begin(
-                group, await decide(size, surplus, candidates.finished, self._threshold)
-            )
+            excess = await decide(size, surplus, candidates.finished, self._threshold)
+            await routine.begin(group, excess, "terminated")
             task_status.started()
 
 

@@ -45,6 +45,10 @@ class Draft:
     stored: EndpointSlice | None = None
     stored_addresses: list[Address] = field(default_factory=list)
     has_new_ports: bool = False
+    kept: int = 0
+    """How many of the stored addresses stay."""
+    updated: int = 0
+    """How many of those change."""
 
     @property
     def changed(self) -> bool:
@@ -124,7 +128,12 @@ def pack(
         of_its_group = unplaced.get(draft.group, {})
         for old in draft.stored_addresses:
             if new := of_its_group.pop(old.identity, None):
-                draft.addresses.append(old if old == new or old.without_hints() == new else new)
+                if old == new or old.without_hints() == new:
+                    draft.addresses.append(old)
+                else:
+                    draft.addresses.append(new)
+                    draft.updated += 1
+        draft.kept = len(draft.addresses)
         (kept[draft.group] if draft.addresses else spare).append(draft)
     drafts: list[Draft] = []
     for group, rest in unplaced.items():

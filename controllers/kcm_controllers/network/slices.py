@@ -11,6 +11,7 @@ from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.network.addresses import Address, Port
 from kcm_controllers.network.packing import Draft, Group, pack
+from kcm_controllers.network.slice_metrics import Size, SliceMetrics, Turnover
 from pyinformer import Context, Index, Watch
 from pyinformer.api import Resource, with_owner
 from pyinformer.api.core.v1 import ObjectReference
@@ -137,6 +138,9 @@ class Changes(NamedTuple):
     is_partial: bool = False
     """Whether more writes remain for a later sync. Deletes wait until those are done."""
     annotate: Annotate = dict
+    turnover: Turnover = Turnover()
+    size: Size = Size()
+    """What the owner's slices hold once nothing remains to be written."""
 
     def __bool__(self) -> bool:
         return bool(self.write or self.delete)
@@ -157,6 +161,7 @@ def changes_for(
     briefly as possible.
     """
     writes: list[EndpointSlice] = []
+    written: list[Draft] = []
     size = 0
     for draft in sorted(drafts, key=lambda draft: draft.stored is not None):
         family, ports = draft.group
@@ -170,7 +175,8 @@ def changes_for(
         reannotated = compare_annotations and annotations != base.metadata.annotations
         if draft.changed or base.metadata.labels != labels or reannotated:
             if len(writes) == _MAX_WRITES or size > _MAX_BYTES:
-                return Changes(writes, is_partial=True, annotate=annotate)
+                return Changes(writes, (), True, annotate, Turnover.of(written))
+            written.append(draft)
             as_stored = dict(zip(draft.stored_addresses, base.endpoints, strict=True))
             writes.append(
                 base.replace(
@@ -180,7 +186,7 @@ def changes_for(
                 )
             )
             size += len(writes[-1].to_json())
-    return Changes(writes, unwanted, annotate=annotate)
+    return Changes(writes, unwanted, False, annotate, Turnover.of(written, unwanted))
 
 
 def _has_same_content(planned: EndpointSlice, live: EndpointSlice) -> bool:
@@ -202,7 +208,9 @@ async def _update(wanted: EndpointSlice, annotate: Annotate, ctx: Context) -> En
     return await ctx.client.replace(wanted.replace(metadata=metadata))
 
 
-async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] | None:
+async def apply_changes(
+    changes: Changes, ctx: Context, metrics: SliceMetrics
+) -> list[EndpointSlice] | None:
     """Makes the writes and deletes, and returns the slices as written.
 
     If work remains, it requeues the key. It returns None unless every write was made.
@@ -217,8 +225,10 @@ async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] |
         try:
             if wanted.name:
                 written.append(await _update(wanted, changes.annotate, ctx))
+                metrics.count_write("update")
             elif not is_terminating:
                 written.append(await ctx.client.create(wanted))
+                metrics.count_write("create")
         except KubernetesError as error:
             if not (is_terminating := namespace_is_terminating(error)):
                 raise
@@ -230,7 +240,8 @@ async def apply_changes(changes: Changes, ctx: Context) -> list[EndpointSlice] |
             ctx.requeue_after(0)
             break
         try:
-            await delete_if(ctx.client, stored, partial(_has_same_content, stored))
+            if await delete_if(ctx.client, stored, partial(_has_same_content, stored)):
+                metrics.count_write("delete")
         # The remaining deletes go on, since those slices still send traffic to old addresses.
         except KubernetesError as error:
             failure = failure or error

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.live import get_named, write_if
+from kcm_controllers.common.metrics import counter, histogram
 from kcm_controllers.common.placement import Tolerations
 from kcm_controllers.common.pods import condition_patch, is_terminating
 from kcm_controllers.common.writes import delete, preconditions
@@ -22,6 +23,13 @@ _MAX_WAIT = 86400
 _STALE_NODE_WAIT = 2
 # The Go binary evicts all due pods at once. With few workers, a slow webhook would delay them.
 _WORKERS = 64
+
+_DELETIONS = counter("taint_eviction_controller_pod_deletions_total", "Evicted pods.").labels()
+_DELAYS = histogram(
+    "taint_eviction_controller_pod_deletion_duration_seconds",
+    "From the moment that a pod was due for eviction to its deletion.",
+    bounds=[0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30, 60, 120, 180, 240],
+).labels()
 
 
 def evicting_taints(node: Node | None) -> list[Taint]:
@@ -83,7 +91,8 @@ class _Countdown:
     pod: Pod
     ends: float | None = None
     """The time on the loop's clock at which the pod's tolerations run out."""
-    announced: bool = False
+    due_since: float | None = None
+    """When the eviction became due. It is set once the eviction has been announced."""
     evicted: bool = False
 
 
@@ -125,10 +134,10 @@ class TaintEvictionController(Controller[Pod]):
         elif ends > now:
             ctx.requeue_after(min(ends - now, _MAX_WAIT))
         elif await _server_has_taints(taints, pod.spec.node_name, ctx):
-            if not countdown.announced:
+            if countdown.due_since is None:
                 ctx.event(pod, _EVENT, f"Marking for deletion Pod {pod.key}")
-                countdown.announced = True
-            countdown.evicted = await _evict(pod, ctx)
+                countdown.due_since = ends
+            countdown.evicted = await _evict(pod, countdown.due_since, ctx)
         else:
             ctx.requeue_after(_STALE_NODE_WAIT)
 
@@ -145,7 +154,7 @@ async def _server_has_taints(taints: list[Taint], node_name: str, ctx: Context) 
     return await decide(len(taints), lambda: set(taints) <= set(evicting_taints(node)))
 
 
-async def _evict(cached: Pod, ctx: Context) -> bool:
+async def _evict(cached: Pod, due_since: float, ctx: Context) -> bool:
     """Evicts the pod. Returns False if it has a new toleration, which the watch will deliver."""
     is_spared = False
 
@@ -169,6 +178,8 @@ async def _evict(cached: Pod, ctx: Context) -> bool:
             Pod, pod.name, patch, namespace=pod.namespace, type="strategic", subresource="status"
         )
         if await delete(ctx.client, pod):
+            _DELETIONS.value += 1
+            _DELAYS.observe(asyncio.get_running_loop().time() - due_since)
             ctx.log.info("evicted from the tainted node %s", pod.spec.node_name)
 
     await write_if(ctx.client, cached, is_as_cached, evict)

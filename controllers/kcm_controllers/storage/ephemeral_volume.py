@@ -1,5 +1,6 @@
 """Creates the claim of each of a pod's ephemeral volumes."""
 
+from kcm_controllers.common.metrics import counter
 from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, is_owned_by, volume_summaries
 from pyinformer import Context, Controller, PermanentError, Watch
@@ -11,6 +12,10 @@ from pyinformer.runtime import Caches, Pacer
 
 # A reconcile creates at most this many, or a few pods with thousands would hold every worker.
 _MAX_CREATES = 10
+
+_PREFIX = "ephemeral_volume_controller_create"
+_CREATES = counter(f"{_PREFIX}_total", "Requests to create a claim.").labels()
+_FAILURES = counter(f"{_PREFIX}_failures_total", "Those that failed.").labels()
 
 
 def claim_for(pod: Pod, volume: Volume) -> PersistentVolumeClaim:
@@ -83,9 +88,11 @@ def _report(pod: Pod, volume: str, problem: str, ctx: Context) -> None:
 async def _create(pod: Pod, volume: Volume, ctx: Context) -> bool:
     """Creates the volume's claim. Returns False if the namespace is terminating."""
     claim = claim_for(pod, volume)
+    _CREATES.value += 1
     try:
         await ctx.client.create(claim)
     except KubernetesError as error:
+        _FAILURES.value += 1
         if namespace_is_terminating(error):
             return False
         _report(pod, volume.name, f"create PVC {claim.name}: {error}", ctx)

@@ -91,10 +91,13 @@ async def create_pods(ctx: Context, owner: Resource, pod: Pod, count: int) -> No
     await create_each(ctx, owner, repeat(pod, count))
 
 
-async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> None:
+async def create_each(
+    ctx: Context, owner: Resource, pods: Iterable[Pod], count: Callable[[bool], None] | None = None
+) -> None:
     """Creates pods in slow-start batches, and stops after the first batch with an error.
 
-    `pods` may be lazy, in which case the pods of later batches are never built.
+    `pods` may be lazy, in which case the pods of later batches are never built. `count` is told
+    whether each request succeeded.
     """
 
     async def create(pod: Pod) -> None:
@@ -103,7 +106,11 @@ async def create_each(ctx: Context, owner: Resource, pods: Iterable[Pod]) -> Non
         except KubernetesError as error:
             if not namespace_is_terminating(error):
                 ctx.event(owner, "FailedCreate", f"Error creating: {error}", warning=True)
+                if count:
+                    count(False)
             raise
+        if count:
+            count(True)
         ctx.event(owner, "SuccessfulCreate", f"Created pod: {created.name}")
 
     for batch in slow_start(pods):

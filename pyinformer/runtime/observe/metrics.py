@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sized
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric
 
 from pyinformer.runtime.observe import series
 
-_DECADES = [float(f"1e{exponent}") for exponent in range(-8, 4)]
+_DECADES = series.exponential(1e-8, 10, 12)
 _SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60]
 
 
@@ -34,7 +34,6 @@ class Metrics:
         self.registry = _Registry()
         counter = partial(Counter, registry=self.registry)
         gauge = partial(Gauge, registry=self.registry)
-        histogram = partial(Histogram, registry=self.registry, buckets=_SECONDS)
         counts = partial(series.counts, self.registry)
         durations = partial(series.histograms, self.registry, bounds=_SECONDS)
 
@@ -81,7 +80,7 @@ class Metrics:
 
         by, prefix = ["webhook"], "controller_runtime_webhook"
         self.reviews = counter(f"{prefix}_requests_total", "Webhook requests.", [*by, "code"])
-        self.review_time = histogram(f"{prefix}_latency_seconds", "Time to answer one.", by)
+        self.review_time = durations(f"{prefix}_latency_seconds", "Time to answer one.", by)
         self.open_reviews = gauge(f"{prefix}_requests_in_flight", "Webhook requests under way.", by)
 
         self.leading = gauge("leader_election_master_status", "1 for the leader.", ["name"])

@@ -5,6 +5,8 @@ They may be served on another thread's event loop. `home` is the loop of the con
 """
 
 import asyncio
+import gzip
+import re
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -21,6 +23,10 @@ from pyinformer.runtime.settings import HOME
 Problems = Callable[[], Sequence[str]]
 Explain = Callable[[str, str, str | None, str], Coroutine[Any, Any, object]]
 """Takes an object's kind, name, namespace and cluster."""
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# A weight of zero refuses the coding.
+_ACCEPTS_GZIP = re.compile(r"(^|,) *gzip *(,|$|; *q=(1|0\.0*[1-9]))", re.IGNORECASE)
 
 
 def health_routes(
@@ -53,13 +59,22 @@ def health_routes(
 
 
 def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
-    async def metrics(_: web.Request) -> web.Response:
-        # The default registry has the process's metrics, and those that the program defines.
-        parts = [await in_own_thread(generate_latest, each) for each in (registry, REGISTRY)]
-        kind = "text/plain; version=0.0.4; charset=utf-8"
-        return web.Response(body=b"".join(parts), headers={"Content-Type": kind})
+    # The default registry has the process's metrics, and those that the program defines.
+    return page_route("/metrics", lambda: generate_latest(registry) + generate_latest(REGISTRY))
 
-    return web.get("/metrics", metrics)
+
+def page_route(path: str, render: Callable[[], bytes]) -> web.RouteDef:
+    """A page of metrics, which is made in a thread and compressed there if the caller asks."""
+
+    async def page(request: web.Request) -> web.Response:
+        headers = {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"}
+        body = await in_own_thread(render)
+        if _ACCEPTS_GZIP.search(request.headers.get("Accept-Encoding", "")):
+            body = await in_own_thread(gzip.compress, body, compresslevel=1)
+            headers["Content-Encoding"] = "gzip"
+        return web.Response(body=body, headers=headers)
+
+    return web.get(path, page)
 
 
 def trace_route(

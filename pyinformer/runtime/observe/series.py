@@ -1,4 +1,4 @@
-"""Counters and histograms for what every reconcile and request updates.
+"""Counters, gauges and histograms for what every reconcile and request updates.
 
 Those of prometheus_client take a lock and search their buckets in Python, which costs a
 controller several percent of its CPU. These leave all such work to the scrape.
@@ -6,8 +6,11 @@ controller several percent of its CPU. These leave all such work to the scrape.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import mul
+from time import perf_counter
 from typing import Generic, TypeVar
 
 from prometheus_client import CollectorRegistry, Metric
@@ -17,14 +20,28 @@ Samples = Iterator[tuple[str, dict[str, str], float]]
 """The suffix of each sample's name, its own labels and its value."""
 
 
-class Count:
-    __slots__ = ("value",)
+def exponential(first: float, factor: float, count: int) -> list[float]:
+    """Bounds that are multiplied out as Go's are, so that they have the same rounding errors."""
+    return list(accumulate(repeat(factor, count - 1), mul, initial=first))
 
-    def __init__(self) -> None:
-        self.value = 0
+
+def as_go_writes(bound: float) -> str:
+    """A query matches `le` as text, and Go writes `1` where prometheus_client writes `1.0`."""
+    text: str = floatToGoString(bound)  # type: ignore[no-untyped-call]
+    return text.removesuffix(".0")
+
+
+class Count:
+    """The value of a counter or a gauge."""
+
+    __slots__ = ("_suffix", "value")
+
+    def __init__(self, suffix: str) -> None:
+        self._suffix = suffix
+        self.value: float = 0
 
     def samples(self) -> Samples:
-        yield "_total", {}, self.value
+        yield self._suffix, {}, self.value
 
 
 class Buckets:
@@ -39,10 +56,19 @@ class Buckets:
         self._counts[bisect_left(self._bounds, value)] += 1
         self._sum += value
 
+    @contextmanager
+    def time(self) -> Iterator[None]:
+        """Observes how many seconds the block takes."""
+        started = perf_counter()
+        try:
+            yield
+        finally:
+            self.observe(perf_counter() - started)
+
     def samples(self) -> Samples:
         totals = list(accumulate(self._counts))
         for bound, total in zip([*self._bounds, float("inf")], totals, strict=True):
-            yield "_bucket", {"le": floatToGoString(bound)}, total  # type: ignore[no-untyped-call]
+            yield "_bucket", {"le": as_go_writes(bound)}, total
         yield "_count", {}, totals[-1]
         yield "_sum", {}, self._sum
 
@@ -75,7 +101,14 @@ class Family(Generic[S]):
 
 
 def counts(registry: CollectorRegistry, name: str, text: str, by: Sequence[str]) -> Family[Count]:
-    family = Family(partial(Metric, name.removesuffix("_total"), text, "counter"), by, Count)
+    stem = name.removesuffix("_total")
+    new = partial(Count, name.removeprefix(stem))
+    registry.register(family := Family(partial(Metric, stem, text, "counter"), by, new))
+    return family
+
+
+def gauges(registry: CollectorRegistry, name: str, text: str, by: Sequence[str]) -> Family[Count]:
+    family = Family(partial(Metric, name, text, "gauge"), by, partial(Count, ""))
     registry.register(family)
     return family
 

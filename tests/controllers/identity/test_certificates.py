@@ -178,7 +178,7 @@ def test_the_ca_is_reloaded_once_both_files_agree(tmp_path, caplog):
     [
         ("", Skipped, "no --cluster-signing-cert-file"),
         ("cert-file= key-file=", Skipped, "no --cluster-signing-cert-file"),
-        ("cert-file=a.crt", ConfigError, "must be given together"),
+        ("cert-file=a.crt", Skipped, "no --cluster-signing-key-file"),
         ("kubelet-client-key-file=a.key", ConfigError, "kubelet-client-cert-file and"),
         (
             "cert-file=a.crt key-file=a.key "

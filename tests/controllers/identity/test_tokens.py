@@ -1,5 +1,6 @@
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import jwt
 import pytest
@@ -55,7 +56,7 @@ async def test_a_lagging_cache_neither_costs_a_token_nor_grants_one(
 ):
     signer = TokenSigner(plane.directory / "service-account.key")
     manager = Manager("test", namespace=namespace)
-    manager.add(TokenController(signer, ""))
+    manager.add(TokenController(AsyncMock(return_value=signer), AsyncMock(return_value="")))
 
     def create(obj, **metadata):
         return client.create(with_metadata(obj, namespace=namespace, **metadata))
@@ -206,3 +207,14 @@ async def test_a_signature_goes_when_its_token_expires(client):
 def test_a_bootstrap_token_whose_expiry_is_unreadable_has_expired(text, year):
     moment = expiry_of(bootstrap_token("abcdef", expiration=text))
     assert (moment and moment.year) == year
+
+
+def test_a_bundle_that_is_cut_anywhere_in_a_certificate_is_refused(tmp_path):
+    first, second = (write_authority(tmp_path, name)[0].read_text() for name in "ab")
+    file = tmp_path / "bundle"
+    for length in range(1, len(second) - 1):
+        file.write_text(first + second[:length])
+        with pytest.raises(ConfigError):
+            pem.ca_bundle(file)
+    file.write_text(text := f"{first}{second}- the end\n----------\n")
+    assert pem.ca_bundle(file) == text

@@ -328,7 +328,7 @@ def test_random_changes_settle_in_one_step_with_each_pod_listed_once():
 )
 def test_mirroring(given, expected, reasons):
     endpoints = manual_endpoints("db", *given, namespace="ns", uid="db")
-    changes, notices = mirror(endpoints, [], 2)
+    changes, notices, _ = mirror(endpoints, [], 2)
     assert slices_in_brief(changes.write) == expected
     assert [notice.reason for notice in notices] == reasons
     assert not mirror(endpoints, changes.write, 2)[0]
@@ -382,10 +382,10 @@ def test_the_work_on_a_services_ports_is_not_repeated_for_each_pod():
 def test_many_slices_are_written_in_rounds_and_the_old_ones_go_last():
     many = [subset([f"10.0.0.{n}"], **{f"p{n}": n}) for n in range(1, 121)]
     endpoints = manual_endpoints("db", *many, uid="now")
-    earlier, _ = mirror(manual_endpoints("db", many[0], uid="before"), [], 1000)
+    earlier, *_ = mirror(manual_endpoints("db", many[0], uid="before"), [], 1000)
     stored, rounds = [with_metadata(earlier.write[0], name="old")], []
     while not rounds or rounds[-1][2]:
-        changes, _ = mirror(endpoints, stored, 1000)
+        changes, *_ = mirror(endpoints, stored, 1000)
         rounds.append((len(changes.write), len(changes.delete), changes.is_partial))
         stored += [with_metadata(s, name=s.ports[0].name) for s in changes.write]
     assert rounds == [(50, 0, True), (50, 0, True), (20, 1, False)]
@@ -394,7 +394,7 @@ def test_many_slices_are_written_in_rounds_and_the_old_ones_go_last():
 def test_large_annotations_are_not_copied_for_every_slice_at_once():
     many = [subset([f"10.0.0.{n}"], **{f"p{n}": n}) for n in range(1, 41)]
     endpoints = manual_endpoints("db", *many, uid="u", annotations={"a": "x" * 250_000})
-    changes, _ = mirror(endpoints, [], 1000)
+    changes, *_ = mirror(endpoints, [], 1000)
     assert changes.is_partial
     assert len(changes.write) < 10
 

@@ -8,6 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from kcm_controllers.common.discovery import DiscoveredKinds
+from kcm_controllers.common.metrics import counter
 from kcm_controllers.lifecycle.garbagecollector.collector import Collector, RetryLater
 from kcm_controllers.lifecycle.garbagecollector.dependents import DependentsLister
 from kcm_controllers.lifecycle.garbagecollector.graph import CachedKind, Graph
@@ -22,6 +23,14 @@ from pyinformer.workqueue import ExponentialRateLimiter
 _VERBS = ("list", "watch", "delete")
 _RESERVE_WORKERS = 10
 _IGNORED = (("", "events"), ("events.k8s.io", "events"))
+_SYNC_ERRORS = counter(
+    "garbagecollector_controller_resources_sync_error_total",
+    "Discoveries that failed, and kinds whose caches did not sync in time.",
+).labels()
+
+
+def _count_sync_error() -> None:
+    _SYNC_ERRORS.value += 1
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,12 @@ class _RunningCollector:
         enqueue = self._workers.queue.add
         self._graph: Graph = Graph(enqueue)
         self._kinds = DiscoveredKinds(
-            ctx, _VERBS, self._following, ignored=_IGNORED, on_change=self._retry_failing
+            ctx,
+            _VERBS,
+            self._following,
+            ignored=_IGNORED,
+            on_change=self._retry_failing,
+            on_failure=_count_sync_error,
         )
         # The lists get their own rate limit, so that they and the deletions do not slow each other.
         self._lister = DependentsLister(ctx.client.derive(), self._graph, enqueue, timeouts.listing)
@@ -96,8 +110,11 @@ class _RunningCollector:
             yield
 
     async def _await_first_list(self, cache: CachedKind) -> None:
-        with suppress(SyncTimeout, InformerStopped):
-            await cache.informer.wait_for_sync(self._sync_timeout)
+        try:
+            with suppress(InformerStopped):
+                await cache.informer.wait_for_sync(self._sync_timeout)
+        except SyncTimeout:
+            _count_sync_error()
         async for _ in Pacer().each(self._graph.stop_awaiting(cache)):
             pass
 

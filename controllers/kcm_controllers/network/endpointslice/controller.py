@@ -7,7 +7,7 @@ from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.notices import Notices
 from kcm_controllers.network import backends, slices
 from kcm_controllers.network.backends import TriggerTimes
-from kcm_controllers.network.endpointslice import hints
+from kcm_controllers.network.endpointslice import hints, metrics
 from kcm_controllers.network.endpointslice.plan import MANAGED, ClusterInfo, plan
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.core.v1 import Node, Pod, Service
@@ -72,6 +72,14 @@ class EndpointSliceController(Controller[Service]):
         return [key for key, missing in self._missing_nodes.items() if node.name in missing]
 
     async def reconcile(self, service: Service, ctx: Context) -> None:
+        try:
+            await self._sync(service, ctx)
+        except Exception as error:
+            metrics.SYNCS.labels("stale" if isinstance(error, Conflict) else "error").value += 1
+            raise
+        metrics.SYNCS.labels("success").value += 1
+
+    async def _sync(self, service: Service, ctx: Context) -> None:
         key, nodes = service.key, ctx.caches[Node]
         if backends.selector_of(service) is None:
             await self.deleted(key, ctx)
@@ -94,10 +102,11 @@ class EndpointSliceController(Controller[Service]):
             self._trigger_times.advance(service, pods),
             self._notices.standing(key),
         )
+        metrics.count_plan(service, changes)
         self._await_nodes(service, nodeless, ctx)
         self._notices.post(service, notices, ctx, wrote=bool(changes))
         try:
-            written = await slices.apply_changes(changes, ctx)
+            written = await slices.apply_changes(changes, ctx, metrics.SLICES)
         except KubernetesError as error:
             if not isinstance(error, Conflict):
                 _warn(service, error, ctx)
@@ -120,6 +129,7 @@ class EndpointSliceController(Controller[Service]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         """Drops the Service's state. The garbage collector deletes its slices."""
+        metrics.forget(key)
         self._trigger_times.forget(key)
         self._notices.forget(key)
         self._missing_nodes.pop(key, None)

@@ -27,7 +27,7 @@ _MODE_ANNOTATIONS = (
     "service.kubernetes.io/topology-aware-hints",
     "service.kubernetes.io/topology-mode",
 )
-_DISTRIBUTIONS = ("PreferClose", "PreferSameZone", "PreferSameNode")
+DISTRIBUTIONS = ("PreferClose", "PreferSameZone", "PreferSameNode")
 
 
 def capacity_of(node: Node | None) -> tuple[str, int] | None:
@@ -143,7 +143,7 @@ def is_automatic(service: Service) -> bool:
 
 
 def _with_distribution_hints(address: Address, distribution: str | None) -> Address:
-    if not address.ready or distribution not in _DISTRIBUTIONS:
+    if not address.ready or distribution not in DISTRIBUTIONS:
         return address.without_hints()
     return address._replace(
         for_zones=(address.zone,) if address.zone else (),

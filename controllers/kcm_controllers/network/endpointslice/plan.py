@@ -12,6 +12,7 @@ from kcm_controllers.network.addresses import Address
 from kcm_controllers.network.backends import with_trigger_time
 from kcm_controllers.network.endpointslice import hints
 from kcm_controllers.network.packing import Group
+from kcm_controllers.network.slice_metrics import Size
 from pyinformer.api.core.v1 import Node, Pod, Service
 from pyinformer.api.discovery.v1 import EndpointSlice
 
@@ -73,4 +74,5 @@ def plan(
             notices.append(notice)
     labels = backends.inherited_labels(service) | MANAGED.labels(service)
     annotate = partial(with_trigger_time, time=triggered)
-    return Plan(slices.changes_for(service, drafts, unwanted, labels, annotate), notices, nodeless)
+    changes = slices.changes_for(service, drafts, unwanted, labels, annotate)
+    return Plan(changes._replace(size=Size.of(drafts, cluster.per_slice)), notices, nodeless)

@@ -1,10 +1,10 @@
 """Chooses a free pod CIDR for a node. Nothing here talks to the API server."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network
 
+from kcm_controllers.common.cidrs import parse_cidr
 from pyinformer.api.core.v1 import Node
 from pyinformer.cache import Lister
 from pyinformer.runtime import Index
@@ -13,8 +13,6 @@ Network = IPv4Network | IPv6Network
 
 _BY_BLOCK = "pod-cidr-blocks"
 _WAITING, _MULTI_BLOCK, _OUT_OF_RANGE = "waiting", "wide", "stray"
-# The API server accepts leading zeros and reads them as decimal, but `ipaddress` rejects them.
-_LEADING_ZEROS = re.compile(r"\b0+(?=\d)")
 
 
 class CidrSet:
@@ -32,8 +30,8 @@ class CidrSet:
         self.network = network
         self._mask_size = mask_size
         self._host_bits = network.max_prefixlen - mask_size
-        self._size = 1 << (mask_size - network.prefixlen)
-        self._excluded = list(excluded)
+        self.size = 1 << (mask_size - network.prefixlen)
+        self.excluded = list(excluded)
         self._cursor = 0
 
     def blocks_of(self, network: Network) -> range:
@@ -43,7 +41,7 @@ class CidrSet:
         base = int(self.network.network_address)
         first = (int(network.network_address) - base) >> self._host_bits
         last = (int(network.broadcast_address) - base) >> self._host_bits
-        return range(max(first, 0), min(last + 1, self._size))
+        return range(max(first, 0), min(last + 1, self.size))
 
     def find(self, is_taken: Callable[[int], bool], avoiding: Iterable[Network]) -> Network | None:
         """Returns the first free block from the cursor on, wrapping round, or None.
@@ -51,9 +49,9 @@ class CidrSet:
         `is_taken` is asked about one block at a time. The networks in `avoiding` are skipped in one
         step, however large they are.
         """
-        spans = filter(None, map(self.blocks_of, (*self._excluded, *avoiding)))
+        spans = filter(None, map(self.blocks_of, (*self.excluded, *avoiding)))
         ordered = sorted(spans, key=lambda span: span.start)
-        for block, end in (self._cursor, self._size), (0, self._cursor):
+        for block, end in (self._cursor, self.size), (0, self._cursor):
             for span in (*ordered, range(end, end)):
                 for candidate in range(block, min(span.start, end)):
                     if not is_taken(candidate):
@@ -63,7 +61,7 @@ class CidrSet:
 
     def move_past(self, network: Network) -> None:
         """Advances the cursor, so that a freed block is reused late, after its routes are gone."""
-        self._cursor = self.blocks_of(network).stop % self._size
+        self._cursor = self.blocks_of(network).stop % self.size
 
     def _network_of(self, block: int) -> Network:
         address = int(self.network.network_address) + (block << self._host_bits)
@@ -74,10 +72,10 @@ class NoCidrAvailable(Exception):
     pass
 
 
-def _networks(node: Node) -> Iterator[Network]:
+def networks_of(node: Node) -> Iterator[Network]:
     for cidr in node.spec.pod_cidrs:
         with suppress(ValueError):
-            yield ip_network(_LEADING_ZEROS.sub("", cidr), strict=False)
+            yield parse_cidr(cidr)
 
 
 class CidrAllocator:
@@ -88,7 +86,13 @@ class CidrAllocator:
     write of it.
     """
 
-    def __init__(self, cidr_sets: Sequence[CidrSet]) -> None:
+    def __init__(
+        self,
+        cidr_sets: Sequence[CidrSet],
+        on_search: Callable[[CidrSet, int], None] = lambda *_: None,
+    ) -> None:
+        """`on_search` is told how many taken blocks a search tried before it found a free one."""
+        self._on_search = on_search
         self._cidr_sets = cidr_sets
         self._reserved: dict[tuple[str, str], list[Network]] = {}
         self._maybe_written: set[tuple[str, str]] = set()
@@ -98,7 +102,7 @@ class CidrAllocator:
         """Indexes a node by its blocks, or as waiting, out of range or spanning several blocks."""
         if not node.spec.pod_cidrs:
             yield _WAITING
-        for network in _networks(node):
+        for network in networks_of(node):
             spans = [span for cidr_set in self._cidr_sets if (span := cidr_set.blocks_of(network))]
             if not spans:
                 yield _OUT_OF_RANGE
@@ -143,13 +147,18 @@ class CidrAllocator:
             self._reserved.pop((node.name, node.uid), None)
 
     def _find(self, cidr_set: CidrSet, nodes: Lister[Node]) -> Network:
+        tries = 0
+
         def is_taken(block: int) -> bool:
+            nonlocal tries
+            tries += 1
             return nodes.count_by_index(_BY_BLOCK, (cidr_set.network.version, block)) > 0
 
         multi_block = (
-            each for node in nodes.by_index(_BY_BLOCK, _MULTI_BLOCK) for each in _networks(node)
+            each for node in nodes.by_index(_BY_BLOCK, _MULTI_BLOCK) for each in networks_of(node)
         )
         reserved = (each for networks in self._reserved.values() for each in networks)
         if (found := cidr_set.find(is_taken, (*multi_block, *reserved))) is None:
             raise NoCidrAvailable(f"{cidr_set.network} has no free block")
+        self._on_search(cidr_set, tries - 1)
         return found

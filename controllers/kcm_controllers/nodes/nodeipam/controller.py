@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from kcm_controllers.common.metrics import observing
 from kcm_controllers.common.writes import unless_gone
 from kcm_controllers.nodes.nodeipam.allocator import CidrAllocator, CidrSet, NoCidrAvailable
+from kcm_controllers.nodes.nodeipam.metrics import RangeUsage, count_search
 from kcm_controllers.nodes.status_events import record_status_change
 from pyinformer import Context, Controller
 from pyinformer.api.core.v1 import Node
@@ -16,13 +18,18 @@ _RESERVED_RETRY_SECONDS = 5
 
 class NodeIPAMController(Controller[Node]):
     def __init__(self, cidr_sets: Sequence[CidrSet]) -> None:
-        self._allocator = CidrAllocator(cidr_sets)
+        self._allocator = CidrAllocator(cidr_sets, count_search)
+        usage = RangeUsage(cidr_sets)
+        self.gauges = usage.task
         self._cluster_cidr_checked = False
         super().__init__(
             Node,
             name="node-ipam-controller",
             event_source="cidrAllocator",
-            watches=[Watch(Node, self._nodes_without_cidrs, when=lambda _, new: new is None)],
+            watches=[
+                Watch(Node, self._nodes_without_cidrs, when=lambda _, new: new is None),
+                observing(Node, usage.note),
+            ],
             indexes=[self._allocator.index],
             workers=30,
         )

@@ -150,6 +150,8 @@ class ClusterHealth:
         self.all_down = False
         """Whether no node is ready, which points to a fault of the control plane."""
         self.queues: dict[ZoneName, TaintQueue] = {}
+        self.zone_sizes: dict[ZoneName, tuple[int, int]] = {}
+        """How many of each zone's nodes are ready, and how many are not."""
         self.inherited: set[str] = set()
         """The nodes that an earlier leader tainted, in a zone that is now unhealthy.
 
@@ -229,6 +231,7 @@ class ClusterHealth:
                 counts.waiting.append(name)
             elif snapshot.has_no_execute_taint:
                 counts.evicting.append(name)
+        self.zone_sizes = {zone: (each.ready, each.unready) for zone, each in zones.items()}
         was_down, all_counts = self.all_down, zones.values()
         self.all_down = any(t.unready for t in all_counts) and not any(t.ready for t in all_counts)
         if was_down and not self.all_down:

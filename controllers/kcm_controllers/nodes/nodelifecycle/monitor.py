@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from time import perf_counter
 
 import anyio
 
 from kcm_controllers.common.live import get_named
-from kcm_controllers.nodes.nodelifecycle import node_state
+from kcm_controllers.nodes.nodelifecycle import metrics, node_state
 from kcm_controllers.nodes.nodelifecycle.controllers import NAME, SILENT_NODES, patch_taints
 from kcm_controllers.nodes.nodelifecycle.health import (
     LEASE_NAMESPACE,
@@ -15,7 +16,6 @@ from kcm_controllers.nodes.nodelifecycle.health import (
     TaintQueue,
     zone_of,
 )
-from kcm_controllers.nodes.nodelifecycle.metrics import evictions_in
 from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Node
@@ -43,7 +43,8 @@ class NodeMonitor(BackgroundTask):
         clock = asyncio.get_running_loop().time
         async with anyio.create_task_group() as turns:
             while True:
-                await self._check_nodes(ctx)
+                with metrics.ALL_CHECKS.time():
+                    await self._check_nodes(ctx)
                 await self._clear_obsolete_failures(ctx)
                 next_check = clock() + self._period
                 while queue := await self._next_due(next_check):
@@ -76,7 +77,9 @@ class NodeMonitor(BackgroundTask):
         for name in nodes.keys():  # noqa: SIM118 - A store is not iterable.
             if pacer.due():
                 await pacer.pause()
+            started = perf_counter()
             overdue += health.overdue([name], nodes, leases, clock())
+            metrics.ONE_CHECK.observe(perf_counter() - started)
         if overdue:
             if await self._learn_heartbeats(overdue, ctx):
                 for name in health.overdue(overdue, nodes, leases, clock()):
@@ -89,8 +92,8 @@ class NodeMonitor(BackgroundTask):
         health.forget_all_but(nodes.keys())
         known_zones = set(health.queues)
         health.update_zones(clock())
-        for zone in health.queues.keys() - known_zones:
-            evictions_in(zone).inc(0)  # A rate misses the first eviction of a series that is new.
+        for zone in known_zones.union(health.zone_sizes):
+            metrics.show_zone(zone, *health.zone_sizes.get(zone, (0, 0)))
         for name in health.inherited:
             ctx.enqueue(NAME, name)
         if health.all_down and not was_down:
@@ -116,7 +119,7 @@ class NodeMonitor(BackgroundTask):
                 problem = str(error)
             attempts.cancel_scope.cancel()
 
-        with anyio.move_on_after(self._health.grace):
+        with anyio.move_on_after(max(self._health.grace, _MIN_LIST_INTERVAL)):
             async with anyio.create_task_group() as attempts:
                 while True:
                     attempts.start_soon(attempt)
@@ -165,6 +168,6 @@ async def _taint(name: str, ctx: TaskContext) -> bool:
     taints = node_state.corrected_taints(node, evicting=True, now=ctx.now())
     assert taints is not None, "it lacks the NoExecute taint"
     await patch_taints(ctx.client, node, taints)
-    evictions_in(zone_of(node.metadata.labels)).inc()
+    metrics.count_eviction(zone_of(node.metadata.labels))
     ctx.log.info("the node %s is not ready, and is tainted NoExecute", name)
     return True

@@ -2,9 +2,11 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from time import perf_counter
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.selectors import PODS_BY_LABEL
+from kcm_controllers.policy.horizontalpodautoscaling import metrics
 from kcm_controllers.policy.horizontalpodautoscaling.behaviour import (
     History,
     min_replicas,
@@ -24,7 +26,7 @@ from kcm_controllers.policy.kind_finder import KindFinder, UnknownKind, scale_of
 from pyinformer import Client, Context, Controller
 from pyinformer.api import Selector, equivalent
 from pyinformer.api.autoscaling.v1 import Scale
-from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler, MetricStatus
+from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler, MetricSpec, MetricStatus
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import Conflict, KubernetesError, NotFound, Subresource, retry_on_conflict
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
@@ -80,22 +82,19 @@ class AutoscalerController(Controller[HorizontalPodAutoscaler]):
             kinds = KindFinder()
             api = MetricsApi(ctx.client, kinds)
             self._state = _SharedState(self._settings, kinds, api, ctx.client.derive())
-        builder = StatusBuilder(autoscaler, ctx)
+        builder, started = StatusBuilder(autoscaler, ctx), perf_counter()
+        sync = _Sync(autoscaler, ctx, builder, self._state)
         try:
-            await _Sync(autoscaler, ctx, builder, self._state).run()
+            await sync.run()
+            if not await _write_status(autoscaler, builder, ctx):
+                sync.error = "internal"
         except _SkipSync:
-            return
-        if await decide(_size_of(autoscaler), equivalent, builder.status, autoscaler.status):
-            return
-        try:
-            await ctx.client.replace(
-                autoscaler.replace(status=builder.status), subresource="status"
-            )
-        except (Conflict, NotFound):
-            ctx.log.debug("it has changed; the next sync writes its status")
-        except KubernetesError as error:
-            builder.warn("FailedUpdateStatus", str(error))
-            ctx.log.warning("cannot write the status: %s", error)
+            pass
+        except Exception:
+            sync.error = "internal"
+            raise
+        finally:
+            metrics.count_sync(sync.change, sync.error, started)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         if self._state is not None:
@@ -122,6 +121,23 @@ def _size_of(autoscaler: HorizontalPodAutoscaler) -> int:
     return len(autoscaler.to_json()) // _BYTES_PER_TERM
 
 
+async def _write_status(
+    autoscaler: HorizontalPodAutoscaler, builder: StatusBuilder, ctx: Context
+) -> bool:
+    """Returns whether the server now has the builder's status."""
+    if await decide(_size_of(autoscaler), equivalent, builder.status, autoscaler.status):
+        return True
+    try:
+        await ctx.client.replace(autoscaler.replace(status=builder.status), subresource="status")
+        return True
+    except (Conflict, NotFound):
+        ctx.log.debug("it has changed; the next sync writes its status")
+    except KubernetesError as error:
+        builder.warn("FailedUpdateStatus", str(error))
+        ctx.log.warning("cannot write the status: %s", error)
+    return False
+
+
 class _Sync:
     def __init__(
         self,
@@ -137,6 +153,10 @@ class _Sync:
         self._state = state
         self._clock = asyncio.get_running_loop().time
         self._is_first = autoscaler.key not in state.histories
+        self.change = 0
+        """How many replicas the target has gained."""
+        self.error = "none"
+        """The `error` label of the sync's metrics."""
 
     async def run(self) -> None:
         builder, client, reference = self._builder, self._ctx.client, self._spec.scale_target_ref
@@ -151,6 +171,7 @@ class _Sync:
                 self._state.selectors.forget(self._autoscaler.key)
             builder.warn("FailedGetScale", str(error))
             builder.set_condition("FailedGetScale", error)
+            self.error = "spec" if reference.api_version.count("/") > 1 else "internal"
             return
         current = scale.spec.replicas
         history = self._history(current)
@@ -160,6 +181,7 @@ class _Sync:
             desired, why = await self._desired_replicas(scale, history)
         except MetricError as error:
             builder.warn("FailedComputeMetricsReplicas", str(error))
+            self.error = "internal"
             return
         if desired == current or await self._resize(target, scale, desired, why, history):
             builder.status = builder.status.replace(desired_replicas=desired)
@@ -205,7 +227,8 @@ class _Sync:
         )
         namespace = self._autoscaler.namespace
         proposer = Proposer(state.api.for_one_sync(), namespace, selector, workload)
-        results = [await proposer.propose(each) async for each in Pacer().each(self._spec.metrics)]
+        specs = Pacer().each(self._spec.metrics)
+        results = [await self._propose(proposer, each) async for each in specs]
         statuses = [r.status if isinstance(r, Proposal) else _NO_STATUS for r in results]
         builder.status = builder.status.replace(current_metrics=statuses)
         failures = [each for each in results if isinstance(each, Failure)]
@@ -223,6 +246,16 @@ class _Sync:
             f"invalid metrics ({len(failures)} invalid out of {len(results)}), "
             f"first error is: {failures[0].summary}"
         )
+
+    async def _propose(self, proposer: Proposer, spec: MetricSpec) -> Proposal | Failure:
+        started = perf_counter()
+        if isinstance(result := await proposer.propose(spec), Proposal):
+            change = result.replicas - proposer.workload.spec_replicas
+            metrics.count_proposal(spec.type, change, "none", started)
+        else:
+            self.error = "spec" if result.reason == "InvalidMetricSourceType" else "internal"
+            metrics.count_proposal(spec.type, 0, self.error, started)
+        return result
 
     async def _select_pods(self, scale: Scale) -> tuple[Selector, list[Pod]]:
         builder, selectors, namespace = (
@@ -279,10 +312,12 @@ class _Sync:
         except KubernetesError as error:
             builder.warn("FailedRescale", f"New size: {desired}; reason: {why}; error: {error}")
             builder.set_condition("FailedUpdateScale", error)
+            self.error = "internal"
             earlier = self._autoscaler.status.current_metrics
             builder.status = builder.status.replace(current_metrics=earlier)
             return False
-        history.change(desired - current, self._clock())
+        self.change = desired - current
+        history.change(self.change, self._clock())
         builder.set_condition("SucceededRescale", desired)
         builder.status = builder.status.replace(last_scale_time=self._ctx.now())
         message = f"New size: {desired}; reason: {why}"

@@ -11,6 +11,7 @@ from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.attachdetach.decisions import multi_attach_message
 from kcm_controllers.storage.attachdetach.desired_state import DesiredAttachment, DesiredState
 from kcm_controllers.storage.attachdetach.disks import Disk
+from kcm_controllers.storage.attachdetach.metrics import Operations
 from pyinformer import Context, Index
 from pyinformer.api.core.v1 import Pod
 from pyinformer.api.storage.v1 import VolumeAttachment
@@ -54,9 +55,10 @@ def _attach_failed(disk: Disk, why: str) -> str:
 
 
 class Attacher:
-    def __init__(self, users: Callable[[str, str], Sequence[Pod]]) -> None:
+    def __init__(self, users: Callable[[str, str], Sequence[Pod]], operations: Operations) -> None:
         """`users(attachment, node)` returns the pods that need that attachment."""
         self._users = users
+        self._operations = operations
         self._states: dict[str, _AttachState] = {}
         self._waiting: dict[str, set[str]] = {}
 
@@ -142,11 +144,13 @@ class Attacher:
         await self._warn(state, desired, present, ctx)
 
     async def _create(self, name: str, wanted: DesiredAttachment, node: str, ctx: Context) -> None:
-        state = self._states[node]
+        state, attachment = self._states[node], wanted.disk.attachment(node)
+        self._operations.start("volume_attach", attachment, ctx.caches)
         try:
             with suppress(AlreadyExists):
-                await ctx.client.create(wanted.disk.attachment(node))
+                await ctx.client.create(attachment)
         except KubernetesError as error:
+            self._operations.end(name, succeeded=False)
             _, waited = state.failed.get(name, (0, 0))
             wait = min(2 * waited or _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
             state.failed[name] = asyncio.get_running_loop().time() + wait, wait

@@ -5,16 +5,17 @@ The VolumeAttachments are the only record of what is attached.
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.live import get_named
+from kcm_controllers.common.metrics import observing
 from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
 from kcm_controllers.common.pods import is_active
 from kcm_controllers.common.writes import delete, unless_gone
-from kcm_controllers.storage.attachdetach import decisions, desired_state
+from kcm_controllers.storage.attachdetach import decisions, desired_state, metrics
 from kcm_controllers.storage.attachdetach.attaching import BY_NODE, RECHECK_SECONDS, Attacher
 from kcm_controllers.storage.attachdetach.desired_state import (
     PODS_BY_NODE,
@@ -135,18 +136,29 @@ class _Requests:
 class AttachDetachController(Controller[Node]):
     def __init__(self, *, force_after: float = 360) -> None:
         """`force_after` is the timeout in seconds for force-detaching from an unready node."""
+        self._operations = metrics.Operations()
         super().__init__(
             Node,
             name="attachdetach-controller",
             when=node_changed,
-            watches=[*WATCHES, Watch(VolumeAttachment, self._affected_nodes)],
+            watches=[
+                *WATCHES,
+                Watch(VolumeAttachment, self._affected_nodes),
+                observing(VolumeAttachment, self._operations.note),
+            ],
             indexes=[BY_NODE, PODS_BY_NODE, PODS_BY_CLAIM],
             workers=20,
             rate_limiter=ExponentialRateLimiter(0.1, 122),
         )
         self._force_after = force_after
         self._states: dict[str, _NodeState] = {}
-        self._attacher = Attacher(self._users)
+        self._attacher = Attacher(self._users, self._operations)
+        self.gauges = metrics.gauges(self._desired_states)
+
+    def _desired_states(self, caches: Caches) -> Iterator[tuple[str, DesiredState]]:
+        for name, state in self._states.copy().items():
+            if (node := caches[Node].get(name)) and decisions.is_managed(node):
+                yield name, state.desired
 
     def _affected_nodes(self, attachment: VolumeAttachment, caches: Caches) -> list[str]:
         is_gone = attachment.name not in caches[VolumeAttachment]
@@ -265,8 +277,21 @@ class AttachDetachController(Controller[Node]):
             ctx.requeue_after(RECHECK_SECONDS)
         chosen = sorted(safe, key=lambda name: state.failed_deletes.get(name, 0))[:_MAX_DELETES]
         requests.deleting.update(chosen)
+        metrics.count_forced(chosen, node)
         for name in chosen:
-            requests.start(_delete(present[name], state, requests, ctx))
+            requests.start(self._delete(present[name], state, requests, ctx))
+
+    async def _delete(
+        self, attachment: VolumeAttachment, state: _NodeState, requests: _Requests, ctx: Context
+    ) -> None:
+        self._operations.start("volume_detach", attachment, ctx.caches)
+        try:
+            if not await delete(ctx.client, attachment):
+                self._operations.end(attachment.name, succeeded=True)
+        except KubernetesError as error:
+            self._operations.end(attachment.name, succeeded=False)
+            state.failed_deletes[attachment.name] = asyncio.get_running_loop().time()
+            requests.errors.append(error)
 
     def _overdue(self, state: _NodeState, unwanted: set[str], ctx: Context) -> dict[str, bool]:
         """Returns, for each unwanted attachment, whether its force-detach timeout has passed."""
@@ -302,16 +327,6 @@ def _is_for_its_volume(attachment: VolumeAttachment, ctx: Context) -> bool:
     volume = ctx.caches[PersistentVolume].get(attachment.spec.source.persistent_volume_name or "")
     disk = disk_of(volume) if volume else None
     return disk is not None and disk.attachment_name(attachment.spec.node_name) == attachment.name
-
-
-async def _delete(
-    attachment: VolumeAttachment, state: _NodeState, requests: _Requests, ctx: Context
-) -> None:
-    try:
-        await delete(ctx.client, attachment)
-    except KubernetesError as error:
-        state.failed_deletes[attachment.name] = asyncio.get_running_loop().time()
-        requests.errors.append(error)
 
 
 async def _update_node_status(

@@ -9,11 +9,13 @@ from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.binder import binding, matching
 from kcm_controllers.storage.binder.binding import bind, is_bound, set_unbound
 from kcm_controllers.storage.binder.matching import class_of, default_class, names_a_class
+from kcm_controllers.storage.binder.metrics import VolumeOperations, counting_default_class
 from kcm_controllers.storage.in_tree import PROVISIONER, migrated_claim
 from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, claim_keys
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import PersistentVolume, PersistentVolumeClaim, Pod
 from pyinformer.api.storage.v1 import StorageClass
+from pyinformer.client import KubernetesError
 from pyinformer.runtime import Caches, Pacer
 from pyinformer.workqueue import ExponentialRateLimiter
 
@@ -66,6 +68,7 @@ class ClaimBinder(Controller[PersistentVolumeClaim]):
             rate_limiter=ExponentialRateLimiter(maximum=_RECHECK_SECONDS),
         )
         self._provisioning = provisioning
+        self._operations = VolumeOperations()
         # These volumes were chosen for a claim, but the cache still shows them as free. The value
         # is the resourceVersion at which each was chosen.
         self._assumed: dict[str, str] = {}
@@ -85,12 +88,21 @@ class ClaimBinder(Controller[PersistentVolumeClaim]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._forget(key)
+        self._operations.end(key)
 
     async def reconcile(self, claim: PersistentVolumeClaim, ctx: Context) -> None:
+        try:
+            await self._sync(claim, ctx)
+        except KubernetesError:
+            self._operations.failed(claim.key)
+            raise
+
+    async def _sync(self, claim: PersistentVolumeClaim, ctx: Context) -> None:
         self._forget(claim.key)
         if (migrated := migrated_claim(claim)) is not claim:
             claim = await ctx.client.replace(migrated)
         if is_bound(claim):
+            self._operations.succeeded(claim.key)
             await _sync_bound(claim, ctx)
             return
         ctx.requeue_after(_REMIND_SECONDS)
@@ -105,7 +117,7 @@ class ClaimBinder(Controller[PersistentVolumeClaim]):
                 raise
         else:
             _report_wrong_modes(claim, ctx)
-            await _handle_unmatched(claim, ctx, provisioning=self._provisioning)
+            await _handle_unmatched(claim, ctx, self._operations if self._provisioning else None)
 
     async def _choose(self, claim: PersistentVolumeClaim, ctx: Context) -> PersistentVolume | None:
         reserved = matching.reserved_match(claim, binding.volumes_reserved_for(claim, ctx.caches))
@@ -205,11 +217,15 @@ def waits_for_a_pod(claim: PersistentVolumeClaim, ctx: Context) -> bool:
 
 
 async def _handle_unmatched(
-    claim: PersistentVolumeClaim, ctx: Context, *, provisioning: bool
+    claim: PersistentVolumeClaim, ctx: Context, provisioning: VolumeOperations | None
 ) -> None:
-    """Gives a claim with no volume the default class, a provisioner, or an explanatory Event."""
+    """Gives a claim with no volume the default class, a provisioner, or an explanatory Event.
+
+    `provisioning` is None if dynamic provisioning is off.
+    """
     if not names_a_class(claim) and (default := default_class(ctx.caches[StorageClass].list())):
-        await ctx.client.replace(claim.merge({"spec": {"storageClassName": default.name}}))
+        with counting_default_class():
+            await ctx.client.replace(claim.merge({"spec": {"storageClassName": default.name}}))
         return
     await set_unbound(claim, "Pending", ctx)
     if waits_for_a_pod(claim, ctx) and _SELECTED_NODE not in claim.metadata.annotations:
@@ -218,7 +234,7 @@ async def _handle_unmatched(
         message = "no persistent volumes available for this claim and no storage class is set"
         ctx.event(claim, "FailedBinding", message)
     elif provisioning:
-        await _request_provisioning(claim, ctx)
+        await _request_provisioning(claim, ctx, provisioning)
 
 
 async def _report_consumers(claim: PersistentVolumeClaim, ctx: Context) -> None:
@@ -232,7 +248,9 @@ async def _report_consumers(claim: PersistentVolumeClaim, ctx: Context) -> None:
         ctx.event(claim, "WaitForFirstConsumer", message)
 
 
-async def _request_provisioning(claim: PersistentVolumeClaim, ctx: Context) -> None:
+async def _request_provisioning(
+    claim: PersistentVolumeClaim, ctx: Context, operations: VolumeOperations
+) -> None:
     name = class_of(claim)
     if (found := ctx.caches[StorageClass].get(name)) is None:
         problem = f'storageclass.storage.k8s.io "{name}" not found'
@@ -242,6 +260,7 @@ async def _request_provisioning(claim: PersistentVolumeClaim, ctx: Context) -> N
         problem = in_tree.unsupported(f"provisioning by {found.provisioner}")
     else:
         provisioner = in_tree.DRIVERS.get(found.provisioner, found.provisioner)
+        operations.start(claim.key, provisioner, "provision")
         annotations = dict.fromkeys(PROVISIONER, provisioner)
         if claim.metadata.annotations.get(PROVISIONER[0]) != provisioner:
             await ctx.client.replace(claim.merge({"metadata": {"annotations": annotations}}))

@@ -6,6 +6,7 @@ from kcm_controllers.common.live import get_named
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.binder import binding
 from kcm_controllers.storage.binder.binding import BY_CONTROLLER, set_phase
+from kcm_controllers.storage.binder.metrics import NO_PLUGIN, VolumeOperations
 from kcm_controllers.storage.in_tree import migrated_volume
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import ObjectReference, PersistentVolume, PersistentVolumeClaim
@@ -75,18 +76,34 @@ class VolumeReclaimer(Controller[PersistentVolume]):
             indexes=[binding.VOLUMES_BY_CLAIM],
             rate_limiter=ExponentialRateLimiter(maximum=_RECHECK_SECONDS),
         )
+        self._deletions = VolumeOperations()
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        self._deletions.succeeded(key)
+
+    def _time_deletion(self, volume: PersistentVolume, is_due: bool) -> None:
+        if is_due and volume.spec.persistent_volume_reclaim_policy == "Delete":
+            provisioner = volume.metadata.annotations.get(in_tree.PROVISIONED_BY) or NO_PLUGIN
+            self._deletions.start(
+                volume.key, in_tree.DRIVERS.get(provisioner, provisioner), "delete"
+            )
+        else:
+            self._deletions.end(volume.key)
 
     async def reconcile(self, volume: PersistentVolume, ctx: Context) -> None:
         if (migrated := migrated_volume(volume)) is not volume:
             await ctx.client.replace(migrated)
             return  # That write triggers another reconcile.
-        reference = volume.spec.claim_ref
+        reference, is_released = (
+            volume.spec.claim_ref,
+            volume.status.phase in ("Released", "Failed"),
+        )
+        self._time_deletion(volume, is_released)
         if reference is None or not reference.uid:
             await set_phase(volume, "Available", ctx)
             return
         if not reference.namespace or not reference.name:
             return  # A claim without a namespace or a name cannot be looked up.
-        is_released = volume.status.phase in ("Released", "Failed")
         claim = ctx.caches[PersistentVolumeClaim].get(f"{reference.namespace}/{reference.name}")
         if claim is not None and claim.uid != reference.uid:
             claim = None
@@ -104,6 +121,7 @@ class VolumeReclaimer(Controller[PersistentVolume]):
                     message = f'error getting deleter volume plugin for volume "{volume.name}": '
                     message += "no volume plugin matched"
                     await set_phase(volume, "Failed", ctx, message)
+                    self._deletions.failed(volume.key)
                     ctx.event(volume, "VolumeFailedDelete", message, warning=True)
             case "release" if warning := reclaim_warning(volume):
                 ctx.event(volume, *warning, warning=True)

@@ -4,5 +4,6 @@ from kcm_controllers.storage.resourceclaim.controllers import (
     ClaimReleaseController,
     PodClaimsController,
 )
+from kcm_controllers.storage.resourceclaim.metrics import claim_gauges
 
-__all__ = ["ClaimReleaseController", "PodClaimsController"]
+__all__ = ["ClaimReleaseController", "PodClaimsController", "claim_gauges"]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from kcm_controllers.common.live import get_live, get_named
 from kcm_controllers.common.writes import delete, unless_gone
 from kcm_controllers.storage.protection import is_being_deleted, put_finalizers
-from kcm_controllers.storage.resourceclaim import references
+from kcm_controllers.storage.resourceclaim import metrics, references
 from kcm_controllers.storage.resourceclaim.references import entries_of, is_done, is_pod
 from pyinformer import Context, Controller, Index, PermanentError, Watch
 from pyinformer.api import with_owner
@@ -152,11 +152,15 @@ async def _create(pod: Pod, entry: str, name: str, ctx: Context) -> ResourceClai
         missing = f'resourceclaimtemplate.resource.k8s.io "{name}" not found'
         report(problem := f'resource claim template "{name}": {missing}')
         raise PermanentError(problem)
+    claim = claim_from(template, pod, entry)
     try:
-        return await ctx.client.create(claim_from(template, pod, entry))
+        created = await ctx.client.create(claim)
     except KubernetesError as error:
+        metrics.count_creation(claim, "failure")
         report(f"create ResourceClaim: {error}")
         raise
+    metrics.count_creation(claim, "success")
+    return created
 
 
 async def _reserve(pod: Pod, ctx: Context) -> None:

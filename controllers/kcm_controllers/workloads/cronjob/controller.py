@@ -4,10 +4,10 @@ from collections.abc import Awaitable
 from datetime import datetime
 from functools import partial
 
-from kcm_controllers.common.histogram import GoHistogram
 from kcm_controllers.common.jobs import final_condition
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.live import delete_if, get_named
+from kcm_controllers.common.metrics import exponential, histogram
 from kcm_controllers.common.writes import delete, despite_errors, namespace_is_terminating
 from kcm_controllers.workloads.cronjob import runs
 from kcm_controllers.workloads.cronjob.runs import (
@@ -23,11 +23,11 @@ from pyinformer.client import AlreadyExists, KubernetesError, NotFound
 from pyinformer.runtime import Pacer
 
 _ZONE_HELP = "https://kubernetes.io/docs/concepts/workloads/controllers/cron-jobs/"
-_CREATION_SKEW = GoHistogram(
+_CREATION_SKEW = histogram(
     "cronjob_controller_job_creation_skew_duration_seconds",
     "From the time for which a run was scheduled to the creation of its Job.",
-    buckets=[2**exponent for exponent in range(10)],
-)
+    bounds=exponential(1, 2, 10),
+).labels()
 
 
 class CronJobController(Controller[CronJob]):

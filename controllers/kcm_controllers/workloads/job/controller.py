@@ -31,6 +31,10 @@ _PAUSE_PER_POD = 0.001
 
 # A namespace may hold thousands of Jobs, so an index finds those that could adopt an orphan.
 UNFINISHED = SelectorIndex(Job, lambda job: None if final_condition(job) else job.spec.selector)
+_TRACKED_WATCH = Watch(
+    Pod, lambda pod, _: finalizers.job_keys(pod), when=metrics.passes_tracked_pods
+)
+"""This watch also fires for the initial list, so it finds pods abandoned while kcm was down."""
 _STATUS_TIMEOUT = 1
 """How many seconds pod creations and deletions wait for the response to the status write."""
 
@@ -57,7 +61,7 @@ class JobController(Controller[Job]):
             Job,
             name="job-controller",
             owns=[Pod],
-            watches=[Watch(Pod, adopters, when=newly_adoptable), finalizers.TRACKED_WATCH],
+            watches=[Watch(Pod, adopters, when=newly_adoptable), _TRACKED_WATCH, metrics.JOB_WATCH],
             indexes=[orphan_index(Pod), finalizers.TRACKED_INDEX, UNFINISHED.by_path],
             rate_limiter=ExponentialRateLimiter(1, 60),
         )
@@ -169,7 +173,8 @@ class Writer:
             await self._answered.wait()
         if self.is_outdated:
             return
-        await create_each(self._ctx, self._job, self._step.create)
+        count = partial(metrics.count_creation, self._job, self._step)
+        await create_each(self._ctx, self._job, self._step.create, count)
         if error := await all_at_once(partial(self._remove, pod) for pod in self._step.delete):
             raise error
 

@@ -10,7 +10,7 @@ from kcm_controllers.common.writes import preconditions, unless_gone
 from kcm_controllers.workloads.job.job_pods import FINALIZER, is_tracked
 from kcm_controllers.workloads.job.sizing import MAX_PER_SYNC
 from kcm_controllers.workloads.pod_writes import all_at_once
-from pyinformer import Context, Index, Watch
+from pyinformer import Context, Index
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import Pod
 
@@ -21,7 +21,7 @@ def is_managed_here(job: Job) -> bool:
     return job.spec.managed_by in (None, "kubernetes.io/job-controller")
 
 
-def _keys(pod: Pod) -> list[str]:
+def job_keys(pod: Pod) -> list[str]:
     """Returns the queue key for a pod with the finalizer: its Job's, even if that Job is gone.
 
     Orphans get the key `<namespace>/`, which no Job can have. Pods of other kinds get no key.
@@ -32,9 +32,7 @@ def _keys(pod: Pod) -> list[str]:
     return [f"{pod.namespace}/{owner.name if owner else ''}"] if is_tracked(pod) else []
 
 
-TRACKED_INDEX = Index(Pod, _TRACKED, _keys)
-TRACKED_WATCH = Watch(Pod, lambda pod, _: _keys(pod))
-"""This watch also fires for the initial list, so it finds pods abandoned while kcm was down."""
+TRACKED_INDEX = Index(Pod, _TRACKED, job_keys)
 
 
 async def release(ctx: Context, pod: Pod, version: str | None = None) -> None:

@@ -16,7 +16,7 @@ from kcm_controllers.workloads.job.conditions import (
     seconds_to_deadline,
     start_time,
 )
-from kcm_controllers.workloads.job.failures import BackoffRecord
+from kcm_controllers.workloads.job.failures import BackoffRecord, match_failure_policy
 from kcm_controllers.workloads.job.indexes import Indexes
 from kcm_controllers.workloads.job.job_pods import NewPods, index_of, is_indexed
 from kcm_controllers.workloads.job.pod_counts import JobPodCounts
@@ -110,6 +110,11 @@ class Plan(NamedTuple):
     """How many successes `status` adds, even if scaling down has dropped earlier ones."""
     known: Sequence[Indexes]
     """The sets that the next sync is likely to find in the status, and then need not parse."""
+    failed: int
+    """How many pods have failed so far, including those that `status` does not count yet."""
+    newly_failed_indexes: int
+    policy_actions: Sequence[str]
+    """The action of each `podFailurePolicy` rule that a newly counted or ignored pod matches."""
 
 
 def plan(
@@ -162,7 +167,17 @@ def plan(
         unstored.has_failed,
         status.succeeded - succeeded_before,
         (counts.recorded_indexes, counts.completed_indexes, counts.failed_indexes),
+        counts.failed,
+        len(counts.failed_indexes) - counts.failed_before,
+        _policy_actions(counts, release) if job.spec.pod_failure_policy else (),
     )
+
+
+def _policy_actions(counts: JobPodCounts, release: Sequence[Pod]) -> list[str]:
+    released = {pod.uid for pod in release}
+    failures = (pod for pod in counts.new_failures if pod.uid in released)
+    matches = (match_failure_policy(pod, counts.job) for pod in failures)
+    return [each.action for each in matches if each.message]
 
 
 def _with_condition(

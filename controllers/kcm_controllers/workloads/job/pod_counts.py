@@ -42,6 +42,8 @@ class JobPodCounts:
         self.recorded_indexes = Indexes.parse(status.completed_indexes, self.completions, known)
         failed_before = Indexes.parse(status.failed_indexes, self.completions, known)
 
+        self.failed_before = len(failed_before)
+
         ended = [pod for pod in self.tracked if self.has_ended(pod) and self.is_uncounted(pod)]
         self.new_successes = [
             pod

@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from kcm_controllers.common.large_inputs import decide, size_of
+from kcm_controllers.common.metrics import exponential, histogram
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import is_active
 from kcm_controllers.common.selectors import SelectorIndex
@@ -11,6 +12,7 @@ from kcm_controllers.workloads.pod_writes import create_pods, delete_pods, pod_f
 from kcm_controllers.workloads.replicas.decisions import (
     Failure,
     Replicated,
+    age_ratios,
     in_deletion_order,
     seconds_until_more_available,
     status_of,
@@ -22,6 +24,11 @@ from pyinformer.client import KubernetesError
 R = TypeVar("R", bound=Replicated)
 
 _MAX_PER_SYNC = 500
+_AGE_RATIOS = histogram(
+    "replicaset_controller_sorting_deletion_age_ratio",
+    "The age of a ready pod that scaling down chose, over that of the youngest ready pod.",
+    bounds=exponential(0.25, 2, 6),
+).labels()
 
 
 class ReplicasController(Controller[R]):
@@ -64,6 +71,8 @@ class ReplicasController(Controller[R]):
                 related = self.related_pods(owner, ctx)
                 size = size_of(pods, related)
                 ranked = await decide(size, in_deletion_order, pods, related, ctx.now())
+                for ratio in await decide(size, age_ratios, ranked, -missing, ctx.now()):
+                    _AGE_RATIOS.observe(ratio)
                 await delete_pods(ctx, owner, ranked[:-missing])
             elif missing > 0 and owner.spec.template:
                 await create_pods(

@@ -67,6 +67,19 @@ def in_deletion_order(pods: Iterable[Pod], related: Iterable[Pod], now: datetime
     return sorted(pods, key=value)
 
 
+def age_ratios(ranked: Sequence[Pod], deleted: int, now: datetime) -> list[float]:
+    """How many whole times each ready pod among the first `deleted` is as old as the youngest."""
+    if deleted == len(ranked) or not any(map(is_ready, ranked[:deleted])):
+        return []
+    ages = [
+        (position, max((now - (pod.metadata.creation_timestamp or now)).total_seconds(), 0.001))
+        for position, pod in enumerate(ranked)
+        if is_ready(pod)
+    ]
+    youngest = min(age for _, age in ages)
+    return [age // youngest for position, age in ages if position < deleted]
+
+
 class Failure(NamedTuple):
     reason: str
     error: Exception

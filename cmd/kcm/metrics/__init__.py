@@ -1,0 +1,1 @@
+"""kcm's metrics as the Go binary has them. Each controller declares its own."""
