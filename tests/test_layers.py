@@ -9,7 +9,7 @@ SOURCES = [
     path for root in ("pyinformer", "controllers", "cmd") for path in (ROOT / root).rglob("*.py")
 ]
 # The standard library documents these, in spite of their underscores, or has no other way.
-STANDARD = {"_asdict", "_replace", "_current_frames", "_exit", "_option_string_actions"}
+STANDARD = {"_asdict", "_replace", "_current_frames", "_exit", "_sslobj", "_option_string_actions"}
 
 
 def owner_of(path):
