@@ -10,6 +10,7 @@ from typing import Literal
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.writes import delete, unless_gone
 from kcm_controllers.identity.token_secrets import account_key, belongs_to, is_token, listed_secrets
+from pyinformer._async.backoff import backoff
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, Pod, Secret, ServiceAccount
 from pyinformer.client import Conflict, KubernetesError
@@ -19,7 +20,7 @@ LAST_USED = "kubernetes.io/legacy-token-last-used"
 INVALID_SINCE = "kubernetes.io/legacy-token-invalid-since"
 _TRACKING = "kube-apiserver-legacy-service-account-token-tracking"
 _DAY = timedelta(days=1)
-_RETRY_SECONDS = 600
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 600.0
 _REFERENCES = {"secret", "secretRef", "secretKeyRef", "nodePublishSecretRef", "imagePullSecrets"}
 
 
@@ -68,6 +69,7 @@ class LegacyTokenCleaner(BackgroundTask):
         self._period = timedelta(seconds=period)
 
     async def run(self, ctx: TaskContext) -> None:
+        failures = 0
         while True:
             is_complete = False
             try:
@@ -75,7 +77,9 @@ class LegacyTokenCleaner(BackgroundTask):
                     is_complete = await self._sweep(ctx)
             except (KubernetesError, DecodeError) as error:
                 ctx.log.error("cannot clean up legacy tokens: %s", error)
-            await asyncio.sleep(_DAY.total_seconds() if is_complete else _RETRY_SECONDS)
+            failures = 0 if is_complete else failures + 1
+            retry = backoff(failures, _FIRST_RETRY, _LONGEST_RETRY)
+            await asyncio.sleep(retry if failures else _DAY.total_seconds())
 
     async def _sweep(self, ctx: TaskContext) -> bool:
         """Cleans up every token that is due, and returns whether all of the writes were made."""

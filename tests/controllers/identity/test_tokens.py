@@ -158,7 +158,7 @@ async def test_a_token_that_cannot_be_marked_spares_no_other(client, proxy, prox
     )
     for name in "tu":
         await client.create(with_metadata(token_secret(name, "robot"), namespace=namespace))
-    proxy.intercept(lambda request: request.path.endswith("/secrets/t"), refuse(403))
+    allow = proxy.intercept(lambda request: request.path.endswith("/secrets/t"), refuse(403), None)
     manager = Manager("test", namespace=namespace, clock=lambda: datetime.now(UTC) + timedelta(30))
     manager.add(LegacyTokenCleaner(timedelta(days=10).total_seconds()))
 
@@ -168,6 +168,8 @@ async def test_a_token_that_cannot_be_marked_spares_no_other(client, proxy, prox
 
     async with manager.running(proxied):
         assert await eventually(invalidated) == ["u"]
+        allow()
+        await becomes(invalidated, ["t", "u"])
 
 
 async def test_a_signature_goes_when_its_token_expires(client):
