@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -22,7 +23,7 @@ _NOT_FOR_DEV = (
 
 def _version(text: str) -> str:
     """The Go binary also takes a version, which changes only its log and its user agent."""
-    if text == "raw" or re.fullmatch(r"v1\.34\.\d+([-+][-+.\w]+)?", text):
+    if text == "raw" or re.fullmatch(r"v1\.\d+\.\d+([-+][-+.\w]+)?", text):
         return text
     return "true" if boolean(text) else "false"
 
@@ -80,12 +81,16 @@ def _parse_with_file(parser: argparse.ArgumentParser, arguments: list[str]) -> a
         parser.error(f"argument --config: {error}")
     # A list on the command line replaces the file's, and does not add to it.
     named = {argument.partition("=")[0] for argument in arguments}
-    earlier = [f"{flag}={value}" for flag, value in from_file.items() if flag not in named]
+    kept = {flag: values for flag, values in from_file.items() if flag not in named}
+    earlier = [f"{flag}={value}" for flag, values in kept.items() for value in values]
     parser.exit_on_error = False
     try:
-        return parser.parse_args([*earlier, *arguments])
+        given = parser.parse_args([*earlier, *arguments])
     except argparse.ArgumentError as error:  # The command line alone was valid.
         parser.error(f"{given.config}: {error}")
+    if "--feature-gates" in kept:
+        given.feature_gates = [replace(each, is_from_file=True) for each in given.feature_gates]
+    return given
 
 
 def _options(given: argparse.Namespace, is_dev: bool) -> Options:

@@ -36,18 +36,23 @@ class ControllerFiles:
 
 
 class FileFollower(BackgroundTask):
-    """After a change of one of the files, has the controller reconcile each `affected` object."""
+    """After a change of one of the files, has the controller reconcile each `affected` object.
+
+    `key` is reconciled then too, and once at the start, for a controller that may have no object.
+    """
 
     def __init__(
         self,
         files: ControllerFiles,
         controller: Controller[Any],
         affected: Callable[[Any], bool] = lambda _: True,
+        key: str | None = None,
     ) -> None:
         super().__init__(name=f"{controller.name}-files", reads=[controller.kind])
         self._files = files
         self._controller = controller
         self._affected = affected
+        self._key = key
 
     async def run(self, ctx: TaskContext) -> None:
         async with anyio.create_task_group() as group:
@@ -55,8 +60,14 @@ class FileFollower(BackgroundTask):
                 await each.refresh()
                 group.start_soon(each.follow, partial(group.start_soon, self._reconcile_all, ctx))
             self._files.are_fresh.set()
+            self._reconcile_key(ctx)
+
+    def _reconcile_key(self, ctx: TaskContext) -> None:
+        if self._key is not None:
+            ctx.enqueue(self._controller.name, self._key)
 
     async def _reconcile_all(self, ctx: TaskContext) -> None:
+        self._reconcile_key(ctx)
         objects: list[Resource] = ctx.caches[self._controller.kind].list()
         async for obj in Pacer().each(objects):
             if self._affected(obj):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kcm.catalogue.entry import Entry
+from kcm.releases.gates import Features
 from pyinformer import Manager
 
 
@@ -13,6 +14,8 @@ class Group:
     manager: Manager
     entries: list[Entry] = field(default_factory=list)
     """The controllers that have been added to the manager."""
+    features: Features | None = None
+    """What they behave as. It is known once the server has answered."""
 
     def running(self) -> list[Entry]:
         """This may be called from any thread."""

@@ -12,6 +12,7 @@ from kcm.catalogue.entry import Entry
 from kcm.options import Options, go_flags, process
 from kcm.options.cipher_suites import check_cipher_suites
 from kcm.options.controllers import NO_PROVIDER
+from kcm.releases import gates
 from pyinformer.runtime import LeaderElection
 
 GO_NAME = "kube-controller-manager"
@@ -107,12 +108,26 @@ def _check_ranges(options: Options) -> list[str]:
     return [f"{flag}: {mistake}" for flag, mistake in found.items() if mistake]
 
 
+def _check_gates(options: Options) -> None:
+    """Without `--emulated-version`, they are checked again once the server's release is known."""
+    try:
+        if options.emulated_version:
+            gates.features_of(options.emulated_version, options.feature_gates)
+        else:
+            gates.check_in_any_release(options.feature_gates)
+    except ValueError as error:
+        raise ValueError(f"argument --feature-gates: {error}") from None
+
+
 def _check_tls(options: Options) -> None:
     if bool(options.tls_cert_file) != bool(options.tls_private_key_file):
         raise ValueError("--tls-cert-file and --tls-private-key-file must be given together")
     if (least := options.tls_min_version or "") not in process.TLS_VERSIONS:
         raise ValueError(f"argument --tls-min-version: {least!r} is not one such as VersionTLS12")
     check_cipher_suites(options.tls_cipher_suites or ())
+    if (curves := options.tls_curve_preferences) and process.CURVES.keys().isdisjoint(curves):
+        known = ", ".join(map(str, sorted(process.CURVES)))
+        raise ValueError(f"argument --tls-curve-preferences: kcm needs one of {known}")
 
 
 def settings_from(options: Options, program: str, is_dev: bool) -> Settings:
@@ -128,7 +143,8 @@ def settings_from(options: Options, program: str, is_dev: bool) -> Settings:
     if not controllers:
         warnings.append("--controllers selects no controller; for all but one, write '*,-name'")
     warnings += _check_ranges(options)
-    warnings += [f"no controller reads the feature gate {name}" for name in options.feature_gates]
+    _check_gates(options)
+    warnings += gates.without_effect(options.feature_gates)
     if options.shadow:
         options, more = _as_a_shadow(options)
         warnings += more

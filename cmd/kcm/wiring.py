@@ -4,16 +4,7 @@ import asyncio
 import logging
 import os
 import random
-import re
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -23,18 +14,19 @@ from pathlib import Path
 import anyio
 
 from kcm import service_accounts
-from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part, Skipped
+from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part
 from kcm.group import Group
 from kcm.options import Options
-from kcm.served_apis import missing_apis
+from kcm.releases import skew
+from kcm.roster import Roster
+from kcm.served_apis import ServedApis
 from kcm.serving.server import serving
 from kcm.settings import Settings
-from kcm.shadow.shadow import Shadow, check_can_run
+from kcm.shadow.shadow import Shadow
 from pyinformer import Client, Controller, Manager
 from pyinformer.client import (
     ConfigError,
     Forbidden,
-    KubernetesError,
     ServerError,
     TooManyRequests,
     TransportError,
@@ -48,7 +40,6 @@ log = logging.getLogger("pyinformer.kcm")
 _USER_AGENT = f"kube-controller-manager/kcm-{version('pyinformer')}"
 _SERVER_TIMEOUT = 10
 _MIN_RESYNC_SECONDS = 1
-_SUPPORTED_RELEASES = "1.34", "1.35"
 
 
 @asynccontextmanager
@@ -95,8 +86,7 @@ async def _prepared(
     async with await asyncio.to_thread(_client, options) as connected:
         shadow = Shadow(connected, options.shadow_patience) if options.shadow else None
         client = shadow.client if shadow else connected
-        if settings.leader_election is None:
-            _check_version(await _server_version(client))
+        version_reply = None if settings.leader_election else await _server_version(client)
         options = replace(options, root_ca_file=options.root_ca_file or client.ca_file)
         resync = random.uniform(1, 2) * options.min_resync_period
         new_manager = partial(
@@ -105,6 +95,7 @@ async def _prepared(
             resync=max(resync, _MIN_RESYNC_SECONDS) if resync else None,
             around=shadow.pending.around if shadow else None,
             report_errors=False,
+            shutdown_timeout=options.controller_shutdown_timeout,
         )
         groups = [main := Group(new_manager(gc_freeze=True))]
         if shadow:
@@ -113,16 +104,14 @@ async def _prepared(
             groups.append(Group(new_manager()))
             migrate = partial(_migrate, groups[1].manager, client, settings.migration)
             main.manager.task(name="leader-migration")(migrate)
-        created = dict(_create([*settings.controllers, *settings.migrated], options))
+        roster = Roster([*settings.controllers, *settings.migrated], options)
 
         async def add_controllers() -> None:
-            missing = await _missing_apis(client, created)
-            for entry, parts in created.items():
-                if entry in missing:
-                    log.info(
-                        "skipping %s: the server does not serve %s", entry.name, missing[entry]
-                    )
-                    continue
+            server = skew.release_in(version_reply or await _await_server(client))
+            main.features = skew.features_for(server, options)
+            # These requests have a rate limit of their own, which leaves the burst to the caches.
+            apis = ServedApis(partial(_get_patiently, client.derive()))
+            for entry, parts in (await roster.for_server(main.features, apis)).items():
                 group = groups[1] if entry in settings.migrated else main
                 _add(group.manager, entry, parts, options, client)
                 group.entries.append(entry)
@@ -139,31 +128,6 @@ async def _migrate(
     await manager.run(client, leader_election=election)
 
 
-def _create(entries: Iterable[Entry], options: Options) -> Iterator[tuple[Entry, Sequence[Part]]]:
-    for entry in entries:
-        try:
-            if options.shadow:
-                check_can_run(entry)
-            if (workers := options.workers_of(entry.alias)) is not None and workers < 1:
-                raise Skipped("its --concurrent-*-syncs flag gives it no workers")
-            created = entry.create(options)
-        except Skipped as reason:
-            log.info("skipping %s: %s", entry.name, reason)
-        else:
-            yield entry, created if isinstance(created, Sequence) else [created]
-
-
-async def _missing_apis(
-    client: Client, created: Mapping[Entry, Sequence[Part]]
-) -> dict[Entry, str]:
-    try:
-        # These requests have a rate limit of their own, which leaves the burst to the caches.
-        return await missing_apis(created, partial(_get_patiently, client.derive()))
-    except KubernetesError as error:
-        log.warning("starting every controller, since discovery failed: %s", error)
-        return {}
-
-
 def _add(
     manager: Manager, entry: Entry, parts: Sequence[Part], options: Options, client: Client
 ) -> None:
@@ -172,6 +136,9 @@ def _add(
         own = service_accounts.client_for(client, entry.account or parts[0].name, agent)
     else:
         own = client.derive(user_agent=agent)
+    if options.kube_api_qps > 0:
+        qps, burst = entry.rate_factors
+        own = own.derive(qps=qps * options.kube_api_qps, burst=burst * options.kube_api_burst)
     workers = options.workers_of(entry.alias)
     for part in parts:
         if entry.separate_rate_limits:
@@ -203,20 +170,13 @@ async def _server_version(client: Client) -> bytes:
     return await _get_patiently(client, "/version")
 
 
-async def _await_server(client: Client) -> None:
+async def _await_server(client: Client) -> bytes:
     """Waits without limit, since exiting would cost minutes of the kubelet's restart backoff."""
     while True:
         try:
-            return _check_version(await _server_version(client))
+            return await _server_version(client)
         except TransportError as error:
             log.warning("%s", error)
-
-
-def _check_version(reply: bytes) -> None:
-    """Warns unless the server is 1.34 or, as the Go binary also allows, one release newer."""
-    found = re.search(rb'"gitVersion":\s*"v(\d+\.\d+)', reply)
-    if (release := found[1].decode() if found else "unknown") not in _SUPPORTED_RELEASES:
-        log.warning("kcm behaves as Kubernetes 1.34, but the server's release is %s", release)
 
 
 async def run(settings: Settings) -> None:
@@ -225,7 +185,5 @@ async def run(settings: Settings) -> None:
             log.warning("%s", warning)
         if settings.options.secure_port:
             await stack.enter_async_context(serving(groups, settings.options, _USER_AGENT))
-        if settings.leader_election is not None:
-            await _await_server(client)
         await add_controllers()
         await groups[0].manager.run(client, leader_election=settings.leader_election)

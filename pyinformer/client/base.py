@@ -125,9 +125,17 @@ class BaseClient:
         """
         return self._transport.connections.endpoint.namespace
 
-    def derive(self, *, user_agent: str | None = None, token: TokenSource | None = None) -> Self:
+    def derive(
+        self,
+        *,
+        user_agent: str | None = None,
+        token: TokenSource | None = None,
+        qps: float | None = None,
+        burst: int = 30,
+    ) -> Self:
         """A client with a rate limit and a share of connections of its own. It needs no closing.
 
+        Its limit is as high as this client's, unless `qps` is given, which goes with `burst`.
         With `token` it has another identity: it presents that token alone, and calls `token`
         again before it expires and after a 401.
         """
@@ -147,10 +155,11 @@ class BaseClient:
             credentials = Credentials(load)
         user_agent = user_agent or transport.user_agent
         _check_user_agent(user_agent)
+        same_limit = transport.throttle and transport.throttle.with_same_limits()
         derived = replace(
             transport,
             credentials=credentials,
-            throttle=transport.throttle and transport.throttle.with_same_limits(),
+            throttle=same_limit if qps is None else Throttle(qps, burst),
             share=ConnectionShare(),
             user_agent=user_agent,
         )

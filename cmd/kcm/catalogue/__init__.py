@@ -23,12 +23,10 @@ CATALOGUE: list[Entry] = sorted(
 
 # kcm lacks these controllers of the Go binary. The value says whether `*` includes one there.
 _UNIMPLEMENTED = {
-    "device-taint-eviction-controller": False,
-    "kube-apiserver-serving-clustertrustbundle-publisher-controller": False,
-    "podcertificaterequest-cleaner-controller": False,
+    "podgroup-protection-controller": False,
+    "resourcepoolstatusrequest-controller": False,
     "selinux-warning-controller": False,
     "storage-version-gc": False,
-    "storage-version-migrator-controller": False,
     "storageversion-garbage-collector-controller": False,
     "validatingadmissionpolicy-status-controller": True,
 }
@@ -41,7 +39,9 @@ def warnings(words: Sequence[str]) -> list[str]:
         for name, on_by_default in _UNIMPLEMENTED.items()
         if name in words or (on_by_default and "*" in words and f"-{name}" not in words)
     ]
-    return [f"kcm lacks these controllers of 1.34: {', '.join(lacking)}"] if lacking else []
+    return (
+        [f"kcm lacks these controllers of the Go binary: {', '.join(lacking)}"] if lacking else []
+    )
 
 
 def select(words: Sequence[str]) -> list[Entry]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from kcm.catalogue.entry import OWN_IDENTITY, Entry, Part, Skipped
+from kcm.catalogue.entry import OWN_IDENTITY, Entry, ForServer, Part, Server, Skipped
 from kcm.controller_files import ControllerFiles, FileFollower
 from kcm.options import Options
 from kcm_controllers.identity import pem
@@ -10,8 +10,11 @@ from kcm_controllers.identity.bootstrap import BootstrapSigner, TokenCleaner
 from kcm_controllers.identity.clusterrole_aggregation import ClusterRoleAggregationController
 from kcm_controllers.identity.legacy_token_cleaner import LegacyTokenCleaner
 from kcm_controllers.identity.namespace_defaults import RootCAPublisher, ServiceAccountController
+from kcm_controllers.identity.pod_certificates import PodCertificateCleaner
 from kcm_controllers.identity.serviceaccount_token import TokenController
 from kcm_controllers.identity.token_secrets import TokenSigner, is_token
+from kcm_controllers.identity.trust_bundle import KEY, TrustBundlePublisher
+from pyinformer.api.certificates.v1 import ClusterTrustBundle, PodCertificateRequest
 
 
 async def _no_ca() -> str:
@@ -36,7 +39,35 @@ def _publisher(options: Options) -> list[Part]:
     return [controller, FileFollower(files, controller)]
 
 
+def _trust_bundle(options: Options, server: Server) -> list[Part]:
+    if not options.root_ca_file:
+        raise Skipped("there is no --root-ca-file, and the kubeconfig has no CA")
+    files = ControllerFiles()
+    controller = TrustBundlePublisher(server.served(ClusterTrustBundle), _root_ca(options, files))
+    return [controller, FileFollower(files, controller, lambda _: False, key=KEY)]
+
+
+def _pod_certificates(_: Options, server: Server) -> Part:
+    return PodCertificateCleaner(server.served(PodCertificateRequest))
+
+
+_BUNDLE_PUBLISHER = "kube-apiserver-serving-clustertrustbundle-publisher"
+_BEFORE_V1 = "v1beta1", "v1alpha1"
+
 ENTRIES = (
+    Entry(
+        f"{_BUNDLE_PUBLISHER}-controller",
+        f"{_BUNDLE_PUBLISHER}-controller",
+        ForServer(_trust_bundle, {ClusterTrustBundle: _BEFORE_V1}),
+        _BUNDLE_PUBLISHER,
+        gates=("ClusterTrustBundle",),
+    ),
+    Entry(
+        "podcertificaterequest-cleaner-controller",
+        "podcertificaterequest-cleaner-controller",
+        ForServer(_pod_certificates, {PodCertificateRequest: _BEFORE_V1}),
+        gates=("PodCertificateRequest",),
+    ),
     Entry("serviceaccount-controller", "serviceaccount", lambda _: ServiceAccountController()),
     Entry("serviceaccount-token-controller", "serviceaccount-token", _tokens, OWN_IDENTITY),
     Entry(

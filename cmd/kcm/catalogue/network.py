@@ -1,10 +1,20 @@
 """The controllers of Services' endpoints and address ranges."""
 
-from kcm.catalogue.entry import Entry
+from kcm.catalogue.entry import Entry, ForServer, Part, Server
+from kcm.options import Options
 from kcm_controllers.network.endpoint import EndpointController, LeftoverEndpointsCheck
 from kcm_controllers.network.endpointslice import EndpointSliceController
 from kcm_controllers.network.endpointslicemirroring import EndpointSliceMirroringController
 from kcm_controllers.network.servicecidr import ServiceCidrController
+
+
+def _endpoint_slices(options: Options, server: Server) -> Part:
+    return EndpointSliceController(
+        options.max_endpoints_per_slice,
+        options.endpointslice_updates_batch_period,
+        knows_prefer_same=server.features["PreferSameTrafficDistribution"],
+    )
+
 
 ENTRIES = (
     Entry(
@@ -18,9 +28,7 @@ ENTRIES = (
     Entry(
         "endpointslice-controller",
         "endpointslice",
-        lambda options: EndpointSliceController(
-            options.max_endpoints_per_slice, options.endpointslice_updates_batch_period
-        ),
+        ForServer(_endpoint_slices),
         account="endpointslice-controller",
     ),
     Entry(
@@ -37,5 +45,6 @@ ENTRIES = (
         "service-cidr-controller",
         lambda _: ServiceCidrController(),
         account="service-cidrs-controller",
+        gates=("MultiCIDRServiceAllocator",),
     ),
 )

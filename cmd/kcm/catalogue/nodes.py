@@ -1,7 +1,8 @@
-"""The controllers that look after nodes."""
+"""The controllers that look after nodes and their devices."""
 
-from kcm.catalogue.entry import Entry, Part, Skipped
+from kcm.catalogue.entry import Entry, ForServer, Part, Server, Skipped
 from kcm.options import Options
+from kcm_controllers.nodes.device_taints import DeviceEvictionController, RuleStatusController
 from kcm_controllers.nodes.nodeipam import CidrSet, NodeIPAMController
 from kcm_controllers.nodes.nodelifecycle import (
     ClusterHealth,
@@ -12,6 +13,7 @@ from kcm_controllers.nodes.nodelifecycle import (
 )
 from kcm_controllers.nodes.taint_eviction import TaintEvictionController
 from kcm_controllers.nodes.ttl import TTLController
+from pyinformer.api.resource.v1 import DeviceTaintRule
 from pyinformer.client import ConfigError
 
 _ACCOUNT = "node-controller"
@@ -69,7 +71,30 @@ def _ipam(options: Options) -> list[Part]:
     return [controller, controller.gauges]
 
 
+def _taint_eviction(_: Options, server: Server) -> Part:
+    tracks = server.features["PodObservedGenerationTracking"]
+    return TaintEvictionController(tracks_generations=tracks)
+
+
+def _device_eviction(_: Options, server: Server) -> list[Part]:
+    # Rules got a gate of their own, and a status, in 1.35.
+    has_status = server.features.release >= 35
+    if (has_status and not server.features["DRADeviceTaintRules"]) or not server.serves(
+        DeviceTaintRule
+    ):
+        return [DeviceEvictionController(None)]
+    rules = server.served(DeviceTaintRule)
+    eviction = DeviceEvictionController(rules)
+    return [eviction, *([RuleStatusController(rules, eviction.evicted)] if has_status else [])]
+
+
 ENTRIES = (
+    Entry(
+        "device-taint-eviction-controller",
+        "device-taint-eviction-controller",
+        ForServer(_device_eviction, {DeviceTaintRule: ("v1beta2", "v1alpha3")}),
+        gates=("DynamicResourceAllocation", "DRADeviceTaints"),
+    ),
     Entry("node-ipam-controller", "nodeipam", _ipam, _ACCOUNT),
     Entry(
         "node-lifecycle-controller",
@@ -81,7 +106,7 @@ ENTRIES = (
     Entry(
         "taint-eviction-controller",
         "taint-eviction-controller",
-        lambda _: TaintEvictionController(),
+        ForServer(_taint_eviction),
         _ACCOUNT,
     ),
     Entry("ttl-controller", "ttl", lambda _: TTLController()),

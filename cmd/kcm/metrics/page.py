@@ -17,6 +17,8 @@ from prometheus_client.samples import Sample
 from kcm.group import Group
 from kcm.metrics.queues import GO_QUEUES
 from kcm.options import Options
+from kcm.releases import NEWEST
+from kcm.releases.gates import Features, gates_of
 from kcm.settings import GO_NAME
 from kcm_controllers.common.files import read_yaml
 from pyinformer.client import ConfigError
@@ -29,21 +31,32 @@ _EXTRA_BOUNDS = {
 }
 _LONGEST = "workqueue_longest_running_processor_seconds"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+GIT_VERSION = f"v1.{{}}.0+kcm.{version('pyinformer')}"
+"""Fill in the release that kcm behaves as."""
 
 
-def _build_info() -> Metric:
+def _build_info(release: int) -> Metric:
     """Its version is the release that kcm behaves as. The labels about Go's build are empty."""
     machine = platform.machine()
     labels = {
         **dict.fromkeys(["build_date", "git_commit", "git_tree_state", "go_version"], ""),
         "compiler": sys.implementation.name,
-        "git_version": f"v1.34.0+kcm.{version('pyinformer')}",
+        "git_version": GIT_VERSION.format(release),
         "major": "1",
-        "minor": "34",
+        "minor": str(release),
         "platform": f"{sys.platform}/{_ARCHITECTURES.get(machine, machine)}",
     }
     family = Metric("kubernetes_build_info", "1, with the version in its labels.", "gauge")
     family.add_sample(family.name, labels, 1)
+    return family
+
+
+def _feature_states(features: Features) -> Metric:
+    text, by = "1 for each feature gate that is on, else 0.", ["name", "stage"]
+    family = GaugeMetricFamily("kubernetes_feature_enabled", text, labels=by)
+    for name, gate in gates_of(features.release).items():
+        stage = "" if gate.stage == "ga" else gate.stage.upper()
+        family.add_metric([name, stage], features.values[name])
     return family
 
 
@@ -117,10 +130,12 @@ class MetricsPage:
         self._groups = groups
         self._disabled = options.disabled_metrics
         self._allowed = _allowed_values(options)
-        self._build_info = _build_info()
 
     def _families(self) -> Iterator[Metric]:
-        yield self._build_info
+        features = self._groups[0].features
+        yield _build_info(features.release if features else NEWEST)
+        if features:
+            yield _feature_states(features)
         text, by = "1 for each controller that runs in this process.", ["manager", "name"]
         running = GaugeMetricFamily("running_managed_controllers", text, labels=by)
         for group in self._groups:

@@ -9,6 +9,7 @@ GO_QUEUES = {
     "csrsigning": "certificate",
     "daemonset-controller": "daemonset",
     "deployment-controller": "deployment",
+    "device-taint-rule-status": "device-taint-eviction-controller",
     "disruption-controller": "disruption",
     "endpoint-controller": "endpoint",
     "endpoint-slice-controller": "endpoint_slice",
@@ -37,8 +38,10 @@ GO_QUEUES = {
     "taint-eviction-controller": "noexec_taint_pod",
     "token-cleaner": "token_cleaner",
     "tokens-controller": "serviceaccount_tokens_service",
+    "trust-bundle-publisher": "ca_cert_publisher_cluster_trust_bundles",
     "ttl-after-finished-controller": "ttl_jobs_to_delete",
     "ttl-controller": "ttlcontroller",
+    "unused-claim-controller": "pvcprotection",
     "volumeattributesclass-protection-controller": "vacprotection",
 }
 """By kcm's own name for the queue. Any other queue, such as a plug-in's, keeps its name."""

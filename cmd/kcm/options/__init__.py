@@ -20,6 +20,7 @@ from kcm.options.process import (
     ElectionOptions,
     GeneralOptions,
     MetricsOptions,
+    ReleaseOptions,
     ServingOptions,
     ShadowOptions,
 )
@@ -30,6 +31,7 @@ __all__ = ["Options"]
 @dataclass(frozen=True, eq=False)
 class Options(
     GeneralOptions,
+    ReleaseOptions,
     DevOptions,
     ConnectionOptions,
     ElectionOptions,
@@ -58,4 +60,6 @@ class Options(
         """The value of each flag that has one, by its name without the dashes."""
         values = {each.name.replace("_", "-"): getattr(self, each.name) for each in fields(self)}
         values |= values.pop("go-flags")
+        if self.emulated_version:
+            values["emulated-version"] = f"1.{self.emulated_version}"
         return {flag: value for flag, value in sorted(values.items()) if value is not None}

@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from kcm.options.flag_types import (
+    Integer,
     Networks,
     boolean,
     duration,
@@ -13,7 +14,6 @@ from kcm.options.flag_types import (
     integer,
     interval,
     networks,
-    number,
     optional_file,
     period,
     rate,
@@ -102,10 +102,10 @@ class NetworkOptions:
     """Endpoints."""
 
     max_endpoints_per_slice: int = flag(
-        number(1, 1000), "100", "how many endpoints are put in one EndpointSlice"
+        Integer(1, 1000), "100", "how many endpoints are put in one EndpointSlice"
     )
     mirroring_max_endpoints_per_subset: int = flag(
-        number(1, 1000), "1000", "how many addresses of an Endpoints subset are mirrored"
+        Integer(1, 1000), "1000", "how many addresses of an Endpoints subset are mirrored"
     )
     endpoint_updates_batch_period: float = flag(
         duration, "0s", "how long pods' changes gather before Endpoints show them"

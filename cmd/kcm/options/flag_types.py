@@ -5,7 +5,7 @@ import csv
 import math
 import re
 from collections.abc import Callable
-from dataclasses import field, fields
+from dataclasses import dataclass, field, fields
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,13 +74,27 @@ BOOLEAN: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metava
 """Keywords of `add_argument`, for a flag that is true when it stands alone."""
 
 
-def integer(text: str) -> int:
-    """As in Go, a leading zero makes it octal, and `0x` hexadecimal."""
-    digits = re.sub(r"^([-+]?)0(?=[0-7_]+$)", r"\g<1>0o", text)
-    try:
-        return int(digits, 10 if digits.lstrip("+-").isdecimal() else 0)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"invalid number: {text!r}") from None
+@dataclass(frozen=True)
+class Integer:
+    """Parses a whole number. As in Go, a leading zero makes it octal, and `0x` hexadecimal."""
+
+    least: float = -math.inf
+    most: float = math.inf
+
+    def __call__(self, text: str) -> int:
+        digits = re.sub(r"^([-+]?)0(?=[0-7_]+$)", r"\g<1>0o", text)
+        try:
+            value = int(digits, 10 if digits.lstrip("+-").isdecimal() else 0)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"invalid number: {text!r}") from None
+        if not self.least <= value <= self.most:
+            least, most = self.least, self.most
+            limit = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
+        return value
+
+
+integer = Integer()
 
 
 def real(text: str) -> float:
@@ -93,16 +107,6 @@ def real(text: str) -> float:
 def rate(text: str) -> float:
     """A number of things a second. Below zero is as zero."""
     return max(0.0, real(text))
-
-
-def number(least: int, most: float = math.inf) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not least <= (value := integer(text)) <= most:
-            limit = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
-        return value
-
-    return number
 
 
 def duration(text: str) -> float:

@@ -5,16 +5,18 @@ because ignoring them would change what happens.
 """
 
 import argparse
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from kcm.options.flag_types import BOOLEAN, boolean, duration, integer, number, words
+from kcm.options.flag_types import BOOLEAN, Integer, boolean, duration, integer
+from kcm.options.release_flags import release
 
 _WORKERS = {
     "cron-job": "cronjob",
     "daemonset": "daemonset",
     "deployment": "deployment",
+    "device-taint-eviction": "device-taint-eviction-controller",
+    "disruption": "disruption",
     "endpoint": "endpoint",
     "ephemeralvolume": "ephemeral-volume",
     "gc": "garbagecollector",
@@ -24,6 +26,7 @@ _WORKERS = {
     "rc": "replicationcontroller",
     "replicaset": "replicaset",
     "resource-quota": "resourcequota",
+    "resourceclaim": "resource-claim-controller",
     "service-endpoint": "endpointslice",
     "serviceaccount-token": "serviceaccount-token",
     "statefulset": "statefulset",
@@ -35,8 +38,8 @@ WORKERS = {f"concurrent-{word}-syncs": alias for word, alias in _WORKERS.items()
 MAX_WORKERS = 1000
 # The Go binary refuses to start these without workers. The others it runs, and they do nothing.
 _NEED_WORKERS = """
-    cronjob daemonset endpointslice endpointslicemirroring ephemeral-volume
-    horizontalpodautoscaling job statefulset
+    cronjob daemonset device-taint-eviction-controller endpointslice endpointslicemirroring
+    ephemeral-volume horizontalpodautoscaling job resource-claim-controller statefulset
 """
 
 Parse = Callable[[str], object]
@@ -72,6 +75,7 @@ IGNORED: dict[str, dict[str, Parse]] = {
     },
     "a cloud provider gets one call at a time": {"concurrent-service-syncs": integer},
     "kcm lacks that controller": {"concurrent-validating-admission-policy-status-syncs": integer},
+    "no controller depends on it": {"min-compatibility-version": release},
     "kcm hides no metric": {"show-hidden-metrics-for-version": str},
     "kcm logs unbuffered, to standard error, at one level": {
         "log-flush-frequency": duration,
@@ -83,13 +87,7 @@ IGNORED: dict[str, dict[str, Parse]] = {
     },
 }
 
-
-def _emulates_another_release(text: str) -> bool:
-    return not all(re.fullmatch(r"(kube *= *)?v?1\.34(\.0)?", each) for each in words(text))
-
-
 REFUSED: dict[str, tuple[Parse, Callable[[Any], object], str]] = {
-    "emulated-version": (str, _emulates_another_release, "kcm behaves as 1.34 alone"),
     "enable-hostpath-provisioner": (boolean, bool, "kcm has no in-tree volume plug-ins"),
 }
 """For each flag: its parser, whether a value is refused, and the reason."""
@@ -98,7 +96,9 @@ REFUSED: dict[str, tuple[Parse, Callable[[Any], object], str]] = {
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("Workers, by default as many as in the Go binary").add_argument
     for flag, alias in WORKERS.items():
-        add(f"--{flag}", type=number(1) if alias in _NEED_WORKERS.split() else integer, metavar="N")
+        add(
+            f"--{flag}", type=Integer(1) if alias in _NEED_WORKERS.split() else integer, metavar="N"
+        )
     hidden = {flag: parse for flags in IGNORED.values() for flag, parse in flags.items()}
     hidden |= {flag: parse for flag, (parse, _, _) in REFUSED.items()}
     for flag, parse in hidden.items():

@@ -7,25 +7,29 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import NamedTuple
 
-from kcm.options.feature_gates import unread_gates
 from kcm.options.flag_types import (
+    Integer,
     boolean,
     duration,
     flag,
     integer,
-    number,
     optional_file,
     optional_flag,
     period,
     real,
     words,
 )
+from kcm.options.release_flags import gate_settings, release
+from kcm.releases import NEWEST
+from kcm.releases.gates import GateSetting
 
 SECURE_PORT = 10257
 LEASE_NAMESPACE = "kube-system"
 
 _MAX_NODES = 5000
 TLS_VERSIONS = ["", *(f"VersionTLS1{minor}" for minor in range(4))]
+CURVES = {23: "prime256v1", 29: "X25519", 24: "secp384r1", 25: "secp521r1"}
+"""OpenSSL's names by TLS's numbers, with the one that most callers have first."""
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:
@@ -60,6 +64,10 @@ def _allowed_labels(text: str) -> tuple[tuple[str, str], ...]:
     return tuple((key, values) for key, _, values in (each.partition("=") for each in settings))
 
 
+def _curves(text: str) -> tuple[int, ...]:
+    return tuple(map(Integer(1, 65535), words(text)))
+
+
 def _list(default: str = "", meaning: str = "") -> Sequence[str]:
     return flag(words, default, meaning, action="extend")
 
@@ -79,23 +87,34 @@ class GeneralOptions:
     min_resync_period: float = flag(
         duration, "12h", "everything is reconciled again after one to two times this; 0 is never"
     )
-    feature_gates: Sequence[str] = flag(
-        unread_gates,
-        "",
-        "accepted where they leave the controllers as 1.34 has them by default",
-        "LIST",
-        action="extend",
+    controller_shutdown_timeout: float = flag(
+        duration, "10s", "how long running reconciles get to finish when kcm stops"
     )
-    """The field keeps only the gates that no controller reads, so that kcm can warn about them."""
     logging_format: str = flag(str, "text", "text or json", choices=["text", "json"])
-    v: int = flag(number(0), "0", "4 and up: debug logging")
+    v: int = flag(Integer(0), "0", "4 and up: debug logging")
+
+
+@dataclass(frozen=True, eq=False)
+class ReleaseOptions:
+    """The release of Kubernetes."""
+
+    emulated_version: int | None = optional_flag(
+        release, "the release to behave as (default: the API server's)", "1.N"
+    )
+    """This is the minor version."""
+    feature_gates: Sequence[GateSetting] = flag(
+        gate_settings, "", "changes to that release's defaults", "NAME=BOOL,...", action="extend"
+    )
+    allow_version_skew: bool = flag(
+        boolean, "false", f"start even if the API server is newer than 1.{NEWEST + 1}"
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class DevOptions:
     """The local cluster."""
 
-    nodes: int = flag(number(0, _MAX_NODES), "3", "how many simulated nodes")
+    nodes: int = flag(Integer(0, _MAX_NODES), "3", "how many simulated nodes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +157,7 @@ class ServingOptions:
     """The HTTPS port."""
 
     secure_port: int | None = optional_flag(
-        number(0, 65535), f"0 is off (default: {SECURE_PORT} with --bind-address, else off)"
+        Integer(0, 65535), f"0 is off (default: {SECURE_PORT} with --bind-address, else off)"
     )
     bind_address: IPv4Address | IPv6Address | None = flag(
         _address, "", "default: every interface", "IP"
@@ -148,6 +167,9 @@ class ServingOptions:
     tls_min_version: str | None = optional_flag(str, "default: 1.2", "VersionTLS13")
     tls_cipher_suites: Sequence[str] | None = optional_flag(
         words, "for TLS 1.2", "LIST", action="extend"
+    )
+    tls_curve_preferences: Sequence[int] | None = optional_flag(
+        _curves, "the key exchanges to choose one from, by number", "LIST", action="extend"
     )
     tls_cert_file: Path | None = flag(optional_file, "", "default: a self-signed one")
     tls_private_key_file: Path | None = flag(optional_file, "", "its key")

@@ -17,6 +17,7 @@ from kcm.group import Group
 from kcm.metrics.health_checks import HealthChecks
 from kcm.metrics.page import MetricsPage
 from kcm.options import Options
+from kcm.serving import z_pages
 from kcm.serving.client_certificates import CONFIG_MAP, ClientCertificates
 from kcm.serving.delegation import DelegatedAuth
 from kcm.serving.tls import PortTls
@@ -32,7 +33,7 @@ from pyinformer.runtime.serving import ServingError, listening
 log = logging.getLogger("pyinformer.kcm")
 
 _NOT_SHOWN = "master", "nodes"
-"""/configz hides these flags: --master may hold a password, and only `kcm dev` has --nodes."""
+"""No page shows these flags: --master may hold a password, and only `kcm dev` has --nodes."""
 _SHUTDOWN_SECONDS = 1
 
 
@@ -48,11 +49,12 @@ def _routes(
             for entry in await each.explain(kind, name, namespace=namespace, cluster=cluster)
         ]
 
+    shown = {flag: value for flag, value in options.by_flag().items() if flag not in _NOT_SHOWN}
+
     async def configz(_: web.Request) -> web.Response:
-        shown = {flag: value for flag, value in options.by_flag().items() if flag not in _NOT_SHOWN}
         return web.json_response({"kcm": shown}, dumps=partial(json.dumps, default=str))
 
-    return [
+    served = [
         # The health routes need no authentication, so only the log gives a failure's reasons.
         *routes.health_routes(home, checks.problems, managers[0].problems, show_reasons=False),
         routes.page_route("/metrics", metrics.render),
@@ -60,6 +62,7 @@ def _routes(
         routes.trace_route(home, explain, loopback_only=False),
         web.get("/configz", configz),
     ]
+    return [*served, *z_pages.routes(groups[0], shown, [each.path for each in served])]
 
 
 async def _follow_cluster(

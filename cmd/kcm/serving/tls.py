@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from kcm.options import Options
 from kcm.options.cipher_suites import is_of_tls_1_3, openssl_name
-from kcm.options.process import NamedCertificate
+from kcm.options.process import CURVES, NamedCertificate
 from kcm.serving.client_certificates import ClientCertificates
 from kcm_controllers.identity import pem
 from pyinformer._async.followed_files import FollowedFiles
@@ -52,6 +52,9 @@ def _self_signed(directory: Path) -> tuple[Path, Path]:
 def _restrict(context: ssl.SSLContext, options: Options) -> None:
     if options.tls_min_version == "VersionTLS13":
         context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if allowed := options.tls_curve_preferences:
+        # Python can limit a context only to a single curve.
+        context.set_ecdh_curve(next(name for curve, name in CURVES.items() if curve in allowed))
     # As in Go, the suites of TLS 1.3 cannot be chosen.
     if suites := [s for s in options.tls_cipher_suites or () if not is_of_tls_1_3(s)]:
         try:

@@ -50,6 +50,11 @@ def condition_patch(pod: Pod, condition: PodCondition, now: datetime) -> PodCond
     return find_condition(set_condition(pod.status.conditions, condition, now), condition.type)
 
 
+def observed_generation(pod: Pod, is_tracked: bool) -> int | None:
+    """Returns the value for a status that the gate PodObservedGenerationTracking asks for."""
+    return pod.metadata.generation or None if is_tracked else None
+
+
 def ready_since(pod: Pod) -> datetime | None:
     ready = find_condition(pod.status.conditions, "Ready")
     return ready.last_transition_time if ready and ready.status == "True" else None

@@ -1,15 +1,14 @@
 """The controllers that give each namespace its `default` account and `kube-root-ca.crt`."""
 
 from collections.abc import Awaitable, Callable
-from time import perf_counter
 
-from kcm_controllers.common.metrics import MILLISECONDS_UP, counter, histogram
 from kcm_controllers.common.writes import namespace_is_terminating, unless_gone
+from kcm_controllers.identity.sync_metrics import SyncMetrics
 from pyinformer import Context, Controller, Watch
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ConfigMap, Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import AlreadyExists, ApiError, Forbidden
+from pyinformer.client import AlreadyExists, Forbidden
 
 _ACCOUNT = "default"
 
@@ -22,13 +21,7 @@ _DESCRIPTION = (
     "guaranteed across distributions of Kubernetes clusters."
 )
 
-_SYNCS = counter("root_ca_cert_publisher_sync_total", "Syncs of namespaces.", "code")
-_SYNC_SECONDS = histogram(
-    "root_ca_cert_publisher_sync_duration_seconds",
-    "Their duration.",
-    "code",
-    bounds=MILLISECONDS_UP,
-)
+_METRICS = SyncMetrics("root_ca_cert_publisher")
 
 
 async def _create(ctx: Context, obj: Resource) -> None:
@@ -75,16 +68,8 @@ class RootCAPublisher(Controller[Namespace]):
     async def reconcile(self, namespace: Namespace, ctx: Context) -> None:
         if namespace.status.phase != "Active":
             return
-        code, started = 500, perf_counter()
-        try:
+        with _METRICS.measured():
             await self._publish(namespace, ctx)
-            code = 200
-        except ApiError as error:
-            code = error.code
-            raise
-        finally:
-            _SYNCS.labels(code).value += 1
-            _SYNC_SECONDS.labels(code).observe(perf_counter() - started)
 
     async def _publish(self, namespace: Namespace, ctx: Context) -> None:
         data, described = {"ca.crt": await self._bundle()}, {_ANNOTATION: _DESCRIPTION}

@@ -17,7 +17,12 @@ from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.live import get_named, list_live, write_if
 from kcm_controllers.common.metrics import counter
 from kcm_controllers.common.nodes import has_out_of_service_taint, is_ready
-from kcm_controllers.common.pods import condition_patch, has_finished, is_terminating
+from kcm_controllers.common.pods import (
+    condition_patch,
+    has_finished,
+    is_terminating,
+    observed_generation,
+)
 from kcm_controllers.common.writes import delete, preconditions
 from pyinformer import Client
 from pyinformer.api.core.v1 import Node, Pod, PodCondition
@@ -51,9 +56,11 @@ def surplus(finished: Collection[Pod], threshold: int) -> list[Pod]:
     return heapq.nsmallest(excess, finished, key=rank) if threshold > 0 and excess > 0 else []
 
 
-def failed_status(pod: Pod, node_is_gone: bool, now: datetime) -> dict[str, object]:
+def failed_status(
+    pod: Pod, node_is_gone: bool, now: datetime, tracks_generations: bool = True
+) -> dict[str, object]:
     """Returns the status patch that marks the pod as failed, so its controller sees it end."""
-    generation = pod.metadata.generation or None
+    generation = observed_generation(pod, tracks_generations)
     status: dict[str, object] = {"phase": "Failed", "observedGeneration": generation}
     if node_is_gone:
         disruption = PodCondition(
@@ -104,8 +111,9 @@ class Quarantine:
 class _Deletes:
     """Runs pod deletions, and the reads of nodes before them, concurrently on one client."""
 
-    def __init__(self, ctx: TaskContext, client: Client) -> None:
+    def __init__(self, ctx: TaskContext, client: Client, tracks_generations: bool) -> None:
         self._ctx = ctx
+        self._tracks_generations = tracks_generations
         self._client = client
         self._pods: dict[str, anyio.CancelScope] = {}
         self._nodes: set[str] = set()
@@ -167,7 +175,7 @@ class _Deletes:
     async def _force_delete(self, node_is_gone: bool, pod: Pod, version: str | None) -> None:
         client = self._client
         if not has_finished(pod):
-            status = failed_status(pod, node_is_gone, self._ctx.now())
+            status = failed_status(pod, node_is_gone, self._ctx.now(), self._tracks_generations)
             patch = {"metadata": preconditions(pod, version), "status": status}
             pod = await client.patch(
                 Pod,
@@ -187,16 +195,25 @@ class _Deletes:
 class PodGarbageCollector(BackgroundTask):
     """Scans all pods every `period` seconds, and does no work for individual watch events."""
 
-    def __init__(self, threshold: int, *, period: float = 20, quarantine: float = 40) -> None:
+    def __init__(
+        self,
+        threshold: int,
+        *,
+        period: float = 20,
+        quarantine: float = 40,
+        tracks_generations: bool = True,
+    ) -> None:
         super().__init__(name="pod-garbage-collector", reads=[Pod, Node])
         self._threshold = threshold
         self._period = period
+        self._tracks_generations = tracks_generations
         self._quarantine = Quarantine(quarantine)
 
     async def run(self, ctx: TaskContext) -> None:
         # Pods on an out-of-service node hold volumes that other pods wait for, so their deletions
         # get a separate rate limit.
-        urgent, routine = _Deletes(ctx, ctx.client.derive()), _Deletes(ctx, ctx.client)
+        urgent = _Deletes(ctx, ctx.client.derive(), self._tracks_generations)
+        routine = _Deletes(ctx, ctx.client, self._tracks_generations)
         async with anyio.create_task_group() as rounds:
             while True:
                 await rounds.start(self._round, ctx, urgent, routine)

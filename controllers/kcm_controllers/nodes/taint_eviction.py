@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.live import get_named, write_if
-from kcm_controllers.common.metrics import counter, histogram
 from kcm_controllers.common.placement import Tolerations
-from kcm_controllers.common.pods import condition_patch, is_terminating
-from kcm_controllers.common.writes import delete, preconditions
+from kcm_controllers.common.pods import is_terminating, observed_generation
+from kcm_controllers.nodes.eviction import MAX_WAIT, EvictionMetrics, mark_and_delete
 from kcm_controllers.nodes.pods_by_node import PODS_BY_NODE, pods_on
 from pyinformer import Context, Controller
 from pyinformer.api import find_condition
@@ -18,18 +17,11 @@ from pyinformer.runtime import Caches, Index, Watch
 
 _EVENT = "TaintManagerEviction"
 _REASON = "DeletionByTaintManager"
-# `tolerationSeconds` may exceed what a timer accepts, so a long wait is made in steps.
-_MAX_WAIT = 86400
 _STALE_NODE_WAIT = 2
 # The Go binary evicts all due pods at once. With few workers, a slow webhook would delay them.
 _WORKERS = 64
 
-_DELETIONS = counter("taint_eviction_controller_pod_deletions_total", "Evicted pods.").labels()
-_DELAYS = histogram(
-    "taint_eviction_controller_pod_deletion_duration_seconds",
-    "From the moment that a pod was due for eviction to its deletion.",
-    bounds=[0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30, 60, 120, 180, 240],
-).labels()
+_METRICS = EvictionMetrics("taint_eviction_controller")
 
 
 def evicting_taints(node: Node | None) -> list[Taint]:
@@ -99,7 +91,9 @@ class _Countdown:
 class TaintEvictionController(Controller[Pod]):
     """Queues only the pods that are on a tainted node or that have a countdown."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, tracks_generations: bool = True) -> None:
+        _METRICS.show()
+        self._tracks_generations = tracks_generations
         self._countdowns: dict[str, _Countdown] = {}
         super().__init__(
             Pod,
@@ -132,12 +126,14 @@ class TaintEvictionController(Controller[Pod]):
         if (countdown.evicted and is_terminating(pod)) or _is_evicted(pod):
             countdown.evicted = True
         elif ends > now:
-            ctx.requeue_after(min(ends - now, _MAX_WAIT))
+            ctx.requeue_after(min(ends - now, MAX_WAIT))
         elif await _server_has_taints(taints, pod.spec.node_name, ctx):
             if countdown.due_since is None:
                 ctx.event(pod, _EVENT, f"Marking for deletion Pod {pod.key}")
                 countdown.due_since = ends
-            countdown.evicted = await _evict(pod, countdown.due_since, ctx)
+            countdown.evicted = await _evict(
+                pod, countdown.due_since, self._tracks_generations, ctx
+            )
         else:
             ctx.requeue_after(_STALE_NODE_WAIT)
 
@@ -154,7 +150,7 @@ async def _server_has_taints(taints: list[Taint], node_name: str, ctx: Context) 
     return await decide(len(taints), lambda: set(taints) <= set(evicting_taints(node)))
 
 
-async def _evict(cached: Pod, due_since: float, ctx: Context) -> bool:
+async def _evict(cached: Pod, due_since: float, tracks_generations: bool, ctx: Context) -> bool:
     """Evicts the pod. Returns False if it has a new toleration, which the watch will deliver."""
     is_spared = False
 
@@ -165,21 +161,13 @@ async def _evict(cached: Pod, due_since: float, ctx: Context) -> bool:
         return not is_spared
 
     async def evict(pod: Pod, version: str | None) -> None:
-        target = PodCondition(
-            type="DisruptionTarget",
-            status="True",
+        why = PodCondition(
             reason=_REASON,
             message="Taint manager: deleting due to NoExecute taint",
-            observed_generation=pod.metadata.generation or None,
+            observed_generation=observed_generation(pod, tracks_generations),
         )
-        status = {"conditions": [condition_patch(pod, target, ctx.now())]}
-        patch = {"metadata": preconditions(pod, version), "status": status}
-        await ctx.client.patch(
-            Pod, pod.name, patch, namespace=pod.namespace, type="strategic", subresource="status"
-        )
-        if await delete(ctx.client, pod):
-            _DELETIONS.value += 1
-            _DELAYS.observe(asyncio.get_running_loop().time() - due_since)
+        if await mark_and_delete(pod, version, why, ctx):
+            _METRICS.count(asyncio.get_running_loop().time() - due_since)
             ctx.log.info("evicted from the tainted node %s", pod.spec.node_name)
 
     await write_if(ctx.client, cached, is_as_cached, evict)

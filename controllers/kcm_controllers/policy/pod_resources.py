@@ -1,12 +1,23 @@
 """Computes a pod's total resource requests and limits."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from kcm_controllers.common.pods import is_sidecar
 from pyinformer.api import Quantity, find_condition
 from pyinformer.api.core.v1 import Container, ContainerStatus, Pod
 
 Amounts = Mapping[str, Quantity]
+
+
+class Sizing(NamedTuple):
+    """The gates InPlacePodVerticalScaling and PodLevelResources."""
+
+    resizes: bool = True
+    pod_level: bool = True
+
+
+USUAL_SIZING = Sizing()
 
 
 def added(parts: Iterable[Amounts]) -> dict[str, Quantity]:
@@ -28,13 +39,17 @@ def _peak(
     pod: Pod,
     from_spec: Callable[[Container], Amounts],
     from_status: Callable[[ContainerStatus], Amounts],
+    sizing: Sizing,
 ) -> dict[str, Quantity]:
     """Returns the most that the pod's containers use at any one time.
 
     An init container runs alongside the sidecars listed before it. During a resize, a container
     counts for the larger of its spec and its status, unless the resize is infeasible.
     """
-    statuses = *pod.status.container_statuses, *pod.status.init_container_statuses
+    status = pod.status
+    statuses = (
+        (*status.container_statuses, *status.init_container_statuses) if sizing.resizes else ()
+    )
     actual_sizes = {each.name: from_status(each) for each in statuses if each.resources is not None}
     pending = find_condition(pod.status.conditions, "PodResizePending") if actual_sizes else None
 
@@ -62,18 +77,20 @@ def _actual_requests(status: ContainerStatus) -> Amounts:
     return _largest([applied, status.allocated_resources])
 
 
-def pod_requests(pod: Pod) -> dict[str, Quantity]:
-    peak = _peak(pod, lambda container: container.resources.requests, _actual_requests)
-    own = pod.spec.resources.requests if pod.spec.resources else {}
+def pod_requests(pod: Pod, sizing: Sizing = USUAL_SIZING) -> dict[str, Quantity]:
+    peak = _peak(pod, lambda container: container.resources.requests, _actual_requests, sizing)
+    own = pod.spec.resources.requests if pod.spec.resources and sizing.pod_level else {}
     return added([{**peak, **own}, pod.spec.overhead])
 
 
-def pod_limits(pod: Pod) -> dict[str, Quantity]:
+def pod_limits(pod: Pod, sizing: Sizing = USUAL_SIZING) -> dict[str, Quantity]:
     """Returns the pod's limits. Overhead is added only to resources that have a limit."""
     peak = _peak(
         pod,
         lambda container: container.resources.limits,
         lambda status: status.resources.limits if status.resources else {},
+        sizing,
     )
-    limits = {**peak, **(pod.spec.resources.limits if pod.spec.resources else {})}
+    own = pod.spec.resources.limits if pod.spec.resources and sizing.pod_level else {}
+    limits = {**peak, **own}
     return added([limits, {n: extra for n, extra in pod.spec.overhead.items() if limits.get(n)}])

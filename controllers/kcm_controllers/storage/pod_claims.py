@@ -7,6 +7,7 @@ decoded from JSON in one pass, which is about ten times quicker than the models 
 import msgspec
 
 from kcm_controllers.common.per_version import per_version
+from kcm_controllers.common.pods import has_finished, is_terminating
 from pyinformer import Index
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, PodSpec
 
@@ -73,6 +74,21 @@ def claims_of(pod: Pod) -> dict[str, bool]:
         elif volume.persistent_volume_claim is not None:
             found[volume.persistent_volume_claim.claim_name] = False
     return found
+
+
+def needs_volumes(pod: Pod) -> bool:
+    """A terminating pod still needs its volumes until its containers have stopped."""
+    if has_finished(pod):
+        return False
+    if not is_terminating(pod):
+        return True
+    status = pod.status
+    containers = (
+        *status.init_container_statuses,
+        *status.container_statuses,
+        *status.ephemeral_container_statuses,
+    )
+    return any(not (each.state.terminated or each.state.waiting) for each in containers)
 
 
 def claim_keys(pod: Pod) -> list[str]:

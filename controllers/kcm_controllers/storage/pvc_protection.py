@@ -1,20 +1,12 @@
 """Delays the deletion of a PersistentVolumeClaim while a scheduled pod uses it."""
 
-import asyncio
-from weakref import WeakValueDictionary
-
 from kcm_controllers.common.live import deletion_of
+from kcm_controllers.storage.claim_users import ClaimUsers, Use, use_of
 from kcm_controllers.storage.pod_claims import claim_keys, claims_of
 from kcm_controllers.storage.protection import ProtectionController, is_being_deleted
 from pyinformer import Context, Index, Watch
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
-from pyinformer.runtime import Caches, Pacer
-
-Use = tuple[str, str]
-"""A claim's key, and the UID of the pod that must own it if the volume is ephemeral, or else ""."""
-
-# After a relist, the cache may never report the deletion of a pod that only a live list showed.
-_RECHECK_SECONDS = 30
+from pyinformer.runtime import Caches
 
 
 def _is_shut_down(pod: Pod) -> bool:
@@ -29,16 +21,11 @@ def _uses_by(pod: Pod) -> list[Use]:
     if not pod.spec.node_name:
         return []
     return [
-        (f"{pod.namespace}/{name}", pod.uid if is_ephemeral else "")
+        use_of(pod, name, is_ephemeral)
         for name, is_ephemeral in claims_of(pod).items()
         # The pod's own deletion may be waiting for its ephemeral claim to go.
         if not (is_ephemeral and _is_shut_down(pod))
     ]
-
-
-def _uses_of(claim: PersistentVolumeClaim) -> list[Use]:
-    owner = claim.controller_ref
-    return [(claim.key, ""), (claim.key, owner.uid if owner else "")]
 
 
 def _may_have_released(old: Pod | None, new: Pod | None) -> bool:
@@ -69,38 +56,10 @@ class ClaimProtectionController(ProtectionController[PersistentVolumeClaim]):
             indexes=[_PODS_BY_USE, _TERMINATING],
             workers=10,
         )
-        self._listing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        # This holds the deletion of each claim that a live list of pods showed to be unused.
-        self._unused: dict[str, object] = {}
+        self._users = ClaimUsers(_PODS_BY_USE, _TERMINATING, deletion_of)
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        self._unused.pop(key, None)
+        self._users.forget(key)
 
     async def is_in_use(self, claim: PersistentVolumeClaim, ctx: Context) -> bool:
-        if any(ctx.caches[Pod].count_by_index(_PODS_BY_USE.name, use) for use in _uses_of(claim)):
-            self._unused.pop(claim.key, None)
-            return True
-        if not self._is_unused(claim):
-            async with self._listing.setdefault(claim.namespace, asyncio.Lock()):
-                if not self._is_unused(claim):
-                    await self._find_unused_claims(claim.namespace, ctx)
-        if self._is_unused(claim):
-            return False
-        ctx.requeue_after(_RECHECK_SECONDS)
-        return True
-
-    def _is_unused(self, claim: PersistentVolumeClaim) -> bool:
-        return self._unused.get(claim.key) == deletion_of(claim)
-
-    async def _find_unused_claims(self, namespace: str, ctx: Context) -> None:
-        """Lists the pods once for all the claims whose deletion began before the list."""
-        claims, pacer = ctx.caches[PersistentVolumeClaim], Pacer()
-        batch = claims.by_index(_TERMINATING.name, namespace)
-        sought = {use async for claim in pacer.each(batch) for use in _uses_of(claim)}
-        found: set[Use] = set()
-        async for page in ctx.client.pages(Pod, namespace=namespace):
-            async for pod in pacer.each(page):
-                found |= sought.intersection(_uses_by(pod))
-        async for claim in pacer.each(batch):
-            if claim.key in claims and found.isdisjoint(_uses_of(claim)):
-                self._unused[claim.key] = deletion_of(claim)
+        return await self._users.is_in_use(claim, ctx)

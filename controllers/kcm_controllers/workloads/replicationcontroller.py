@@ -8,5 +8,10 @@ _OWNERS = SelectorIndex(ReplicationController, lambda controller: controller.spe
 
 
 class ReplicationControllerController(ReplicasController[ReplicationController]):
-    def __init__(self) -> None:
-        super().__init__(ReplicationController, "replication-controller", _OWNERS)
+    def __init__(self, *, heeds_deletion_cost: bool = True) -> None:
+        super().__init__(
+            ReplicationController,
+            "replication-controller",
+            _OWNERS,
+            heeds_deletion_cost=heeds_deletion_cost,
+        )

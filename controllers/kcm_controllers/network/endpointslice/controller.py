@@ -43,7 +43,9 @@ def _warn(service: Service, failure: object, ctx: Context) -> None:
 
 
 class EndpointSliceController(Controller[Service]):
-    def __init__(self, per_slice: int = 100, batch_period: float = 0) -> None:
+    def __init__(
+        self, per_slice: int = 100, batch_period: float = 0, *, knows_prefer_same: bool = True
+    ) -> None:
         super().__init__(
             Service,
             name="endpoint-slice-controller",
@@ -57,6 +59,7 @@ class EndpointSliceController(Controller[Service]):
             rate_limiter=ExponentialRateLimiter(1, 1000),
         )
         self._per_slice = per_slice
+        self._knows_prefer_same = knows_prefer_same
         self._trigger_times = TriggerTimes()
         self._notices = Notices()
         self._shares: hints.Shares | None = None
@@ -98,7 +101,7 @@ class EndpointSliceController(Controller[Service]):
             service,
             pods,
             existing,
-            ClusterInfo(nodes.get, self._shares or {}, self._per_slice),
+            ClusterInfo(nodes.get, self._shares or {}, self._per_slice, self._knows_prefer_same),
             self._trigger_times.advance(service, pods),
             self._notices.standing(key),
         )

@@ -166,12 +166,15 @@ def add_hints(
     drafts: Sequence[Draft],
     shares: Shares,
     standing: Sequence[Notice],
+    knows_prefer_same: bool = True,
 ) -> Notice | None:
     """Sets the hints in one IP family's drafts, and returns the Event to record, if any.
 
     The last argument holds the Events from the Service's previous sync.
     """
     distribution, notice = service.spec.traffic_distribution, None
+    if not knows_prefer_same and distribution != "PreferClose":
+        distribution = None
     if is_automatic(service):
         if (problem := why_no_hints(drafts, shares)) is None:
             allocate(drafts, shares)

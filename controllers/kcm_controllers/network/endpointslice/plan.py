@@ -23,6 +23,8 @@ class ClusterInfo(NamedTuple):
     node: Callable[[str], Node | None]
     shares: hints.Shares
     per_slice: int
+    knows_prefer_same: bool = True
+    """Whether `PreferSameZone` and `PreferSameNode` give hints."""
 
 
 class Plan(NamedTuple):
@@ -70,7 +72,9 @@ def plan(
     notices = []
     for family in backends.families_of(service):
         its_drafts = [draft for draft in drafts if draft.group[0] == family]
-        if notice := hints.add_hints(service, family, its_drafts, cluster.shares, standing):
+        if notice := hints.add_hints(
+            service, family, its_drafts, cluster.shares, standing, cluster.knows_prefer_same
+        ):
             notices.append(notice)
     labels = backends.inherited_labels(service) | MANAGED.labels(service)
     annotate = partial(with_trigger_time, time=triggered)

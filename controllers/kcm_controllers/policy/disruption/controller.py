@@ -7,7 +7,7 @@ from typing import Any
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.notices import Notice, Notices
-from kcm_controllers.common.pods import is_active, is_ready, is_terminating
+from kcm_controllers.common.pods import is_active, is_ready, is_terminating, observed_generation
 from kcm_controllers.common.selectors import SelectorIndex
 from kcm_controllers.common.writes import report_status
 from kcm_controllers.policy.disruption.budget import (
@@ -247,7 +247,8 @@ def seconds_until_stale(pod: Pod, now: datetime) -> float | None:
 class StaleTargetController(Controller[Pod]):
     """Sets `DisruptionTarget` to False on a pod that was not deleted after all."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, tracks_generations: bool = True) -> None:
+        self._tracks_generations = tracks_generations
         super().__init__(
             Pod,
             name="stale-pod-disruption",
@@ -259,7 +260,7 @@ class StaleTargetController(Controller[Pod]):
         if wait := seconds_until_stale(pod, ctx.now()):
             ctx.requeue_after(wait)
         elif wait == 0:
-            generation = pod.metadata.generation
+            generation = observed_generation(pod, self._tracks_generations)
             cleared = PodCondition(type=_TARGET, status="False", observed_generation=generation)
             conditions = set_condition(pod.status.conditions, cleared, ctx.now())
             await report_status(ctx, pod, pod.status.replace(conditions=conditions))

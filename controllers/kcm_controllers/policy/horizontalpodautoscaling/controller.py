@@ -33,6 +33,7 @@ from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 _NAME = "horizontal-pod-autoscaler"
 _NO_STATUS = MetricStatus(type="")
+_BELOW_MINIMUM = "Current number of replicas below Spec.MinReplicas"
 _MAX_WARNINGS = 10
 _BYTES_PER_TERM = 40
 
@@ -82,7 +83,8 @@ class AutoscalerController(Controller[HorizontalPodAutoscaler]):
             kinds = KindFinder()
             api = MetricsApi(ctx.client, kinds)
             self._state = _SharedState(self._settings, kinds, api, ctx.client.derive())
-        builder, started = StatusBuilder(autoscaler, ctx), perf_counter()
+        builder = StatusBuilder(autoscaler, ctx, self._settings.tracks_generations)
+        started = perf_counter()
         sync = _Sync(autoscaler, ctx, builder, self._state)
         try:
             await sync.run()
@@ -176,7 +178,12 @@ class _Sync:
         current = scale.spec.replicas
         history = self._history(current)
         builder.set_condition("SucceededGetScale")
-        builder.status = builder.status.replace(current_replicas=current, current_metrics=None)
+        builder.status = builder.status.replace(
+            current_replicas=current, current_metrics=None, observed_generation=builder.generation
+        )
+        history.is_at_own_zero &= current == 0
+        if history.is_at_own_zero:
+            builder.set_condition("ScaledToZero")
         try:
             desired, why = await self._desired_replicas(scale, history)
         except MetricError as error:
@@ -194,16 +201,36 @@ class _Sync:
             histories[key] = subject, History([(self._clock(), current)])
         return histories[key][1]
 
+    def _may_wake(self) -> bool:
+        """Whether a target at zero is the autoscaler's to scale up, and not paused by a person."""
+        settings, minimum = self._state.settings, min_replicas(self._spec)
+        if settings.wakes_any_zero:
+            return minimum == 0
+        is_own = settings.marks_own_zero and self._builder.is_scaled_to_zero
+        return is_own and (minimum > 0 or self._has_metric_without_pods())
+
+    def _has_metric_without_pods(self) -> bool:
+        return any(each.type in ("Object", "External") for each in self._spec.metrics)
+
+    def _note_rescale(self, desired: int, history: History) -> None:
+        if not self._state.settings.marks_own_zero:
+            self._builder.drop_scaled_to_zero()
+            return
+        history.is_at_own_zero = desired == 0 and self._has_metric_without_pods()
+        self._builder.set_condition("ScaledToZero" if history.is_at_own_zero else "NotScaledToZero")
+
     async def _desired_replicas(self, scale: Scale, history: History) -> tuple[int, str]:
         """Returns the count to scale to, and the reason for the Event."""
         spec, current = self._spec, scale.spec.replicas
-        if current == 0 and min_replicas(spec):
+        if current == 0 and not self._may_wake():
             self._builder.set_condition("ScalingDisabled")
+            if not self._state.settings.marks_own_zero:
+                self._builder.drop_scaled_to_zero()
             return 0, ""
         if current > spec.max_replicas:
             return spec.max_replicas, "Current number of replicas above Spec.MaxReplicas"
-        if current < min_replicas(spec):
-            return min_replicas(spec), "Current number of replicas below Spec.MinReplicas"
+        if 0 < current < min_replicas(spec):
+            return min_replicas(spec), _BELOW_MINIMUM
         best = await self._largest_proposal(scale)
         now, down = self._clock(), self._state.settings.downscale_stabilization
         size = _size_of(self._autoscaler)
@@ -213,6 +240,8 @@ class _Sync:
         self._builder.set_condition(step.limit)
         if best.replicas > current:
             return step.replicas, f"{best.source} above target"
+        if current == 0 and step.replicas:
+            return step.replicas, _BELOW_MINIMUM
         return step.replicas, "All metrics below target" if best.replicas < current else ""
 
     async def _largest_proposal(self, scale: Scale) -> Proposal:
@@ -223,7 +252,12 @@ class _Sync:
         builder, state, current = self._builder, self._state, scale.spec.replicas
         selector, pods = await self._select_pods(scale)
         workload = ScaleTarget(
-            current, scale.status.replicas, pods, self._ctx.now(), state.settings
+            current,
+            scale.status.replicas,
+            pods,
+            self._ctx.now(),
+            state.settings,
+            self._spec.behavior,
         )
         namespace = self._autoscaler.namespace
         proposer = Proposer(state.api.for_one_sync(), namespace, selector, workload)
@@ -319,6 +353,7 @@ class _Sync:
         self.change = desired - current
         history.change(self.change, self._clock())
         builder.set_condition("SucceededRescale", desired)
+        self._note_rescale(desired, history)
         builder.status = builder.status.replace(last_scale_time=self._ctx.now())
         message = f"New size: {desired}; reason: {why}"
         self._ctx.event(self._autoscaler, "SuccessfulRescale", message)

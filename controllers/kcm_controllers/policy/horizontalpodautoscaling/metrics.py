@@ -2,7 +2,15 @@
 
 from time import perf_counter
 
-from kcm_controllers.common.metrics import MILLISECONDS_UP, counter, histogram
+from kcm_controllers.common.metrics import (
+    MILLISECONDS_UP,
+    GaugeTask,
+    ScrapedGauge,
+    counter,
+    histogram,
+)
+from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler
+from pyinformer.runtime import Caches
 
 _PREFIX, _BY = "horizontal_pod_autoscaler_controller", ("action", "error")
 _SYNCS = counter(f"{_PREFIX}_reconciliations_total", "Syncs of autoscalers.", *_BY)
@@ -18,6 +26,22 @@ _PROPOSAL_SECONDS = histogram(
     *(*_BY, "metric_type"),
     bounds=MILLISECONDS_UP,
 )
+_AUTOSCALERS = ScrapedGauge(f"{_PREFIX}_num_horizontal_pod_autoscalers", "Autoscalers.")
+_DESIRED = ScrapedGauge(f"{_PREFIX}_desired_replicas", "What each wants.", "namespace", "hpa_name")
+
+
+def _desired(caches: Caches) -> dict[tuple[str, ...], float]:
+    autoscalers = caches[HorizontalPodAutoscaler].list()
+    return {(each.namespace, each.name): each.status.desired_replicas for each in autoscalers}
+
+
+def _number(caches: Caches) -> dict[tuple[str, ...], float]:
+    return {(): len(caches[HorizontalPodAutoscaler])}
+
+
+def autoscaler_gauges() -> GaugeTask:
+    readings = {_AUTOSCALERS: _number, _DESIRED: _desired}
+    return GaugeTask("autoscaler-gauges", readings, reads=[HorizontalPodAutoscaler])
 
 
 def _action(change: int) -> str:

@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from fractions import Fraction
 from typing import NamedTuple
 
 from kcm_controllers.common.pods import is_ready, is_sidecar, is_terminating
 from kcm_controllers.policy.pod_resources import pod_requests
 from pyinformer.api import find_condition
+from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscalerBehavior, HPAScalingRules
 from pyinformer.api.core.v1 import Pod
 
 _MAX_REPLICAS = 2**31 - 1
@@ -20,13 +22,22 @@ _NO_PODS = "no pods returned by selector while calculating replica count"
 
 
 class AutoscalerSettings(NamedTuple):
-    """The flags that all autoscalers share. Times are in seconds."""
+    """The flags and feature gates that all autoscalers share. Times are in seconds."""
 
     sync_period: float = 15
     tolerance: float = 0.1
     downscale_stabilization: float = 300
     cpu_initialization_period: float = 300
     initial_readiness_delay: float = 30
+    own_tolerances: bool = False
+    """Whether an autoscaler's `behavior` may set its tolerance for each direction."""
+    pod_level_requests: bool = True
+    tracks_generations: bool = False
+    """Whether the status and its conditions have an `observedGeneration`."""
+    wakes_any_zero: bool = True
+    """Whether `minReplicas: 0` is enough to scale a target up from zero, as it is before 1.36."""
+    marks_own_zero: bool = False
+    """Whether the `ScaledToZero` condition tells the autoscaler's zero from a person's."""
 
 
 class MetricError(Exception):
@@ -55,9 +66,17 @@ class ScaleTarget:
     pods: Sequence[Pod]
     now: datetime
     settings: AutoscalerSettings
+    behavior: HorizontalPodAutoscalerBehavior | None = None
 
     def tolerates(self, ratio: float) -> bool:
-        return 1 - self.settings.tolerance <= ratio <= 1 + self.settings.tolerance
+        behavior = self.behavior if self.settings.own_tolerances else None
+        down, up = (behavior.scale_down, behavior.scale_up) if behavior else (None, None)
+        return 1 - self._tolerance(down) <= ratio <= 1 + self._tolerance(up)
+
+    def _tolerance(self, rules: HPAScalingRules | None) -> float:
+        if rules is None or rules.tolerance is None:
+            return self.settings.tolerance
+        return float(min(rules.tolerance.as_fraction(), Fraction(2**63)))
 
 
 class _PodGroups(NamedTuple):
@@ -112,7 +131,8 @@ def by_utilization(
     With `container`, only the containers of that name count.
     """
     groups = _group_pods(workload, samples, resource == "cpu")
-    requests = {pod.name: _request(pod, resource, container) for pod in workload.pods}
+    pod_level = workload.settings.pod_level_requests and not container
+    requests = {pod.name: _request(pod, resource, container, pod_level) for pod in workload.pods}
     known = {name: value for name, value in groups.measured.items() if name in requests}
     if not sum(requests[name] for name in known):
         raise MetricError("no metrics returned matched known pods")
@@ -202,8 +222,8 @@ def _is_starting_up(pod: Pod, sample: Sample, workload: ScaleTarget) -> bool:
     )
 
 
-def _request(pod: Pod, resource: str, container: str) -> int:
-    if not container and pod.spec.resources and pod.spec.resources.requests:
+def _request(pod: Pod, resource: str, container: str, pod_level: bool) -> int:
+    if pod_level and pod.spec.resources and pod.spec.resources.requests:
         if (amount := pod_requests(pod.replace(status=None)).get(resource)) is None:
             raise MetricError(f"missing pod-level request for {resource} in Pod {pod.name}")
         return amount.milli_value

@@ -8,33 +8,34 @@ After any other event, the recount waits until the quota has been quiet for a fe
 import asyncio
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
-from kcm_controllers.policy.resourcequota.evaluators import METERED, Kind, names_by_kind
+from kcm_controllers.policy.resourcequota.evaluators import METERED, Kind
+from kcm_controllers.policy.resourcequota.metering import Metering
 from kcm_controllers.policy.resourcequota.monitors import QuotaMonitors
 from kcm_controllers.policy.resourcequota.recount import QuotaSync, charge_of, size_of
 from pyinformer import Index, SharedInformer
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ResourceQuota
+from pyinformer.api.resource.v1 import DeviceClass
 from pyinformer.cache import InformerStopped
 from pyinformer.runtime import BackgroundTask, TaskContext
 from pyinformer.workqueue import Priority
 
+_BY_KIND = "by-limited-kind"
 _MAX_INDEXED_KINDS = 64
 _MANY_KINDS = "many kinds"
 _MAX_COMPARED_SIZE = 1000
 
 
-def _limited_kinds(quota: ResourceQuota) -> Iterator[Hashable]:
-    kinds = names_by_kind(quota)
+def _limited_kinds(metering: Metering, quota: ResourceQuota) -> Iterator[Hashable]:
+    kinds = metering.sources(quota).kinds
     for kind in kinds if len(kinds) <= _MAX_INDEXED_KINDS else [_MANY_KINDS]:
         yield from (kind, (quota.namespace, kind))
-
-
-_BY_KIND = Index(ResourceQuota, "by-limited-kind", _limited_kinds)
 
 
 class ResourceQuotaController(BackgroundTask):
@@ -43,9 +44,19 @@ class ResourceQuotaController(BackgroundTask):
     WORKERS = 5
 
     def __init__(
-        self, sync_period: float = 300, *, quiet: float = 5, workers: int = WORKERS
+        self,
+        sync_period: float = 300,
+        *,
+        quiet: float = 5,
+        workers: int = WORKERS,
+        metering: Metering | None = None,
     ) -> None:
-        super().__init__(name="resourcequota-controller", reads=[ResourceQuota], indexes=[_BY_KIND])
+        self._metering = metering = metering or Metering()
+        super().__init__(
+            name="resourcequota-controller",
+            reads=[ResourceQuota, *([DeviceClass] if metering.extended_devices else [])],
+            indexes=[Index(ResourceQuota, _BY_KIND, partial(_limited_kinds, metering))],
+        )
         self._sync_period = sync_period
         self._workers = workers
         self._quiet = quiet
@@ -53,7 +64,9 @@ class ResourceQuotaController(BackgroundTask):
     async def run(self, ctx: TaskContext) -> None:
         with ctx.informer(ResourceQuota) as quotas:
             async with anyio.create_task_group() as group:
-                handlers = _EventHandlers(ctx, group, quotas, self._quiet, self._workers)
+                handlers = _EventHandlers(
+                    ctx, group, quotas, self._quiet, self._workers, self._metering
+                )
                 await handlers.run(self._sync_period)
 
 
@@ -67,14 +80,16 @@ class _EventHandlers:
         quotas: SharedInformer[ResourceQuota],
         quiet: float,
         workers: int,
+        metering: Metering,
     ) -> None:
+        self._metering = metering
         self._ctx = ctx
         self._group = group
         self._quotas = quotas
         self._quiet = quiet
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._monitors = QuotaMonitors(ctx, self._is_needed, self._handling_events)
-        self._sync = QuotaSync(ctx, group, self._monitors, workers)
+        self._sync = QuotaSync(ctx, group, self._monitors, workers, metering)
         self._queue = self._sync.workers.queue
 
     async def run(self, sync_period: float) -> None:
@@ -94,17 +109,17 @@ class _EventHandlers:
 
     def _quotas_on(self, kind: Kind, namespace: str = "") -> list[ResourceQuota]:
         few, many = (
-            self._quotas.store.by_index(_BY_KIND.name, (namespace, each) if namespace else each)
+            self._quotas.store.by_index(_BY_KIND, (namespace, each) if namespace else each)
             for each in (kind, _MANY_KINDS)
         )
-        return few + [quota for quota in many if kind in names_by_kind(quota)]
+        return few + [quota for quota in many if kind in self._metering.sources(quota).kinds]
 
     def _is_needed(self, kind: Kind) -> bool:
-        return bool(self._quotas.store.count_by_index(_BY_KIND.name, kind) or self._quotas_on(kind))
+        return bool(self._quotas.store.count_by_index(_BY_KIND, kind) or self._quotas_on(kind))
 
     def _quota_added(self, quota: ResourceQuota) -> None:
         self._queue.add(quota.key)
-        if not all(map(self._monitors.get, names_by_kind(quota))):
+        if not all(map(self._monitors.get, self._metering.sources(quota).kinds)):
             self._monitors.review()
 
     def _quota_updated(self, old: ResourceQuota, new: ResourceQuota) -> None:
@@ -121,7 +136,7 @@ class _EventHandlers:
         self._review_if_unneeded(quota)
 
     def _review_if_unneeded(self, old: ResourceQuota) -> None:
-        kinds = names_by_kind(old)
+        kinds = self._metering.sources(old).kinds
         if len(kinds) > _MAX_INDEXED_KINDS or not all(map(self._is_needed, kinds)):
             self._monitors.review()
 
@@ -142,8 +157,8 @@ class _EventHandlers:
 
         def updated(old: Resource, new: Resource) -> None:
             if self._quotas_on(kind, new.namespace):
-                now, is_large = self._ctx.now(), size_of(new) > _MAX_COMPARED_SIZE
-                if is_large or charge_of(old, now) is not charge_of(new, now):
+                charge = partial(charge_of, now=self._ctx.now(), sizing=self._metering.sizing)
+                if size_of(new) > _MAX_COMPARED_SIZE or charge(old) is not charge(new):
                     freed(new)
 
         def freed(obj: Resource) -> None:

@@ -2,14 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.pods import has_finished
-from kcm_controllers.policy.pod_resources import Amounts, pod_limits, pod_requests
+from kcm_controllers.policy.pod_resources import (
+    USUAL_SIZING,
+    Amounts,
+    Sizing,
+    pod_limits,
+    pod_requests,
+)
 from pyinformer.api import DecodeError, Quantity, Resource, ResourceType
 from pyinformer.api.core.v1 import (
     PersistentVolumeClaim,
@@ -34,12 +40,13 @@ METERED: dict[Kind, type[Resource]] = {
     for kind in (Pod, Service, PersistentVolumeClaim, ResourceClaim)
 }
 """The kinds whose usage depends on their contents. Other kinds need only a metadata informer."""
-_PODS, _SERVICES, _VOLUME_CLAIMS, _DEVICE_CLAIMS = METERED
+PODS, _SERVICES, _VOLUME_CLAIMS, DEVICE_CLAIMS = METERED
 
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _STORAGE = ("persistentvolumeclaims", "requests.storage")
 _STORAGE_CLASS = ".storageclass.storage.k8s.io/"
-_DEVICES = ".deviceclass.resource.k8s.io/devices"
+DEVICES = ".deviceclass.resource.k8s.io/devices"
+BY_DEVICE_CLASS = "requests.deviceclass.resource.kubernetes.io/"
 _MAX_DEVICES = 32
 _SHORT_COUNTS = (
     "configmaps",
@@ -63,29 +70,21 @@ def kind_charged(name: str) -> Kind | None:
         return _SERVICES
     if name.rpartition(_STORAGE_CLASS)[2] in _STORAGE:
         return _VOLUME_CLAIMS
-    if name.endswith(_DEVICES):
-        return _DEVICE_CLAIMS
+    if name.endswith(DEVICES):
+        return DEVICE_CLAIMS
     requested = name.removeprefix("requests.")
-    is_extended = requested != name and "/" in name and "kubernetes.io/" not in name
     is_compute = requested in _COMPUTE or name.removeprefix("limits.") in _COMPUTE
-    is_of_pods = name == "pods" or is_compute or is_extended or requested.startswith("hugepages-")
-    return _PODS if is_of_pods else None
+    is_of_pods = (
+        name == "pods" or is_compute or is_extended(name) or requested.startswith("hugepages-")
+    )
+    return PODS if is_of_pods else None
 
 
-def names_by_kind(quota: ResourceQuota) -> Mapping[Kind, Sequence[str]]:
-    return _names_by_kind(quota.spec)
+def is_extended(name: str) -> bool:
+    return name.startswith("requests.") and "/" in name and "kubernetes.io/" not in name
 
 
-@per_version
-def _names_by_kind(spec: ResourceQuotaSpec) -> dict[Kind, list[str]]:
-    names: dict[Kind, list[str]] = {}
-    for name in spec.to_dict().get("hard") or ():  # Reading `spec.hard` would parse each amount.
-        if kind := kind_charged(name):
-            names.setdefault(kind, []).append(name)
-    return names
-
-
-def charges(obj: Resource, now: datetime) -> Amounts:
+def charges(obj: Resource, now: datetime, sizing: Sizing = USUAL_SIZING) -> Amounts:
     """Returns the quota usage of one object."""
     group, plural = kind_of(obj.resource_type)
     counted = {f"count/{plural}.{group}".rstrip("."): _ONE}
@@ -93,7 +92,7 @@ def charges(obj: Resource, now: datetime) -> Amounts:
         counted[plural] = _ONE
     match obj:
         case Pod():
-            return {**counted, **_of_pod(obj, now)}
+            return {**counted, **_of_pod(obj, now, sizing)}
         case Service():
             return {**counted, **_of_service(obj)}
         case PersistentVolumeClaim():
@@ -114,12 +113,12 @@ def charged_until(obj: Resource) -> datetime | None:
         return None
 
 
-def _of_pod(pod: Pod, now: datetime) -> Amounts:
+def _of_pod(pod: Pod, now: datetime, sizing: Sizing) -> Amounts:
     if has_finished(pod) or ((end := charged_until(pod)) and now >= end):
         return {}
     amounts = {"pods": _ONE}
     try:
-        requests, limits = pod_requests(pod), pod_limits(pod)
+        requests, limits = pod_requests(pod, sizing), pod_limits(pod, sizing)
     except DecodeError:  # An unreadable amount must not keep the other pods from being counted.
         return amounts
     for name, amount in requests.items():
@@ -164,7 +163,7 @@ def _of_device_claim(claim: ResourceClaim) -> Amounts:
             count = _MAX_DEVICES if choice.allocation_mode == "All" else choice.count
             worst |= Counter({choice.device_class_name: count})
         devices += worst
-    return {f"{name}{_DEVICES}": Quantity(count) for name, count in devices.items()}
+    return {f"{name}{DEVICES}": Quantity(count) for name, count in devices.items()}
 
 
 class Traits(NamedTuple):

@@ -7,7 +7,7 @@ catch up with the server.
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup
 
 from kcm_controllers.common.large_inputs import decide
 from kcm_controllers.common.per_version import per_version
-from kcm_controllers.policy.pod_resources import Amounts
+from kcm_controllers.policy.pod_resources import USUAL_SIZING, Amounts, Sizing
 from kcm_controllers.policy.resourcequota.evaluators import (
     METERED,
     Kind,
@@ -26,19 +26,22 @@ from kcm_controllers.policy.resourcequota.evaluators import (
     charges,
     in_scope,
     kind_of,
-    names_by_kind,
     traits_of,
 )
+from kcm_controllers.policy.resourcequota.extended_devices import extended_usage
+from kcm_controllers.policy.resourcequota.metering import Metering
 from kcm_controllers.policy.resourcequota.monitors import QuotaMonitors
 from pyinformer import Context, SharedInformer
 from pyinformer.api import DecodeError, Quantity, Resource, equivalent
 from pyinformer.api.core.v1 import ResourceQuota, ResourceQuotaStatus
+from pyinformer.api.resource.v1 import DeviceClass
 from pyinformer.cache import InformerStopped
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.runtime import Pacer, TaskContext
 from pyinformer.workqueue import ExponentialRateLimiter
 
 _BYTES_PER_AMOUNT = 50
+_ALWAYS_LARGE = 1000
 _ZERO = Quantity(0)
 
 _TIMEOUT = 5.0
@@ -74,10 +77,10 @@ def _known_charge(_: Resource) -> list[Charge]:
     return []
 
 
-def charge_of(obj: Resource, now: datetime) -> Charge:
+def charge_of(obj: Resource, now: datetime, sizing: Sizing = USUAL_SIZING) -> Charge:
     known = _known_charge(obj)
     if not known or (known[0].until and now >= known[0].until):
-        amounts, traits, end = charges(obj, now), traits_of(obj), charged_until(obj)
+        amounts, traits, end = charges(obj, now, sizing), traits_of(obj), charged_until(obj)
         charge = Charge(amounts, traits, end if end and end > now else None)
         # The key holds quantities as text, because equality ignores their format.
         key = traits, charge.until, *amounts, *map(str, amounts.values())
@@ -85,7 +88,9 @@ def charge_of(obj: Resource, now: datetime) -> Charge:
     return known[0]
 
 
-async def _count_by_charge(objects: Sequence[Resource], now: datetime) -> Counter[Charge]:
+async def _count_by_charge(
+    objects: Sequence[Resource], now: datetime, sizing: Sizing
+) -> Counter[Charge]:
     if objects and kind_of(objects[0].resource_type) not in METERED:
         return Counter({charge_of(objects[0], now): len(objects)})
     pacer, found = Pacer(), []
@@ -95,12 +100,16 @@ async def _count_by_charge(objects: Sequence[Resource], now: datetime) -> Counte
         if (known := _known_charge(obj)) and known[0].until is None:
             found.append(known[0])
         else:
-            found.append(await decide(size_of(obj), charge_of, obj, now))
+            found.append(await decide(size_of(obj), charge_of, obj, now, sizing))
     return Counter(found)
 
 
 async def count(
-    quota: ResourceQuota, names: Sequence[str], objects: Sequence[Resource], now: datetime
+    quota: ResourceQuota,
+    names: Sequence[str],
+    objects: Sequence[Resource],
+    now: datetime,
+    sizing: Sizing = USUAL_SIZING,
 ) -> Count:
     """Sums the usage of `objects`, which are of one kind.
 
@@ -109,7 +118,7 @@ async def count(
     used = dict.fromkeys(names, _ZERO)
     covered: dict[Traits, bool] = {}
     ends = []
-    async for charge, times in Pacer().each((await _count_by_charge(objects, now)).items()):
+    async for charge, times in Pacer().each((await _count_by_charge(objects, now, sizing)).items()):
         if charge.traits not in covered:
             covered[charge.traits] = await decide(size_of(quota), in_scope, charge.traits, quota)
         if covered[charge.traits]:
@@ -136,7 +145,7 @@ class _MayLower:
     """The kinds whose usage the next recount of a quota may lower."""
 
     freed: set[Kind] = field(default_factory=set)
-    caught_up: dict[Kind, Amounts] = field(default_factory=dict)
+    caught_up: dict[tuple[Kind, ...], Amounts] = field(default_factory=dict)
     """The kinds whose caches have caught up, each with the quota's usage before the catch-up."""
 
 
@@ -148,13 +157,19 @@ class QuotaSync:
     """The queue of quotas, and the workers that recount them."""
 
     def __init__(
-        self, ctx: TaskContext, group: TaskGroup, monitors: QuotaMonitors, workers: int
+        self,
+        ctx: TaskContext,
+        group: TaskGroup,
+        monitors: QuotaMonitors,
+        workers: int,
+        metering: Metering,
     ) -> None:
+        self._metering = metering
         self._log = ctx.log
         self._group = group
         self._monitors = monitors
         self._may_lower: dict[str, _MayLower] = {}
-        self._catching_up: set[tuple[str, Kind]] = set()
+        self._catching_up: set[tuple[str, tuple[Kind, ...]]] = set()
         self.workers = ctx.workers(
             "resource_quota",
             self._process,
@@ -188,41 +203,74 @@ class QuotaSync:
         now, complete, size = ctx.now(), True, size_of(quota)
         before = await decide(size, lambda: quota.status.used)
         counted: dict[str, Quantity] = {}
-        async for kind, names in Pacer().each(names_by_kind(quota).items()):
-            if (informer := self._monitors.get(kind)) is None:
+        async for kinds, names in Pacer().each(self._metering.sources(quota).names.items()):
+            informers = {kind: found for kind in kinds if (found := self._monitors.get(kind))}
+            if len(informers) < len(kinds):
                 continue
-            if informer.problem:  # The store is out of date. The informer logs why.
-                complete = False
+            if any(each.problem for each in informers.values()):
+                complete = False  # A store is out of date. Its informer logs why.
                 continue
-            objects = informer.store.list(namespace=quota.namespace)
-            used, expires = await count(quota, names, objects, now)
-            if expires:
-                self._queue.add_after(quota.key, (expires - now).total_seconds())
+            used = await self._count(quota, names, list(informers.values()), now, ctx)
             lower = {name for name in names if name in before and used[name] < before[name]}
-            checked = may_lower.caught_up.get(kind, {})
-            if kind not in may_lower.freed and any(before[n] != checked.get(n) for n in lower):
+            checked = may_lower.caught_up.get(kinds, {})
+            is_freed = not may_lower.freed.isdisjoint(kinds)
+            if not is_freed and any(before[name] != checked.get(name) for name in lower):
                 used = {name: used[name] for name in names if name not in lower}
-                if (quota.key, kind) not in self._catching_up:
-                    self._catching_up.add((quota.key, kind))
-                    self._group.start_soon(self._catch_up, quota, kind, informer, len(objects))
+                if (quota.key, kinds) not in self._catching_up:
+                    self._catching_up.add((quota.key, kinds))
+                    self._group.start_soon(self._catch_up, quota, informers)
             counted |= used
         if status := await decide(size, status_of, quota, counted):
             await ctx.client.replace(quota.replace(status=status), subresource="status")
         return complete
 
+    async def _count(
+        self,
+        quota: ResourceQuota,
+        names: Sequence[str],
+        informers: Sequence[SharedInformer[Any]],
+        now: datetime,
+        ctx: Context,
+    ) -> Amounts:
+        """The informers are those of one kind, or of pods and ResourceClaims."""
+        store, sizing = informers[0].store, self._metering.sizing
+        used, expires = await count(
+            quota, names, store.list(namespace=quota.namespace), now, sizing
+        )
+        if expires:
+            self._queue.add_after(quota.key, (expires - now).total_seconds())
+        if len(informers) == 1 or not await decide(size_of(quota), in_scope, Traits(), quota):
+            return used
+        claims = informers[1].store.list(namespace=quota.namespace)
+        extra = await decide(
+            # Each claim may lead to a pod of any size, so only an empty list is sure to be quick.
+            len(claims) * _ALWAYS_LARGE,
+            extended_usage,
+            claims,
+            store.get,
+            ctx.caches[DeviceClass].get,
+            lambda obj: charge_of(obj, now, sizing).amounts,
+        )
+        return {
+            n: amount + Quantity(extra[n]) if extra[n] else amount for n, amount in used.items()
+        }
+
     async def _catch_up(
-        self, quota: ResourceQuota, kind: Kind, informer: SharedInformer[Any], objects: int
+        self, quota: ResourceQuota, informers: Mapping[Kind, SharedInformer[Any]]
     ) -> None:
-        """Waits for the cache in a separate task, so that a slow list blocks no worker."""
+        """Waits for the caches in a separate task, so that a slow list blocks no worker."""
         try:
-            async with asyncio.timeout(_TIMEOUT + _TIMEOUT_PER_OBJECT * objects):
-                await informer.catch_up(namespace=quota.namespace)
+            for informer in informers.values():
+                objects = len(informer.store.list(namespace=quota.namespace))
+                async with asyncio.timeout(_TIMEOUT + _TIMEOUT_PER_OBJECT * objects):
+                    await informer.catch_up(namespace=quota.namespace)
         except (TimeoutError, KubernetesError, DecodeError, InformerStopped) as error:
-            reason = str(error) or "its cache is behind"
-            self._log.warning("%s: cannot count %s: %s", quota.key, kind[1], reason)
+            reason, plurals = str(error) or "its cache is behind", [kind[1] for kind in informers]
+            self._log.warning("%s: cannot count %s: %s", quota.key, " and ".join(plurals), reason)
             self._queue.add_after(quota.key, _TIMEOUT)
         else:
-            self._may_lower.setdefault(quota.key, _MayLower()).caught_up[kind] = quota.status.used
+            caught_up = self._may_lower.setdefault(quota.key, _MayLower()).caught_up
+            caught_up[tuple(informers)] = quota.status.used
             self._queue.add(quota.key)
         finally:
-            self._catching_up.remove((quota.key, kind))
+            self._catching_up.remove((quota.key, tuple(informers)))

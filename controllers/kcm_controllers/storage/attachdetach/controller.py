@@ -23,7 +23,7 @@ from kcm_controllers.storage.attachdetach.desired_state import (
     NodeVolumes,
 )
 from kcm_controllers.storage.attachdetach.disks import attachment_name, disk_of
-from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM
+from kcm_controllers.storage.pod_claims import PODS_BY_CLAIM, needs_volumes
 from kcm_controllers.storage.protection import is_being_deleted
 from pyinformer import Context, Controller, Watch
 from pyinformer.api.core.v1 import (
@@ -65,7 +65,7 @@ def _pod_changed(old: Pod | None, new: Pod | None) -> bool:
         return True
     if (is_active(old) and is_active(new)) or not desired_state.node_if_it_has_volumes(new):
         return False
-    return desired_state.needs_volumes(old) != desired_state.needs_volumes(new)
+    return needs_volumes(old) != needs_volumes(new)
 
 
 def _claim_fields(claim: PersistentVolumeClaim | None) -> object:

@@ -3,10 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from kcm_controllers.common.pods import has_finished, is_terminating
 from kcm_controllers.storage import in_tree
 from kcm_controllers.storage.attachdetach.disks import Disk, disk_of, inline_disk_of
-from kcm_controllers.storage.pod_claims import claims_of, has_storage, is_owned_by, volume_summaries
+from kcm_controllers.storage.pod_claims import (
+    claims_of,
+    has_storage,
+    is_owned_by,
+    needs_volumes,
+    volume_summaries,
+)
 from pyinformer import Index
 from pyinformer.api.core.v1 import (
     PersistentVolume,
@@ -27,21 +32,6 @@ def node_if_it_has_volumes(pod: Pod) -> list[str]:
 
 
 PODS_BY_NODE = Index(Pod, "volume-users", node_if_it_has_volumes)
-
-
-def needs_volumes(pod: Pod) -> bool:
-    """A terminating pod still needs its volumes until its containers have stopped."""
-    if has_finished(pod):
-        return False
-    if not is_terminating(pod):
-        return True
-    status = pod.status
-    containers = (
-        *status.init_container_statuses,
-        *status.container_statuses,
-        *status.ephemeral_container_statuses,
-    )
-    return any(not (each.state.terminated or each.state.waiting) for each in containers)
 
 
 def migrates_portworx(node: CSINode | None) -> bool:

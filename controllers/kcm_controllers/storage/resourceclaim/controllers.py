@@ -1,12 +1,14 @@
 """The two ResourceClaim controllers: one reconciles pods, and the other reconciles claims."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
+from kcm_controllers.common import resource_claims
 from kcm_controllers.common.live import get_live, get_named
+from kcm_controllers.common.resource_claims import CLAIMS_BY_CONSUMER, entries_of, is_done, is_pod
 from kcm_controllers.common.writes import delete, unless_gone
 from kcm_controllers.storage.protection import is_being_deleted, put_finalizers
-from kcm_controllers.storage.resourceclaim import metrics, references
-from kcm_controllers.storage.resourceclaim.references import entries_of, is_done, is_pod
+from kcm_controllers.storage.resourceclaim import metrics
 from pyinformer import Context, Controller, Index, PermanentError, Watch
 from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import Pod, PodStatus
@@ -27,7 +29,6 @@ _MAX_CONSUMERS = 256
 _MAX_WRITES = 10
 
 _SCHEDULER_FINALIZER = "resource.kubernetes.io/delete-protection"
-_BY_CONSUMER = "consumers"
 _RECHECK_SECONDS = 30
 
 
@@ -49,6 +50,20 @@ def claim_from(template: ResourceClaimTemplate, pod: Pod, entry: str) -> Resourc
         annotations={**given.annotations, _POD_CLAIM_NAME: entry},
     )
     return with_owner(ResourceClaim(metadata=metadata, spec=template.spec.spec), pod)
+
+
+class _Allowed(NamedTuple):
+    """The gates DRAAdminAccess and DRAPrioritizedList."""
+
+    admin_access: bool
+    alternatives: bool
+
+    def disabled_feature_in(self, claim: ResourceClaim) -> str | None:
+        if not self.admin_access and resource_claims.has_admin_access(claim):
+            return "admin access is requested"
+        if not self.alternatives and any(r.first_available for r in claim.spec.devices.requests):
+            return "template includes a prioritized list of subrequests"
+        return None
 
 
 def _matters_to_pods(old: ResourceClaim | None, new: ResourceClaim | None) -> bool:
@@ -75,11 +90,14 @@ def _pods_using_template(template: ResourceClaimTemplate, caches: Caches) -> lis
 class PodClaimsController(Controller[Pod]):
     """Creates a pod's claims, names them in its status, and reserves them once it has a node."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, *, allows_admin_access: bool = True, allows_alternatives: bool = True
+    ) -> None:
+        self._allowed = _Allowed(allows_admin_access, allows_alternatives)
         super().__init__(
             Pod,
             name="resource_claim",
-            when=lambda _, new: new and references.entries_of(new),
+            when=lambda _, new: new and entries_of(new),
             watches=[
                 Watch(ResourceClaim, _pods_using_claim, when=_matters_to_pods),
                 Watch(
@@ -89,17 +107,17 @@ class PodClaimsController(Controller[Pod]):
                 ),
             ],
             indexes=[
-                Index(Pod, _BY_CLAIM, references.claim_keys),
-                Index(Pod, _BY_TEMPLATE, references.template_keys),
+                Index(Pod, _BY_CLAIM, resource_claims.claim_keys),
+                Index(Pod, _BY_TEMPLATE, resource_claims.template_keys),
             ],
             workers=50,
         )
 
     async def reconcile(self, pod: Pod, ctx: Context) -> None:
-        if pod.metadata.deletion_timestamp or references.is_done(pod):
+        if pod.metadata.deletion_timestamp or is_done(pod):
             return
-        before = references.generated_names(pod)
-        if (names := await _generate(pod, before, ctx)) is None:
+        before = resource_claims.generated_names(pod)
+        if (names := await _generate(pod, before, self._allowed, ctx)) is None:
             ctx.requeue_after(0)
         elif names != before:
             statuses = [{"name": entry, "resourceClaimName": name} for entry, name in names.items()]
@@ -115,7 +133,7 @@ class PodClaimsController(Controller[Pod]):
 
 
 async def _generate(
-    pod: Pod, before: dict[str, str | None], ctx: Context
+    pod: Pod, before: dict[str, str | None], allowed: _Allowed, ctx: Context
 ) -> dict[str, str | None] | None:
     """Creates missing claims, and returns the names for the pod's status, or None if more remain.
 
@@ -128,7 +146,7 @@ async def _generate(
         c.metadata.annotations.get(_POD_CLAIM_NAME): c.name
         async for c in pacer.each(owned.values())
     }
-    async for entry in pacer.each(references.entries_of(pod)):
+    async for entry in pacer.each(entries_of(pod)):
         template = entry.resource_claim_template_name
         is_unneeded = entry.name in before and not before[entry.name]
         if not template or is_unneeded or before.get(entry.name) in owned:
@@ -138,12 +156,14 @@ async def _generate(
         elif created == _MAX_WRITES:
             return None
         else:
-            names[entry.name] = (await _create(pod, entry.name, template, ctx)).name
+            names[entry.name] = (await _create(pod, entry.name, template, allowed, ctx)).name
             created += 1
     return names
 
 
-async def _create(pod: Pod, entry: str, name: str, ctx: Context) -> ResourceClaim:
+async def _create(
+    pod: Pod, entry: str, name: str, allowed: _Allowed, ctx: Context
+) -> ResourceClaim:
     def report(problem: str) -> None:
         message = f"PodResourceClaim {entry}: {problem}"
         ctx.event(pod, "FailedResourceClaimCreation", message, warning=True)
@@ -153,6 +173,9 @@ async def _create(pod: Pod, entry: str, name: str, ctx: Context) -> ResourceClai
         report(problem := f'resource claim template "{name}": {missing}')
         raise PermanentError(problem)
     claim = claim_from(template, pod, entry)
+    if disabled := allowed.disabled_feature_in(claim):
+        report(problem := f"{disabled}, but the feature is disabled")
+        raise PermanentError(problem)
     try:
         created = await ctx.client.create(claim)
     except KubernetesError as error:
@@ -167,7 +190,7 @@ async def _reserve(pod: Pod, ctx: Context) -> None:
     """Reserves allocated claims for the pod. The scheduler does this unless the pod bypassed it."""
     consumer = ResourceClaimConsumerReference(resource="pods", name=pod.name, uid=pod.uid)
     written = 0
-    async for key in Pacer().each(references.claim_keys(pod)):
+    async for key in Pacer().each(resource_claims.claim_keys(pod)):
         claim = ctx.caches[ResourceClaim].get(key)
         if claim is None or claim.status.allocation is None:
             continue
@@ -183,28 +206,29 @@ async def _reserve(pod: Pod, ctx: Context) -> None:
 
 
 def _claims_of(pod: Pod, caches: Caches) -> list[str]:
-    reserved = caches[ResourceClaim].by_index(_BY_CONSUMER, pod.uid)
+    reserved = caches[ResourceClaim].by_index(CLAIMS_BY_CONSUMER.name, pod.uid)
     return [claim.key for claim in [*reserved, *caches.owned(ResourceClaim, pod)]]
 
 
 def _has_ended(old: Pod | None, new: Pod | None) -> bool:
     if old is not None and (new is None or new.uid != old.uid):
         return True
-    return new is not None and is_done(new) and bool(entries_of(new))
+    return (
+        new is not None
+        and is_done(new)
+        and bool(entries_of(new) or resource_claims.extended_claim_name(new))
+    )
 
 
 class ClaimReleaseController(Controller[ResourceClaim]):
     """Removes finished pods from a claim's `reservedFor`, and deallocates it after the last one."""
 
     def __init__(self) -> None:
-        consumers = Index(
-            ResourceClaim, _BY_CONSUMER, lambda claim: [c.uid for c in claim.status.reserved_for]
-        )
         super().__init__(
             ResourceClaim,
             name="resource_claim_release",
             watches=[Watch(Pod, _claims_of, when=_has_ended)],
-            indexes=[consumers],
+            indexes=[CLAIMS_BY_CONSUMER],
             workers=50,
         )
 

@@ -1,6 +1,7 @@
 """The ResourceClaim controllers' metrics."""
 
 from kcm_controllers.common.metrics import GaugeTask, ScrapedGauge, census, counter
+from kcm_controllers.common.resource_claims import has_admin_access
 from pyinformer import Index
 from pyinformer.api.resource.v1 import ResourceClaim
 
@@ -10,8 +11,7 @@ _CLAIMS = ScrapedGauge(f"{_PREFIX}_resource_claims", "ResourceClaims.", "admin_a
 
 
 def _admin_access(claim: ResourceClaim) -> str:
-    requests = claim.spec.devices.requests
-    return "true" if any(r.exactly and r.exactly.admin_access for r in requests) else "false"
+    return "true" if has_admin_access(claim) else "false"
 
 
 def _labels(claim: ResourceClaim) -> list[tuple[str, str]]:

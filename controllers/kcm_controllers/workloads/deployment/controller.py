@@ -21,7 +21,7 @@ from kcm_controllers.workloads.deployment.rollout import (
 )
 from pyinformer import Context, Controller, Watch
 from pyinformer.api import equivalent
-from pyinformer.api.apps.v1 import Deployment, ReplicaSet
+from pyinformer.api.apps.v1 import Deployment, DeploymentStatus, ReplicaSet
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
 from pyinformer.client import AlreadyExists, KubernetesError, NotFound
 from pyinformer.runtime import Caches
@@ -69,7 +69,8 @@ class _MutatedReplicaSet(NamedTuple):
 
 
 class DeploymentController(Controller[Deployment]):
-    def __init__(self) -> None:
+    def __init__(self, *, counts_terminating: bool = False) -> None:
+        self._counts_terminating = counts_terminating
         super().__init__(
             Deployment,
             name="deployment-controller",
@@ -91,7 +92,7 @@ class DeploymentController(Controller[Deployment]):
         uid = mutated.uid if mutated and mutated.template == deployment.spec.template else None
         size = size_of([deployment], replica_sets)
         rollout = await decide(size, _read_rollout, deployment, replica_sets, uid)
-        sync = Sync(rollout, ctx)
+        sync = Sync(rollout, ctx, self._counts_terminating)
         try:
             await sync.run()
         except NotFound:
@@ -125,8 +126,9 @@ class Sync:
     `rollout` is updated after each write to a ReplicaSet. The status is written once, at the end.
     """
 
-    def __init__(self, rollout: Rollout, ctx: Context) -> None:
+    def __init__(self, rollout: Rollout, ctx: Context, counts_terminating: bool) -> None:
         self.rollout = rollout
+        self._counts_terminating = counts_terminating
         self._ctx = ctx
         self._now = ctx.now()
         self._deployment = rollout.deployment
@@ -145,7 +147,7 @@ class Sync:
             await self._resize(scaling.rescale(self.rollout))
             if deployment.spec.paused and rollback_to is None:
                 await self._trim_history()
-        self._status = status.with_counts(self.rollout, self._status, self._now)
+        self._status = self._counted()
         return await self._write_status()
 
     async def _advance(self) -> None:
@@ -160,7 +162,7 @@ class Sync:
         await self._resize(sizes)
         if not sizes and status.is_complete(self.rollout, self._deployment.status):
             await self._trim_history()
-        counted = status.with_counts(self.rollout, self._status, self._now)
+        counted = self._counted()
         judged = status.with_progressing_condition(self.rollout, counted, self._now)
         self._status = status.with_replica_failure(self.rollout, judged)
         left = status.seconds_to_deadline(self._deployment, self._status, self._now)
@@ -256,6 +258,9 @@ class Sync:
         outcome = await decide(size, revisions.roll_back, self.rollout, revision)
         await self._ctx.client.replace(outcome.deployment)
         self._ctx.event(self._deployment, outcome.reason, outcome.message, warning=outcome.failed)
+
+    def _counted(self) -> DeploymentStatus:
+        return status.with_counts(self.rollout, self._status, self._now, self._counts_terminating)
 
     async def _write_status(self) -> None:
         """Writes the status and the revision annotation, if either has changed.

@@ -87,7 +87,19 @@ def with_current_found(
     return with_progress(rollout.deployment, status, "True", "FoundNewReplicaSet", message, now)
 
 
-def with_counts(rollout: Rollout, status: DeploymentStatus, now: datetime) -> DeploymentStatus:
+def _terminating(rollout: Rollout) -> int | None:
+    """Returns None while a ReplicaSet that has been synced does not report its count."""
+    counts = [
+        each.status.terminating_replicas
+        for each in rollout.all
+        if each.status.observed_generation or each.status.terminating_replicas is not None
+    ]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def with_counts(
+    rollout: Rollout, status: DeploymentStatus, now: datetime, counts_terminating: bool = False
+) -> DeploymentStatus:
     available = total_available(rollout.all)
     status = status.replace(
         observed_generation=rollout.deployment.metadata.generation,
@@ -96,6 +108,7 @@ def with_counts(rollout: Rollout, status: DeploymentStatus, now: datetime) -> De
         ready_replicas=sum(each.status.ready_replicas for each in rollout.all),
         available_replicas=available,
         unavailable_replicas=max(0, rollout.total - available),
+        terminating_replicas=_terminating(rollout) if counts_terminating else None,
     )
     if available >= rollout.min_available:
         state, reason, verb = "True", "MinimumReplicasAvailable", "has"

@@ -58,16 +58,18 @@ def in_order(revisions: Iterable[ControllerRevision]) -> list[ControllerRevision
     return sorted(revisions, key=lambda r: (r.revision, r.metadata.creation_timestamp, r.name))
 
 
-def find(owner: Owner, ordered: Sequence[ControllerRevision]) -> ControllerRevision | None:
+def find(
+    owner: Owner, ordered: Sequence[ControllerRevision], loosely: bool = True
+) -> ControllerRevision | None:
     """Returns the newest revision that holds the owner's template exactly.
 
-    Failing that, it returns the newest revision of all if that differs only by nulls and defaults.
+    Failing that, `loosely` it returns the newest of all if that differs only by nulls and defaults.
     """
     patch = patch_of(owner)
     exact = next((each for each in reversed(ordered) if data.patch_in(each) == patch), None)
-    if exact is None and ordered and equal_after_defaults(data.patch_in(ordered[-1]), patch):
-        return ordered[-1]
-    return exact
+    if exact is not None or not (loosely and ordered):
+        return exact
+    return ordered[-1] if equal_after_defaults(data.patch_in(ordered[-1]), patch) else None
 
 
 def new_revision(owner: Owner, number: int, collisions: int) -> ControllerRevision:
@@ -85,7 +87,7 @@ def new_revision(owner: Owner, number: int, collisions: int) -> ControllerRevisi
 
 
 async def record(
-    ctx: Context, owner: Owner, revisions: Sequence[ControllerRevision]
+    ctx: Context, owner: Owner, revisions: Sequence[ControllerRevision], loosely: bool = True
 ) -> History | None:
     """Ensures that the owner's template has a revision, and that it has the highest number.
 
@@ -94,7 +96,7 @@ async def record(
     size, collisions = size_of([owner], revisions), owner.status.collision_count or 0
     ordered = await decide(size, in_order, revisions)
     number = ordered[-1].revision + 1 if ordered else 1
-    latest = await decide(size, find, owner, ordered)
+    latest = await decide(size, find, owner, ordered, loosely)
     if latest and latest is not ordered[-1]:
         try:
             latest = await ctx.client.replace(latest.replace(revision=number))

@@ -56,7 +56,10 @@ class _JobState:
 
 
 class JobController(Controller[Job]):
-    def __init__(self) -> None:
+    def __init__(self, *, honours_managed_by: bool = True, clears_start_time: bool = False) -> None:
+        """With `clears_start_time`, a Job loses its `startTime` when it is suspended."""
+        self._is_ours = finalizers.is_managed_here if honours_managed_by else lambda _: True
+        self._clears_start_time = clears_start_time
         super().__init__(
             Job,
             name="job-controller",
@@ -69,7 +72,7 @@ class JobController(Controller[Job]):
 
     async def reconcile(self, job: Job, ctx: Context) -> None:
         try:
-            if final_condition(job) or not finalizers.is_managed_here(job):
+            if final_condition(job) or not self._is_ours(job):
                 self._states.pop(job.key, None)
             elif job.spec.completion_mode in (None, "NonIndexed", "Indexed"):
                 await self._step(job, ctx)
@@ -78,13 +81,13 @@ class JobController(Controller[Job]):
                 ctx.event(job, "UnknownCompletionMode", message, warning=True)
         except KubernetesError:
             # Pods of an earlier Job with this name may be using up the quota that this one needs.
-            await finalizers.release_abandoned(ctx, job)
+            await finalizers.release_abandoned(ctx, job, self._is_ours)
             raise
-        await finalizers.release_abandoned(ctx, job)
+        await finalizers.release_abandoned(ctx, job, self._is_ours)
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._states.pop(key, None)
-        await finalizers.release_abandoned(ctx, None)
+        await finalizers.release_abandoned(ctx, None, self._is_ours)
 
     async def _step(self, job: Job, ctx: Context) -> None:
         state = self._states.get(job.key)
@@ -106,7 +109,15 @@ class JobController(Controller[Job]):
             return
         size = size_of([job], pods)
         step = await decide(
-            size, plan, job, pods, state.backoff, ctx.now(), state.unstored, state.known
+            size,
+            plan,
+            job,
+            pods,
+            state.backoff,
+            ctx.now(),
+            state.unstored,
+            state.known,
+            self._clears_start_time,
         )
         state.known = step.known
         record.plan = step

@@ -1,6 +1,6 @@
 """Removing the tracking finalizer from pods, including pods that no Job will ever count."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from kcm_controllers.common.jobs import final_condition
@@ -45,19 +45,21 @@ async def release(ctx: Context, pod: Pod, version: str | None = None) -> None:
         )
 
 
-def abandoned(pods: Iterable[Pod], job: Job | None) -> list[Pod]:
+def abandoned(
+    pods: Iterable[Pod], job: Job | None, is_ours: Callable[[Job], bool] = is_managed_here
+) -> list[Pod]:
     """Returns the pods that no Job will count. `job` is the Job that now has their key, if any."""
-    if job is None or (is_managed_here(job) and final_condition(job)):
+    if job is None or (is_ours(job) and final_condition(job)):
         return list(pods)
     return [pod for pod in pods if not pod.controller_ref or pod.controller_ref.uid != job.uid]
 
 
-async def release_abandoned(ctx: Context, job: Job | None) -> None:
-    pods = abandoned(ctx.caches[Pod].by_index(_TRACKED, ctx.key), job)[:MAX_PER_SYNC]
+async def release_abandoned(ctx: Context, job: Job | None, is_ours: Callable[[Job], bool]) -> None:
+    pods = abandoned(ctx.caches[Pod].by_index(_TRACKED, ctx.key), job, is_ours)[:MAX_PER_SYNC]
     namespace, _, name = ctx.key.partition("/")
     if pods and name:
         # The pods may belong to a Job that is not in the cache yet.
-        pods = abandoned(pods, await get_named(ctx.client, Job, name, namespace))
+        pods = abandoned(pods, await get_named(ctx.client, Job, name, namespace), is_ours)
     if error := await all_at_once(partial(_release_unless_adopted, ctx, pod) for pod in pods):
         raise error
 

@@ -124,6 +124,7 @@ def plan(
     now: datetime,
     unstored: UnstoredStatus,
     known: Sequence[Indexes] = (),
+    clears_start_time: bool = False,
 ) -> Plan:
     started = unstored.start_time or now
     counts = JobPodCounts(job, pods, known)
@@ -139,6 +140,9 @@ def plan(
     notices: list[Notice] = []
     change, deadline = Resize(), None
     if interim:
+        if clears_start_time and status.start_time is None and job.spec.completions != 0:
+            # The Job is ending while it is suspended, and the server demands a start time then.
+            status = status.replace(start_time=started)
         status, notices = _with_final_conditions(status, counts, interim, now)
         # A pod that did not fit into `uncountedTerminatedPods` keeps running until a later sync.
         unlisted = {pod.uid for pod in counts.tracked} - {pod.uid for pod in release}
@@ -146,6 +150,8 @@ def plan(
         change = Resize(delete=list(stoppable)[:MAX_PER_SYNC])
     elif not job.metadata.deletion_timestamp:
         status, notices = _with_suspended_condition(status, job, started, now)
+        if clears_start_time and job.spec.suspend and notices:
+            status = status.replace(start_time=None)
         change, deadline = resize(counts, backoff, now), seconds_to_deadline(job, now, unstored)
     # Pods to delete lose their finalizer in `Writer._remove`. But once a status with
     # `FailureTarget` has been rejected, pods are deleted whether or not they are listed, so the

@@ -18,6 +18,7 @@ from kcm_controllers.workloads.replicas.decisions import (
     status_of,
 )
 from pyinformer import Context, Controller, Index
+from pyinformer.api import Model
 from pyinformer.api.core.v1 import Pod
 from pyinformer.client import KubernetesError
 
@@ -33,8 +34,14 @@ _AGE_RATIOS = histogram(
 
 class ReplicasController(Controller[R]):
     def __init__(
-        self, kind: type[R], name: str, owners: SelectorIndex[R], *indexes: Index[R]
+        self,
+        kind: type[R],
+        name: str,
+        owners: SelectorIndex[R],
+        *indexes: Index[R],
+        heeds_deletion_cost: bool,
     ) -> None:
+        self._heeds_deletion_cost = heeds_deletion_cost
         super().__init__(
             kind,
             name=name,
@@ -44,15 +51,17 @@ class ReplicasController(Controller[R]):
         )
 
     async def reconcile(self, owner: R, ctx: Context) -> None:
+        # This is read before any await, so that both counts are of the same moment.
+        owned = self.pods_to_count(owner, ctx)
         pods = await claim(ctx, owner, Pod, owner.spec.selector, is_active)
         if pods is None:
             return
         failure = None if owner.metadata.deletion_timestamp else await self._scale(owner, pods, ctx)
         now = ctx.now()
         status, wait = await decide(
-            size_of([owner], pods),
+            size_of([owner], owned or pods),
             lambda: (
-                status_of(owner, pods, failure, now),
+                self.with_counts(status_of(owner, pods, failure, now), owner, owned),
                 seconds_until_more_available(owner, pods, now),
             ),
         )
@@ -70,7 +79,9 @@ class ReplicasController(Controller[R]):
             if missing < 0:
                 related = self.related_pods(owner, ctx)
                 size = size_of(pods, related)
-                ranked = await decide(size, in_deletion_order, pods, related, ctx.now())
+                ranked = await decide(
+                    size, in_deletion_order, pods, related, ctx.now(), self._heeds_deletion_cost
+                )
                 for ratio in await decide(size, age_ratios, ranked, -missing, ctx.now()):
                     _AGE_RATIOS.observe(ratio)
                 await delete_pods(ctx, owner, ranked[:-missing])
@@ -81,6 +92,14 @@ class ReplicasController(Controller[R]):
         except KubernetesError as error:
             return Failure("FailedCreate" if missing > 0 else "FailedDelete", error)
         return None
+
+    def pods_to_count(self, owner: R, ctx: Context) -> list[Pod]:
+        """Returns the pods for `with_counts`, which may include some that are no longer active."""
+        return []
+
+    def with_counts(self, status: Model, owner: R, pods: list[Pod]) -> Model:
+        """Adds the counts that only this kind's status has."""
+        return status
 
     def related_pods(self, owner: R, ctx: Context) -> list[Pod]:
         """Returns the whole workload's pods. Scaling down prefers nodes that run many of them."""

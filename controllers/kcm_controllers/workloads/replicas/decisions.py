@@ -7,14 +7,16 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeAlias
 
 from kcm_controllers.common.pods import (
+    has_finished,
     is_active,
     is_ready,
     is_sidecar,
+    is_terminating,
     ready_since,
     seconds_until_available,
     seconds_until_next_available,
 )
-from pyinformer.api import find_condition, remove_condition
+from pyinformer.api import Selector, find_condition, remove_condition
 from pyinformer.api.apps.v1 import ReplicaSet, ReplicaSetStatus
 from pyinformer.api.core.v1 import Pod, ReplicationController, ReplicationControllerStatus
 
@@ -47,7 +49,9 @@ def _restarts(pod: Pod) -> tuple[int, int]:
     return max(of_containers, default=0), max(of_sidecars, default=0)
 
 
-def in_deletion_order(pods: Iterable[Pod], related: Iterable[Pod], now: datetime) -> list[Pod]:
+def in_deletion_order(
+    pods: Iterable[Pod], related: Iterable[Pod], now: datetime, heeds_cost: bool = True
+) -> list[Pod]:
     """Sorts `pods` so that the first is deleted first. `related` are the whole workload's pods."""
     pods_on_node = Counter(pod.spec.node_name for pod in related if is_active(pod))
 
@@ -56,7 +60,7 @@ def in_deletion_order(pods: Iterable[Pod], related: Iterable[Pod], now: datetime
             bool(pod.spec.node_name),
             _PHASES.get(pod.status.phase, 0),
             is_ready(pod),
-            _cost(pod),
+            _cost(pod) if heeds_cost else 0,
             -pods_on_node[pod.spec.node_name],
             _age_bucket(ready_since(pod), now),
             [-count for count in _restarts(pod)],
@@ -114,6 +118,14 @@ def status_of(
         available_replicas=waits.count(0),
         conditions=conditions,
     )
+
+
+def count_terminating(owner: ReplicaSet, owned: Iterable[Pod]) -> int:
+    """Counts the pods that are being deleted and still run, if the selector matches them."""
+    if not (pods := [pod for pod in owned if is_terminating(pod) and not has_finished(pod)]):
+        return 0
+    selector = Selector(owner.spec.selector or {})
+    return sum(selector.matches(pod.metadata.labels) for pod in pods)
 
 
 def seconds_until_more_available(

@@ -18,6 +18,7 @@ from kcm_controllers.common.writes import (
 from kcm_controllers.workloads.history.revisions import OWNED_REVISIONS, delete_revisions, record
 from kcm_controllers.workloads.pod_writes import write_batch
 from kcm_controllers.workloads.statefulset import identity, plan, retention
+from kcm_controllers.workloads.statefulset.metrics import AvailabilityGauges
 from kcm_controllers.workloads.statefulset.plan import Step
 from kcm_controllers.workloads.statefulset.state import StatefulSetState, counted
 from pyinformer import Context, Controller, Watch
@@ -49,7 +50,12 @@ def _added_deleted_or_owner_changed(
 
 
 class StatefulSetController(Controller[StatefulSet]):
-    def __init__(self) -> None:
+    def __init__(
+        self, *, heeds_max_unavailable: bool = False, matches_loosely: bool = True
+    ) -> None:
+        self.gauges = AvailabilityGauges()
+        self._heeds_max_unavailable = heeds_max_unavailable
+        self._matches_loosely = matches_loosely
         super().__init__(
             StatefulSet,
             name="statefulset-controller",
@@ -61,6 +67,9 @@ class StatefulSetController(Controller[StatefulSet]):
             ],
             indexes=[orphan_index(Pod), orphan_index(ControllerRevision), _OWNERS.by_path],
         )
+
+    async def deleted(self, key: str, ctx: Context) -> None:
+        self.gauges.forget(key)
 
     async def reconcile(self, stateful_set: StatefulSet, ctx: Context) -> None:
         selector, is_member = stateful_set.spec.selector, partial(identity.is_member, stateful_set)
@@ -75,11 +84,11 @@ class StatefulSetController(Controller[StatefulSet]):
         if stateful_set.metadata.deletion_timestamp:
             status = await decide(size, counted, stateful_set, pods, now)
             await report_status(ctx, stateful_set, status)
-        elif history := await record(ctx, stateful_set, revisions):
-            state, writer = (
-                StatefulSetState(stateful_set, pods, history, now),
-                Writer(stateful_set, ctx),
-            )
+        elif history := await record(ctx, stateful_set, revisions, self._matches_loosely):
+            state = StatefulSetState(stateful_set, pods, history, now, self._heeds_max_unavailable)
+            writer = Writer(stateful_set, ctx)
+            if self._heeds_max_unavailable:
+                self.gauges.note(state, await decide(size, state.count_unavailable))
 
             async def report() -> None:
                 status = await decide(size, state.status, writer.deleted)

@@ -5,9 +5,10 @@ The wanted pods come first, then scaling down, then the rolling update.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, TypeAlias
 
-from kcm_controllers.common.pods import has_finished, is_terminating
+from kcm_controllers.common.pods import has_finished, is_active, is_terminating
 from kcm_controllers.workloads.pod_writes import slow_start
 from kcm_controllers.workloads.statefulset import identity, retention
 from kcm_controllers.workloads.statefulset.state import StatefulSetState, revision_of
@@ -181,7 +182,7 @@ class _Planner:
                 return
             yield [steps.repair(pod)]
         if not self._condemned:
-            yield [self._update()]
+            yield self._updates()
             return
         yield map(steps.update_claims, self._condemned[1:])
         last, *lower = self._condemned
@@ -193,7 +194,7 @@ class _Planner:
     def in_parallel(self) -> Iterator[_Stage]:
         yield map(self._maintain, self._state.wanted)
         yield map(self._scale_down, self._condemned)
-        yield [self._update()]
+        yield self._updates()
 
     def _maintain(self, ordinal: int) -> Step | None:
         step, pod = self._ensure_running(ordinal), self._state.pods.get(ordinal)
@@ -213,21 +214,43 @@ class _Planner:
     def _scale_down(self, pod: Pod) -> Step | None:
         return self._steps.update_claims(pod) if is_terminating(pod) else self._steps.delete(pod)
 
-    def _update(self) -> Step | None:
+    def _updates(self) -> _Stage:
+        if not self._state.is_rolling:
+            return []
+        return self._within_budget() if self._state.heeds_max_unavailable else [self._one_update()]
+
+    def _within_budget(self) -> _Stage:
+        """Deletes outdated pods from the top down, until `maxUnavailable` pods are unavailable.
+
+        One that is unavailable already costs nothing, so a broken revision can be rolled back.
+        """
+        state, latest = self._state, self._state.history.latest.name
+        updated = state.wanted[state.partition :]
+        outdated = [
+            pod
+            for ordinal, pod in reversed(state.pods.items())
+            if ordinal in updated and is_active(pod) and revision_of(pod) != latest
+        ]
+        budget = max(0, state.max_unavailable - state.count_unavailable()) if outdated else 0
+        yield from (self._update(pod) for pod in outdated if not state.is_healthy(pod))
+        yield from map(self._update, islice(filter(state.is_healthy, outdated), budget))
+
+    def _update(self, pod: Pod) -> Step | None:
+        # An earlier stage may be updating this pod's claims. The deletion then waits for the
+        # reconcile that their update triggers.
+        return None if self._steps.update_claims(pod) else self._steps.delete(pod)
+
+    def _one_update(self) -> Step | None:
         """Deletes the highest outdated pod at or above the partition, once all above it are
         healthy.
         """
         state = self._state
-        if not state.is_rolling:
-            return None
         for ordinal in reversed(state.wanted[state.partition :]):
             pod = state.pods.get(ordinal)
             if pod is None or is_terminating(pod) or has_finished(pod):
                 return None
             if revision_of(pod) != state.history.latest.name:
-                # An earlier stage may be updating this pod's claims. The deletion then waits for
-                # the reconcile that their update triggers.
-                return None if self._steps.update_claims(pod) else self._steps.delete(pod)
+                return self._update(pod)
             if not state.is_healthy(pod):
                 return None
         return None

@@ -9,6 +9,7 @@ from kcm_controllers.common.pods import is_available, is_ready, is_terminating
 from kcm_controllers.workloads.history.data import template_in
 from kcm_controllers.workloads.history.revisions import REVISION_LABEL, History
 from kcm_controllers.workloads.statefulset import identity
+from pyinformer.api import resolve_percent
 from pyinformer.api.apps.v1 import ControllerRevision, StatefulSet, StatefulSetStatus
 from pyinformer.api.core.v1 import Pod, PodTemplateSpec
 
@@ -23,6 +24,7 @@ class StatefulSetState:
     members: list[Pod]
     history: History
     now: datetime
+    heeds_max_unavailable: bool = False
 
     @cached_property
     def wanted(self) -> range:
@@ -53,6 +55,18 @@ class StatefulSetState:
         """The rolling update's partition, which is counted from `ordinals.start`."""
         settings = self.stateful_set.spec.update_strategy.rolling_update
         return None if settings is None else settings.partition or 0
+
+    @property
+    def max_unavailable(self) -> int:
+        """A percentage is rounded down, but one pod may always be updated."""
+        settings = self.stateful_set.spec.update_strategy.rolling_update
+        given = settings.max_unavailable if settings else None
+        return max(1, resolve_percent(given or 1, len(self.wanted), round_up=False))
+
+    def count_unavailable(self) -> int:
+        """Counts the wanted pods that are missing or not healthy."""
+        healthy = (at in self.wanted and self.is_healthy(pod) for at, pod in self.pods.items())
+        return len(self.wanted) - sum(healthy)
 
     def is_healthy(self, pod: Pod) -> bool:
         return not is_terminating(pod) and _is_running_and_available(

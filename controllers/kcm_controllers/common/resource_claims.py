@@ -7,8 +7,9 @@ import msgspec
 
 from kcm_controllers.common.per_version import per_version
 from kcm_controllers.common.pods import has_finished, is_terminating
+from pyinformer import Index
 from pyinformer.api.core.v1 import Pod, PodSpec
-from pyinformer.api.resource.v1 import ResourceClaimConsumerReference
+from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimConsumerReference
 
 
 class Entry(msgspec.Struct, rename="camel", gc=False):
@@ -54,6 +55,20 @@ def claim_keys(pod: Pod) -> list[str]:
     return [f"{pod.namespace}/{name}" for name in names if name]
 
 
+def extended_claim_name(pod: Pod) -> str | None:
+    """Returns the claim that the scheduler made for the pod's extended resources, if any."""
+    made = pod.status.extended_resource_claim_status
+    return made.resource_claim_name if made else None
+
+
+def names_claim(pod: Pod, claim: ResourceClaim) -> bool:
+    """A claim that was made for a pod counts only if that pod owns it."""
+    if any(each.resource_claim_name == claim.name for each in entries_of(pod)):
+        return True
+    is_owned = claim.controller_ref is not None and claim.controller_ref.uid == pod.uid
+    return is_owned and claim.name in (extended_claim_name(pod), *generated_names(pod).values())
+
+
 def template_keys(pod: Pod) -> list[str]:
     names = dict.fromkeys(each.resource_claim_template_name for each in entries_of(pod))
     return [f"{pod.namespace}/{name}" for name in names if name]
@@ -64,5 +79,14 @@ def is_done(pod: Pod) -> bool:
     return has_finished(pod) or (is_terminating(pod) and not pod.spec.node_name)
 
 
+def has_admin_access(claim: ResourceClaim) -> bool:
+    return any(each.exactly and each.exactly.admin_access for each in claim.spec.devices.requests)
+
+
 def is_pod(consumer: ResourceClaimConsumerReference) -> bool:
     return not consumer.api_group and consumer.resource == "pods"
+
+
+CLAIMS_BY_CONSUMER = Index(
+    ResourceClaim, "consumers", lambda claim: [each.uid for each in claim.status.reserved_for]
+)
