@@ -116,5 +116,8 @@ class Case:
     limits: Mapping[str, float] = field(default_factory=dict)
     """The most seconds that kcm may take for each `Scene.timed` figure."""
     flags: Sequence[str] = ()
+    kcm_flags: Sequence[str] = ()
+    """These turn on what the Go binary of 1.34 lacks."""
+    server_flags: Sequence[str] = ()
     in_tests: bool = True
     """The tests run all such cases of an area at once, on one cluster and at a tenth the scale."""

@@ -101,11 +101,12 @@ async def run_cases(
     """
     run, port = RoughRun(), free_port()
     flags = [f"--secure-port={port}", "--bind-address=127.0.0.1"]
-    flags += ["--v=4"] if peer == KCM else []
+    flags += ["--v=4", *(flag for case in cases for flag in case.kcm_flags)] if peer == KCM else []
     flags += [flag for case in cases for flag in case.flags]
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        plane = await enter(ControlPlane(scheduler=False))
+        server_flags = [flag for case in cases for flag in case.server_flags]
+        plane = await enter(ControlPlane(scheduler=False, api_server_args=server_flags))
         client = await enter(Client.connect(kubeconfig=plane.kubeconfig, qps=None, timeout=120))
         blank = Scene(plane, client, "", scale, stack)
         scenes = [

@@ -9,7 +9,10 @@ import yaml
 
 from commands import kubectl
 from kcm import catalogue, command_line
-from kcm.options import feature_gates, go_flags
+from kcm.catalogue.entry import ForServer, Server
+from kcm.options import go_flags
+from kcm.releases.gates import features_of
+from pyinformer.api.resource.v1 import DeviceClass
 
 STATIC_POD = Path(__file__).parents[2] / "deploy" / "kube-controller-manager.yaml"
 SAMPLES = {
@@ -27,6 +30,8 @@ SPECIAL = {
     "cloud-provider": "external",
     "cluster-cidr": "10.0.0.0/16",
     "controllers": "-job,*",
+    "emulated-version": "kube=1.34",
+    "min-compatibility-version": "1.34",
     "feature-gates": "kube:WatchList=false",
     "logging-format": "json",
     "service-cluster-ip-range": "10.1.0.0/16",
@@ -35,6 +40,16 @@ SPECIAL = {
     "tls-sni-cert-key": "a.crt,a.key:a.example",
     "v": "2",
 }
+LATER_FLAGS = {
+    **{
+        f"concurrent-{w}-syncs": "int32"
+        for w in ("device-taint-eviction", "disruption", "resourceclaim")
+    },
+    "controller-shutdown-timeout": "duration",
+    "min-compatibility-version": "strings",
+    "tls-curve-preferences": "int32",
+}
+"""The Go binaries of 1.35 to 1.37 have these too."""
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +67,7 @@ def go_types(go_help):
 def test_every_flag_is_honoured_warned_of_or_refused(go_types, capsys):
     ignored = {flag for each in go_flags.IGNORED.values() for flag in each}
     go_types = {**go_types, "allow-untagged-cloud": "", "node-sync-period": "duration"}  # Hidden.
+    go_types |= LATER_FLAGS
     assert ignored | go_flags.REFUSED.keys() | go_flags.WORKERS.keys() <= go_types.keys()
     pair = ["--tls-cert-file=a", "--tls-private-key-file=b", "--controllers=job"]
     pair.append("--leader-elect=false")  # The sample durations do not make a valid election.
@@ -123,22 +139,6 @@ def test_every_controller_is_had_or_named_as_lacking(go_help):
     assert "validatingadmissionpolicy-status" in command_line.parse([]).warnings[0]
 
 
-def test_gates_have_the_go_binarys_defaults(go_help):
-    theirs = dict(re.findall(r"kube:(\w+)=true\|false \(\w+ - default=(\w+)\)", go_help))
-    shared = theirs.keys() & feature_gates._FIXED.keys()
-    assert len(shared) > 20
-    same = ",".join(f"{name}={theirs[name]}" for name in shared)
-    given = [f"--feature-gates={same}", "--feature-gates=MemoryQoS=true", "--controllers=job"]
-    assert command_line.parse(given).warnings == ["no controller reads the feature gate MemoryQoS"]
-
-
-@pytest.mark.parametrize("gates", ["HPAScaleToZero=true", "JobManagedBy=0", "AllBeta=true", "A"])
-def test_a_gate_that_would_change_a_controller_is_refused(gates, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        command_line.parse(["--feature-gates", gates])
-    assert gates in capsys.readouterr().err
-
-
 def test_each_worker_flag_is_for_a_controller():
     assert set(go_flags.WORKERS.values()) <= {entry.alias for entry in catalogue.CATALOGUE}
 
@@ -162,7 +162,9 @@ def with_config(tmp_path):
 def test_tasks_with_workers_of_their_own_get_their_flag(flag):
     settings = command_line.parse([f"--{flag}=7", f"--controllers={go_flags.WORKERS[flag]}"])
     (entry,) = settings.controllers
-    assert entry.create(settings.options)._workers == 7
+    create, server = entry.create, Server(features_of(34, []), {DeviceClass: DeviceClass})
+    arguments = (settings.options, server) if isinstance(create, ForServer) else [settings.options]
+    assert getattr(create, "create", create)(*arguments)._workers == 7
 
 
 def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
@@ -178,6 +180,46 @@ def test_a_config_file_has_the_same_settings_and_flags_win(with_config):
     won = with_config(text, "--controllers", "job", "--leader-elect=false", "-v=4")
     assert [entry.alias for entry in won.controllers] == ["job"]
     assert (won.options.kube_api_qps, won.options.v, won.leader_election) == (50, 4, None)
+
+
+def test_a_leading_zero_is_octal_only_on_the_command_line(with_config):
+    text = "terminated-pod-gc-threshold: 0100\nconcurrent-job-syncs: '010'\nkube-api-burst: 089\n"
+    options = with_config(text, "--max-endpoints-per-slice=010").options
+    assert (options.terminated_pod_gc_threshold, options.kube_api_burst) == (100, 89)
+    assert (options.workers_of("job"), options.max_endpoints_per_slice) == (10, 8)
+
+
+def test_the_pairs_of_a_mapping_may_hold_commas(with_config):
+    options = with_config("allow-metric-labels: {'m,l': 'a,b', 'n,l': c}").options
+    assert options.allow_metric_labels == (("m,l", "a,b"), ("n,l", "c"))
+
+
+def test_a_gate_that_the_release_does_not_take_is_only_a_warning_in_a_file(with_config):
+    options = with_config(
+        "feature-gates: {Unheard: true, NodeSwap: false, JobManagedBy: 0}"
+    ).options
+    features = features_of(34, options.feature_gates)
+    assert (features.values["NodeSwap"], features["JobManagedBy"]) == (True, False)
+    assert [warning.split()[1] for warning in features.warnings] == [
+        "Unheard=true",
+        "NodeSwap=false",
+    ]
+
+
+def test_the_flags_of_later_releases_are_taken():
+    flags = [
+        *("--concurrent-device-taint-eviction-syncs=3", "--concurrent-disruption-syncs=4"),
+        *("--concurrent-resourceclaim-syncs=5", "--controller-shutdown-timeout=0"),
+        *("--min-compatibility-version=1.36", "--tls-curve-preferences=4588,29"),
+        "--controllers=svm,-podgroup-protection-controller,-resourcepoolstatusrequest-controller",
+    ]
+    settings = command_line.parse(flags)
+    aliases = "device-taint-eviction-controller", "disruption", "resource-claim-controller"
+    assert [settings.options.workers_of(alias) for alias in aliases] == [3, 4, 5]
+    assert [entry.name for entry in settings.controllers] == ["storage-version-migrator-controller"]
+    assert settings.warnings == [
+        "--min-compatibility-version has no effect: no controller depends on it"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,11 @@
 import pytest
 
 import every_write
+from gated import turned_on
+from gated.cluster import gated_cluster, gated_plane
 from manager_under_test import Managers, audit_arguments
 from pyinformer import Client
-from pyinformer.testing import ControlPlane, SimulatedNodes
+from pyinformer.testing import ControlPlane, MetricsServer, SimulatedNodes
 from request_kinds import request_kinds
 
 VERSION_FIRST = {
@@ -97,3 +99,35 @@ async def test_kcm_sends_the_go_binary_s_kinds_of_request(tmp_path):
     versioned = {f"{kind} if version" for kind in VERSION_FIRST}
     assert go - kcm == ONLY_GO | VERSION_FIRST
     assert kcm - go == ONLY_KCM | (versioned - go)
+
+
+GATED_USERS = (
+    "device-taint-eviction-controller",
+    "kube-apiserver-serving-clustertrustbundle-publisher",
+    "storage-version-migrator-controller",
+)
+GATED_ONLY_GO = set()
+GATED_ONLY_KCM = set()
+
+
+async def gated_kinds_sent_by(implementation, directory):
+    directory.mkdir()
+    async with (
+        gated_plane(directory) as plane,
+        gated_cluster(plane, directory) as cluster,
+        MetricsServer(cluster.client) as metrics,
+    ):
+        scene = turned_on.Scene(cluster, metrics, directory, implementation)
+        await scene.prepare()
+        running = cluster.managers.running(implementation, turned_on.CONTROLLERS, scene.flags)
+        async with running as manager:
+            await turned_on.cases.run(scene)
+            kinds = request_kinds(manager.requests())
+    return {str(kind).removesuffix(" if uid") for kind in kinds if kind.user in GATED_USERS}
+
+
+async def test_so_do_the_controllers_behind_gates(tmp_path):
+    go, kcm = [await gated_kinds_sent_by(each, tmp_path / each) for each in ("go", "kcm")]
+    assert (go - kcm, kcm - go) == (GATED_ONLY_GO, GATED_ONLY_KCM), print(
+        go - kcm, kcm - go, go & kcm, sep="\n"
+    )

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.rough.case import Case, Scene, pod_template, unique_name
+from kcm.served_apis import in_version
 from pyinformer.api import PartialObjectMetadata
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
-from pyinformer.api.core.v1 import ConfigMap, Node, Pod
+from pyinformer.api.core.v1 import ConfigMap, Node, Pod, PodTemplate
+from pyinformer.api.storagemigration.v1 import StorageVersionMigration
 from pyinformer.testing.faults.slow_webhook import slow_webhook
 
 _STRANDED_GOES = "until the out-of-service node's pod goes, s"
@@ -78,6 +80,19 @@ async def _many_kinds(scene: Scene) -> None:
     await scene.each(define(number) for number in range(scene.sized(300)))
 
 
+_MIGRATOR = "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true"
+
+
+async def _many_templates(scene: Scene) -> None:
+    names = (f"t{index}" for index in range(scene.sized(5000)))
+    await scene.each(scene.create(PodTemplate, n, template=pod_template(n)) for n in names)
+
+
+async def _migrate_templates(scene: Scene) -> None:
+    spec = {"resource": {"version": "v1", "resource": "podtemplates"}}
+    await scene.create(in_version(StorageVersionMigration, "v1alpha1"), scene.namespace, spec=spec)
+
+
 CASES = [
     Case("a start with 300 CRDs", prepare=_many_kinds, bystander=_garbage_goes, in_tests=False),
     Case(
@@ -93,5 +108,13 @@ CASES = [
         limits={_STRANDED_GOES: 25},
         flags=["--terminated-pod-gc-threshold=1"],
         in_tests=False,
+    ),
+    Case(
+        "a storage migration of 5,000 objects",
+        prepare=_many_templates,
+        provoke=_migrate_templates,
+        seconds=20,
+        flags=[_MIGRATOR],
+        server_flags=[_MIGRATOR, "--runtime-config=storagemigration.k8s.io/v1alpha1=true"],
     ),
 ]

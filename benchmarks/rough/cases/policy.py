@@ -10,6 +10,7 @@ from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler
 from pyinformer.api.core.v1 import Pod, ResourceQuota
 from pyinformer.api.policy.v1 import PodDisruptionBudget
+from pyinformer.api.resource.v1 import DeviceClass, ResourceClaim
 from pyinformer.client import Forbidden, retry_on_conflict
 from pyinformer.testing import MetricsServer
 
@@ -159,6 +160,19 @@ async def _delete_pods(scene: Scene) -> None:
         await asyncio.sleep(0.5)
 
 
+async def _claims_on_extended_resources(scene: Scene) -> None:
+    await scene.create(DeviceClass, "gpus", spec={"extendedResourceName": "example.com/gpu"})
+    requests = [{"name": f"r{i}", "exactly": {"deviceClassName": "gpus"}} for i in range(32)]
+    spec, names = {"devices": {"requests": requests}}, range(scene.sized(2000))
+    await scene.each(scene.create(ResourceClaim, f"c{index}", spec=spec) for index in names)
+    await scene.create(ResourceQuota, "gpus", spec={"hard": {"requests.example.com/gpu": "1M"}})
+
+
+async def _delete_device_claims(scene: Scene) -> None:
+    for index in range(scene.sized(200)):
+        await scene.client.delete(ResourceClaim, f"c{index}", namespace=scene.namespace)
+
+
 CASES = [
     Case(
         "1,000 autoscalers",
@@ -181,5 +195,11 @@ CASES = [
         provoke=_delete_pods,
         bystander=_all_three_are_served,
         seconds=20,
+    ),
+    Case(
+        "a quota on an extended resource, and 2,000 claims of 32 devices",
+        prepare=_claims_on_extended_resources,
+        provoke=_delete_device_claims,
+        kcm_flags=["--emulated-version=1.37"],
     ),
 ]

@@ -264,6 +264,40 @@ async def _request_is_approved(scene: Scene) -> None:
     await scene.until(conditions)
 
 
+async def _unused_claims(scene: Scene) -> None:
+    rule = {"apiGroups": [""], "resources": ["persistentvolumeclaims/status"], "verbs": ["update"]}
+    role, of_1_37 = (
+        "system:controller:pvc-protection-controller",
+        [{"op": "add", "path": "/rules/-", "value": rule}],
+    )
+    await scene.client.patch(ClusterRole, role, of_1_37, type="json")
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "storageClassName": "",
+    }
+
+    async def bound_pair(name: str) -> None:
+        name = f"{scene.namespace}-{name}"
+        disk = {"capacity": {"storage": "1Gi"}, "csi": {"driver": "d", "volumeHandle": name}}
+        owner = {"namespace": scene.namespace, "name": name}
+        await scene.create(
+            PersistentVolume,
+            name,
+            spec={"accessModes": spec["accessModes"], "claimRef": owner, **disk},
+        )
+        await scene.create(
+            PersistentVolumeClaim,
+            name,
+            spec={**spec, "volumeName": name},
+            status={"phase": "Bound"},
+        )
+
+    await scene.each(bound_pair(f"u{index}") for index in range(scene.sized(1000)))
+    idle = pod_template("idle")["spec"]
+    await scene.each(scene.create(Pod, f"p{i}", spec=idle) for i in range(scene.sized(1000)))
+
+
 CASES = [
     Case(
         "1,000 claims deleted beside 5,000 pods",
@@ -300,5 +334,10 @@ CASES = [
         "requests for 80,000 names, and a role of 10,000 rules",
         provoke=_huge_requests_and_roles,
         bystander=_request_is_approved,
+    ),
+    Case(
+        "1,000 unused claims beside 1,000 pods",
+        prepare=_unused_claims,
+        kcm_flags=["--emulated-version=1.37"],
     ),
 ]

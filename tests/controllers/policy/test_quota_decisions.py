@@ -92,7 +92,7 @@ async def test_sums_are_exact(amounts, total):
 
 async def test_a_pod_is_read_once_for_all_counts(monkeypatch):
     read, pods = [], [pod_of(name, container(cpu="1")) for name in "abc"]
-    monkeypatch.setattr(recount, "charges", lambda o, t: read.append(o.name) or charges(o, t))
+    monkeypatch.setattr(recount, "charges", lambda o, *a: read.append(o.name) or charges(o, *a))
     await count(quota("q", {}), ["cpu"], pods[:2], NOW)
     assert texts((await count(quota("r", {}), ["cpu"], pods, NOW)).used) == {"cpu": "3"}
     assert read == ["a", "b", "c"]

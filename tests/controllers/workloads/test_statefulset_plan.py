@@ -1,5 +1,7 @@
 """Pods are listed by ordinal, each in words; None is a gap. They are new unless they say old."""
 
+from dataclasses import replace
+
 import pytest
 
 from kcm_controllers.workloads.history.revisions import History, new_revision
@@ -276,3 +278,28 @@ def test_unknown_fields_reach_the_pod_and_the_claim():
     templates = [{"metadata": {"name": "data"}, "spec": {"novel": 2}}]
     (step,) = steps(owner(1, template={"spec": {"novel": 1}}, volumeClaimTemplates=templates), [])
     assert [each.spec.to_dict()["novel"] for each in (step.pod, *step.new_claims)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("rolling", "states", "in_order", "in_parallel"),
+    [
+        ({}, ["old"] * 4, "-3", "-3"),
+        ({"maxUnavailable": 3}, ["old"] * 4, "-3 -2 -1", "-3 -2 -1"),
+        ({"maxUnavailable": "74%"}, ["old"] * 4, "-3 -2", "-3 -2"),
+        ({"maxUnavailable": "1%"}, ["old"] * 4, "-3", "-3"),
+        ({"maxUnavailable": 3, "partition": 2}, ["old"] * 4, "-3 -2", "-3 -2"),
+        ({"maxUnavailable": 2}, ["old", "old", "old", "fresh"], "", "-2"),
+        ({"maxUnavailable": 2}, ["old", "old", "old terminating", None], "", "+3"),
+        ({"maxUnavailable": 2}, ["old unready", "old", "old", "old"], "", "-0 -3"),
+        ({"maxUnavailable": 1}, ["old unready", "old", "old unready", "old"], "", "-2 -0"),
+        ({"maxUnavailable": 2, "partition": 1}, ["old unready", "old", "old", "old"], "", "-3"),
+        ({"maxUnavailable": 1}, ["old", "old", "old", "old failed"], "-3", "-3"),
+    ],
+)
+def test_max_unavailable(rolling, states, in_order, in_parallel):
+    for policy_of_pods, expected in ({}, in_order), (PARALLEL, in_parallel):
+        web = owner(4, updateStrategy={"rollingUpdate": rolling}, **policy_of_pods)
+        state = replace(state_of(web, states), heeds_max_unavailable=True)
+        found = [step for batch in decide(state, {}.get) for step in batch]
+        signs = {"create": "+", "delete": "-"}
+        assert " ".join(f"{signs[s.verb]}{identity.ordinal_of(s.pod)}" for s in found) == expected

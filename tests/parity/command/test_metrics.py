@@ -28,8 +28,8 @@ NO_MEANING = [
     # The Go binary links the API server's library. Most of these stay at zero there, and the rest
     # count the callers of its own port.
     *("aggregator_*", "apiextensions_*", "apiserver_*", "authentica*", "authorization_*"),
-    # kcm has no feature gates, and emulates no other release.
-    *("kubernetes_feature_enabled", "version_info"),
+    # kcm has no release of its own beside the one in kubernetes_build_info.
+    "version_info",
     # These count client-go's own caches and paths.
     *("rest_client_transport_*", "rest_client_exec_plugin_*", "leader_election_slowpath_total"),
 ]

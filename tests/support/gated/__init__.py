@@ -1,0 +1,1 @@
+"""Scenarios for feature gates, and the control plane that they share."""
