@@ -52,6 +52,7 @@ rules:
       - resource.k8s.io
       - scheduling.k8s.io
       - storage.k8s.io
+      - storagemigration.k8s.io
     resources: ["*"]
     verbs: [get]
   - apiGroups: ["*"]

@@ -230,6 +230,9 @@ async def the_ca_is_the_signers_only_trust_bundle(scene):
     ):
         await change()
         await becomes(partial(bundles, client), expected)
+    if scene.implementation == "kcm":  # The Go binary reads the file only once.
+        scene.ca_file.write_text(other)
+        await becomes(partial(bundles, client), {bundle_name(other): other, "unrelated": other})
 
 
 @cases.add
