@@ -1,4 +1,4 @@
-"""A real local control plane, simulated nodes, a fault proxy, and replays of recorded traffic."""
+"""A real local control plane, simulated nodes, faults to test against, and replays of traffic."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from pyinformer.testing.kubelet.nodes import SimulatedNodes
     from pyinformer.testing.kubelet.pod_status import PodBehaviour
     from pyinformer.testing.metrics_server import MetricsServer
+    from pyinformer.testing.perturbation.report import ResilienceReport
+    from pyinformer.testing.perturbation.resilience import assert_resilient
     from pyinformer.testing.polling import eventually
     from pyinformer.testing.reconciling import ReconcileWrite, reconcile_once
     from pyinformer.testing.replay.recording import RecordingError
@@ -29,7 +31,9 @@ __all__ = [
     "ReconcileWrite",
     "RecordingError",
     "Replay",
+    "ResilienceReport",
     "SimulatedNodes",
+    "assert_resilient",
     "assert_round_trip",
     "eventually",
     "hang",
@@ -52,7 +56,9 @@ if not TYPE_CHECKING:
         "ReconcileWrite": "reconciling",
         "RecordingError": "replay.recording",
         "Replay": "replay.replay",
+        "ResilienceReport": "perturbation.report",
         "SimulatedNodes": "kubelet.nodes",
+        "assert_resilient": "perturbation.resilience",
         "assert_round_trip": "round_trip",
         "eventually": "polling",
         "hang": "faults.proxy",

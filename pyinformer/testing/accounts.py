@@ -17,7 +17,12 @@ from pyinformer.runtime.manifests import rbac
 from pyinformer.runtime.manifests.installation import Installation, default_namespace
 from pyinformer.testing.polling import eventually
 
-_TOKEN_SECONDS = 3600
+_TOKEN_SECONDS = 24 * 3600
+
+
+def installation_of(manager: Manager, suffix: str = "") -> Installation:
+    name = manager_spec(manager).dns_name
+    return Installation(name + suffix, default_namespace(name))
 
 
 @asynccontextmanager
@@ -29,15 +34,14 @@ async def service_account(
     The namespaces that these need are created if they are missing, and stay. A `suffix` for
     the names keeps two managers of one name apart.
     """
-    spec = manager_spec(manager)
-    where = Installation(spec.dns_name + suffix, default_namespace(spec.dns_name))
-    granted = list(rbac.roles(spec, where))
+    where = installation_of(manager, suffix)
+    granted = list(rbac.roles(manager_spec(manager), where))
     for namespace in {each.namespace for each in granted} - {""}:
         with suppress(AlreadyExists):
             await admin.create(Namespace(metadata=ObjectMeta(name=namespace)))
     with suppress(AlreadyExists):
         await admin.create(ServiceAccount(metadata=where.metadata()))
-    client = admin.derive(user_agent=manager.name, token=partial(_token, admin, where))
+    client = admin.derive(user_agent=manager.name, token=partial(token_for, admin, where))
     # A run that was killed has left its roles, which may allow more.
     await _revoke(admin, client, where)
     try:
@@ -51,7 +55,7 @@ async def service_account(
             await admin.delete(ServiceAccount, where.name, namespace=where.namespace)
 
 
-async def _token(admin: Client, where: Installation) -> tuple[str, float]:
+async def token_for(admin: Client, where: Installation) -> tuple[str, float]:
     tokens = admin.subresource(ServiceAccount, where.name, "token", namespace=where.namespace)
     request = TokenRequest(spec=TokenRequestSpec(expiration_seconds=_TOKEN_SECONDS))
     return (await tokens.create(request)).status.token, _TOKEN_SECONDS

@@ -4,7 +4,7 @@ import asyncio
 import shlex
 import sys
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from pyinformer.api.core.v1 import ConfigMap
@@ -18,6 +18,12 @@ from pyinformer.testing.provisioner import simulated_storage
 
 KCM_USER = "system:kube-controller-manager"
 _START_SECONDS = 120
+_COLLECTOR = "garbagecollector", "garbage-collector-controller"
+
+fixture_nodes: dict[ControlPlane, SimulatedNodes] = {}
+"""The nodes that `kube_nodes` runs on a control plane at present. A copy of it gets the like."""
+fixture_controllers: set[ControlPlane] = set()
+"""The control planes on which `kube_controllers` runs at present."""
 
 
 @asynccontextmanager
@@ -47,9 +53,12 @@ def shell_exports(plane: ControlPlane) -> list[str]:
 
 
 @asynccontextmanager
-async def running_kcm(plane: ControlPlane, admin: Client) -> AsyncIterator[Process]:
-    """kcm with its default controllers, as a process. The block begins once it is at work."""
+async def running_kcm(
+    plane: ControlPlane, admin: Client, controllers: Sequence[str] = ("*",)
+) -> AsyncIterator[Process]:
+    """kcm as a process. If it collects garbage, the block begins once it is at work."""
     flags = [
+        f"--controllers={','.join(controllers)}",
         f"--kubeconfig={await asyncio.to_thread(plane.kubeconfig_for, KCM_USER)}",
         "--use-service-account-credentials",
         "--leader-elect=false",
@@ -59,10 +68,16 @@ async def running_kcm(plane: ControlPlane, admin: Client) -> AsyncIterator[Proce
     # With -P, no file in the user's project can stand in for a module of kcm's.
     kcm = await plane.spawn("kcm", [sys.executable, "-P", "-m", "kcm", *flags])
     try:
-        await _await_collection(kcm, admin)
+        if _collects_garbage(controllers):
+            await _await_collection(kcm, admin)
         yield kcm
     finally:
         await kcm.stop()
+
+
+def _collects_garbage(controllers: Sequence[str]) -> bool:
+    named = (word for word in controllers if word.removeprefix("-") in _COLLECTOR)
+    return next((word in _COLLECTOR for word in named), "*" in controllers)
 
 
 async def _await_collection(kcm: Process, admin: Client) -> None:

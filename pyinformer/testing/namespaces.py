@@ -11,13 +11,19 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import AlreadyExists, ApiError, Client, NotFound, retry_on_conflict
 
 
+async def create_namespace(client: Client, name: str) -> None:
+    """Creates what is missing of the namespace and of the service account that its pods need."""
+    with suppress(AlreadyExists):
+        await client.create(Namespace(metadata=ObjectMeta(name=name)))
+    with suppress(AlreadyExists):  # The tests may run a controller manager of their own.
+        await client.create(ServiceAccount(metadata=ObjectMeta(name="default", namespace=name)))
+
+
 @asynccontextmanager
 async def fresh_namespace(client: Client) -> AsyncIterator[str]:
     """A namespace that admits pods at once. It is emptied afterwards, to spare later tests."""
     name = f"test-{uuid.uuid4().hex[:10]}"
-    await client.create(Namespace(metadata=ObjectMeta(name=name)))
-    with suppress(AlreadyExists):  # The tests may run a controller manager of their own.
-        await client.create(ServiceAccount(metadata=ObjectMeta(name="default", namespace=name)))
+    await create_namespace(client, name)
     try:
         yield name
     finally:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
@@ -17,10 +17,17 @@ import pytest
 if TYPE_CHECKING:
     from pyinformer.client import Client
     from pyinformer.runtime import Manager
-    from pyinformer.testing import ControlPlane, FaultProxy, Process, SimulatedNodes
+    from pyinformer.testing import (
+        ControlPlane,
+        FaultProxy,
+        Process,
+        ResilienceReport,
+        SimulatedNodes,
+    )
     from pyinformer.testing.logged_failures import LoggedFailures
 
 _SYNC_SECONDS = 60
+_RESILIENCE = "resilience"
 _FAILURES_UNDER_RBAC: pytest.StashKey[LoggedFailures] = pytest.StashKey()
 
 
@@ -107,14 +114,19 @@ async def kube_namespace(kube_client: Client) -> AsyncIterator[str]:
 
 
 @_async_fixture
-async def kube_nodes(kube_client: Client) -> AsyncIterator[SimulatedNodes]:
+async def kube_nodes(
+    kube_plane: ControlPlane, kube_client: Client
+) -> AsyncIterator[SimulatedNodes]:
     """Three simulated nodes, on which pods start and get ready. They go after the test."""
     from pyinformer.api.core.v1 import Node
     from pyinformer.client import NotFound
     from pyinformer.testing import SimulatedNodes
+    from pyinformer.testing.local_cluster import fixture_nodes
 
     async with SimulatedNodes(kube_client) as nodes:
+        fixture_nodes[kube_plane] = nodes
         yield nodes
+        del fixture_nodes[kube_plane]
     for name in nodes.names:
         with suppress(NotFound):
             await kube_client.delete(Node, name)
@@ -128,11 +140,13 @@ async def kube_controllers(
 
     Workloads get their pods, claims their volumes, and garbage is collected.
     """
-    from pyinformer.testing.local_cluster import running_kcm
+    from pyinformer.testing.local_cluster import fixture_controllers, running_kcm
     from pyinformer.testing.provisioner import simulated_storage
 
     async with simulated_storage(kube_client), running_kcm(kube_plane, kube_client) as kcm:
+        fixture_controllers.add(kube_plane)
         yield kcm
+        fixture_controllers.remove(kube_plane)
 
 
 @_async_fixture
@@ -142,6 +156,52 @@ async def kube_faults(kube_plane: ControlPlane) -> AsyncIterator[FaultProxy]:
 
     async with FaultProxy(kube_plane) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def kube_assert_resilient(
+    request: pytest.FixtureRequest, kube_plane: ControlPlane
+) -> Callable[..., Awaitable[ResilienceReport]]:
+    """`await kube_assert_resilient("module:name", steps)` is `assert_resilient` on `kube_plane`.
+
+    A terminal shows its progress, and the session's summary says how many plans were run.
+    """
+    from pyinformer.testing import assert_resilient
+
+    async def check(*arguments: Any, **options: Any) -> ResilienceReport:
+        __tracebackhide__ = True
+        with _status_line(request.config) as show:
+            report = await assert_resilient(kube_plane, *arguments, **{"progress": show, **options})
+        request.node.user_properties.append((_RESILIENCE, str(report)))
+        return report
+
+    return check
+
+
+@contextmanager
+def _status_line(config: pytest.Config) -> Iterator[Callable[[str], None]]:
+    """Prints each text as the test's output, and shows it on a terminal in place of the last."""
+    terminal, capture = map(config.pluginmanager.getplugin, ("terminalreporter", "capturemanager"))
+
+    def show(text: str) -> None:
+        if text:
+            print(text, flush=True)
+        if terminal and capture and terminal.isatty and config.getoption("capture") != "no":
+            with capture.global_and_fixture_disabled():
+                # The cursor returns to its place, and a text that is too long does not wrap.
+                terminal.write(f"\x1b7\x1b[?7l\x1b[K {text}\x1b[?7h\x1b8", flush=True)
+
+    try:
+        yield show
+    finally:
+        show("")
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    for report in terminalreporter.stats.get("passed", ()):
+        for name, summary in getattr(report, "user_properties", ()):
+            if name == _RESILIENCE:
+                terminalreporter.write_line(f"{report.nodeid}: {summary}")
 
 
 @_async_fixture

@@ -15,7 +15,7 @@ from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.client import Client, ServerError
-from pyinformer.runtime import Manager, Serving
+from pyinformer.runtime import LeaderElection, Manager, Serving
 from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests.webhooks import Reach, configurations, converted_by, is_converted
 from pyinformer.testing.control_plane.pki import Authority
@@ -35,7 +35,11 @@ def loopback_certificates(directory: Path) -> bytes:
 
 @asynccontextmanager
 async def running_with_webhooks(
-    manager: Manager, admin: Client, scratch: Path, client: Client | None = None
+    manager: Manager,
+    admin: Client,
+    scratch: Path,
+    client: Client | None = None,
+    election: LeaderElection | None = None,
 ) -> AsyncIterator[None]:
     """Installs the manager's CRDs and runs it, with `client` if given, until the block ends.
 
@@ -44,7 +48,7 @@ async def running_with_webhooks(
     crds = await crds_to_install(manager, admin)
     await install_crds(admin, *filterfalse(is_converted, crds))
     if not manager_spec(manager).serves_webhooks:
-        async with manager.running(client or admin):
+        async with manager.running(client or admin, leader_election=election):
             yield
         return
     directory = scratch / f"test-{uuid.uuid4().hex[:10]}"
@@ -56,7 +60,7 @@ async def running_with_webhooks(
         return WebhookClientConfig(url=url, ca_bundle=ca_bundle)
 
     async with (
-        manager.running(client or admin, serving=serving),
+        manager.running(client or admin, leader_election=election, serving=serving),
         installed(manager, crds, admin, reach),
     ):
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import ssl
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -92,6 +93,7 @@ class FaultProxy:
         self._handlers: set[asyncio.Task[object]] = set()
         self._watches: set[ProxiedRequest] = set()
         self._paused: dict[str | None, asyncio.Event] = {}
+        self._delays: dict[str, float] = {}
 
     async def __aenter__(self) -> Self:
         tls = await asyncio.to_thread(self._load_keys)
@@ -180,6 +182,12 @@ class FaultProxy:
             raise ValueError(f"there was no pause_watches({plural!r})")
         self._paused.pop(plural).set()
 
+    def delay_watches(self, plural: str, seconds: float) -> None:
+        """Each event of this resource's watches comes at least that late. 0 ends the delay."""
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"cannot delay watches by {seconds} seconds")
+        self._delays[plural] = seconds
+
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if handler := asyncio.current_task():
             self._handlers.add(handler)
@@ -203,18 +211,23 @@ class FaultProxy:
         return await self.forward(request)
 
     async def forward(
-        self, request: ProxiedRequest, rewrite: Callable[[bytes], bytes] | None = None
+        self,
+        request: ProxiedRequest,
+        rewrite: Callable[[bytes], bytes] | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
     ) -> web.StreamResponse:
         """Sends the request to the server and returns the response. A watch is relayed to its end.
 
-        `rewrite` gets the body, or each line of a watch, and returns the bytes to send. If the
-        server cannot be reached, the caller's connection is cut.
+        `rewrite` gets the body, or each line of a watch, and returns the bytes to send. `query`
+        sets parameters in the URL. If the server cannot be reached, the caller's connection is cut.
         """
         user_headers = request._certified
+        url = URL(self._plane.server + request._http.raw_path, encoded=True)
         try:
             async with self._upstream.request(
                 request.method,
-                URL(self._plane.server + request._http.raw_path, encoded=True),
+                url.update_query(query) if query else url,
                 data=request.body or None,
                 headers=_passed_on(request.headers) + user_headers,
                 ssl=self._front_proxy_tls if user_headers else self._anonymous_tls,
@@ -242,6 +255,8 @@ class FaultProxy:
             await response.prepare(request._http)
             while True:
                 chunk = await upstream.content.readany()
+                if delay := self._delays.get(plural):
+                    await asyncio.sleep(delay)
                 while pause := self._paused.get(plural) or self._paused.get(None):
                     await pause.wait()
                 if not chunk:

@@ -1,0 +1,1 @@
+"""The processes in which `assert_resilient` runs a manager."""

@@ -1,0 +1,5 @@
+import sys
+
+from pyinformer.cli.perturbed.roles import main
+
+sys.exit(main())
