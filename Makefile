@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-etcd matrix lint parity soak bench generate wheel image e2e
+.PHONY: demo test test-etcd matrix lint parity perturb soak bench generate wheel image e2e
 
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
@@ -44,6 +44,11 @@ parity: $(READY)
 	$(TEST_ENV) $(CURRENT_ETCD) $(BIN)/pytest -n 2 --dist loadfile tests/parity tests/rough --manager=go \
 		--ignore tests/parity/test_handover.py
 	$(TEST_ENV) $(CURRENT_ETCD) $(BIN)/pytest tests/comparison --seeds=$(SEEDS) --steps=12
+
+# Every plan of assert_resilient, on its own test operators, the examples and each of kcm's
+# controllers. For a part: make perturb ARGS='job deployment --only kill --go'
+perturb: $(READY)
+	PYTHONPATH=tests/support:examples GOMAXPROCS=1 $(TEST_ENV) $(BIN)/python -m tests.perturbation.perturb $(ARGS)
 
 # Random faults, and beside them the check of memory. Needs Go and Linux. To repeat a run's choices:
 # make soak MINUTES=5 SEED=7

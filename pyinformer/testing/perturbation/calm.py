@@ -70,7 +70,9 @@ class Calm:
         if not _has_written(first) and quiet < self._patience:
             first = await self._play_slowly(quiet := self._patience)
         if not _has_written(first):
-            raise Deviation(len(self._scenario.steps), [_NOTHING_WRITTEN])
+            deviation = Deviation(len(self._scenario.steps), [_NOTHING_WRITTEN])
+            deviation.when, deviation.evidence = "at the end", await first.evidence()
+            raise deviation
         self._scenario.watches = first.records[0].watched
         self.quiet = max(self.quiet, min(2 * first.activity.longest_pause, self._patience))
         self.is_side_by_side = self._scenario.operator.namespace is None and _is_confined(first)

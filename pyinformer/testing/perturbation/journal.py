@@ -56,6 +56,8 @@ class Journal:
         self.listeners: list[Callable[[Change], None]] = []
         self.keys: dict[Kind, dict[tuple[str, str], str]] = defaultdict(dict)
         """The key of each object that has ever changed, by its namespace and name."""
+        self.deleted_at: dict[str, int] = {}
+        """The revision of each key's latest deletion."""
 
     @classmethod
     @asynccontextmanager
@@ -139,6 +141,8 @@ class Journal:
         if before == after or key.startswith(_BOOKKEEPING):
             return
         change = Change(key, decode(before), decode(after), before or None)
+        if not after:
+            self.deleted_at[key] = self.revision
         if obj := change.subject:
             self.keys[kind_of(obj)][namespace_of(obj), name_of(obj)] = key
             for listener in self.listeners:

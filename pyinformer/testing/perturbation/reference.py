@@ -43,7 +43,7 @@ class Reference:
     def __init__(self, runs: Sequence[Sequence[History]], ignore: Sequence[str]) -> None:
         self._runs = runs
         self.naming = Naming([run[-1] for run in runs if len(run) == len(runs[0])])
-        self.kinds: set[Kind] = set().union(*(run[-1].kinds for run in runs))
+        self.kinds = self.naming.kinds
         patterns = (re.escape(each).replace(r"\*", ".*") for each in ignore)
         self._ignored = re.compile(rf"(?:{'|'.join(patterns) or '(?!)'})(?:$|[.\[])")
         self._random: set[tuple[Title, Path]] = set()

@@ -86,7 +86,9 @@ async def examine(
         report = await Search(scenario, choices, progress).run()
     except Deviation as calm:
         when = f"in {scenario.title(calm.at - 1)}" if calm.at else "before the first step"
-        account = f"With no fault at all, {when}:\n{indented(calm.lines)}\n{calm.evidence}"
+        account = (
+            f"With no fault at all, {calm.when or when}:\n{indented(calm.lines)}\n{calm.evidence}"
+        )
         raise AssertionError(account.strip()) from calm.__cause__
     progress(str(report))
     return report

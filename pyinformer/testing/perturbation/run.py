@@ -124,7 +124,7 @@ class Run:
                     raise Deviation(self._at, [str(failure)]) from None
         except (Deviation, Inconclusive) as error:
             if isinstance(error, Deviation):
-                error.evidence = await self._evidence()
+                error.evidence = await self.evidence()
             await self._undo()
             raise
         else:
@@ -264,7 +264,7 @@ class Run:
             longer = min(self.patience, self.activity.silence + 1)
             await self._silence(longer, self.activity.news)
 
-    async def _evidence(self) -> str:
+    async def evidence(self) -> str:
         writes = [write for record in self.records[1:] for write in record.writes]
         lines = [f"{write}: {write.status or 'no answer'}" for write in writes[-_WRITES_SHOWN:]]
         shown = f"The operator's last writes:\n{indented(lines)}\n" if lines else ""

@@ -10,7 +10,14 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pyinformer.testing.perturbation.history import History
-from pyinformer.testing.perturbation.objects import Json, Kind, kind_of, name_of, uid_of
+from pyinformer.testing.perturbation.objects import (
+    Json,
+    Kind,
+    kind_of,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 
 Path = tuple[str, ...]
 """The way to a field. A list's item is `[type=Ready]`, `[name=app]`, or else just `[]`."""
@@ -22,6 +29,7 @@ WHOLE: Path = ("",)
 NAMESPACE = "<namespace>"
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)?")
+_TOKEN_VOLUME = re.compile(r"(?<=kube-api-access-)\w{5}")
 _SERVERS_OWN = "managedFields", "generation", "uid", "creationTimestamp", "namespace", "name"
 _DAY = 86400
 _SHORTEST_ALIAS = 5
@@ -37,7 +45,8 @@ def fields_of(obj: Json) -> Fields:
         elif isinstance(value, int | float) and abs(value - time.time()) < _DAY:
             value = "<time>"
         if path[-1] != "resourceVersion":
-            fields[path].append(_TIME.sub("<time>", json.dumps(value, ensure_ascii=False)))
+            text = _TIME.sub("<time>", json.dumps(value, ensure_ascii=False))
+            fields[path].append(_TOKEN_VOLUME.sub("*", text))
     return {path: sorted(values) for path, values in fields.items()}
 
 
@@ -48,7 +57,8 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     elif isinstance(value, list):
         for each in value:
             keys = [key for key in ("name", "type") if isinstance(each, dict) and key in each]
-            yield from _leaves(each, (*path, f"[{keys[0]}={each[keys[0]]}]" if keys else "[]"))
+            label = _TOKEN_VOLUME.sub("*", f"{keys[0]}={each[keys[0]]}") if keys else ""
+            yield from _leaves(each, (*path, f"[{label}]"))
     elif value is not None:
         yield path, value
 
@@ -84,6 +94,8 @@ class Naming:
     """Which names are left to chance. It learns that from the ends of several calm runs."""
 
     def __init__(self, calm: Sequence[History]) -> None:
+        self.kinds: set[Kind] = set().union(*(history.kinds for history in calm))
+        """The operator or a step writes these."""
         self._stable: set[Title] = set()
         self._stems: dict[Kind, str] = {}
         titles = [set(self._titles(history)[0].values()) for history in calm]
@@ -107,9 +119,12 @@ class Naming:
             )
             if title.kind in self._stems and title not in self._stable:
                 title = title._replace(name=f"{self._stems[title.kind]}*")
-            if title.name.endswith("*") and len(name) >= _SHORTEST_ALIAS:
-                aliases[name] = title.name
-            titles[uid], aliases[uid] = title, f"<uid of {title}>"
+            titles[uid] = title
+            # A run beside others does not see what is made elsewhere, such as a claim's volume.
+            if title.kind in self.kinds or namespace_of(obj) == history.namespace:
+                aliases[uid] = f"<uid of {title}>"
+                if title.name.endswith("*") and len(name) >= _SHORTEST_ALIAS:
+                    aliases[name] = title.name
         aliases.pop("", None)
         return titles, aliases
 

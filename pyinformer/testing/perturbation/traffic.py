@@ -4,9 +4,11 @@ import asyncio
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import aiohttp
 from aiohttp import web
 
 from pyinformer.api import ResourceType
@@ -145,9 +147,18 @@ class Traffic:
         if response.status < 300:
             version = _metadata_in(_body_of(response)).get("resourceVersion", "")
             is_old = version in self._versions or (version.isdigit() and int(version) <= before)
-            write.has_effect = not (is_old and version) or write.verb in ("create", "delete")
             self._versions.add(version)
+            is_new = not (is_old and version) or write.verb in ("create", "delete")
+            write.has_effect = is_new or await self._was_deleted(write, before)
         return response
+
+    async def _was_deleted(self, write: Write, after: int) -> bool:
+        """Taking off the last finalizer deletes an object, and gives it no new version."""
+        journal = self._cluster.journal
+        with suppress(aiohttp.ClientError):  # etcd is down during a restore.
+            await journal.catch_up()
+        key = journal.keys[write.kind].get((write.namespace, write.name), "")
+        return journal.deleted_at.get(key, 0) > after
 
     def forget_versions(self) -> None:
         """After a restore, the server may give out the same versions again."""
