@@ -1,4 +1,7 @@
-"""The faults. Each returns the evidence that it bit, or raises `Missed`."""
+"""The faults that hit all of kcm at once; tests/perturbation has those at one write or watch.
+
+Each returns the evidence that it bit, or raises `Missed`.
+"""
 
 import asyncio
 import math
@@ -9,7 +12,7 @@ from etcd import compact
 from owning import asks, broken_api
 from policy_objects import quota
 from pyinformer.api.core.v1 import ResourceQuota
-from pyinformer.testing import FaultProxy, PodBehaviour, hang, lose_reply, refuse
+from pyinformer.testing import FaultProxy, PodBehaviour, hang, refuse
 from pyinformer.testing.faults.slow_webhook import slow_webhook
 from tests.faults.copies import is_work
 from tests.faults.invariants import is_going, phase
@@ -19,15 +22,6 @@ from workloads import with_metadata
 
 UNCACHED = {"configmaps": "", "jobs": ".batch", "persistentvolumes": ""}
 """The server watches these in etcd itself, so that a compaction reaches its clients."""
-_CHURNED = {
-    "pods": "Pod",
-    "replicasets": "ReplicaSet",
-    "jobs": "Job",
-    "nodes": "Node",
-    "secrets": "Secret",
-    "persistentvolumes": "PersistentVolume",
-    "persistentvolumeclaims": "PersistentVolumeClaim",
-}
 
 
 class Missed(Exception):
@@ -62,40 +56,19 @@ def _is_change(request):
     return is_work(request) and not request.path.endswith("/events")
 
 
-async def _storm(trial, refusal):
+async def storm(trial, leader):
     """Most requests fail. The Lease's are among them, and so are watches, some of which are new."""
+    refusals = refuse(429, "TooManyRequests", retry_after=1), refuse(500, "InternalError")
+
+    def refusal(proxy, request):
+        return trial.random.choice(refusals)(proxy, request)
+
     with _intercepting(trial.copies, lambda _: trial.random.random() < 0.7, refusal) as met:
         for copy in trial.copies:
             copy.proxy.cut_watches()
         await trial.linger()
         await _bites(lambda: any(map(_is_change, met)) and any(r.is_watch for r in met))
     return f"{len(met)} requests refused"
-
-
-async def storm_of_429(trial, leader):
-    return await _storm(trial, refuse(429, "TooManyRequests", retry_after=1))
-
-
-async def storm_of_500(trial, leader):
-    return await _storm(trial, refuse(500, "InternalError"))
-
-
-async def lost_replies(trial, leader):
-    """While watches lag, so that the cache does not give the outcome away."""
-    applied = []
-
-    async def lose(proxy, request):
-        response = await lose_reply(proxy, request)
-        if response.status < 300 and _is_change(request):
-            applied.append(request)
-        return response
-
-    with _intercepting(trial.copies, lambda r: is_work(r) and trial.random.random() < 0.5, lose):
-        await _bites(lambda: any(r.method == "POST" for r in applied))
-        with _lagging(trial.copies, None):
-            await trial.linger()
-        await _bites(lambda: len(applied) >= 10)
-    return f"{len(applied)} writes applied and not answered"
 
 
 async def cut_connections(trial, leader):
@@ -109,11 +82,11 @@ async def cut_connections(trial, leader):
 
 
 @contextmanager
-def _lagging(copies, plural):
+def _lagging(copies):
     with ExitStack() as stack:
         for copy in copies:
-            copy.proxy.pause_watches(plural)
-            stack.callback(copy.proxy.resume_watches, plural)
+            copy.proxy.pause_watches()
+            stack.callback(copy.proxy.resume_watches)
         yield
 
 
@@ -121,23 +94,12 @@ async def silent_connections(trial, leader):
     """A long run leaves the requests to kcm's timeout; a short one breaks them in the end."""
     with _intercepting(trial.copies, lambda _: True, hang) as met:
         await _bites(lambda: any(map(_is_change, met)))
-        with _lagging(trial.copies, None):
+        with _lagging(trial.copies):
             await trial.linger()
     if not (trial.is_long and trial.random.random() < 0.2):
         for request in met:
             request.cut()
     return f"{len(met)} requests never answered"
-
-
-async def lagging_watch(trial, leader):
-    plural = trial.random.choice(list(_CHURNED)) if trial.is_long else "pods"
-    stored = trial.observer.by_kind[_CHURNED[plural]]
-    with _lagging(trial.copies, plural):
-        before = dict(stored)
-        await trial.linger()
-        await _bites(lambda: stored != before, 5)
-        behind = sum(before.get(uid) != stored.get(uid) for uid in {*before, *stored})
-    return f"{behind} {plural} behind"
 
 
 async def compaction(trial, leader):
@@ -282,12 +244,9 @@ async def freeze(trial, leader):
 
 
 SURVIVABLE = (
-    storm_of_429,
-    storm_of_500,
-    lost_replies,
+    storm,
     cut_connections,
     silent_connections,
-    lagging_watch,
     compaction,
     server_restart,
     slow_webhooks,

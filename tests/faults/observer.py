@@ -1,23 +1,14 @@
-"""Feeds the invariants from etcd's own watch and from the audit log.
-
-etcd gives every write of every kind in one order, also across a restart of the API server, and
-shares no code with what is tested.
-"""
+"""Feeds the invariants from etcd's journal and from the audit log."""
 
 import asyncio
 import json
-from base64 import b64decode
 from collections import Counter
 
-import anyio
-from anyio.streams.buffered import BufferedByteReceiveStream
-
-from etcd import etcdctl
 from manager_under_test import Follower
+from pyinformer.testing.perturbation.journal import Journal
 from tests.faults.invariants import Invariants
 
 _COLLECTOR = "system:serviceaccount:kube-system:generic-garbage-collector"
-_IGNORED = b"/registry/events/", b"/registry/ranges/", b"/registry/masterleases/"
 
 
 def server_arguments(directory):
@@ -40,33 +31,21 @@ class Observer(Invariants):
         super().__init__()
         self._plane = plane
         self._audit = Follower(directory / "audit.log")
-        self._stored = {}
-        self.revision = 0
+        self._journal = None
         self.created = Counter()
 
-    async def follow_etcd(self):
-        command = etcdctl(self._plane, "watch", "--prefix", "/registry/", "--rev=1", "-w", "json")
-        async with await anyio.open_process(command, stderr=None) as process:
-            try:
-                lines = BufferedByteReceiveStream(process.stdout)
-                while True:
-                    reply = json.loads(await lines.receive_until(b"\n", 2**28))
-                    assert not reply["Canceled"], f"etcd ended the observer's watch: {reply}"
-                    for event in reply["Events"]:
-                        self._note(event["kv"])
-            finally:
-                process.kill()
+    @property
+    def revision(self):
+        return self._journal.revision if self._journal else 0
 
-    def _note(self, entry):
-        self.revision, key = entry["mod_revision"], b64decode(entry["key"])
-        if key.startswith(_IGNORED):
-            return
-        old = self._stored.pop(key, None)
-        new = json.loads(b64decode(entry["value"])) if "value" in entry else None
-        if new:
-            self._stored[key] = new
-            self.created[new["kind"]] += old is None
-        self.changed(old, new)
+    async def follow_etcd(self):
+        async with Journal.of(self._plane, after=0) as self._journal:
+            self._journal.listeners.append(self._note)
+            await self._journal.wait()
+
+    def _note(self, change):
+        self.created[change.subject["kind"]] += change.old is None
+        self.changed(change.old, change.new)
 
     async def follow_audit_log(self):
         while True:

@@ -35,17 +35,19 @@ class ForkedKcm(Command):
 
 @asynccontextmanager
 async def _operator(cluster, scenario, in_go):
-    if isinstance(scenario.operator, str):
-        async with ManagerOperator.installed(cluster.plane, scenario.operator) as operator:
-            yield operator
-    elif scenario.operator is not None:
+    if callable(scenario.operator):
         yield Command(cluster, scenario.operator(cluster), None)
     elif in_go:
         binary = cluster.plane.binary("kube-controller-manager")
         yield Command(cluster, [binary, *_flags(cluster, scenario)], KCM_USER)
     else:
-        async with ForkServer.running(cluster.plane, "kcm.wiring", "pyinformer.cli") as server:
-            yield ForkedKcm(cluster, _flags(cluster, scenario), server)
+        async with ForkServer.running(cluster.plane) as server:
+            if scenario.operator is None:
+                server.imports |= {"kcm.wiring", "pyinformer.cli"}
+                yield ForkedKcm(cluster, _flags(cluster, scenario), server)
+            else:
+                async with ManagerOperator.installed(server, scenario.operator) as operator:
+                    yield operator
 
 
 def _flags(cluster, scenario):

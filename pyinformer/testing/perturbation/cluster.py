@@ -4,7 +4,6 @@ On the original, a restore would undo other tests' writes, the garbage collector
 objects, and the operator would reconcile them.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -73,9 +72,7 @@ class Cluster:
             finally:
                 await data.unlink()
             admin = await enter(Client.connect(kubeconfig=plane.kubeconfig, qps=None))
-            etcd = plane._etcd_tools
-            journal = await enter(Journal.of(etcd.url, await asyncio.to_thread(etcd._tls)))
-            yield cls(original, plane, admin, journal)
+            yield cls(original, plane, admin, await enter(Journal.of(plane)))
 
     @asynccontextmanager
     async def with_controllers(self, controllers: Sequence[str] | None) -> AsyncIterator[None]:

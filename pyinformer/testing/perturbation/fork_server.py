@@ -1,6 +1,6 @@
 """A script that starts Python programs by forking, so that each is spared the slow imports.
 
-Usage: fork_server.py SOCKET MODULE...
+Usage: fork_server.py SOCKET
 
 A client connects and sends one line of JSON. The child answers with its process id, which is that
 of its process group too, and lives for as long as the connection. The server imports only the
@@ -53,11 +53,9 @@ def _become(request: dict[str, Any], connection: socket.socket) -> NoReturn:
         _end()
 
 
-def main(address: str, *modules: str) -> NoReturn:
+def main(address: str) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.create_server(address, family=socket.AF_UNIX)
-    for module in modules:
-        import_module(module)
     while True:
         connection, _ = listener.accept()
         with connection, connection.makefile("rb") as lines:

@@ -17,6 +17,7 @@ from typing import Any
 import aiohttp
 
 from pyinformer._async.race import cancel_and_wait
+from pyinformer.testing.control_plane.control_plane import ControlPlane
 from pyinformer.testing.control_plane.errors import ControlPlaneError
 from pyinformer.testing.perturbation.objects import (
     Json,
@@ -61,10 +62,12 @@ class Journal:
 
     @classmethod
     @asynccontextmanager
-    async def of(cls, url: str, tls: ssl.SSLContext) -> AsyncIterator["Journal"]:
-        async with aiohttp.ClientSession(url, timeout=aiohttp.ClientTimeout()) as session:
-            journal = cls(session, tls)
-            journal.follow(await journal._latest_revision())
+    async def of(cls, plane: ControlPlane, after: int | None = None) -> AsyncIterator["Journal"]:
+        """The plane must store JSON. The default is to report the changes from now on."""
+        etcd = plane._etcd_tools
+        async with aiohttp.ClientSession(etcd.url, timeout=aiohttp.ClientTimeout()) as session:
+            journal = cls(session, await asyncio.to_thread(etcd._tls))
+            journal.follow(await journal._latest_revision() if after is None else after)
             try:
                 yield journal
             finally:
@@ -74,6 +77,11 @@ class Journal:
         """Reports the changes after this revision, or else all that etcd still has."""
         self.revision = revision
         self._following = asyncio.create_task(self._follow(), name="following etcd")
+
+    async def wait(self) -> None:
+        """Raises what ends the watch, which may be a listener's error."""
+        if self._following is not None:
+            await self._following
 
     async def stop(self) -> None:
         following, self._following = self._following, None

@@ -132,19 +132,19 @@ class Forked(Instance):
 
 
 class ForkServer:
-    def __init__(self, process: Process, address: Path) -> None:
-        self._process, self._address = process, address
-        self.imports: list[str] = []
-        """The server imports these too, before the next fork."""
+    def __init__(self, plane: ControlPlane, process: Process, address: Path) -> None:
+        self.plane, self._process, self._address = plane, process, address
+        self.imports: set[str] = set()
+        """The server imports these before the next fork."""
 
     @classmethod
     @asynccontextmanager
-    async def running(cls, plane: ControlPlane, *imports: str) -> AsyncIterator["ForkServer"]:
+    async def running(cls, plane: ControlPlane) -> AsyncIterator["ForkServer"]:
         name = f"forks-{uuid.uuid4().hex[:6]}"
         script, address = Path(__file__).with_name("fork_server.py"), plane.directory / name
-        process = await plane.spawn(name, [sys.executable, "-P", "-u", script, address, *imports])
+        process = await plane.spawn(name, [sys.executable, "-P", "-u", script, address])
         try:
-            yield cls(process, address)
+            yield cls(plane, process, address)
         finally:
             await process.stop()
 
@@ -156,7 +156,7 @@ class ForkServer:
             "environment": {"KUBECONFIG": str(launch.kubeconfig)},
             "log": str(launch.log),
             "path": list(map(str, sys.path)),
-            "imports": self.imports,
+            "imports": sorted(self.imports),
         }
         while self._process.exit_code is None:
             with suppress(FileNotFoundError, ConnectionError):
@@ -185,23 +185,23 @@ class ManagerOperator(Operator):
 
     @classmethod
     @asynccontextmanager
-    async def installed(cls, plane: ControlPlane, target: str) -> AsyncIterator["ManagerOperator"]:
+    async def installed(cls, server: ForkServer, target: str) -> AsyncIterator["ManagerOperator"]:
         """A standby installs the manager and serves its webhooks, which so outlast every kill."""
-        result = anyio.Path(plane.directory / f"installed-{uuid.uuid4().hex[:6]}.json")
-        launch = Launch(plane.kubeconfig, "", Path(result.with_suffix(".log")))
-        async with ForkServer.running(plane, f"{_MANAGER_MAIN}.roles") as server:
-            standby = await server.fork(_MANAGER_MAIN, ["install", result, target], launch)
-            try:
-                while not await result.exists():
-                    if standby.has_exited:
-                        said = await log_tail(launch.log)
-                        raise AssertionError(f"The operator {target} does not start.\n{said}")
-                    await asyncio.sleep(_POLL_SECONDS)
-                installed = json.loads(await result.read_text())
-                server.imports = installed.pop("imports")
-                yield cls(server, target, installed)
-            finally:
-                await standby.kill()
+        result = anyio.Path(server.plane.directory / f"installed-{uuid.uuid4().hex[:6]}.json")
+        launch = Launch(server.plane.kubeconfig, "", Path(result.with_suffix(".log")))
+        server.imports.add(f"{_MANAGER_MAIN}.roles")
+        standby = await server.fork(_MANAGER_MAIN, ["install", result, target], launch)
+        try:
+            while not await result.exists():
+                if standby.has_exited:
+                    said = await log_tail(launch.log)
+                    raise AssertionError(f"The operator {target} does not start.\n{said}")
+                await asyncio.sleep(_POLL_SECONDS)
+            installed = json.loads(await result.read_text())
+            server.imports.update(installed.pop("imports"))
+            yield cls(server, target, installed)
+        finally:
+            await standby.kill()
 
     def kubeconfig(self, proxy: FaultProxy) -> Path:
         document = json.loads(proxy.kubeconfig.read_text())

@@ -10,7 +10,7 @@ from pathlib import Path
 from pyinformer.client import Client
 from pyinformer.testing.control_plane.control_plane import ControlPlane
 from pyinformer.testing.perturbation.cluster import Cluster
-from pyinformer.testing.perturbation.operators import Command, ManagerOperator, Operator
+from pyinformer.testing.perturbation.operators import Command, ForkServer, ManagerOperator, Operator
 from pyinformer.testing.perturbation.report import Deviation, ResilienceReport, indented
 from pyinformer.testing.perturbation.run import Scenario, Step
 from pyinformer.testing.perturbation.search import Choices, Search
@@ -64,7 +64,8 @@ async def assert_resilient(
         cluster = await enter(Cluster.copy_of(plane))
         tested: Operator
         if isinstance(operator, str):
-            tested = await enter(ManagerOperator.installed(cluster.plane, operator))
+            server = await enter(ForkServer.running(cluster.plane))
+            tested = await enter(ManagerOperator.installed(server, operator))
         else:
             tested = Command(cluster, operator, user)
         tested.patience = patience or tested.patience

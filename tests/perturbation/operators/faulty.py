@@ -1,4 +1,4 @@
-"""An operator for each mistake. All of them work while nothing goes wrong."""
+"""An operator for each mistake. All but the last two work while nothing goes wrong."""
 
 import asyncio
 import secrets
@@ -106,3 +106,13 @@ async def only_goes_forward(gadget, ctx):
     if gadget.metadata.generation > generations.get(gadget.uid, 0):
         await ctx.apply(part(gadget), owner=gadget)
         generations[gadget.uid] = gadget.metadata.generation
+
+
+@operator()
+async def lacks_a_permission(gadget, ctx):
+    await ctx.client.create(part(gadget))
+
+
+@operator(permissions=WRITE_PARTS, every=0.01)
+async def runs_away(gadget, ctx):
+    await ctx.client.create(part(gadget, generate_name="more-"))
