@@ -147,12 +147,24 @@ class Reflector(Generic[T]):
         elif self._is_suspect:
             await self._resume_after_outage()
         else:
+            await self._resume()
+
+    async def _resume(self) -> None:
+        """A balancer may keep the request waiting through an outage, and so hide that."""
+        silence, loop = continuity.SILENCE_SECONDS, asyncio.get_running_loop()
+        overdue = loop.call_later(silence, self._suspect)
+        if self._clock() > self._due_to_end - silence:
+            overdue.cancel()  # The last watch has ended on time, so the server is only slow.
+        try:
             async with self._watch(resource_version=self._version) as stream:
-                is_sure = self._clock() - self._heard_at < continuity.SILENCE_SECONDS
-                if is_sure or not await is_ahead(self._version, self._client, self._scope):
-                    await self._follow(stream)
-                else:
+                overdue.cancel()
+                is_sure = self._clock() - self._heard_at < silence
+                if not is_sure and await is_ahead(self._version, self._client, self._scope):
                     self._distrust()
+                elif not self._is_suspect:
+                    await self._follow(stream)
+        finally:
+            overdue.cancel()
 
     async def _resume_after_outage(self) -> None:
         if (last := self._last_change).version > 1:

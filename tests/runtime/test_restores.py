@@ -194,6 +194,28 @@ async def test_an_outage_with_no_restore_costs_no_list(
     assert len(lists(proxy)) == 1
 
 
+async def test_an_outage_that_a_balancer_hides_is_an_outage(
+    client, proxy, proxied, namespace, monkeypatch
+):
+    """Otherwise one cache could be listed anew after a restore, and another still be trusted."""
+    monkeypatch.setattr(continuity, "SILENCE_SECONDS", 0.1)
+    is_back = asyncio.Event()
+
+    async def keep_waiting(proxy, request):
+        await is_back.wait()
+        return await proxy.forward(request)
+
+    async with synced(proxied, ConfigMap, namespace) as informer:
+        await client.create(config_map("before", namespace))
+        await agrees(informer, client)
+        proxy.intercept(lambda request: True, keep_waiting, times=None)
+        proxy.cut_watches()
+        await eventually(lambda: informer._is_suspect)
+        is_back.set()
+        await eventually(lambda: not informer._is_suspect)
+    assert len(lists(proxy)) == 1
+
+
 async def test_no_work_is_done_on_a_cache_that_may_be_ahead(client, proxy, proxied, namespace):
     manager, seen = Manager("test", namespace=namespace), []
 
