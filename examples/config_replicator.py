@@ -31,6 +31,10 @@ def role_of(obj: ConfigMap | None) -> str | None:
     return None if obj is None else obj.metadata.labels.get(ROLE)
 
 
+def differ(one: ConfigMap, other: ConfigMap) -> bool:
+    return (one.data, one.binary_data) != (other.data, other.binary_data)
+
+
 @manager.lifespan
 async def members(hub: Client) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
@@ -50,8 +54,10 @@ async def copy_to_members(original: ConfigMap, ctx: Context) -> None:
     async def copy_to(member: Context) -> None:
         await member.create_if_absent(Namespace(metadata=ObjectMeta(name=copy.namespace)))
         present = await member.create_if_absent(copy)
+        if differ(present, copy):  # The cache's version of a busy copy is never the latest.
+            present = await member.client.get(ConfigMap, copy.name, namespace=copy.namespace)
         if role_of(present) == "copy":
-            if (present.data, present.binary_data) != (copy.data, copy.binary_data):
+            if differ(present, copy):
                 changed = present.replace(data=copy.data, binary_data=copy.binary_data)
                 await member.client.replace(changed)
         else:

@@ -68,6 +68,8 @@ async def reconcile(secret: Secret, ctx: Context) -> None:
         metadata = ObjectMeta(name=secret.name, namespace=target, labels={FROM: secret.namespace})
         copy = Secret(metadata=metadata, type=secret.type, data=secret.data)
         present = await ctx.create_if_absent(copy)
+        if present.data != secret.data:  # The cache's version of a busy copy is never the latest.
+            present = await ctx.client.get(Secret, secret.name, namespace=target)
         if original_of(present) != [secret.key]:
             ctx.event(secret, "InTheWay", f"{present.key} is not a copy of it", warning=True)
         elif present.data != secret.data:
