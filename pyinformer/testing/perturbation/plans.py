@@ -83,12 +83,13 @@ class _AtWrite(Plan):
     def detail(self) -> str:
         return self.point.id
 
-    def is_due(self, run: Run, write: Write, done: int) -> bool:
-        """Whether this is the point's sort of write, of which `done` have changed something."""
+    def is_due(self, run: Run, write: Write) -> bool:
+        """Whether this is the point's write. Before it is sent, those under way count too."""
         if run.has_met_fault or not self.point.is_like(write, run.namespace):
             return False
         alike = (each for each in run.traffic.writes if self.point.is_like(each, run.namespace))
-        return sum(each.has_effect for each in alike) >= done
+        counts = (each.has_effect or not (each.status or write.status) for each in alike)
+        return sum(counts) >= self.point.number
 
     @abstractmethod
     async def meddle(
@@ -111,7 +112,7 @@ class Kill(_AtWrite):
         self, run: Run, write: Write, request: ProxiedRequest, forward: Forward
     ) -> web.StreamResponse:
         response = await forward()
-        if write.has_effect and self.is_due(run, write, self.point.number):
+        if write.has_effect and self.is_due(run, write):
             run.has_met_fault = run.traffic.is_cut_off = True
             await hang(run.traffic.proxy, request)
         return response
@@ -127,7 +128,7 @@ class LoseReply(_AtWrite):
         self, run: Run, write: Write, request: ProxiedRequest, forward: Forward
     ) -> web.StreamResponse:
         response = await forward()
-        if write.has_effect and self.is_due(run, write, self.point.number):
+        if write.has_effect and self.is_due(run, write):
             run.has_met_fault = True
             request.cut()
         return response
@@ -147,7 +148,7 @@ class Refuse(_AtWrite):
     async def meddle(
         self, run: Run, write: Write, request: ProxiedRequest, forward: Forward
     ) -> web.StreamResponse:
-        if not self.is_due(run, write, self.point.number - 1):
+        if not self.is_due(run, write):
             return await forward()
         run.has_met_fault = True
         if self.code == 409:  # An operator may count on the event that a true conflict brings.
