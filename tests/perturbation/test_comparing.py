@@ -83,3 +83,14 @@ def test_an_object_that_was_replaced_by_its_like_is_a_loss():
 def test_ignoring_a_field_leaves_its_namesakes():
     found = differences(thing(size=1, sizes=1), thing(size=2, sizes=2), ["Thing.spec.size"])
     assert found == ["Thing a: spec.sizes is 2, and calmly 1"]
+
+
+def test_after_a_restore_only_what_it_brought_back_must_stay():
+    reference = Reference([[history(thing())], [history(thing())]], ())
+    for was_restored, losses in (False, 0), (True, 2):
+        run = history(thing())
+        first = run.objects["a"]
+        run.restored = frozenset(run.seen if was_restored else ())
+        run.note(Change("a", first, None, b"stored"))
+        run.note(Change("a", None, {**first, "metadata": {**first["metadata"], "uid": "2"}}, None))
+        assert len(reference.differences(0, run).lasting) == losses

@@ -21,6 +21,9 @@ class History:
     """The keys outside the namespace that changed while the operator was starting."""
     kinds: set[Kind] = field(default_factory=set)
     """The kinds that the operator or a step has written."""
+    restored: frozenset[str] | None = None
+    """After a restore, these are the UIDs that it has brought back. Others may come and go, since
+    no cache can be replaced at once."""
     restless: list[tuple[Json, tuple[str, ...]]] = field(default_factory=list)
 
     def note(self, change: Change) -> None:
@@ -30,11 +33,18 @@ class History:
         self.seen.setdefault(uid_of(change.subject), change.subject)
         if change.new is None:
             self.objects.pop(change.key, None)
-            self.deleted.append(change.subject)
+            uid = uid_of(change.subject)
+            if self.restored is None or uid in self.restored or not self._forget(uid):
+                self.deleted.append(change.subject)
         else:
             self.objects[change.key] = change.new
             if change.old_bytes is None:
                 self.created.append(change.new)
+
+    def _forget(self, uid: str) -> bool:
+        """Returns whether the object was made in this run."""
+        before, self.created = self.created, [obj for obj in self.created if uid_of(obj) != uid]
+        return len(before) > len(self.created)
 
     def after_start(self) -> "History":
         """What an operator does elsewhere at its start stays for all runs, and is not compared."""

@@ -89,6 +89,7 @@ async def restore_for(plans: list[Restore], cluster: Cluster) -> None:
         await seat.awaits_restore.wait()
     await cluster.journal.stop()
     for run, history in zip(runs, histories, strict=True):
+        history.restored = frozenset(history.seen)
         run.history, run.supervisor.is_frozen = history, True
         run.traffic.forget_versions()
         if bumps:  # Requests that wait, and do not fail, spare the run the operator's backoff.

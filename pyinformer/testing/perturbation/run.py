@@ -256,7 +256,8 @@ class Run:
             found = self._reference().differences(at, self.history, earlier)
             if not found.lines:
                 return self.checkpoint()
-            if found.lasting or self.activity.silence >= self.patience - TICK:
+            is_lasting = found.lasting and self.history.restored is None
+            if is_lasting or self.activity.silence >= self.patience - TICK:
                 deviation = Deviation(at, found.lines, is_lasting=bool(found.lasting))
                 deviation.state = self.history.copy(), earlier
                 raise deviation
