@@ -69,6 +69,9 @@ def test_a_condition_is_known_by_its_type():
     assert differences(conditions("True"), conditions("False")) == [
         'Thing a: spec.conditions[type=Ready].status is "False", and calmly "True"'
     ]
+    assert differences(conditions("True"), thing(conditions=[{"type": "B", "status": "x"}])) == [
+        "Thing a: spec.conditions[type=Ready] is absent, and calmly there"
+    ]
 
 
 def test_an_object_that_was_replaced_by_its_like_is_a_loss():

@@ -128,8 +128,12 @@ class Reference:
             if not wanted and (title, _shared(path, calm)) in self._open:
                 continue
             line = f"{title}: {spelled(path)} is {_shown(values)}, and calmly {_shown(wanted)}"
+            if not (wanted and values):
+                part = path[: len(_shared(path, fields if wanted else calm)) + 1]
+                state = "absent, and calmly there" if wanted else "there, and calmly absent"
+                line = f"{title}: {spelled(part)} is {state}" if 1 < len(part) < len(path) else line
             if len(wanted) != len(values):
-                found.in_shape.append(line)
+                found.in_shape += [line] * (line not in found.in_shape)
             elif (title, path) not in self._random:
                 found.in_values.append(line)
 
