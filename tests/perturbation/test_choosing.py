@@ -47,4 +47,5 @@ def test_an_optional_plan_must_be_named():
 
 def test_names_that_differ_in_a_number_or_the_namespace_are_merged():
     assert pattern_of("web-0", "n-1") == pattern_of("web-12", "n-1") != pattern_of("web2", "n-1")
+    assert pattern_of("web-5d564f79d5", "n-1") == pattern_of("web-cc99d58dc", "n-1") == "web-*"
     assert pattern_of("for-plan-a-1", "plan-a-1") == pattern_of("for-plan-b-2", "plan-b-2")

@@ -9,10 +9,13 @@ from pyinformer.api import ResourceType
 from pyinformer.testing.perturbation.states import NAMESPACE
 from pyinformer.testing.perturbation.traffic import Write
 
+_NUMBER_OR_HASH = re.compile(r"(?<![a-z0-9])(\d+|[bcdf4-9]{8,10})(?![a-z0-9])")
+"""Kubernetes spells a template's hash with these characters."""
+
 
 def pattern_of(name: str, namespace: str) -> str:
-    """Names that differ only in their numbers, such as `web-0` and `web-1`, are equivalent."""
-    return re.sub(r"(?<![a-z0-9])\d+(?![a-z0-9])", "*", name.replace(namespace, NAMESPACE))
+    """Names that differ only in a number or a hash, such as `web-0` and `web-1`, are equivalent."""
+    return _NUMBER_OR_HASH.sub("*", name.replace(namespace, NAMESPACE))
 
 
 @dataclass(frozen=True)
