@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.live import delete_if
+from kcm_controllers.common.live import delete_if, retry_live
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import has_finished
 from kcm_controllers.common.selectors import SelectorIndex
@@ -266,12 +266,23 @@ class Sync:
         """Writes the status and the revision annotation, if either has changed.
 
         The annotation goes through the status subresource so that it does not raise the generation.
+        If the spec or the status has changed meanwhile, that event brings the next reconcile.
         """
         deployment, current = self._deployment, self.rollout.current
-        changed = deployment.replace(status=self._status)
         revision = current and current.metadata.annotations.get(REVISION)
-        if revision and revision != deployment.metadata.annotations.get(REVISION):
-            annotations = {**deployment.metadata.annotations, REVISION: revision}
-            changed = changed.replace(metadata=changed.metadata.replace(annotations=annotations))
-        if not equivalent(deployment, changed):
-            await self._ctx.client.replace(changed, subresource="status")
+        is_renumbered = revision and revision != deployment.metadata.annotations.get(REVISION)
+        if not is_renumbered and equivalent(deployment, deployment.replace(status=self._status)):
+            return
+
+        async def write(base: Deployment) -> None:
+            """If a whole rollout passed with no status, Progressing would name the one before."""
+            if base is deployment or (base.spec, base.status) == (
+                deployment.spec,
+                deployment.status,
+            ):
+                changed = base.replace(status=self._status)
+                if is_renumbered:
+                    changed = changed.merge({"metadata": {"annotations": {REVISION: revision}}})
+                await self._ctx.client.replace(changed, subresource="status")
+
+        await retry_live(self._ctx.client, deployment, write)
