@@ -100,6 +100,7 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
         )
         self._max_per_subset = max_per_subset
         self._notices = Notices()
+        self._owners = slices.OwnerCheck()
 
     async def reconcile(self, endpoints: Endpoints, ctx: Context) -> None:
         with _SECONDS.labels().time():
@@ -109,10 +110,12 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
         key = endpoints.key
         if not is_mirrored(endpoints, ctx.caches[Service].get(key)):
             return await self.deleted(key, ctx)
-        existing = _MANAGED.of(key, ctx.caches)
+        owner, existing = await self._owners.current(endpoints, _MANAGED.of(key, ctx.caches), ctx)
+        if owner is None:
+            return None
         size = subsets.size_of(endpoints) + slices.size_of(existing)
         limit = self._max_per_subset
-        changes, notices, skipped = await decide(size, mirror, endpoints, existing, limit)
+        changes, notices, skipped = await decide(size, mirror, owner, existing, limit)
         _METRICS.count_sync(key, changes.size, changes.turnover)
         _UPDATED.labels().observe(changes.turnover.updated)
         _SKIPPED.labels().observe(skipped)
@@ -127,6 +130,7 @@ class EndpointSliceMirroringController(Controller[Endpoints]):
 
     async def deleted(self, key: str, ctx: Context) -> None:
         self._notices.forget(key)
+        self._owners.forget(key)
         _METRICS.forget(key)
         unwanted = slices.Changes(delete=_MANAGED.of(key, ctx.caches))
         await slices.apply_changes(unwanted, ctx, _METRICS)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kcm_controllers.common.live import delete_if, get_live
 from kcm_controllers.common.per_version import per_version
@@ -27,6 +27,8 @@ from pyinformer.api.discovery.v1 import (
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Conflict, KubernetesError
 from pyinformer.runtime import Caches
+
+T = TypeVar("T", bound=Resource)
 
 _SERVICE_NAME = "kubernetes.io/service-name"
 _MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
@@ -70,6 +72,28 @@ class ManagedSlices:
 
     def labels(self, owner: Resource) -> dict[str, str]:
         return {_SERVICE_NAME: owner.name, _MANAGED_BY: self.by}
+
+
+class OwnerCheck:
+    """Slices that vanish or lose their owner may be going with it, and its watch may lag."""
+
+    def __init__(self) -> None:
+        self._with_slices: set[str] = set()
+
+    async def current(
+        self, owner: T, existing: list[EndpointSlice], ctx: Context
+    ) -> tuple[T | None, list[EndpointSlice]]:
+        """The owner, unless it is gone, and those of the slices that have not been orphaned."""
+        have_vanished = not existing and owner.key in self._with_slices
+        if have_vanished or not all(each.owner_refs for each in existing):
+            live = await get_live(ctx.client, owner)
+            if live is None or live.metadata.deletion_timestamp:
+                return live, [each for each in existing if each.owner_refs]
+        (self._with_slices.add if existing else self._with_slices.discard)(owner.key)
+        return owner, existing
+
+    def forget(self, key: str) -> None:
+        self._with_slices.discard(key)
 
 
 def size_of(existing: Iterable[EndpointSlice]) -> int:

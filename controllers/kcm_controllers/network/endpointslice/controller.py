@@ -62,6 +62,7 @@ class EndpointSliceController(Controller[Service]):
         self._knows_prefer_same = knows_prefer_same
         self._trigger_times = TriggerTimes()
         self._notices = Notices()
+        self._owners = slices.OwnerCheck()
         self._shares: hints.Shares | None = None
         self._missing_nodes: dict[str, set[str]] = {}
         self._just_written: dict[str, _Inputs] = {}
@@ -90,7 +91,9 @@ class EndpointSliceController(Controller[Service]):
         pods = await backends.pods_of(service, ctx.caches)
         if self._shares is None and hints.is_automatic(service):
             self._shares = hints.shares_of(nodes.list())
-        existing = MANAGED.of(key, ctx.caches)
+        owner, existing = await self._owners.current(service, MANAGED.of(key, ctx.caches), ctx)
+        if owner is None:
+            return
         pod_versions = [pod.resource_version for pod in pods]
         inputs = _Inputs(service.resource_version, pod_versions, self._shares, _versions(existing))
         if self._just_written.pop(key, None) == inputs:
@@ -98,7 +101,7 @@ class EndpointSliceController(Controller[Service]):
         changes, notices, nodeless = await decide(
             backends.size_of(service, pods) + slices.size_of(existing),
             plan,
-            service,
+            owner,
             pods,
             existing,
             ClusterInfo(nodes.get, self._shares or {}, self._per_slice, self._knows_prefer_same),
@@ -135,5 +138,6 @@ class EndpointSliceController(Controller[Service]):
         metrics.forget(key)
         self._trigger_times.forget(key)
         self._notices.forget(key)
+        self._owners.forget(key)
         self._missing_nodes.pop(key, None)
         self._just_written.pop(key, None)
