@@ -57,8 +57,8 @@ class Journal:
         self.listeners: list[Callable[[Change], None]] = []
         self.keys: dict[Kind, dict[tuple[str, str], str]] = defaultdict(dict)
         """The key of each object that has ever changed, by its namespace and name."""
+        self.changed_at: dict[str, int] = {}
         self.deleted_at: dict[str, int] = {}
-        """The revision of each key's latest deletion."""
 
     @classmethod
     @asynccontextmanager
@@ -149,6 +149,7 @@ class Journal:
         if before == after or key.startswith(_BOOKKEEPING):
             return
         change = Change(key, decode(before), decode(after), before or None)
+        self.changed_at[key] = self.revision
         if not after:
             self.deleted_at[key] = self.revision
         if obj := change.subject:

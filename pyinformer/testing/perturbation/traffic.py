@@ -149,16 +149,20 @@ class Traffic:
             is_old = version in self._versions or (version.isdigit() and int(version) <= before)
             self._versions.add(version)
             is_new = not (is_old and version) or write.verb in ("create", "delete")
-            write.has_effect = is_new or await self._was_deleted(write, before)
+            is_collection = (write.verb, write.name) == ("delete", "*")
+            write.has_effect = (is_new and not is_collection) or await self._deleted(write, before)
         return response
 
-    async def _was_deleted(self, write: Write, after: int) -> bool:
-        """Taking off the last finalizer deletes an object, and gives it no new version."""
+    async def _deleted(self, write: Write, after: int) -> bool:
+        """A collection may be empty. The last finalizer's removal deletes, with no new version."""
         journal = self._cluster.journal
         with suppress(aiohttp.ClientError):  # etcd is down during a restore.
             await journal.catch_up()
-        key = journal.keys[write.kind].get((write.namespace, write.name), "")
-        return journal.deleted_at.get(key, 0) > after
+        keys = journal.keys[write.kind]
+        if write.name == "*":
+            here = (key for (namespace, _), key in keys.items() if namespace == write.namespace)
+            return any(journal.changed_at[key] > after for key in here)
+        return journal.deleted_at.get(keys.get((write.namespace, write.name), ""), 0) > after
 
     def forget_versions(self) -> None:
         """After a restore, the server may give out the same versions again."""
