@@ -179,6 +179,7 @@ async def test_a_shared_claim_is_reserved_for_running_pods_and_freed_after_the_l
         return consumers, bool(found.status.allocation), found.metadata.finalizers
 
     await becomes(lambda: state(shared), ([consumer(a), consumer(b)], True, (SCHEDULERS, THEIRS)))
+    await becomes(lambda: state(foreign), ([consumer(a), consumer(b)], True, ()))
     await ns.patch(a, status={"phase": "Succeeded"})
     await ns.delete(b)
     await becomes(lambda: state(foreign), ([consumer(b)], True, ()))
