@@ -7,7 +7,7 @@ from tools import matrix
 PYPROJECT = """
 [project]
 dependencies = ["a>=3.13.4,<4", "b_c >= 0.9; python_version >= '3.12'", "d", "e; x >= '1'"]
-optional-dependencies = {testing = ["f-g<2,>=1.0"], opentelemetry = [], dev = ["h>=1"]}
+optional-dependencies = {testing = ["f-g<2,>=1.0"], dev = ["h>=1"], bench = ["i>=1"]}
 """
 
 

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 _ENVIRONMENTS = ROOT / ".venv" / "matrix"
 _KCM_FOLDERS = "benchmarks", "comparison", "controllers", "faults", "kcm", "parity", "rough"
 _CUSTOM_KINDS_TESTS = "tests/cache tests/client tests/runtime"
-_USERS_EXTRAS = "testing", "opentelemetry"
+_OWN_EXTRAS = "dev", "bench"
 
 
 class Cell(NamedTuple):
@@ -52,7 +52,8 @@ CELLS = {
 def lowest_versions(pyproject: str) -> list[str]:
     """Returns constraints that hold each dependency that users get at its lower bound."""
     project = tomllib.loads(pyproject)["project"]
-    extras = (each for name in _USERS_EXTRAS for each in project["optional-dependencies"][name])
+    optional = project["optional-dependencies"]
+    extras = (each for name in optional if name not in _OWN_EXTRAS for each in optional[name])
     bounds = (
         re.match(r"([\w.-]+)[^;]*>=\s*([\w.]+)", requirement)
         for requirement in (*project["dependencies"], *extras)

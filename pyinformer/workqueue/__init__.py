@@ -1,5 +1,6 @@
 """A deduplicating, rate-limited queue of keys."""
 
+from pyinformer._async.backoff import backoff
 from pyinformer.workqueue.queue import Priority, RateLimitingQueue, ShutDown
 from pyinformer.workqueue.rate_limiters import (
     BucketRateLimiter,
@@ -18,4 +19,5 @@ __all__ = [
     "RateLimiter",
     "RateLimitingQueue",
     "ShutDown",
+    "backoff",
 ]

@@ -15,7 +15,7 @@ from tools.image import recipe
 
 INSPECT = """
 import json, os, ssl, sys, sysconfig, zoneinfo
-import kubernetes_asyncio.client, sqlite3
+import pyroute2, sqlite3
 print(json.dumps({
     "version": sys.version_info[:2],
     "optimised": "--enable-optimizations" in sysconfig.get_config_var("CONFIG_ARGS"),

@@ -104,15 +104,15 @@ def build(scratch: Path) -> Path:
     _run(
         *("env", f"TMPDIR={scratch}", python, "-I", "-m", "pip", "install", "--quiet"),
         *("--disable-pip-version-check", "--no-warn-script-location", "--no-compile"),
-        *("--root-user-action=ignore", "--constraint", _PROJECT / "constraints.txt", _PROJECT),
+        *("--root-user-action=ignore", "--constraint", _PROJECT / "constraints.txt"),
+        f"{_PROJECT}[routes]",
     )
     _copy_python(prefix, root)
     _copy_commands(prefix, root)
-    # On a read-only root, every start would compile the modules again. kcm never imports
-    # kubernetes_asyncio, whose bytecode would take the image past its limit.
+    # On a read-only root, every start would compile the modules again.
     _run(
         *(python, "-m", "compileall", "-q", "-j0", "--invalidation-mode=unchecked-hash"),
-        *("-x", "/kubernetes_asyncio/", "-s", root, "-p", "/", root / "usr/local/lib"),
+        *("-s", root, "-p", "/", root / "usr/local/lib"),
     )
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)

@@ -75,6 +75,12 @@ def test_what_is_missing_is_named(tmp_path, capsys):
     assert "no provider 'aws' is installed; there is static" in capsys.readouterr().err
 
 
+def test_routes_without_their_extra_name_it(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyroute2", None)
+    with pytest.raises(CloudError, match=r"pip install 'pyinformer\[routes\]'"):
+        load(CONFIG + "routes: {}\n")
+
+
 def test_routes_in_a_network_namespace(tmp_path):
     unshare = ["unshare", "--net", "--map-root-user"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:

@@ -1,6 +1,7 @@
 """The provider for bare metal: a list of machines, a pool of addresses and this host's routes."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 from kcm_controllers.cloud.provider import CloudError, Machine, Provider
@@ -46,7 +47,8 @@ def provider(file: Path | None, cluster_name: str) -> Provider:
         raise CloudError("the static cloud provider needs --cloud-config")
     settings, routes = config.read(file), None
     if settings.routes is not None:
-        # The netlink library is slow to import, and works only on Linux.
+        if find_spec("pyroute2") is None:
+            raise CloudError("routes need Linux and an extra: pip install 'pyinformer[routes]'")
         from kcm_controllers.cloud.static.routing_table import RoutingTable
 
         routes = RoutingTable(settings.machines, settings.routes)

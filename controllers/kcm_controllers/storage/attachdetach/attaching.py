@@ -17,6 +17,7 @@ from pyinformer.api.core.v1 import Pod
 from pyinformer.api.storage.v1 import VolumeAttachment
 from pyinformer.client import AlreadyExists, KubernetesError
 from pyinformer.runtime import Pacer
+from pyinformer.workqueue import backoff
 
 BY_NODE = Index(VolumeAttachment, "node", lambda each: [each.spec.node_name])
 RECHECK_SECONDS = 5
@@ -36,8 +37,8 @@ class _AttachState:
     creating: set[str] = field(default_factory=set)
     blocked: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each blocked attachment, the disk's attachments on other nodes, each with its node."""
-    failed: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """For each failed create, the time of the next try and the current backoff."""
+    failed: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """For each failed create, the time of the next try and the number of failures."""
     warned: set[tuple[str, str, str]] = field(default_factory=set)
     """The warnings already sent that still apply, as (pod UID, subject, problem)."""
 
@@ -151,9 +152,9 @@ class Attacher:
                 await ctx.client.create(attachment)
         except KubernetesError as error:
             self._operations.end(name, succeeded=False)
-            _, waited = state.failed.get(name, (0, 0))
-            wait = min(2 * waited or _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
-            state.failed[name] = asyncio.get_running_loop().time() + wait, wait
+            failures = state.failed.get(name, (0, 0))[1] + 1
+            wait = backoff(failures, _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS)
+            state.failed[name] = asyncio.get_running_loop().time() + wait, failures
             ctx.requeue_after(0)
             why = f"kubernetes.io/csi: attacher.Attach failed: {error}"
             for pod in wanted.pods:

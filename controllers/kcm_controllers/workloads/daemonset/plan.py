@@ -11,9 +11,10 @@ from kcm_controllers.workloads.daemonset.state import DaemonSetState, NodeState
 from pyinformer.api import Resource, resolve_percent
 from pyinformer.api.apps.v1 import DaemonSet
 from pyinformer.api.core.v1 import Pod
+from pyinformer.workqueue import backoff
 
 _MAX_PER_SYNC = 250
-_BASE_DELAY = timedelta(seconds=1)
+_BASE_SECONDS = 1
 
 
 @dataclass
@@ -131,7 +132,7 @@ def _update_with_surge(plan: Plan, state: DaemonSetState, budget: int) -> None:
 
 class _Wait(NamedTuple):
     since: datetime
-    length: timedelta
+    deletions: int
 
 
 class Backoff:
@@ -151,19 +152,21 @@ class Backoff:
         return {
             node: left
             for node, wait in self._waits(owner, now).items()
-            if (left := (wait.since + wait.length - now).total_seconds()) > 0
+            if (left := self._seconds_of(wait) - (now - wait.since).total_seconds()) > 0
         }
 
     def note(self, owner: Resource, nodes: Iterable[str], now: datetime) -> None:
         """Records that the failed pods on these nodes are being deleted."""
         waits = self._waits(owner, now)
         for node in set(nodes):
-            length = 2 * waits[node].length if node in waits else _BASE_DELAY
-            waits[node] = _Wait(now, min(length, self._max_delay))
+            waits[node] = _Wait(now, waits[node].deletions + 1 if node in waits else 1)
         self._owners[owner.key] = _uid_and_generation(owner), waits
 
     def forget(self, key: str) -> None:
         self._owners.pop(key, None)
+
+    def _seconds_of(self, wait: _Wait) -> float:
+        return backoff(wait.deletions, _BASE_SECONDS, self._max_delay.total_seconds())
 
     def _waits(self, owner: Resource, now: datetime) -> dict[str, _Wait]:
         version, waits = self._owners.get(owner.key, (None, {}))

@@ -10,6 +10,7 @@ from kcm_controllers.workloads.job.job_pods import earlier_failures
 from pyinformer.api import find_condition
 from pyinformer.api.batch.v1 import Job, PodFailurePolicyRule
 from pyinformer.api.core.v1 import Pod
+from pyinformer.workqueue import backoff
 
 _ACTIONS = ("Count", "Ignore", "FailIndex", "FailJob")
 _BASE_DELAY = 10
@@ -101,7 +102,7 @@ class BackoffRecord(NamedTuple):
     def seconds_to_wait(self, now: datetime) -> float:
         if not self.failures:
             return 0
-        wait = min(_BASE_DELAY * 2.0 ** min(self.failures - 1, 10), _MAX_DELAY)
+        wait = backoff(self.failures, _BASE_DELAY, _MAX_DELAY)
         return max(0, wait - (now - self.latest).total_seconds())
 
 
