@@ -15,6 +15,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.observe import stalls
 from pyinformer.testing import FaultProxy
 
+pytest_plugins = ["own_managers", "side_by_side"]
 collect_ignore = ["e2e"]  # `make e2e` runs these, in its sandbox.
 
 # How quickly examples are drawn depends on what else the machine is doing.

@@ -217,4 +217,4 @@ async def test_the_other_manager_finds_nothing_to_change(
     async with managers.another(other, CONTROLLERS, flags) as process:
         started = "started with" if other == "kcm" else "Caches are synced"
         await eventually(lambda: process.log.read_text().count(started) >= len(CONTROLLERS), 60)
-        await stays(versions, before, 1)
+        await stays(versions, before)

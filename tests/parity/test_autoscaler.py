@@ -12,7 +12,6 @@ from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import Namespace, Pod
 from pyinformer.testing import MetricsServer
 from sandbox import becomes, stays
-from waiting import eventually
 from workloads import deployment
 
 CONTROLLERS = ["serviceaccount", "deployment", "replicaset", "horizontalpodautoscaling"]
@@ -55,12 +54,7 @@ async def says(ns, hpa, type, *expected):
 
 async def has_event(ns, hpa, reason, message):
     type = "Normal" if reason == "SuccessfulRescale" else "Warning"
-
-    async def check():
-        events = await ns.events(hpa)
-        assert ("horizontal-pod-autoscaler", type, reason, message) in events, events
-
-    await eventually(check, timeout=15)
+    await ns.has_event(hpa, "horizontal-pod-autoscaler", type, reason, message)
 
 
 async def current_metrics(ns, hpa):

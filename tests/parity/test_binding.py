@@ -288,4 +288,4 @@ async def test_the_other_manager_finds_nothing_to_change(ns, room, managers, pyt
     async with managers.another(other, CONTROLLERS) as process:
         started = "started with" if other == "kcm" else "Caches are synced"
         await eventually(lambda: process.log.read_text().count(started) >= len(CONTROLLERS), 60)
-        await stays(everything, before, 1)
+        await stays(everything, before)

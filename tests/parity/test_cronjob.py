@@ -4,11 +4,13 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from batch_objects import ago, cronjob, finished, job
+from driver import Driver
 from pyinformer.api.batch.v1 import Job
 from sandbox import becomes, stays
 from side_by_side import Cases
-from waiting import eventually
 from workloads import controlled_by, with_metadata
 
 CONTROLLERS = ["serviceaccount", "cronjob", "ttl-after-finished"]
@@ -18,35 +20,33 @@ HOUR, DAY = 3600, 86400
 starts, policies, lifetimes = Cases(), Cases(), Cases()
 
 
-async def test_starts(ns):
-    await starts.run(ns)
+@pytest.mark.cases(starts)
+async def test_starts(ns, cases):
+    await cases.run(ns)
 
 
-async def test_policies(ns):
-    await policies.run(ns)
+@pytest.mark.cases(policies)
+async def test_policies(ns, cases):
+    await cases.run(ns)
 
 
-async def test_lifetimes(ns):
-    await lifetimes.run(ns)
+@pytest.mark.cases(lifetimes)
+async def test_lifetimes(ns, cases):
+    await cases.run(ns)
 
 
-class Cron:
-    def __init__(self, ns, obj):
-        self.ns = ns
-        self.obj = obj
+class Cron(Driver):
+    source = "cronjob-controller"
 
     @classmethod
     async def of(cls, ns, name, schedule="@every 1h", **spec):
-        return cls(ns, await ns.create(cronjob(schedule, name, **spec)))
+        return await super().of(ns, cronjob(schedule, name, **spec))
 
     async def last_ran(self, moment):
         await self.ns.patch(self.obj, status={"lastScheduleTime": moment})
 
     def name_at(self, moment):
         return f"{self.obj.name}-{int(moment.timestamp()) // 60}"
-
-    async def status(self):
-        return (await self.ns.get(self.obj)).status
 
     async def active(self):
         return [reference.name for reference in (await self.status()).active]
@@ -69,13 +69,6 @@ class Cron:
 
     async def reasons(self):
         return {reason for _, _, reason, _ in await self.ns.events(self.obj)}
-
-    async def has_event(self, type, reason, message):
-        async def check():
-            assert ("cronjob-controller", type, reason, message) in await self.ns.events(self.obj)
-            return True
-
-        await eventually(check)
 
     async def child(self, name, status=None):
         made = await self.ns.create(
@@ -154,7 +147,7 @@ async def a_starting_deadline(ns):
     daily = f"{due.minute} {due.hour} * * *"
     cron = await Cron.of(ns, "deadline", daily, timeZone="UTC", startingDeadlineSeconds=HOUR)
     await cron.last_ran(ago(200 * DAY))
-    await stays(cron.jobs, set(), 1)
+    await stays(cron.jobs, set())
     await ns.patch(cron.obj, spec={"startingDeadlineSeconds": 3 * HOUR})
     await cron.has_run(due)
     await becomes(cron.reasons, {"SuccessfulCreate"})
@@ -171,9 +164,9 @@ async def a_day_that_never_comes(ns):
 async def a_new_schedule_starts_nothing_by_itself(ns):
     cron = await Cron.of(ns, "edited")
     first = await cron.run_due(1800)
-    await stays(cron.jobs, {first.name}, 1)
+    await stays(cron.jobs, {first.name})
     await ns.patch(cron.obj, spec={"schedule": "@every 20m"})
-    await stays(cron.jobs, {first.name}, 1)
+    await stays(cron.jobs, {first.name})
 
 
 @policies.add
@@ -212,7 +205,7 @@ async def replace(ns):
 async def suspend(ns):
     cron, due = await Cron.of(ns, "suspend", suspend=True), ago(600)
     await cron.last_ran(due - timedelta(hours=1))
-    await stays(cron.jobs, set(), 1)
+    await stays(cron.jobs, set())
     await ns.patch(cron.obj, spec={"suspend": False})
     await cron.has_run(due)
 
@@ -222,7 +215,7 @@ async def being_deleted(ns):
     cron = await Cron.of(ns, "going")
     await ns.delete(cron.obj, propagation="Foreground")
     await cron.last_ran(ago(2 * HOUR))
-    await stays(cron.jobs, set(), 1)
+    await stays(cron.jobs, set())
 
 
 @policies.add
@@ -252,7 +245,7 @@ async def a_strangers_job_is_not_taken_for_a_run(ns):
     cron, due = await Cron.of(ns, "stranger"), ago(600)
     await ns.create(job(cron.name_at(due)))
     await cron.last_ran(due - timedelta(hours=1))
-    await stays(cron.active, [], 1)
+    await stays(cron.active, [])
 
 
 async def finalizers(ns, obj):

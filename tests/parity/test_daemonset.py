@@ -17,7 +17,6 @@ from sets import (
     images,
     moments,
     pod_uids,
-    records,
     revisions,
     rolls_out,
     set_image,
@@ -129,7 +128,7 @@ async def test_pods_follow_the_labels_and_taints_of_a_node(ns, client):
         await change(metadata={"labels": {"for": None}}, spec={"taints": None})
     await ns.reports(owner)
     deleted = (SOURCE, "Normal", "SuccessfulDelete", f"Deleted pod: {pod.name}")
-    await records(ns, owner, deleted)
+    await ns.has_event(owner, *deleted)
 
 
 async def test_orphans_are_adopted_and_the_needless_ones_deleted(ns):
@@ -208,7 +207,7 @@ async def test_a_finished_pod_is_replaced(ns):
             f"Found {phase.lower()} daemon pod {pod.key} on node node-3, will try to {remedy} it"
         )
         event = (SOURCE, kind, f"{phase}DaemonPod", message)
-        await records(ns, owner, event)
+        await ns.has_event(owner, *event)
 
         async def is_replaced(old=pod):
             return [is_ready(new) and new.uid != old.uid for new in await ns.list(Pod)] == [True]

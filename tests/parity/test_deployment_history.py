@@ -21,7 +21,7 @@ async def test_the_oldest_revisions_are_deleted(deploy, limit, kept):
     await web.roll_to("app:2", "app:3", "app:4")
 
     await becomes(web.revisions, kept)
-    await stays(web.revisions, kept, seconds=0.2)
+    await stays(web.revisions, kept)
 
 
 async def test_history_is_trimmed_only_once_the_rollout_is_complete(ns, deploy):
@@ -30,7 +30,7 @@ async def test_history_is_trimmed_only_once_the_rollout_is_complete(ns, deploy):
     await web.set_image(NEVER_READY)
     await web.reaches({"app:1": 0, "app:2": 1, NEVER_READY: 1})
 
-    await web.change(revisionHistoryLimit=0)
+    await web.edit(revisionHistoryLimit=0)
     await stays(web.sizes, {"app:1": 0, "app:2": 1, NEVER_READY: 1})
 
     ns.behave(image=NEVER_READY)
@@ -40,7 +40,7 @@ async def test_history_is_trimmed_only_once_the_rollout_is_complete(ns, deploy):
 async def test_a_paused_deployment_trims_the_history_that_has_no_pods(deploy):
     web = await deploy(1)
     await web.roll_to("app:2")
-    await web.change(paused=True, revisionHistoryLimit=0)
+    await web.edit(paused=True, revisionHistoryLimit=0)
     await becomes(web.sizes, {"app:2": 1})
 
     await web.set_image("app:3")
@@ -63,7 +63,7 @@ async def test_kubectl_rollout_history_undo_and_status(ns, deploy):
     web = await deploy(1, metadata={"annotations": {CAUSE: "first"}})
     containers = [{"name": "app", "image": "app:2"}]
     await ns.patch(
-        web.deployment,
+        web.obj,
         metadata={"annotations": {CAUSE: "second"}},
         spec={"template": {"spec": {"containers": containers}}},
     )
@@ -147,4 +147,4 @@ async def test_a_rollback_to_nowhere_is_dropped_with_a_warning(ns, deploy, asked
     assert await request_rollback(web, asked) == {
         ("deployment-controller", "Warning", f"DeploymentRollback{reason}", message)
     }
-    assert (await ns.get(web.deployment)).spec == web.deployment.spec
+    assert (await ns.get(web.obj)).spec == web.obj.spec

@@ -47,11 +47,11 @@ async def test_a_missed_deadline_and_the_recovery(ns, deploy):
     await becomes(web.conditions, {"Available": UNAVAILABLE, "Progressing": timed_out(made)})
     assert time.time() - started > 1  # Timestamps lose their fraction of a second.
 
-    await web.change(paused=True)
+    await web.edit(paused=True)
     await web.reports(replicas=1, updatedReplicas=1, unavailableReplicas=1)
     assert await web.progress() == timed_out(made)
 
-    await web.change(paused=False)
+    await web.edit(paused=False)
     ns.behave()
     await becomes(web.conditions, {"Available": AVAILABLE, "Progressing": progressed(made)})
 
@@ -70,10 +70,10 @@ async def test_without_a_deadline_there_is_no_progress_condition(deploy):
     web = await deploy(1, progressDeadlineSeconds=NO_DEADLINE)
     assert await web.conditions() == {"Available": AVAILABLE}
 
-    await web.change(progressDeadlineSeconds=600)
+    await web.edit(progressDeadlineSeconds=600)
     await becomes(web.progress, progressed(await web.replica_set()))
 
-    await web.change(progressDeadlineSeconds=NO_DEADLINE)
+    await web.edit(progressDeadlineSeconds=NO_DEADLINE)
     await becomes(web.conditions, {"Available": AVAILABLE})
 
 
@@ -82,7 +82,7 @@ async def test_a_deadline_set_later_finds_the_replica_set(deploy):
     await web.reports(replicas=1, updatedReplicas=1, unavailableReplicas=1)
     made = await web.replica_set(NEVER_READY)
 
-    await web.change(progressDeadlineSeconds=600)
+    await web.edit(progressDeadlineSeconds=600)
     found = ("True", "FoundNewReplicaSet", f'Found new replica set "{made.name}"')
     await becomes(web.progress, found)
 
@@ -93,10 +93,10 @@ async def test_min_ready_seconds_reaches_only_the_current_replica_set(deploy):
     assert (await web.replica_set()).spec.min_ready_seconds == 300
     assert (await web.conditions())["Available"] == UNAVAILABLE
 
-    await web.change(minReadySeconds=0)
+    await web.edit(minReadySeconds=0)
     await web.completes()
     await web.roll_to("app:2")
-    await web.change(minReadySeconds=300)
+    await web.edit(minReadySeconds=300)
     await web.reports(replicas=1, updatedReplicas=1, readyReplicas=1, unavailableReplicas=1)
     found = {image: rs.spec.min_ready_seconds for image, rs in (await web.replica_sets()).items()}
     assert found == {"app:1": 0, "app:2": 300}
@@ -108,7 +108,7 @@ async def test_a_replica_failure_is_passed_up(ns, deploy):
 
     failure = await eventually(lambda: ns.condition(made, "ReplicaFailure"))
     assert failure[:2] == ("True", "FailedCreate")
-    await becomes(lambda: ns.condition(web.deployment, "ReplicaFailure"), failure)
+    await becomes(lambda: ns.condition(web.obj, "ReplicaFailure"), failure)
     await web.reports(unavailableReplicas=1)
 
     await ns.create(ServiceAccount.from_dict({"metadata": {"name": "missing"}}))

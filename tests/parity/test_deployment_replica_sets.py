@@ -38,7 +38,7 @@ async def test_a_replica_set_with_the_same_template_is_adopted_as_it_is(ns, depl
     pods = await ns.pod_names(mine)
 
     web = await deploy(1)
-    assert await ns.owners(mine) == controlled_by(web.deployment)
+    assert await ns.owners(mine) == controlled_by(web.obj)
     await becomes(lambda: ns.annotations(mine), {REVISION: "1"})
     (only,) = await ns.list(ReplicaSet)
     assert only.spec == mine.spec
@@ -60,7 +60,7 @@ async def test_a_later_orphan_is_adopted(ns, deploy):
     web = await deploy(1)
 
     late = await existing(ns, 0, image="app:0")
-    await becomes(lambda: ns.owners(late), controlled_by(web.deployment))
+    await becomes(lambda: ns.owners(late), controlled_by(web.obj))
 
 
 async def test_a_replica_set_of_another_controller_is_left_alone(ns, deploy):
@@ -91,7 +91,7 @@ async def test_an_edited_replica_set_makes_its_name_collide(ns, deploy):
     await ns.patch(first, spec={"template": {"spec": {"containers": containers}}})
     await web.reaches({"edited": 0, "app:1": 1})
     assert await web.revisions() == {"edited": "1", "app:1": "2"}
-    assert (await ns.get(web.deployment)).status.collision_count == 1
+    assert (await ns.get(web.obj)).status.collision_count == 1
 
 
 async def test_a_deleted_replica_set_is_made_again_under_its_name(ns, deploy):
@@ -114,12 +114,12 @@ async def test_a_replica_set_scaled_by_hand_is_scaled_back(ns, deploy):
 
 async def test_a_deployment_being_deleted_only_counts(ns, deploy):
     web = await deploy(1, metadata={"finalizers": [HOLD]})
-    await ns.delete(web.deployment)
+    await ns.delete(web.obj)
     await web.completes()
 
     orphan = await existing(ns, 0, image="app:0")
     await web.set_image("app:2")
-    await web.change(replicas=3)
+    await web.edit(replicas=3)
     await web.reports(replicas=1, readyReplicas=1, availableReplicas=1)
     await stays(web.sizes, {"app:1": 1})
     assert await ns.owners(orphan) == []

@@ -33,17 +33,15 @@ async def test_the_first_rollout(ns, deploy):
     assert made.metadata.labels == labels
     assert made.metadata.annotations == {REVISION: "1", DESIRED: "3", MAXIMUM: "4"}
     assert made.spec.selector.to_dict() == {"matchLabels": labels}
-    assert made.spec.template == web.deployment.spec.template.merge(
-        {"metadata": {"labels": labels}}
-    )
-    assert await ns.owners(made) == controlled_by(web.deployment)
-    assert (await ns.get(web.deployment)).spec == web.deployment.spec
+    assert made.spec.template == web.obj.spec.template.merge({"metadata": {"labels": labels}})
+    assert await ns.owners(made) == controlled_by(web.obj)
+    assert (await ns.get(web.obj)).spec == web.obj.spec
     await becomes(web.annotations, {REVISION: "1"})
     await becomes(web.conditions, {"Available": AVAILABLE, "Progressing": progressed(made)})
     await becomes(web.events, {scaled(made, 0, 3)})
 
     by_status = ("kube-controller-manager", "Update", "status")
-    assert await ns.field_managers(web.deployment) == {by_status}
+    assert await ns.field_managers(web.obj) == {by_status}
     assert await ns.field_managers(made) == {by_status, ("kube-controller-manager", "Update", "")}
 
 
@@ -101,7 +99,7 @@ async def test_surge_rounds_up_and_unavailability_down(deploy, surge, unavailabl
         availableReplicas=old,
         unavailableReplicas=new,
     )
-    await stays(web.sizes, {"app:1": old, NEVER_READY: new}, seconds=0.2)
+    await stays(web.sizes, {"app:1": old, NEVER_READY: new})
     stuck = await web.replica_set(NEVER_READY)
     assert await web.conditions() == {"Available": AVAILABLE, "Progressing": progressing(stuck)}
 
@@ -172,8 +170,8 @@ async def test_a_settled_deployment_gets_no_more_writes(ns, deploy, manager):
 
     # A worker with a stale cache may still be on its way to a conflict.
     await ns.manager_catches_up()
-    await stays(web.sizes, {"app:1": 0, "app:2": 2}, seconds=1)
+    await stays(web.sizes, {"app:1": 0, "app:2": 2})
     before = await writes()
-    for obj in web.deployment, *await ns.list(ReplicaSet):
+    for obj in web.obj, *await ns.list(ReplicaSet):
         await ns.patch(obj, metadata={"labels": {"look": "again"}})
-    await stays(writes, before, seconds=1)
+    await stays(writes, before)

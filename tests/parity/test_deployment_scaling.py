@@ -15,17 +15,17 @@ RESUMED = ("Unknown", "DeploymentResumed", "Deployment is resumed")
 async def test_scaling_makes_no_new_revision(ns, deploy):
     web = await deploy(1)
 
-    await web.change(replicas=5)
+    await web.edit(replicas=5)
     await web.completes()
     made = await web.replica_set()
     assert made.metadata.annotations == {REVISION: "1", DESIRED: "5", MAXIMUM: "7"}
 
-    await web.change(replicas=0)
+    await web.edit(replicas=0)
     await web.completes()
     assert await ns.annotations(made) == {REVISION: "1", DESIRED: "0", MAXIMUM: "0"}
     assert await web.conditions() == {"Available": AVAILABLE, "Progressing": progressed(made)}
 
-    await web.change(replicas=2)
+    await web.edit(replicas=2)
     await web.completes()
     assert await web.revisions() == {"app:1": "1"}
     steps = [(0, 1), (1, 5), (5, 0), (0, 2)]
@@ -60,7 +60,7 @@ async def stuck(deploy):
 
 
 async def test_scaling_up_in_a_rollout_is_proportional(stuck):
-    await stuck.change(replicas=15)
+    await stuck.edit(replicas=15)
 
     await stuck.reaches({"app:1": 11, NEVER_READY: 7})
     for each in (await stuck.replica_sets()).values():
@@ -70,28 +70,28 @@ async def test_scaling_up_in_a_rollout_is_proportional(stuck):
 
 async def test_scaling_down_in_a_rollout_is_proportional(stuck):
     # Paused, or the rollout would move on from the proportional sizes at once.
-    await stuck.change(replicas=5, paused=True)
+    await stuck.edit(replicas=5, paused=True)
     await stuck.reaches({"app:1": 5, NEVER_READY: 3})
 
-    await stuck.change(paused=False)
+    await stuck.edit(paused=False)
     await stuck.reaches({"app:1": 3, NEVER_READY: 5})
 
-    await stuck.change(replicas=0)
+    await stuck.edit(replicas=0)
     await stuck.reaches({"app:1": 0, NEVER_READY: 0})
 
 
 async def test_a_paused_deployment_scales_but_does_not_roll(deploy):
     web = await deploy(1)
-    await web.change(paused=True)
+    await web.edit(paused=True)
     await becomes(web.progress, PAUSED)
 
     await web.set_image("app:2")
-    await web.change(replicas=2)
+    await web.edit(replicas=2)
     await web.reports(replicas=2, readyReplicas=2, availableReplicas=2)
     await stays(web.sizes, {"app:1": 2})
     assert await web.conditions() == {"Available": AVAILABLE, "Progressing": PAUSED}
 
-    await web.change(paused=False)
+    await web.edit(paused=False)
     await web.completes()
     assert await web.sizes() == {"app:1": 0, "app:2": 2}
     await becomes(web.progress, progressed(await web.replica_set("app:2")))
@@ -110,7 +110,7 @@ async def test_pausing_holds_a_rollout_where_it_is(ns, deploy):
     web = await deploy(2, strategy=rolling(1, 0))
     await web.set_image(NEVER_READY)
     await web.reaches({"app:1": 2, NEVER_READY: 1})
-    await web.change(paused=True)
+    await web.edit(paused=True)
     await becomes(web.progress, PAUSED)
 
     ns.behave(image=NEVER_READY)
@@ -121,9 +121,9 @@ async def test_pausing_holds_a_rollout_where_it_is(ns, deploy):
 async def test_resuming_is_reported_until_there_is_progress(deploy):
     web = await deploy(1, image=NEVER_READY, wait=False)
     await web.reports(replicas=1, updatedReplicas=1, unavailableReplicas=1)
-    await web.change(paused=True)
+    await web.edit(paused=True)
     await becomes(web.progress, PAUSED)
 
-    await web.change(paused=False)
+    await web.edit(paused=False)
     await becomes(web.progress, RESUMED)
-    await stays(web.progress, RESUMED, seconds=0.2)
+    await stays(web.progress, RESUMED)

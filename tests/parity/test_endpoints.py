@@ -41,8 +41,18 @@ async def net(ns):
         yield network
 
 
-@pytest.mark.parametrize("cases", [from_pods, hinting, mirroring], ids=["pods", "hints", "mirror"])
-async def test_endpoints(net, cases):
+@pytest.mark.cases(from_pods)
+async def test_from_pods(net, cases):
+    await cases.run(net, net.ns)
+
+
+@pytest.mark.cases(hinting)
+async def test_hinting(net, cases):
+    await cases.run(net, net.ns)
+
+
+@pytest.mark.cases(mirroring)
+async def test_mirroring(net, cases):
     await cases.run(net, net.ns)
 
 
@@ -230,7 +240,7 @@ async def a_pod_waits_for_its_node(net, ns):
         f"Error updating Endpoint Slices for Service {key}: "
         f"skipping Pod lost-1 for Service {key}: Node net-late Not Found"
     )
-    await net.has_event(lost, SLICER, "Warning", "FailedToUpdateEndpointSlices", message)
+    await ns.has_event(lost, SLICER, "Warning", "FailedToUpdateEndpointSlices", message)
     await net.has_slices("lost", EMPTY)
     await net.add_node("net-late", "c")
     await net.has_hints("lost", "c>")
@@ -258,7 +268,7 @@ async def traffic_distribution(net, ns):
 async def automatic_hints(net, ns):
     async def says(type, state, message):
         reason = f"TopologyAwareHints{state}"
-        await net.has_event(auto, SLICER, type, reason, f"{message}, addressType: IPv4")
+        await ns.has_event(auto, SLICER, type, reason, f"{message}, addressType: IPv4")
 
     _, auto = await net.add(
         backend("auto-1", "10.2.0.1"),
@@ -334,7 +344,7 @@ async def subsets_are_regrouped_and_limited(net, ns):
     await net.has_slices(
         "big", ("IPv4", "a:1,b:2", "10.2.1.1"), ("IPv4", "c:3", "10.2.0.1? 10.2.0.3 10.2.0.4")
     )
-    await net.has_event(
+    await ns.has_event(
         endpoints,
         "endpoint-slice-mirroring-controller",
         "Warning",

@@ -272,7 +272,7 @@ class CountedJob:
             status |= {"completedIndexes": ",".join(map(str, done)), "succeeded": len(done)}
         else:
             status["uncountedTerminatedPods"]["succeeded"] = [listed.uid]
-        await self.ns.patch(self.run.job, status=status)
+        await self.ns.patch(self.run.obj, status=status)
         await self.ns.patch(released, metadata={"finalizers": []})
         assert {unlisted.name, listed.name} <= await self.run.tracked()
 

@@ -3,6 +3,8 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from admission import refusing
 from batch_objects import (
     FAILURES,
@@ -29,20 +31,24 @@ CONTROLLERS = ["serviceaccount", "job"]
 success, failure, indexes, edits = Cases(), Cases(), Cases(), Cases()
 
 
-async def test_success(ns):
-    await success.run(ns)
+@pytest.mark.cases(success)
+async def test_success(ns, cases):
+    await cases.run(ns)
 
 
-async def test_failure(ns):
-    await failure.run(ns)
+@pytest.mark.cases(failure)
+async def test_failure(ns, cases):
+    await cases.run(ns)
 
 
-async def test_indexes(ns):
-    await indexes.run(ns)
+@pytest.mark.cases(indexes)
+async def test_indexes(ns, cases):
+    await cases.run(ns)
 
 
-async def test_edits(ns):
-    await edits.run(ns)
+@pytest.mark.cases(edits)
+async def test_edits(ns, cases):
+    await cases.run(ns)
 
 
 async def test_pods_are_made_and_the_deadline_holds_while_the_status_is_refused(ns):
@@ -51,7 +57,7 @@ async def test_pods_are_made_and_the_deadline_holds_while_the_status_is_refused(
 
     def probe():
         options = {"namespace": ns.name, "subresource": "status", "dry_run": True}
-        return ns.client.patch(Job, run.job.name, {"status": {"ready": 0}}, **options)
+        return ns.client.patch(Job, run.obj.name, {"status": {"ready": 0}}, **options)
 
     async with refusing(ns, "UPDATE", Job, probe, "status"):
         await run.edit(parallelism=2)
@@ -74,9 +80,9 @@ async def test_a_settled_job_is_left_alone(ns, manager):
 
     await asyncio.sleep(1.5)  # The Go binary gathers events for a second.
     before = await writes()
-    await ns.patch(run.job, metadata={"annotations": {"touched": "yes"}})
+    await ns.patch(run.obj, metadata={"annotations": {"touched": "yes"}})
     await stays(writes, before, 1.5)
-    assert await ns.field_managers(run.job) == {("kube-controller-manager", "Update", "status")}
+    assert await ns.field_managers(run.obj) == {("kube-controller-manager", "Update", "status")}
 
 
 @success.add
@@ -84,8 +90,8 @@ async def one_pod(ns):
     run = await JobRun.of(ns, job("one", template={"metadata": {"finalizers": [HOLD]}}))
     (pod,) = await run.running(1)
     assert (pod.metadata.generate_name, pod.metadata.finalizers) == ("one-", (HOLD, TRACKING))
-    assert pod.metadata.labels == run.job.spec.template.metadata.labels
-    assert await ns.owners(pod) == controlled_by(run.job)
+    assert pod.metadata.labels == run.obj.spec.template.metadata.labels
+    assert await ns.owners(pod) == controlled_by(run.obj)
     await run.reports(active=1, ready=1)
     status = (await run.status()).to_dict()
     assert status.pop("startTime")
@@ -129,7 +135,7 @@ async def nothing_to_do(ns):
 async def listed_pods_that_are_gone_are_counted(ns):
     run = await JobRun.of(ns, job("listed", completions=2, parallelism=0))
     listed = {"succeeded": ["a", "b"], "failed": ["c"]}
-    await ns.patch(run.job, status={"uncountedTerminatedPods": listed})
+    await ns.patch(run.obj, status={"uncountedTerminatedPods": listed})
     await run.completes(succeeded=2, failed=1)
 
 
@@ -382,7 +388,7 @@ async def lower_parallelism_is_no_failure(ns):
     await run.reports(active=3, ready=2)
     await run.edit(parallelism=2)
     await run.reports(active=2, ready=2)
-    assert await ns.pod_names(run.job) == {pod.name for pod in others}
+    assert await ns.pod_names(run.obj) == {pod.name for pod in others}
 
 
 @edits.add

@@ -1,5 +1,7 @@
 """Jobs: which pods are theirs, and letting go of those that are not."""
 
+import pytest
+
 from batch_objects import (
     EXTERNAL,
     TRACKING,
@@ -16,8 +18,9 @@ CONTROLLERS = ["serviceaccount", "job"]
 ownership = Cases()
 
 
-async def test_ownership(ns):
-    await ownership.run(ns)
+@pytest.mark.cases(ownership)
+async def test_ownership(ns, cases):
+    await cases.run(ns)
 
 
 def tracked_pod(name, **metadata):
@@ -37,7 +40,7 @@ async def loses_finalizer(ns, pod):
 async def a_deleted_job_lets_go(ns):
     run = await JobRun.of(ns, job("gone"))
     (pod,) = await run.running(1)
-    await ns.delete(run.job, propagation="Background")
+    await ns.delete(run.obj, propagation="Background")
     await loses_finalizer(ns, pod)
 
 
@@ -45,7 +48,7 @@ async def a_deleted_job_lets_go(ns):
 async def a_job_that_is_being_deleted_lets_go(ns):
     run = await JobRun.of(ns, job("going"))
     (pod,) = await run.running(1)
-    await ns.delete(run.job, propagation="Foreground")
+    await ns.delete(run.obj, propagation="Foreground")
     await loses_finalizer(ns, pod)
     await ns.delete(pod)
     await run.reports()
@@ -57,7 +60,7 @@ async def an_orphan_is_let_go(ns):
     await loses_finalizer(ns, await ns.create(tracked_pod("orphan")))
     run = await JobRun.of(ns, job("leaves", parallelism=1))
     (pod,) = await run.running(1)
-    await ns.delete(run.job, propagation="Orphan")
+    await ns.delete(run.obj, propagation="Orphan")
     await ns.patch(pod, metadata={"ownerReferences": None})
     await loses_finalizer(ns, pod)
 
@@ -65,8 +68,8 @@ async def an_orphan_is_let_go(ns):
 @ownership.add
 async def another_manager_is_left_to_it(ns):
     run = await JobRun.of(ns, job("theirs", managedBy=EXTERNAL))
-    labels = run.job.spec.template.metadata.labels
-    await ns.create(tracked_pod("theirs", labels=labels, ownerReferences=controlled_by(run.job)))
+    labels = run.obj.spec.template.metadata.labels
+    await ns.create(tracked_pod("theirs", labels=labels, ownerReferences=controlled_by(run.obj)))
     foreign = controlled_by(await ns.create(ServiceAccount(metadata={"name": "foreign"})))
     other = await ns.create(tracked_pod("foreign", ownerReferences=foreign))
     named = await JobRun.of(ns, job("ours", managedBy="kubernetes.io/job-controller"))

@@ -59,7 +59,7 @@ async def test_a_pod_that_loses_its_reference_is_adopted_again(ns, kind):
 
     await ns.patch(pod, metadata={"ownerReferences": None})
     await becomes(lambda: ns.owners(pod), controlled_by(owner))
-    await stays(lambda: ns.pod_names(owner), {pod.name}, seconds=0.2)
+    await stays(lambda: ns.pod_names(owner), {pod.name})
 
 
 async def test_a_relabelled_pod_is_released_and_replaced(ns, kind):

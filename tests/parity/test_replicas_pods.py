@@ -182,4 +182,4 @@ async def test_a_finished_pod_is_replaced_and_kept(ns, kind, phase):
 
     await ns.patch(pod, status={"phase": phase})
     replacement = await replacement_of(ns, owner, pod)
-    await stays(lambda: ns.pod_names(owner), {pod.name, replacement}, seconds=0.2)
+    await stays(lambda: ns.pod_names(owner), {pod.name, replacement})

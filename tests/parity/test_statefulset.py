@@ -13,7 +13,6 @@ from sets import (
     moments,
     named_pod,
     pod_uids,
-    records,
     revisions,
     rolls_out,
     set_image,
@@ -73,7 +72,7 @@ async def test_pods_come_and_go_in_order(ns, manager):
     assert pod.metadata.generate_name == "web-"
     assert await ns.owners(named_pod("web-0")) == controlled_by(owner)
     for event in done("create", "web-0"), done("delete", "web-1"):
-        await records(ns, owner, event)
+        await ns.has_event(owner, *event)
 
     # Once settled, a change that means nothing to it costs no write.
     before = len(manager.writes(ns.name))
@@ -174,7 +173,7 @@ async def test_a_finished_pod_comes_back_under_its_name(ns):
     for pod, phase in zip(await ns.children(owner), ["Failed", "Succeeded"], strict=True):
         await ns.patch(pod, status={"phase": phase})
         await is_replaced(ns, pod)
-        await records(ns, owner, done("delete", pod.name))
+        await ns.has_event(owner, *done("delete", pod.name))
 
 
 async def test_only_orphans_with_a_member_s_name_are_adopted(ns):
@@ -182,7 +181,7 @@ async def test_only_orphans_with_a_member_s_name_are_adopted(ns):
     strangers = [await ns.create(bare_pod(name)) for name in ("web-x", "other-1")]
     owner = await ns.create(stateful_set(1, updateStrategy={"type": "OnDelete"}))
 
-    await records(ns, owner, done("update", "web-0"))
+    await ns.has_event(owner, *done("update", "web-0"))
     assert await pod_uids(ns, owner) == {member.uid}
     assert (await ns.get(member)).metadata.labels == {
         "app": "web",

@@ -9,7 +9,7 @@ import uuid
 from objects import config_map
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 from sandbox import becomes, stays
-from sets import has_status, named_pod, records, retention, rolls_out, set_image, stateful_set
+from sets import has_status, named_pod, retention, rolls_out, set_image, stateful_set
 from waiting import eventually
 from workloads import bare_pod, controlled_by, with_metadata
 
@@ -64,7 +64,7 @@ async def test_each_pod_gets_its_claims(ns):
     assert mounted == {"data": "data-web-1", "logs": "logs-web-1"}
     assert volumes[2].name == "scratch"
     message = "create Claim data-web-0 Pod web-0 in StatefulSet web success"
-    await records(ns, owner, (SOURCE, "Normal", "SuccessfulCreate", message))
+    await ns.has_event(owner, SOURCE, "Normal", "SuccessfulCreate", message)
 
 
 async def test_the_policy_decides_who_owns_a_claim(ns):
@@ -104,7 +104,7 @@ async def test_a_change_of_policy_reaches_the_claims_and_spares_other_owners(ns)
     await ns.patch(owner, spec=retention("Delete", "Delete"))
     await becomes(lambda: claim_owners(ns, owner), [other + controlled_by(owner)])
     message = "update Pod web-0 in StatefulSet web successful"
-    await records(ns, owner, (SOURCE, "Normal", "SuccessfulUpdate", message))
+    await ns.has_event(owner, SOURCE, "Normal", "SuccessfulUpdate", message)
     await ns.patch(owner, spec=retention("Retain", "Delete"))
     await becomes(lambda: claim_owners(ns, owner), [other])
 
@@ -118,7 +118,7 @@ async def test_a_claim_with_another_controller_is_left_alone(ns):
         "PersistentVolumeClaim data-web-0 has a conflicting OwnerReference that acts as a manging "
         "controller, the retention policy is ignored for this claim"
     )
-    await records(ns, owner, (SOURCE, "Warning", "ConflictingController", message))
+    await ns.has_event(owner, SOURCE, "Warning", "ConflictingController", message)
     await ns.scale(owner, 0)
     await rolls_out(ns, owner, 0)
     assert await ns.get(theirs) == theirs
@@ -156,7 +156,7 @@ async def test_a_claim_that_is_being_deleted_is_not_used(ns):
     await ns.delete(await ns.create(claim("data-web-0")))
     owner = await ns.create(stateful_set(1, claims=["data"]))
     message = "create Pod web-0 in StatefulSet web failed error: pvc data-web-0 is being deleted"
-    await records(ns, owner, (SOURCE, "Warning", "FailedCreate", message))
+    await ns.has_event(owner, SOURCE, "Warning", "FailedCreate", message)
 
     await ns.patch(claim("data-web-0"), metadata={"finalizers": None})
     await rolls_out(ns, owner, 1)

@@ -1,32 +1,20 @@
 """Playing the part of one Job's pods, and following its status."""
 
 from batch_objects import INDEX, TRACKING, ago, exited
+from driver import Driver
 from pyinformer.api.core.v1 import Pod
 from sandbox import becomes
-from waiting import eventually
 
 COMPLETIONS_REACHED = "CompletionsReached", "Reached expected number of succeeded pods"
 BACKOFF_LIMIT = "BackoffLimitExceeded", "Job has reached the specified backoff limit"
 
 
-class JobRun:
-    def __init__(self, ns, job):
-        self.ns = ns
-        self.job = job
-
-    @classmethod
-    async def of(cls, ns, manifest):
-        return cls(ns, await ns.create(manifest))
-
-    async def edit(self, **spec):
-        await self.ns.patch(self.job, spec=spec)
-
-    async def status(self):
-        return (await self.ns.get(self.job)).status
+class JobRun(Driver):
+    source = "job-controller"
 
     async def pods(self):
         """Those that are being deleted too."""
-        uid = self.job.uid
+        uid = self.obj.uid
         return [
             p for p in await self.ns.list(Pod) if p.controller_ref and p.controller_ref.uid == uid
         ]
@@ -39,7 +27,7 @@ class JobRun:
         found = []
 
         async def look():
-            found[:] = [p for p in await self.ns.children(self.job) if p.status.phase == "Running"]
+            found[:] = [p for p in await self.ns.children(self.obj) if p.status.phase == "Running"]
             return len(found)
 
         await becomes(look, count)
@@ -57,16 +45,6 @@ class JobRun:
 
     async def reports(self, **counts):
         await becomes(self.counts, counts)
-
-    async def conditions(self):
-        return await self.ns.conditions(self.job)
-
-    async def has_event(self, type, reason, message):
-        async def check():
-            assert ("job-controller", type, reason, message) in await self.ns.events(self.job)
-            return True
-
-        await eventually(check)
 
     async def _ends(self, types, why, counts):
         async def verdicts():

@@ -1,5 +1,6 @@
 """The HTTPS port of a manager under test."""
 
+import re
 import ssl
 
 import aiohttp
@@ -19,8 +20,8 @@ def trusting_anyone(*pair):
 
 
 class ManagerPort:
-    def __init__(self, open_paths="/*"):
-        port = free_port()
+    def __init__(self, open_paths="/*", port=None):
+        port = port or free_port()
         self.url = f"https://127.0.0.1:{port}"
         self.flags = [
             *(f"--secure-port={port}", "--bind-address=127.0.0.1"),
@@ -58,3 +59,22 @@ class ManagerPort:
                 labels = ",".join(f"{k}={v}" for k, v in sorted(sample.labels.items()))
                 found[f"{sample.name}{{{labels}}}" if labels else sample.name] = sample.value
         return found
+
+    async def finishes_its_work(self):
+        """Wait until each queue has handed out and got back as many keys as it has now been given.
+
+        Returns how many that is in all.
+        """
+
+        async def counts(series):
+            found = re.findall(rf'^{series}{{name="(.*)"}} (\S+)$', await self.text(), re.M)
+            return {queue: float(count) for queue, count in found}
+
+        async def are_done():
+            done = await counts("workqueue_work_duration_seconds_count")
+            assert not {queue for queue in added if done.get(queue, 0) < added[queue]}
+
+        await self.opens()
+        added = await counts("workqueue_adds_total")
+        await eventually(are_done)
+        return sum(added.values())

@@ -6,6 +6,9 @@ import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from manager_port import ManagerPort
+from waiting import barriers
+
 _USER = "system:kube-controller-manager"
 _WRITES = {"create", "update", "patch", "delete", "deletecollection"}
 # Admission answers 403 too, and scenarios provoke that. Only RBAC words it this way.
@@ -114,14 +117,33 @@ class Managers:
         self._audit_directory = audit_directory
         self._started = 0
         self._arguments = self._current = None
+        self._barriers = {}
+
+    async def _start(self, arguments):
+        """It gets a port for its barrier, unless the test has given it one."""
+        given = re.findall(r"--secure-port=([1-9]\d*)", " ".join(map(str, arguments)))
+        port = ManagerPort(port=given and int(given[-1]))
+        self._started += 1
+        name = f"{self._name}-{self._started}"
+        process = await self._plane.spawn(name, arguments if given else [*arguments, *port.flags])
+
+        async def barrier():
+            return await port.finishes_its_work() if process.exit_code is None else 0
+
+        self._barriers[process] = barrier
+        barriers.append(barrier)
+        return process
+
+    async def _stop(self, process):
+        barriers.remove(self._barriers.pop(process))
+        await process.stop()
 
     async def switch_to(self, implementation, controllers, flags=()):
         """Keeps the running manager if it is the one asked for."""
         arguments = [*command(self._plane, implementation, controllers), *flags]
         if arguments != self._arguments:
             await self.stop()
-            self._started += 1
-            process = await self._plane.spawn(f"{self._name}-{self._started}", arguments)
+            process = await self._start(arguments)
             self._arguments = arguments
             self._current = ManagerUnderTest(process, self._audit_directory)
         return self._current
@@ -147,16 +169,14 @@ class Managers:
     @asynccontextmanager
     async def another(self, implementation, controllers, flags=()):
         """A second manager for the length of the block, for controllers that act at their start."""
-        self._started += 1
-        arguments = [*command(self._plane, implementation, controllers), *flags]
-        process = await self._plane.spawn(f"manager-{self._started}", arguments)
+        process = await self._start([*command(self._plane, implementation, controllers), *flags])
         try:
             yield process
         finally:
-            await process.stop()
+            await self._stop(process)
             print(process.log.read_text()[-4000:])
 
     async def stop(self):
         if self._current:
-            await self._current.process.stop()
+            await self._stop(self._current.process)
         self._arguments = self._current = None

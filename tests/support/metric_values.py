@@ -62,7 +62,7 @@ async def check(client, plane, behave, port):
 async def counted_jobs(ns, readings):
     async def pending(run, count):
         async def found():
-            pods = [pod for pod in await ns.children(run.job) if pod.status.phase == "Pending"]
+            pods = [pod for pod in await ns.children(run.obj) if pod.status.phase == "Pending"]
             return len(pods) == count and sorted(pods, key=lambda pod: pod.name)
 
         return await eventually(found)

@@ -64,13 +64,6 @@ class Network:
     async def has_hints(self, name, expected):
         await self.slices_show(name, hints_in_brief, sorted(expected.split()))
 
-    async def has_event(self, obj, *event):
-        async def wanted():
-            found = await self.ns.events(obj)
-            return event if event in found else found
-
-        await becomes(wanted, event)
-
 
 @asynccontextmanager
 async def two_zones(ns, *more):

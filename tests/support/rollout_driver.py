@@ -1,5 +1,6 @@
 """Driving a Deployment in a `Sandbox`. Its ReplicaSets are told apart by their image."""
 
+from driver import Driver
 from pyinformer.api.apps.v1 import ReplicaSet
 from sandbox import becomes
 from waiting import eventually
@@ -44,20 +45,12 @@ def resizes(history):
     return steps
 
 
-class Rollout:
-    def __init__(self, sandbox, deployment):
-        self._sandbox = sandbox
-        self.deployment = deployment
+class Rollout(Driver):
+    source = "deployment-controller"
 
     async def set_image(self, image):
         containers = [{"name": "app", "image": image}]
-        await self.change(template={"spec": {"containers": containers}})
-
-    async def change(self, **spec):
-        await self._sandbox.patch(self.deployment, spec=spec)
-
-    async def annotate(self, annotations):
-        await self._sandbox.patch(self.deployment, metadata={"annotations": annotations})
+        await self.edit(template={"spec": {"containers": containers}})
 
     async def roll_to(self, *images):
         for image in images:
@@ -65,12 +58,9 @@ class Rollout:
             await self.completes()
 
     async def completes(self, **other_counts):
-        replicas = (await self._sandbox.get(self.deployment)).spec.replicas
+        replicas = (await self.ns.get(self.obj)).spec.replicas
         names = "replicas", "updatedReplicas", "readyReplicas", "availableReplicas"
         return await self.reports(**dict.fromkeys(names, replicas), **other_counts)
-
-    async def reports(self, **counts):
-        return await self._sandbox.reports(self.deployment, **counts)
 
     async def reaches(self, sizes):
         """Wait until the ReplicaSets have these sizes, and the pods to match."""
@@ -82,7 +72,7 @@ class Rollout:
         await becomes(read, {image: (size, size) for image, size in sizes.items()})
 
     async def replica_sets(self):
-        found = await self._sandbox.children(self.deployment, ReplicaSet)
+        found = await self.ns.children(self.obj, ReplicaSet)
         by_image = {image_of(replica_set): replica_set for replica_set in found}
         assert len(by_image) == len(found), f"two of {found} have the same image"
         return by_image
@@ -100,14 +90,5 @@ class Rollout:
         found = await self.replica_sets()
         return {image: rs.metadata.annotations.get(REVISION) for image, rs in found.items()}
 
-    async def annotations(self):
-        return await self._sandbox.annotations(self.deployment)
-
-    async def conditions(self):
-        return await self._sandbox.conditions(self.deployment)
-
     async def progress(self):
-        return await self._sandbox.condition(self.deployment, "Progressing")
-
-    async def events(self):
-        return await self._sandbox.events(self.deployment)
+        return await self.ns.condition(self.obj, "Progressing")

@@ -26,7 +26,9 @@ async def becomes(read, expected):
     await eventually(check)
 
 
-async def stays(read, expected, seconds=0.4):
+async def stays(read, expected, seconds=None):
+    """See `consistently`."""
+
     async def check():
         found = await read()
         assert found == expected, _mismatch(found, expected)
@@ -141,6 +143,15 @@ class Sandbox:
             and (about.api_version, about.kind, about.name)
             == (kind.api_version, kind.kind, obj.name)
         }
+
+    async def has_event(self, obj, *event):
+        """Wait for this (source, type, reason, message) among the Events about `obj`."""
+
+        async def check():
+            assert event in (found := await self.events(obj)), _mismatch(found, event)
+            return True
+
+        await eventually(check)
 
     async def field_managers(self, obj):
         """Who besides the test has written to `obj`: (manager, operation, subresource)."""

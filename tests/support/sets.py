@@ -3,7 +3,6 @@
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
 from pyinformer.api.core.v1 import Pod
 from sandbox import becomes
-from waiting import eventually
 from workloads import image_of, template, workload
 
 REVISION = "controller-revision-hash"
@@ -132,13 +131,3 @@ def moments(history):
 
 def named_pod(name):
     return Pod(metadata={"name": name})
-
-
-async def records(ns, owner, event):
-    """Wait for this Event among others."""
-
-    async def check():
-        assert event in await ns.events(owner)
-        return True
-
-    await eventually(check)

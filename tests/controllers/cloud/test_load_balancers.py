@@ -140,7 +140,7 @@ async def test_the_provider_is_called_when_something_that_it_needs_changes(
         await eventually(lambda: provider.calls == [["b-1"]])
         await client.patch(Node, "b-1", {"metadata": {"labels": {"a": "b"}}})
         await client.patch(Service, "s", {"metadata": {"labels": {"a": "b"}}}, namespace=namespace)
-        await consistently(lambda: len(provider.calls) == 1, 0.5)
+        await consistently(lambda: len(provider.calls) == 1)
         await client.patch(Node, "b-2", {"metadata": {"labels": {excluded: None}}})
         await eventually(lambda: provider.calls[1:] == [["b-1", "b-2"]])
         await client.delete(Service, "s", namespace=namespace)

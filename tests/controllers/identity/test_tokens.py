@@ -147,7 +147,7 @@ async def test_no_token_is_judged_before_its_use_was_tracked_for_a_whole_period(
     await client.patch(ConfigMap, tracking, since, namespace="kube-system")
     async with (early := after(1)).running(client):
         await early.wait_for_sync(30)
-        await consistently(spared, 0.5)
+        await consistently(spared)
     async with after(48 * 60).running(client):
         await eventually(invalidated)
 

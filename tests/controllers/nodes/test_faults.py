@@ -187,7 +187,7 @@ async def test_a_new_leader_keeps_the_taints_of_a_dead_node(fleet, names, proxy,
     before = await fleet.get(names[1])
     async with running(*lifecycle(grace=600)):
         await fleet.gets_taints(names[0], set())
-        await stays(lambda: fleet.get(names[1]), before)
+        await stays(lambda: fleet.get(names[1]), before, 0.4)
 
 
 async def test_a_new_leader_lifts_the_taints_of_a_small_unhealthy_zone(fleet, names, running):

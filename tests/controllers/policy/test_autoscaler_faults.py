@@ -69,7 +69,7 @@ async def test_a_conflict_is_retried_unless_the_size_has_changed(
     async with running(proxied, 600):
         await eventually(lambda: sum(r.path.endswith("/scale") for r in proxy.requests) >= 3)
         await becomes(partial(size, ns, target), replicas)
-        await stays(partial(size, ns, target), replicas)
+        await stays(partial(size, ns, target), replicas, 0.4)
 
 
 async def test_a_refused_resize_is_reported_and_tried_again(ns, proxy, proxied):

@@ -48,7 +48,7 @@ async def test_an_interval_does_not_drift_over_restarts(ns):
     for hours, expected in (7, (6, 1, 1)), (15, (6, 1, 1)), (3, (6, 1, 1)), (19.5, (18, 2, 2)):
         async with running(CronJobController(), ns.client, hours):
             await becomes(partial(state, ns, cron), expected)
-            await stays(partial(state, ns, cron), expected, 0.2)
+            await stays(partial(state, ns, cron), expected)
 
 
 @pytest.mark.parametrize("policy", ["Forbid", "Replace"])

@@ -34,11 +34,11 @@ async def controller(client):
 async def add_pod(run, suffix, code=None, index=None):
     pod = await run.ns.create(
         with_metadata(
-            bare_pod(f"{run.job.name}-{suffix}", restartPolicy="Never"),
-            labels=run.job.spec.template.metadata.labels,
+            bare_pod(f"{run.obj.name}-{suffix}", restartPolicy="Never"),
+            labels=run.obj.spec.template.metadata.labels,
             annotations={} if index is None else {INDEX: str(index)},
             finalizers=[TRACKING],
-            ownerReferences=controlled_by(run.job),
+            ownerReferences=controlled_by(run.obj),
         )
     )
     return pod if code is None else await run.ns.patch(pod, status=exited(code, ago(3600)))
@@ -83,7 +83,7 @@ async def succeeding_early(ns, name):
 
 
 async def ends(run, outcome, **counts):
-    await eventually(lambda: run.ns.condition(run.job, outcome))
+    await eventually(lambda: run.ns.condition(run.obj, outcome))
     assert (await run.counts(), await run.tracked()) == (counts, set())
     assert len(await run.pods()) == 2
 
@@ -129,7 +129,7 @@ async def test_a_successor_takes_over_between_any_two_writes(ns, proxy, proxied,
         await all_cut()
     # Once a success is in the status, it stands.
     for run in runs[1:]:
-        await run.end(bare_pod(f"{run.job.name}-good"), 1)
+        await run.end(bare_pod(f"{run.obj.name}-good"), 1)
     async with controller(ns.client):
         for check in checks:
             await check()
@@ -158,9 +158,9 @@ async def test_pods_abandoned_during_downtime_are_let_go(ns):
         )
         await add_pod(runs[name], "pod")
     for name in "gone", "replaced", "orphaning":
-        await ns.delete(runs[name].job, propagation="Background")
+        await ns.delete(runs[name].obj, propagation="Background")
     for name in "finished", "external":
-        await ns.patch(runs[name].job, status=finished("Failed", ago(5)))
+        await ns.patch(runs[name].obj, status=finished("Failed", ago(5)))
     await ns.create(job("replaced", suspend=True))
     await ns.patch(bare_pod("orphaning-pod"), metadata={"ownerReferences": None})
 
@@ -196,7 +196,7 @@ async def test_a_lagging_pod_cache_counts_and_creates_nothing_twice(ns, proxy, p
     proxy.intercept(lambda request: request.path.endswith(f"{ns.name}/jobs/work/status"), pause)
     async with controller(proxied):
         await becomes(new_pods, 1)
-        await ns.patch(run.job, metadata={"annotations": {"touched": "yes"}})
+        await ns.patch(run.obj, metadata={"annotations": {"touched": "yes"}})
         await stays(new_pods, 1)
         proxy.resume_watches("pods")
         await check()

@@ -63,7 +63,7 @@ async def test_a_lagging_cache_causes_no_duplicate(ns, proxy, lagging):
     await eventually(sent_once)
     for owner in owners:
         await ns.patch(owner, spec={"revisionHistoryLimit": 3})
-    await consistently(sent_once, 0.5)
+    await consistently(sent_once)
     proxy.resume_watches(lagging)
     await asyncio.gather(*(rolls_out(ns, owner, 1) for owner in owners))
     assert sent_once()

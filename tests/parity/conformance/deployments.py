@@ -24,7 +24,7 @@ async def recreate_never_runs_old_and_new_pods_together(ns):
     rollout = await _deployed(ns, "test-recreate-deployment", 1, labels, AGNHOST, strategy=strategy)
     assert await rollout.revisions() == {AGNHOST: "1"}
     async with ns.recording(Pod) as history:
-        await update(ns, rollout.deployment, running(HTTPD))
+        await update(ns, rollout.obj, running(HTTPD))
         await rollout.completes()
     assert max(map(len, moments(history))) == 1
     assert await rollout.sizes() == {AGNHOST: 0, HTTPD: 1}
@@ -54,7 +54,7 @@ async def a_stuck_rollout_is_rolled_over(ns):
     assert (await rollout.revisions())[missing] == "1"
 
     async with ns.recording(Deployment) as history:
-        await update(ns, rollout.deployment, running(AGNHOST))
+        await update(ns, rollout.obj, running(AGNHOST))
         await rollout.completes()
     assert min(each.status.available_replicas for _, each in history) == 1
     assert (await rollout.annotations())[REVISION] == "2"
@@ -65,15 +65,15 @@ async def scaling_in_mid_rollout_is_proportional(ns):
     missing, labels = "webserver:404", {"name": "httpd"}
     ns.behave(image=missing, start_after=None)
     rollout = await _deployed(ns, "webserver-deployment", 10, labels, strategy=rolling(3, 2))
-    await update(ns, rollout.deployment, running(missing))
+    await update(ns, rollout.obj, running(missing))
     await rollout.reaches({HTTPD: 8, missing: 5})
-    await update(ns, rollout.deployment, {"spec": {"replicas": 30}})
+    await update(ns, rollout.obj, {"spec": {"replicas": 30}})
     await rollout.reaches({HTTPD: 20, missing: 13})
 
 
 async def the_scale_subresource_is_followed(ns):
     rollout = await _deployed(ns, "test-new-deployment", 1, {"name": "httpd"})
-    await steps.follows_its_scale(ns, rollout.deployment)
+    await steps.follows_its_scale(ns, rollout.obj)
 
 
 async def lifecycle(ns):
@@ -107,6 +107,6 @@ async def lifecycle(ns):
 
 async def foreign_conditions_are_kept(ns):
     rollout = await _deployed(ns, "test-deployment-abcde", 1, {"name": "httpd", "e2e": "testing"})
-    updated, patched = await steps.foreign_conditions(ns, rollout.deployment)
+    updated, patched = await steps.foreign_conditions(ns, rollout.obj)
     assert updated == {"StatusUpdate", "Available", "Progressing"}
     assert patched >= {"StatusPatched", "Available"}

@@ -30,7 +30,7 @@ async def _ends(run, outcome, reason, exit_code=lambda pod: 0):
     """Ends each pod that runs with its `exit_code`, unless that is None, and gives the status."""
 
     async def verdicts():
-        for pod in await run.ns.children(run.job):
+        for pod in await run.ns.children(run.obj):
             if pod.status.phase == "Running" and (code := exit_code(pod)) is not None:
                 await run.end(pod, code)
         found = await run.conditions()
@@ -139,7 +139,7 @@ async def too_many_failed_indexes_end_the_job(ns):
 async def a_deleted_job_takes_its_pods_along(ns):
     run = await _start(ns, "foo")
     await run.running(2)
-    await ns.delete(run.job)
+    await ns.delete(run.obj)
     await steps.none_left(ns, Job, Pod)
 
 
@@ -147,7 +147,7 @@ async def a_pod_is_adopted_again_and_released(ns):
     run = await _start(ns, "adopt-release")
     pod, _ = await run.running(2)
     await update(ns, pod, {"metadata": {"ownerReferences": None}})
-    await steps.has_controller(ns, pod, run.job)
+    await steps.has_controller(ns, pod, run.obj)
     await update(ns, pod, {"metadata": {"labels": None}})
     await steps.has_controller(ns, pod, None)
 
@@ -160,8 +160,8 @@ async def a_foreign_condition_is_kept(ns):
     run = await _start(ns, "suspend-false-to-true")
     pod, _ = await run.running(2)
     annotated = {"annotations": {"patchedstatus": "true"}}
-    await ns.patch(run.job, metadata=annotated, status=condition_since(ago(1)))
-    await update(ns, run.job, {"status": condition_since(later := ago(0))}, "status")
+    await ns.patch(run.obj, metadata=annotated, status=condition_since(ago(1)))
+    await update(ns, run.obj, {"status": condition_since(later := ago(0))}, "status")
     await run.end(pod)
     await run.reports(active=2, ready=2, succeeded=1)
     [kept] = (await run.status()).conditions
@@ -170,13 +170,13 @@ async def a_foreign_condition_is_kept(ns):
 
 async def a_suspended_job_s_lifecycle(ns):
     run = await _start(ns, "e2e-abcde", suspend=True)
-    await steps.strategic_patch(ns, run.job, {"metadata": {"labels": {"e2e-abcde": "patched"}}})
-    await eventually(lambda: ns.condition(run.job, "Suspended"))
+    await steps.strategic_patch(ns, run.obj, {"metadata": {"labels": {"e2e-abcde": "patched"}}})
+    await eventually(lambda: ns.condition(run.obj, "Suspended"))
     assert await run.pods() == []
     resumed = {"metadata": {"annotations": {"updated": "true"}}, "spec": {"suspend": False}}
-    await update(ns, run.job, resumed)
+    await update(ns, run.obj, resumed)
     assert (await _ends(run, "Complete", "CompletionsReached")).succeeded == 4
-    await steps.goes_with_its_collection(ns, run.job, propagation="Background")
+    await steps.goes_with_its_collection(ns, run.obj, propagation="Background")
 
 
 async def _overdue(ns, name, policy, *, is_running=True, suspend=False):

@@ -7,17 +7,20 @@ from manager_port import ManagerPort
 from pyinformer.testing import MetricsServer
 
 
-async def test_gates_that_are_turned_on(cluster, tmp_path, pytestconfig):
+@pytest.mark.cases(turned_on.cases)
+async def test_gates_that_are_turned_on(cluster, cases, tmp_path, pytestconfig):
     implementation, port = pytestconfig.getoption("manager"), ManagerPort()
     async with MetricsServer(cluster.client) as metrics:
         scene = turned_on.Scene(cluster, metrics, tmp_path, implementation)
         await scene.prepare()
         flags = [*scene.flags, *port.flags]
         async with cluster.managers.running(implementation, turned_on.CONTROLLERS, flags):
-            await turned_on.cases.run(scene)
+            await cases.run(scene)
             values = await port.values()
             flagz, statusz = await port.text("/flagz"), await port.text("/statusz")
 
+    if not cases.is_whole:  # The metrics count what all of the cases did.
+        return
     for queue in (
         "ca_cert_publisher_cluster_trust_bundles",
         "storage-version-migrator-controller",
@@ -34,16 +37,18 @@ async def test_gates_that_are_turned_on(cluster, tmp_path, pytestconfig):
     assert "kube-controller-manager statusz" in statusz
 
 
-async def test_gates_that_are_turned_off(cluster, pytestconfig):
+@pytest.mark.cases(turned_off.cases)
+async def test_gates_that_are_turned_off(cluster, cases, pytestconfig):
     implementation = pytestconfig.getoption("manager")
     async with (
         MetricsServer(cluster.client) as metrics,
         cluster.managers.running(implementation, turned_off.CONTROLLERS, turned_off.FLAGS),
     ):
-        await turned_off.cases.run(cluster, metrics)
+        await cases.run(cluster, metrics)
 
 
-async def test_the_defaults_of_the_newest_release(cluster, pytestconfig):
+@pytest.mark.cases(newest.cases)
+async def test_the_defaults_of_the_newest_release(cluster, cases, pytestconfig):
     if pytestconfig.getoption("manager") == "go":
         pytest.skip("the Go binary of 1.34 lacks these features")
     port = ManagerPort()
@@ -52,7 +57,7 @@ async def test_the_defaults_of_the_newest_release(cluster, pytestconfig):
         MetricsServer(cluster.client) as metrics,
         cluster.managers.running("kcm", newest.CONTROLLERS, [*newest.FLAGS, *port.flags]) as kcm,
     ):
-        await newest.cases.run(cluster, metrics)
+        await cases.run(cluster, metrics)
         values, log = await port.values(), kcm.process.log.read_text()
         as_json = {"Accept": "application/json;v=v1beta1;g=config.k8s.io;as=Statusz"}
         statusz = await (await port.get("/statusz", headers=as_json)).json()
@@ -63,6 +68,8 @@ async def test_the_defaults_of_the_newest_release(cluster, pytestconfig):
     assert "kcm behaves as Kubernetes 1.37, but the server's release is 1.34" in log
     assert (statusz["kind"], statusz["emulationVersion"]) == ("Statusz", "1.37")
     assert [key for key in values if key.startswith("kubernetes_build_info") and "minor=37" in key]
+    if not cases.is_whole:
+        return
     assert 2 in series("statefulset_controller_statefulset_max_unavailable{")
     assert 0 in series("statefulset_controller_statefulset_unavailable_replicas{")
     assert 6 in series("horizontal_pod_autoscaler_controller_desired_replicas{hpa_name=q,")

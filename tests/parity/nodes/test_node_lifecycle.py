@@ -4,6 +4,8 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
+import pytest
+
 from admission import refusing
 from node_driver import NOT_READY, PREFIX, UNREACHABLE, status_of, taint, taints_of, toleration
 from pyinformer.api import find_condition
@@ -44,10 +46,10 @@ def described(node):
     return {each.type: (each.status, each.reason, each.message) for each in node.status.conditions}
 
 
-cases = Cases()
+single_nodes = Cases()
 
 
-@cases.add
+@single_nodes.add
 async def taints_change_although_a_policy_forbids_the_beta_labels(fleet):
     name, sandbox = "unlabelled", Sandbox(fleet.client, fleet.namespace, None, None)
     beta, stable = "beta.kubernetes.io/os", "kubernetes.io/os"
@@ -64,7 +66,7 @@ async def taints_change_although_a_policy_forbids_the_beta_labels(fleet):
     await fleet.client.delete(Node, name)
 
 
-@cases.add
+@single_nodes.add
 async def a_node_dies_and_comes_back(fleet):
     async with running(fleet, "mortal") as nodes:
         (name,) = nodes.names
@@ -104,7 +106,7 @@ async def a_node_dies_and_comes_back(fleet):
         assert not await fleet.is_evicted("patient")
 
 
-@cases.add
+@single_nodes.add
 async def a_node_never_reports(fleet):
     node = await fleet.add("mute", labels=own_zone("mute"))
     await fleet.gets_taints("mute", UNREACHABLE)
@@ -124,7 +126,7 @@ async def a_node_never_reports(fleet):
     await becomes(lambda: fleet.events(node), expected)
 
 
-@cases.add
+@single_nodes.add
 async def timestamps_are_not_believed(fleet):
     long_ago, far_ahead = datetime(2001, 1, 1, tzinfo=UTC), datetime(2101, 1, 1, tzinfo=UTC)
     for name in "slow-lease", "slow-status", "fast":
@@ -144,7 +146,7 @@ async def timestamps_are_not_believed(fleet):
             await asyncio.sleep(0.3)
 
 
-@cases.add
+@single_nodes.add
 async def taints_and_labels_follow_the_node(fleet):
     async with running(fleet, "moody") as nodes:
         (name,) = nodes.names
@@ -174,7 +176,7 @@ async def taints_and_labels_follow_the_node(fleet):
         await becomes(metadata, (["linux", "arm64"], {"node.alpha.kubernetes.io/ttl": "0"}))
 
 
-@cases.add
+@single_nodes.add
 async def a_kubelet_that_says_not_ready_keeps_charge_of_its_pods(fleet):
     async with running(fleet, "honest") as nodes:
         (name,) = nodes.names
@@ -193,7 +195,7 @@ async def a_kubelet_that_says_not_ready_keeps_charge_of_its_pods(fleet):
         }
 
 
-@cases.add
+@single_nodes.add
 async def a_zone_is_tainted_at_its_rate(fleet):
     names = [f"row-{number}" for number in range(3)]
     for name in names:
@@ -210,7 +212,8 @@ async def a_zone_is_tainted_at_its_rate(fleet):
     assert all(b - a >= timedelta(seconds=1) for a, b in pairwise(await eventually(moments)))
 
 
-async def test_nodes_are_judged_one_by_one(fleet):
+@pytest.mark.cases(single_nodes)
+async def test_nodes_are_judged_one_by_one(fleet, cases):
     async with running(fleet, "anchor"):
         await start(fleet, "anchor-1")
         await cases.run(fleet)
@@ -236,7 +239,7 @@ async def test_eviction_stops_in_a_small_unhealthy_zone_and_when_all_is_down(fle
 
         await fleet.report("lone-1", Ready="False")
         await becomes(evicting, {"sick-1", "lone-1"})
-        await stays(evicting, {"sick-1", "lone-1"})
+        await stays(evicting, {"sick-1", "lone-1"}, 0.4)
         await fleet.report("sick-4", Ready="False")
         await becomes(evicting, set())
         await stays(evicting, set(), 2.5)

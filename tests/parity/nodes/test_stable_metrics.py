@@ -71,7 +71,7 @@ async def pods_are_counted(ns):
 
     async def pods_of(run, count):
         async def unfinished():
-            found = [p for p in await ns.children(run.job) if p.status.phase == "Pending"]
+            found = [p for p in await ns.children(run.obj) if p.status.phase == "Pending"]
             return len(found) == count and sorted(found, key=lambda pod: pod.name)
 
         return await eventually(unfinished)

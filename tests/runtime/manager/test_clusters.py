@@ -125,7 +125,7 @@ async def test_writes_to_another_cluster_are_read_back(client, edge_proxy, proxi
         edge_proxy.pause_watches("secrets")
         await client.create(config_map("a", namespace))
         await eventually(lambda: seen)
-        await consistently(lambda: seen == [False])
+        await consistently(lambda: seen == [False], 1)
         edge_proxy.resume_watches("secrets")
         await eventually(lambda: seen[-1])
         entries = await manager.explain("secret", "a", namespace=namespace, cluster="edge")
@@ -218,7 +218,7 @@ async def test_removing_a_cluster_frees_it(client, edge, edge_proxy, proxied_edg
         assert tasks == {0: 3}
         edge_proxy.requests.clear()
         edge_proxy.cut_connections()
-        await consistently(lambda: not edge_proxy.requests)
+        await consistently(lambda: not edge_proxy.requests, 1)
 
 
 async def test_an_owner_in_another_cluster_is_refused(client, edge, namespace):

@@ -156,11 +156,7 @@ async def evicted(ns):
 
 async def has_event(ns, pod, message):
     event = "device-taint-eviction-controller", "Normal", "DeviceTaintManagerEviction", message
-
-    async def check():
-        assert event in (found := await ns.events(pod)), found
-
-    await eventually(check)
+    await ns.has_event(pod, *event)
 
 
 @cases.add
