@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-etcd matrix lint parity perturb soak bench generate wheel image e2e
+.PHONY: demo test test-etcd matrix lint docs parity perturb soak bench generate wheel image e2e
 
 demo: $(READY)
 	@$(BIN)/python examples/rollout_demo.py
@@ -36,6 +36,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# To read it: python3 -m http.server --bind 127.0.0.1 --directory dist/site
+docs: $(READY)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m tools.manual
 
 # The scenarios that `make test` runs against kcm, against the Go kube-controller-manager;
 # then random sequences against both. Needs Go. For others: make parity SEEDS=100-120

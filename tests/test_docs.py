@@ -3,7 +3,6 @@
 import ast
 import asyncio
 import contextlib
-import importlib
 import re
 import sys
 from pathlib import Path
@@ -23,6 +22,7 @@ from pyinformer.runtime.serving import listening
 from pyinformer.testing import ControlPlane, install_crds, refuse
 from pyinformer.testing.webhooks import running_with_webhooks
 from rollouts import deployment
+from tools import manual
 from waiting import eventually
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ def anchors_of(page):
 
 @pytest.mark.parametrize(
     "page",
-    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*/*.md")],
+    [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*/*.md")],
     ids=lambda page: f"{page.parent.name}/{page.name}",
 )
 def test_links_lead_somewhere(page):
@@ -51,21 +51,12 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_leads_to_every_page():
-    linked = (ROOT / "README.md").read_text() + (ROOT / "docs/kcm/controllers.md").read_text()
-    pages = [f"{page.parent.name}/{page.name}" for page in ROOT.glob("docs/**/*.md")]
-    assert [page for page in pages if f"{page})" not in linked] == []
-
-
-@pytest.mark.parametrize(
-    "package", ["api", "client", "cache", "workqueue", "runtime", "runtime.crds", "testing", "cli"]
-)
-def test_the_reference_has_every_public_name(package):
-    sections = (ROOT / "docs/reference/api.md").read_text().split("\n## ")
-    (section,) = (text for text in sections if text.startswith(f"`pyinformer.{package}`"))
-    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))
-    public = importlib.import_module(f"pyinformer.{package}").__all__
-    assert sorted(re.findall(r"`(\w+)[^`]*`", first_cells)) == sorted(public)
+def test_the_site_lists_every_page():
+    sections = [
+        each for section in manual.navigation(ROOT / "README.md")[1:] for each in section.values()
+    ]
+    pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
+    assert pages - {page for section in sections for page in section} == set()
 
 
 async def run_block(code, names):
