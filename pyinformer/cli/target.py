@@ -30,12 +30,18 @@ def _selector(text: str) -> Selector:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="MODULE[:NAME]",
         help="a module or a .py file, and the Manager in it (default: manager)",
     )
+    parser.set_defaults(watch_namespace=None, watch_namespace_selector=None)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the target, and the flags that limit its manager to some namespaces."""
+    add_target(parser)
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument(
         "--watch-namespace",

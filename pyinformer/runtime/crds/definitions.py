@@ -46,7 +46,7 @@ def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResource
     converted = _converted(kinds, stored, directions)
     for kind in (each for each in kinds if each is not stored):
         if kind not in converted:
-            _check_storable(schemas[kind], schemas[stored], kind.__name__, stored.__name__)
+            check_storable(schemas[kind], schemas[stored], kind.__name__, stored.__name__)
         if not converted:  # No webhook carries them, so a write in this version would drop them.
             add_missing_fields(schemas[kind], schemas[stored])
         elif lacks_status_fields(kind, stored):
@@ -141,7 +141,7 @@ def _converted(kinds: Sequence[Kind], stored: Kind, directions: Directions) -> s
     return converted
 
 
-def _check_storable(node: Node, stored: Node | None, path: str, holder: str) -> None:
+def check_storable(node: Node, stored: Node | None, path: str, holder: str) -> None:
     """Refuse a field that the stored version would silently drop, or could not read."""
     reason = "and versions are not converted without @manager.conversion"
     if stored is None:
@@ -155,13 +155,13 @@ def _check_storable(node: Node, stored: Node | None, path: str, holder: str) -> 
         raise DefinitionError(path, problem)
     other = stored.get("additionalProperties", {} if KEEP_UNKNOWN in stored else None)
     for name, member in node.get("properties", {}).items():
-        _check_storable(
+        check_storable(
             member, stored.get("properties", {}).get(name, other), f"{path}.{name}", holder
         )
     if "items" in node:
-        _check_storable(node["items"], stored["items"], f"{path}[*]", holder)
+        check_storable(node["items"], stored["items"], f"{path}[*]", holder)
     if "additionalProperties" in node or KEEP_UNKNOWN in node:
-        _check_storable(node.get("additionalProperties", {}), other, f"{path}[*]", holder)
+        check_storable(node.get("additionalProperties", {}), other, f"{path}[*]", holder)
 
 
 def _by_kind(kinds: Iterable[Kind]) -> Iterable[list[Kind]]:

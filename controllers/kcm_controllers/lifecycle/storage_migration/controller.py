@@ -5,17 +5,12 @@ from datetime import timedelta
 
 from kcm_controllers.common.writes import report_status
 from kcm_controllers.lifecycle.storage_migration import definitions, status
-from kcm_controllers.lifecycle.storage_migration.rewriting import (
-    NotDiscovered,
-    NotMigratable,
-    Rewriter,
-    find_kind,
-    latest_version,
-)
+from kcm_controllers.lifecycle.storage_migration.rewriting import Backlog, NotDiscovered, find_kind
 from pyinformer import Context, Controller, Index, Watch
 from pyinformer.api.storagemigration.v1 import StorageVersionMigration
 from pyinformer.client import ApiError, KubernetesError
 from pyinformer.runtime import Caches
+from pyinformer.runtime.crds import NotMigratable, Rewriter
 from pyinformer.workqueue import ExponentialRateLimiter
 
 _UNFINISHED = "unfinished-by-resource"
@@ -54,7 +49,7 @@ class StorageMigrator(Controller[StorageVersionMigration]):
             rate_limiter=ExponentialRateLimiter(0.1, 300),
         )
         self._updates_crds = updates_crds
-        self._rewriters: dict[str, tuple[str, Rewriter]] = {}
+        self._backlogs: dict[str, tuple[str, Backlog]] = {}
 
     def _next_in_line(self, migration: StorageVersionMigration, caches: Caches) -> list[str]:
         """Returns the key of the resource's running migration, or else of its oldest."""
@@ -65,12 +60,12 @@ class StorageMigrator(Controller[StorageVersionMigration]):
         return [each.key for each in line[:1]]
 
     async def deleted(self, key: str, ctx: Context) -> None:
-        self._rewriters.pop(key, None)
+        self._backlogs.pop(key, None)
 
     async def reconcile(self, migration: StorageVersionMigration, ctx: Context) -> None:
         is_running = status.holds(migration, "Running")
         if status.has_ended(migration):
-            self._rewriters.pop(migration.key, None)
+            self._backlogs.pop(migration.key, None)
             if is_running:  # The Go binary ends a migration in two steps, and made only the first.
                 await self._note_end(migration, status.holds(migration, "Succeeded"), ctx)
                 await report_status(ctx, migration, status.stopped(migration, ctx.now()).status)
@@ -93,29 +88,29 @@ class StorageMigrator(Controller[StorageVersionMigration]):
         checkpoint = migration.status.resource_version
         if self._updates_crds and not checkpoint:
             await definitions.note_start(migration, ctx)
-        checkpoint = checkpoint or await latest_version(kind, ctx.client)
+        checkpoint = checkpoint or await Rewriter.checkpoint(kind, ctx.client)
         started = status.running(migration, ctx.now()).status
         await report_status(ctx, migration, started.replace(resource_version=checkpoint))
         ctx.requeue_after(0)
 
     async def _advance(self, migration: StorageVersionMigration, ctx: Context) -> None:
-        uid, rewriter = self._rewriters.get(migration.key, ("", None))
-        if rewriter is None or uid != migration.uid:
+        uid, backlog = self._backlogs.get(migration.key, ("", None))
+        if backlog is None or uid != migration.uid:
             kind = await find_kind(migration, ctx.client)
-            rewriter = Rewriter(kind, migration.status.resource_version)
-            self._rewriters[migration.key] = migration.uid, rewriter
+            backlog = Backlog(kind, migration.status.resource_version)
+            self._backlogs[migration.key] = migration.uid, backlog
         try:
-            is_done = await rewriter.advance(ctx.client, _MAX_PER_SYNC)
+            is_done = await backlog.advance(ctx.client, _MAX_PER_SYNC)
         except KubernetesError as error:
             code = error.code if isinstance(error, ApiError) else None
             if code in _FINAL_CODES:
-                left = f"{rewriter.progress} not yet migrated"
+                left = f"{backlog.progress} not yet migrated"
                 raise NotMigratable(
                     f"{left}. migration encountered unhandled error: {error}"
                 ) from None
             if code == 404:  # The resource may no longer be served in this version.
-                del self._rewriters[migration.key]
-            detail = f", {rewriter.progress} objects not yet migrated; transient error: {error}"
+                del self._backlogs[migration.key]
+            detail = f", {backlog.progress} objects not yet migrated; transient error: {error}"
             with suppress(KubernetesError):
                 reported = status.running(migration, ctx.now(), detail[:_MAX_MESSAGE])
                 await report_status(ctx, migration, reported.status)
