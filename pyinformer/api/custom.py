@@ -1,7 +1,7 @@
 """Typed custom resources."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
@@ -29,6 +29,9 @@ class CrdOptions:
     external: bool = False
     keep_unknown: bool = False
     status_subresource: bool = True
+    served: bool = True
+    version_patch: Mapping[str, Any] | None = None
+    crd_patch: Mapping[str, Any] | None = None
 
 
 class CustomResource(Resource, Generic[SpecT, StatusT]):
@@ -39,9 +42,10 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
     discovery unless given. The other options go into the CRD: `storage` marks one of several
     versions as the stored one, and `deprecated` may be the text of the warning. With
     `status_subresource=False`, the status is written with the rest of the object.
+    `keep_unknown` allows top-level fields that the class does not declare. For what no option can
+    say, `version_patch` and `crd_patch` are JSON merge patches of the version's entry and the CRD.
 
-    `external` marks a kind whose CRD is another project's, so that no manager installs it. With
-    it, `keep_unknown` says that the CRD allows top-level fields that the class does not declare.
+    `external` marks a kind whose CRD is another project's, so that no manager installs it.
     """
 
     _built_in: ClassVar[bool] = False
@@ -68,6 +72,9 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
         external: bool = False,
         keep_unknown: bool = False,
         status_subresource: bool = True,
+        served: bool = True,
+        version_patch: Mapping[str, Any] | None = None,
+        crd_patch: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init_subclass__(
             group=group,
@@ -77,8 +84,6 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
             namespaced=namespaced,
             rules=rules,
         )
-        if keep_unknown and not external:
-            raise TypeError(f"{cls.__name__} can have keep_unknown only with external=True")
         options = CrdOptions(
             short_names,
             categories,
@@ -89,6 +94,9 @@ class CustomResource(Resource, Generic[SpecT, StatusT]):
             external,
             keep_unknown,
             status_subresource,
+            served,
+            version_patch,
+            crd_patch,
         )
         if version is not None:
             cls._crd_options = options

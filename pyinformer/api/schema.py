@@ -3,9 +3,9 @@
 Only the API server enforces any of it. Paths, keys and rules use names as they are on the wire.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 # A Schema is hashed by identity, since `Annotated[...] | None` needs a hash and `keys` may be an
@@ -25,7 +25,10 @@ class Schema:
     pattern: str | None = None
     """In RE2 syntax. It matches anywhere in the string unless it is anchored."""
     format: str | None = None
-    """The server checks the value against this format, such as `hostname`, `cidr` or `duration`."""
+    """The server checks the value against this format, such as `hostname`, `cidr` or `duration`.
+
+    An empty one removes the format that the type has, such as the `int64` of an `int`.
+    """
     unique: bool = False
     """The items of a list of scalars must be unique, and server-side apply merges it as a set."""
     keys: Sequence[str] = ()
@@ -34,6 +37,10 @@ class Schema:
     """Server-side apply replaces the value whole."""
     keep_unknown: bool = False
     """The server keeps the members of a `Model` that its class does not declare."""
+    required: bool | None = None
+    """Whether the server demands the field, if its annotation and its default say otherwise."""
+    patch: Mapping[str, Any] | None = None
+    """A JSON merge patch of the value's OpenAPI schema, for what no other option can say."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,7 @@ class Column:
     type: Literal["string", "integer", "number", "boolean", "date"] | None = None
     """The default is the type of the field at `path`."""
     wide: bool = False
+    description: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

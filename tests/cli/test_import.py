@@ -25,6 +25,7 @@ from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.cli import main
 from pyinformer.cli.importing.classes import module_for
 from pyinformer.cli.importing.crds import crds_in
+from pyinformer.cli.importing.editable import editable_module_for
 from pyinformer.client import NotFound
 from pyinformer.runtime.crds import definition
 from pyinformer.runtime.manager.manager import manager_spec
@@ -244,7 +245,11 @@ async def test_a_module_passes_mypy_and_ruff(gadget_crd, tmp_path):
         "flag: bool | None = Gadget(spec=GadgetSpec(secret_name='s', is_ca=True)).spec.is_ca\n"
         "GadgetSpec(secret_name='s', mode='Slow')  # type: ignore[arg-type]\n"
         "GadgetSpec()  # type: ignore[call-arg]\n"
+        "from editable import Sprocket\n"
+        "key: str = Sprocket().spec.tolerations[0].key\n"
     )
+    sprockets = crds_in(Path(__file__).with_name("sprockets.yaml").read_bytes(), "test")
+    (tmp_path / "editable.py").write_text(editable_module_for(sprockets))
     for tool in ["mypy", "--strict", usage], ["ruff", "format", "--diff"], ["ruff", "check"]:
         done = await finish(sys.executable, "-m", *tool, path, cwd=ROOT)
         assert done.code == 0, done
@@ -295,9 +300,16 @@ def test_load_yaml_allows_unknown_fields_only_where_the_crd_does(gadgets, group)
     assert (type(old), old.spec) == (gadgets.GadgetV1beta1, {"a": 2})
     with pytest.raises(DecodeError, match=r"spec\.isCa: unknown field; did you mean 'isCA'"):
         load_yaml(f"{{apiVersion: {group}/v1, kind: Gadget, spec: {{isCa: true}}}}")
-    with pytest.raises(TypeError, match="only with external=True"):
 
-        class Own(CustomResource, group=group, version="v1", keep_unknown=True): ...
+
+async def test_a_kind_of_ones_own_can_keep_unknown_fields(client, namespace, group):
+    class Own(CustomResource, group=group, version="v1", keep_unknown=True): ...
+
+    await install_crds(client, Own)
+    metadata = f"metadata: {{name: o, namespace: {namespace}}}"
+    (own,) = load_yaml(f"{{apiVersion: {group}/v1, kind: Own, {metadata}, a: 1, spec: {{b: 2}}}}")
+    created = (await client.create(own)).to_dict()
+    assert (created["a"], created["spec"]) == (1, {"b": 2})
 
 
 def test_every_form_of_a_file_gives_the_same_module(run):

@@ -12,6 +12,7 @@ from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.cli.arguments import add_cluster_arguments
 from pyinformer.cli.importing.classes import module_for
 from pyinformer.cli.importing.crds import Crd, crds_in
+from pyinformer.cli.importing.editable import editable_module_for
 from pyinformer.cli.process import run_command
 from pyinformer.client import Client, NotFound
 from pyinformer.client.manifest_files import MAX_BYTES
@@ -22,7 +23,7 @@ _FILE_ENDINGS = ".yaml", ".yml", ".json"
 
 
 def add_to(commands: Any) -> None:
-    summary = "print a module of typed classes for other projects' CRDs"
+    summary = "print a module of typed classes for CRDs"
     parser = commands.add_parser("import", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument(
         "sources",
@@ -30,6 +31,11 @@ def add_to(commands: Any) -> None:
         metavar="FILE|NAME",
         help="YAML or JSON that holds CRDs, - for standard input, or the name of a CRD in the "
         "cluster, such as certificates.cert-manager.io",
+    )
+    parser.add_argument(
+        "--editable",
+        action="store_true",
+        help="for a CRD of your own: write classes that replace it, and give exactly the same CRD",
     )
     add_cluster_arguments(parser)
     parser.set_defaults(run=_run)
@@ -82,7 +88,7 @@ def _run(given: argparse.Namespace) -> int:
         if not crds and not fetched:
             where = ", ".join("standard input" if each == "-" else each for each in sources)
             raise ValueError(f"there is no CustomResourceDefinition in {where}")
-        module = module_for([*crds, *fetched])
+        module = (editable_module_for if given.editable else module_for)([*crds, *fetched])
     except ValueError as error:
         print(f"{_NAME}: {error}", file=sys.stderr)
         return 1

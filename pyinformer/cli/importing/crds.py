@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from pyinformer.client.manifest_files import manifests_in
 
@@ -35,6 +36,10 @@ class Node(msgspec.Struct, rename="camel"):
     int_or_string: bool | None = _extension("int-or-string")
     embedded_resource: bool | None = _extension("embedded-resource")
     preserve_unknown_fields: bool | None = _extension("preserve-unknown-fields")
+    minimum: int | float | None = None
+    maximum: int | float | None = None
+    exclusive_minimum: bool | None = None
+    exclusive_maximum: bool | None = None
 
     @property
     def keeps_unknown(self) -> bool:
@@ -86,6 +91,8 @@ class Crd(msgspec.Struct):
     names: _Names
     scope: Literal["Namespaced", "Cluster"]
     versions: list[Version]
+    manifest: Any = None
+    """The whole CRD as it was read, which `crds_in` fills in."""
 
     @property
     def name(self) -> str:
@@ -117,6 +124,6 @@ def _read(manifest: dict[str, Any], place: str) -> Crd:
     if manifest.get("apiVersion") != _API_VERSION:
         raise ValueError(f"{place} is not of {_API_VERSION}, the only version that clusters serve")
     try:
-        return msgspec.convert(manifest, _Manifest).spec
+        return replace(msgspec.convert(manifest, _Manifest).spec, manifest=manifest)
     except msgspec.ValidationError as error:
         raise ValueError(f"{place} is not a valid CRD: {error}") from None

@@ -29,6 +29,10 @@ def pascal_case(text: str) -> str:
     return "".join(_words(text, lambda word: word[0].upper() + word[1:]))
 
 
+def constant_case(name: str) -> str:
+    return f"{snake_case(name).upper()}_PATCH"
+
+
 class Scope:
     """Hands out each name once: a reserved one gets an underscore, and a repeat gets a number."""
 

@@ -6,7 +6,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import msgspec
+
 from pyinformer.api import Rule, Schema
+from pyinformer.api.codec import encode
 from pyinformer.runtime.crds.errors import DefinitionError
 
 Node = dict[str, Any]
@@ -17,6 +20,10 @@ KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 RULES = "x-kubernetes-validations"
 LIST_TYPE = "x-kubernetes-list-type"
 LIST_KEYS = "x-kubernetes-list-map-keys"
+IS_REQUIRED = "is-required"
+"""This key holds a value's `Schema(required=)` until its field is added. No CRD has it."""
+PATCHES = "patches"
+"""This key holds a value's `Schema(patch=)` until its CRD is finished. No CRD has it."""
 
 _NUMBERS = ("integer", "number", "int-or-string")
 _STRINGS = ("string", "int-or-string")
@@ -56,6 +63,14 @@ def add_rule(node: Node, rule: Rule, path: str) -> None:
     node.setdefault(RULES, []).append({name: text for name, text in members.items() if text})
 
 
+def checked_patch(patch: object, path: str) -> Node:
+    """A copy of `patch` as plain JSON."""
+    try:
+        return msgspec.json.decode(encode(patch), type=Node)
+    except (TypeError, msgspec.ValidationError):
+        raise DefinitionError(path, "a patch is a dict of JSON values") from None
+
+
 def constrain(node: Node, schema: Schema, path: str) -> None:
     unset = vars(Schema())
     given = {name: value for name, value in vars(schema).items() if value is not unset[name]}
@@ -63,7 +78,13 @@ def constrain(node: Node, schema: Schema, path: str) -> None:
     for option, value in given.items():
         if found not in _APPLIES_TO.get(option, (found,)):
             raise DefinitionError(path, f"{option} does not apply to a value of type {found}")
-        if option in ("description", "pattern", "format"):
+        if option == "format" and not value:
+            node.pop(option, None)
+        elif option == "required":
+            node[IS_REQUIRED] = value
+        elif option == "patch":
+            node.setdefault(PATCHES, []).append(checked_patch(value, path))
+        elif option in ("description", "pattern", "format"):
             node[option] = value
         elif option.endswith("_length"):
             node[option[:3] + _SIZE_SUFFIXES[found]] = value

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from pyinformer.api import CustomResource, ResourceType
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.internal import crd_options
-from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, type_of
+from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, Node, checked_patch, type_of
 from pyinformer.runtime.crds.errors import DefinitionError
 from pyinformer.runtime.crds.naming import names
+from pyinformer.runtime.crds.patches import merged
 from pyinformer.runtime.crds.schemas import schema_of
 from pyinformer.runtime.crds.versions import (
     Kind,
@@ -44,7 +45,12 @@ def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResource
     stored = _storage_version(kinds)
     schemas = {kind: schema_of(kind) for kind in kinds}
     converted = _converted(kinds, stored, directions)
-    for kind in (each for each in kinds if each is not stored):
+    patch = _common_patch(kinds)
+    if converted:  # Conversion functions take over from whatever converted before.
+        patch.get("spec", {}).pop("conversion", None)
+    # A class that states the conversion answers for its versions itself.
+    is_stated = "conversion" in patch.get("spec", {})
+    for kind in (each for each in kinds if each is not stored and not is_stated):
         if kind not in converted:
             check_storable(schemas[kind], schemas[stored], kind.__name__, stored.__name__)
         if not converted:  # No webhook carries them, so a write in this version would drop them.
@@ -72,7 +78,16 @@ def _definition(kinds: Sequence[Kind], directions: Directions) -> CustomResource
         "versions": sorted(served, key=lambda version: version["name"]),
     }
     metadata = {"name": f"{named.plural}.{named.group}"}
-    return CustomResourceDefinition.from_dict({"metadata": metadata, "spec": spec})
+    return CustomResourceDefinition.from_dict(merged({"metadata": metadata, "spec": spec}, patch))
+
+
+def _common_patch(kinds: Sequence[Kind]) -> Node:
+    stated = [kind for kind in kinds if crd_options(kind).crd_patch is not None]
+    if len(stated) > 1:
+        raise DefinitionError(stated[1].__name__, f"{stated[0].__name__} has a crd_patch already")
+    if not stated:
+        return {}
+    return checked_patch(crd_options(stated[0]).crd_patch, stated[0].__name__)
 
 
 def _check_label(kind: Kind, option: str, value: str) -> None:
@@ -146,6 +161,8 @@ def check_storable(node: Node, stored: Node | None, path: str, holder: str) -> N
     reason = "and versions are not converted without @manager.conversion"
     if stored is None:
         raise DefinitionError(path, f"the storage version {holder} lacks this field, {reason}")
+    # In a CRD that was not generated, `additionalProperties` may be a boolean.
+    node, stored = (each if isinstance(each, dict) else {} for each in (node, stored))
     mine, theirs = type_of(node), type_of(stored)
     widened = {"int-or-string": ("integer", "string"), "number": ("integer",)}.get(theirs, ())
     if theirs == "free-form":

@@ -11,13 +11,14 @@ from typing import Annotated, Any, Literal, NewType, Self, Union, get_args, get_
 
 import msgspec
 
-from pyinformer.api import Model, Quantity, Resource, Rule, Schema, Unstructured
+from pyinformer.api import CustomResource, Model, Quantity, Resource, Rule, Schema, Unstructured
 from pyinformer.api.custom import ABSENT
 from pyinformer.api.fields import EMPTY, REQUIRED, Field
-from pyinformer.api.internal import fields_of
+from pyinformer.api.internal import crd_options, fields_of
 from pyinformer.api.meta.v1 import Condition
 from pyinformer.runtime.crds.constraints import (
     INT_OR_STRING,
+    IS_REQUIRED,
     KEEP_UNKNOWN,
     RULES,
     Node,
@@ -149,8 +150,15 @@ def _union(options: Sequence[Any], place: _Place) -> Node:
     return node | {"nullable": True} if len(present) < len(options) else node
 
 
+def _element(annotation: Any, place: _Place) -> Node:
+    node = _value(annotation, place.at("[*]"))
+    if IS_REQUIRED in node:
+        raise place.at("[*]").error("required applies only to a field")
+    return node
+
+
 def _list(item: Any, place: _Place) -> Node:
-    node = {"type": "array", "items": _value(item, place.at("[*]"))}
+    node = {"type": "array", "items": _element(item, place)}
     if isinstance(item, type) and issubclass(item, Condition):
         constrain(node, Schema(keys=["type"]), place.path)
     return node
@@ -162,7 +170,7 @@ def _map(key: Any, value: Any, place: _Place) -> Node:
         raise place.error(f"the keys of a map are strings, not {_name(key)}")
     if value is Any:
         return {"type": "object", KEEP_UNKNOWN: True}
-    return {"type": "object", "additionalProperties": _value(value, place.at("[*]"))}
+    return {"type": "object", "additionalProperties": _element(value, place)}
 
 
 def _described(node: Node, cls: type) -> Node:
@@ -203,6 +211,8 @@ def _object_header(kind: type[Resource], place: _Place) -> Node:
         "metadata": {"type": "object"},
     }
     node: Node = {"type": "object", "properties": members}
+    if issubclass(kind, CustomResource) and crd_options(kind).keep_unknown:
+        node[KEEP_UNKNOWN] = True
     if not place.within:
         return node
     if named := getattr(kind, "resource_type", None):
@@ -233,9 +243,10 @@ def _add_field(parent: Node, field: Field, place: _Place, *, is_spec: bool) -> N
         node[WHEN_ABSENT] = msgspec.json.decode(field.write(field.absent))
     # The server drops a null member, and a model reads it as an absent one.
     optional = node.pop("nullable", False)
-    if not optional and (field.default is REQUIRED or (is_spec and _needs_content(node, field))):
+    is_implied = field.default is REQUIRED or (is_spec and _needs_content(node, field))
+    if node.pop(IS_REQUIRED, is_implied and not optional):
         parent.setdefault("required", []).append(field.wire)
-    elif place.defaults and not _is_generated(field.owner):  # Theirs are only Go's zero values.
+    if place.defaults and not _is_generated(field.owner):  # Theirs are only Go's zero values.
         if has_default:
             set_default(node, default, place.path)
         elif field.default is EMPTY and not optional and _can_start_empty(node):

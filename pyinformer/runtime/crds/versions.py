@@ -5,10 +5,11 @@ from copy import deepcopy
 from typing import Any
 
 from pyinformer.api import Column, CustomResource, ScalePaths
-from pyinformer.api.internal import crd_options
+from pyinformer.api.internal import crd_options, fields_of
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, RULES, Node, type_of
+from pyinformer.runtime.crds.constraints import KEEP_UNKNOWN, RULES, Node, checked_patch, type_of
 from pyinformer.runtime.crds.errors import DefinitionError
+from pyinformer.runtime.crds.patches import merged, with_patches_applied
 from pyinformer.runtime.crds.schemas import schema_of
 
 Kind = type[CustomResource[Any, Any]]
@@ -67,7 +68,8 @@ def add_carried_status(schema: Node) -> None:
 
 def served_version(kind: Kind, schema: Node, *, storage: bool) -> Node:
     options, owner = crd_options(kind), kind.__name__
-    version: Node = {"name": kind.resource_type.version, "served": True, "storage": storage}
+    version: Node = {"name": kind.resource_type.version, "served": options.served}
+    version["storage"] = storage
     if options.deprecated:
         version["deprecated"] = True
     if options.deprecated and isinstance(options.deprecated, str):
@@ -85,7 +87,11 @@ def served_version(kind: Kind, schema: Node, *, storage: bool) -> Node:
             version["subresources"] = {"status": {}}
     if options.scale:
         version.setdefault("subresources", {})["scale"] = _scale(options.scale, schema, owner)
-    return version | {"schema": {"openAPIV3Schema": schema}}
+    for section in ("spec", "status") if options.keep_unknown else ():
+        if section in schema["properties"] and fields_of(kind)[section].annotation is Any:
+            del schema["properties"][section]  # It is kept as any other unknown field is.
+    version["schema"] = {"openAPIV3Schema": with_patches_applied(schema)}
+    return merged(version, checked_patch(options.version_patch or {}, owner))
 
 
 def _find(node: Node, path: str, user: str) -> Node:
@@ -116,6 +122,8 @@ def _column(column: Column, schema: Node, owner: str) -> Node:
     found = "date" if node.get("format") == "date-time" else type_of(node)
     shown = found if found in ("date", "integer", "number", "boolean") else "string"
     entry: Node = {"name": column.name, "type": column.type or shown, "jsonPath": column.path}
+    if column.description:
+        entry["description"] = column.description
     return entry | {"priority": 1} if column.wide else entry
 
 

@@ -21,13 +21,16 @@ from pyinformer.runtime.webhooks import conversion
 from pyinformer.runtime.webhooks.admission import Webhook
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_INJECT_CA = "cert-manager.io/inject-ca-from"
 
 Reach = Callable[[str], WebhookClientConfig]
 """Gives the `clientConfig` with which the API server calls a webhook's path."""
 
 
 def is_converted(crd: CustomResourceDefinition) -> bool:
-    return crd.spec.conversion is not None and crd.spec.conversion.strategy == "Webhook"
+    """Whether the manager converts it. A CRD that has an address names someone else's webhook."""
+    webhook = crd.spec.conversion.webhook if crd.spec.conversion else None
+    return webhook is not None and webhook.client_config is None
 
 
 def converted_by(reach: Reach, crd: CustomResourceDefinition) -> CustomResourceDefinition:
@@ -99,7 +102,7 @@ def _service_client_config(
 def _ca_injection(where: Installation, ca_bundle: bytes | None) -> dict[str, str] | None:
     """Without a `ca_bundle`, cert-manager is asked to fill it in."""
     certificate = f"{where.namespace}/{where.webhook_name}"
-    return {"cert-manager.io/inject-ca-from": certificate} if ca_bundle is None else None
+    return {_INJECT_CA: certificate} if ca_bundle is None else None
 
 
 def crds_in_cluster(
@@ -107,7 +110,10 @@ def crds_in_cluster(
 ) -> Iterator[CustomResourceDefinition]:
     for crd in manager.definitions():
         if is_converted(crd):
-            crd = crd.merge({"metadata": {"annotations": _ca_injection(where, ca_bundle)}})
+            annotations = {**crd.metadata.annotations}
+            annotations.pop(_INJECT_CA, None)
+            annotations |= _ca_injection(where, ca_bundle) or {}
+            crd = crd.replace(metadata=crd.metadata.replace(annotations=annotations or None))
             crd = converted_by(partial(_service_client_config, where, ca_bundle), crd)
         yield crd
 
