@@ -71,6 +71,27 @@ async def retry_live(
     return None
 
 
+async def update(
+    client: Client,
+    obj: T,
+    change: Callable[[T], T],
+    inputs: Callable[[T], object],
+    subresource: str | None = None,
+) -> T | None:
+    """Writes `change(obj)`, even while others keep changing parts that the decision did not read.
+
+    `inputs` picks the parts that it did read. The result is None if those have changed, or if the
+    object is gone. The event of that change then brings the next reconcile.
+    """
+
+    async def write(base: T) -> T | None:
+        if base is obj or inputs(base) == inputs(obj):
+            return await client.replace(change(base), subresource=subresource)
+        return None
+
+    return await retry_live(client, obj, write)
+
+
 async def write_if(
     client: Client,
     obj: T,

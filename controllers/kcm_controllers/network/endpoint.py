@@ -1,10 +1,11 @@
 """Keeps an Endpoints object for each Service that has a selector."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 
 from kcm_controllers.common.large_inputs import decide
-from kcm_controllers.common.live import delete_if, get_named
+from kcm_controllers.common.live import delete_if, get_named, retry_live
 from kcm_controllers.common.writes import namespace_is_terminating
 from kcm_controllers.network import backends, subsets
 from kcm_controllers.network.addresses import Address, Ports
@@ -75,7 +76,20 @@ class EndpointController(Controller[Service]):
             return
         pods = await backends.pods_of(service, ctx.caches)
         triggered = self._trigger_times.advance(service, pods)
-        current = ctx.caches[Endpoints].get(service.key)
+        write = partial(self._write, service, pods, triggered, ctx)
+        if (current := ctx.caches[Endpoints].get(service.key)) is None:
+            await write(None)
+        else:
+            await retry_live(ctx.client, current, write)
+
+    async def _write(
+        self,
+        service: Service,
+        pods: Sequence[Pod],
+        triggered: datetime | None,
+        ctx: Context,
+        current: Endpoints | None,
+    ) -> None:
         size = backends.size_of(service, pods) + (subsets.size_of(current) if current else 0)
         wanted = await decide(size, next_endpoints, service, pods, current, triggered)
         if wanted is None:

@@ -127,3 +127,19 @@ async def test_a_crd_loses_its_old_versions_only_after_a_clean_success(
         for _ in "ab":
             clean = await crd_after(await widgets.migrate(kind), SUCCEEDED)
             assert clean == ("False", "MigrationSucceeded", ["v2"])
+
+
+async def test_a_busy_migration_ends_though_it_may_not_be_read(
+    client, proxy, proxied, kind, widgets
+):
+    async def overtake(proxy, request):
+        proxy.pause_watches("migrations")
+        await client.patch(kind, migration.name, {"metadata": {"labels": {"busy": "yes"}}})
+        return await proxy.forward(request)
+
+    migration = await widgets.migrate(kind)
+    forbidden = refuse(403, "Forbidden")
+    proxy.intercept(lambda r: r.method == "GET" and migration.name in r.path, forbidden, None)
+    proxy.intercept(lambda r: r.method == "PUT", overtake)
+    async with migrating(proxied, kind):
+        await becomes(partial(ending_of, client, migration), SUCCEEDED)

@@ -3,11 +3,14 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from kcm_controllers.common.writes import report_status
+from kcm_controllers.common.live import list_live, retry_live
 from kcm_controllers.lifecycle.storage_migration import definitions, status
 from kcm_controllers.lifecycle.storage_migration.rewriting import Backlog, NotDiscovered, find_kind
 from pyinformer import Context, Controller, Index, Watch
-from pyinformer.api.storagemigration.v1 import StorageVersionMigration
+from pyinformer.api.storagemigration.v1 import (
+    StorageVersionMigration,
+    StorageVersionMigrationStatus,
+)
 from pyinformer.client import ApiError, KubernetesError
 from pyinformer.runtime import Caches
 from pyinformer.runtime.crds import NotMigratable, Rewriter
@@ -33,6 +36,20 @@ def _is_unfinished(migration: StorageVersionMigration) -> bool:
 
 def _finished(old: StorageVersionMigration | None, new: StorageVersionMigration | None) -> bool:
     return old is not None and _is_unfinished(old) and not (new and _is_unfinished(new))
+
+
+async def _report(
+    ctx: Context, migration: StorageVersionMigration, new: StorageVersionMigrationStatus
+) -> None:
+    """The role may not get a migration, so after a conflict the latest one is listed."""
+
+    async def write(base: StorageVersionMigration) -> None:
+        if base.status == migration.status:
+            await ctx.set_status(base, new)
+        else:
+            ctx.requeue_after(1)
+
+    await retry_live(ctx.client, migration, write, list_live)
 
 
 class StorageMigrator(Controller[StorageVersionMigration]):
@@ -68,7 +85,7 @@ class StorageMigrator(Controller[StorageVersionMigration]):
             self._backlogs.pop(migration.key, None)
             if is_running:  # The Go binary ends a migration in two steps, and made only the first.
                 await self._note_end(migration, status.holds(migration, "Succeeded"), ctx)
-                await report_status(ctx, migration, status.stopped(migration, ctx.now()).status)
+                await _report(ctx, migration, status.stopped(migration, ctx.now()).status)
         elif is_running or self._next_in_line(migration, ctx.caches) == [migration.key]:
             try:
                 if is_running and migration.status.resource_version:
@@ -90,7 +107,7 @@ class StorageMigrator(Controller[StorageVersionMigration]):
             await definitions.note_start(migration, ctx)
         checkpoint = checkpoint or await Rewriter.checkpoint(kind, ctx.client)
         started = status.running(migration, ctx.now()).status
-        await report_status(ctx, migration, started.replace(resource_version=checkpoint))
+        await _report(ctx, migration, started.replace(resource_version=checkpoint))
         ctx.requeue_after(0)
 
     async def _advance(self, migration: StorageVersionMigration, ctx: Context) -> None:
@@ -113,7 +130,7 @@ class StorageMigrator(Controller[StorageVersionMigration]):
             detail = f", {backlog.progress} objects not yet migrated; transient error: {error}"
             with suppress(KubernetesError):
                 reported = status.running(migration, ctx.now(), detail[:_MAX_MESSAGE])
-                await report_status(ctx, migration, reported.status)
+                await _report(ctx, migration, reported.status)
             raise
         if is_done:
             await self._end(migration, None, ctx)
@@ -124,7 +141,7 @@ class StorageMigrator(Controller[StorageVersionMigration]):
         self, migration: StorageVersionMigration, failure: str | None, ctx: Context
     ) -> None:
         await self._note_end(migration, failure is None, ctx)
-        await report_status(ctx, migration, status.ended(migration, failure, ctx.now()).status)
+        await _report(ctx, migration, status.ended(migration, failure, ctx.now()).status)
 
     async def _note_end(
         self, migration: StorageVersionMigration, succeeded: bool, ctx: Context

@@ -26,7 +26,7 @@ class History:
     recommendations: list[Timestamped]
     changes: list[Timestamped] = field(default_factory=list)
     is_at_own_zero: bool = False
-    """Whether the autoscaler took its target to zero, which a failed write of the status hides."""
+    """Whether the autoscaler took its target to zero, whatever the cached status says."""
 
     def recommend(self, replicas: int, now: float, keep: float) -> None:
         self.recommendations = [*_within(self.recommendations, keep, now), (now, replicas)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 from kcm_controllers.common.large_inputs import decide
+from kcm_controllers.common.live import update
 from kcm_controllers.common.selectors import PODS_BY_LABEL
 from kcm_controllers.policy.horizontalpodautoscaling import metrics
 from kcm_controllers.policy.horizontalpodautoscaling.behaviour import (
@@ -28,7 +29,15 @@ from pyinformer.api import Selector, equivalent
 from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler, MetricSpec, MetricStatus
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import Conflict, KubernetesError, NotFound, Subresource, retry_on_conflict
+from pyinformer.client import (
+    Conflict,
+    KubernetesError,
+    NotFound,
+    ServerError,
+    Subresource,
+    TransportError,
+    retry_on_conflict,
+)
 from pyinformer.runtime import BackgroundTask, Pacer, TaskContext
 
 _NAME = "horizontal-pod-autoscaler"
@@ -88,7 +97,7 @@ class AutoscalerController(Controller[HorizontalPodAutoscaler]):
         sync = _Sync(autoscaler, ctx, builder, self._state)
         try:
             await sync.run()
-            if not await _write_status(autoscaler, builder, ctx):
+            if not await sync.write_status():
                 sync.error = "internal"
         except _SkipSync:
             pass
@@ -121,23 +130,6 @@ class InitialSyncs(BackgroundTask):
 
 def _size_of(autoscaler: HorizontalPodAutoscaler) -> int:
     return len(autoscaler.to_json()) // _BYTES_PER_TERM
-
-
-async def _write_status(
-    autoscaler: HorizontalPodAutoscaler, builder: StatusBuilder, ctx: Context
-) -> bool:
-    """Returns whether the server now has the builder's status."""
-    if await decide(_size_of(autoscaler), equivalent, builder.status, autoscaler.status):
-        return True
-    try:
-        await ctx.client.replace(autoscaler.replace(status=builder.status), subresource="status")
-        return True
-    except (Conflict, NotFound):
-        ctx.log.debug("it has changed; the next sync writes its status")
-    except KubernetesError as error:
-        builder.warn("FailedUpdateStatus", str(error))
-        ctx.log.warning("cannot write the status: %s", error)
-    return False
 
 
 class _Sync:
@@ -184,6 +176,8 @@ class _Sync:
         history.is_at_own_zero &= current == 0
         if history.is_at_own_zero:
             builder.set_condition("ScaledToZero")
+        elif current and builder.is_scaled_to_zero:
+            self._note_rescale(current, history)
         try:
             desired, why = await self._desired_replicas(scale, history)
         except MetricError as error:
@@ -192,6 +186,28 @@ class _Sync:
             return
         if desired == current or await self._resize(target, scale, desired, why, history):
             builder.status = builder.status.replace(desired_replicas=desired)
+
+    async def write_status(self) -> bool:
+        """Returns whether the server now has the builder's status."""
+        autoscaler, status, ctx = self._autoscaler, self._builder.status, self._ctx
+        if await decide(_size_of(autoscaler), equivalent, status, autoscaler.status):
+            return True
+        try:
+            written = await update(
+                ctx.client,
+                autoscaler,
+                lambda base: base.replace(status=status),
+                lambda base: (base.spec, base.status),
+                "status",
+            )
+            self._autoscaler = written or autoscaler
+            return written is not None
+        except (Conflict, NotFound):
+            ctx.log.debug("it has changed; the next sync writes its status")
+        except KubernetesError as error:
+            self._builder.warn("FailedUpdateStatus", str(error))
+            ctx.log.warning("cannot write the status: %s", error)
+        return False
 
     def _history(self, current: int) -> History:
         """Returns the history. It starts at the current count, or a restart would scale down."""
@@ -212,11 +228,14 @@ class _Sync:
     def _has_metric_without_pods(self) -> bool:
         return any(each.type in ("Object", "External") for each in self._spec.metrics)
 
+    def _marks_zero(self) -> bool:
+        return self._state.settings.marks_own_zero and self._has_metric_without_pods()
+
     def _note_rescale(self, desired: int, history: History) -> None:
         if not self._state.settings.marks_own_zero:
             self._builder.drop_scaled_to_zero()
             return
-        history.is_at_own_zero = desired == 0 and self._has_metric_without_pods()
+        history.is_at_own_zero = desired == 0 and self._marks_zero()
         self._builder.set_condition("ScaledToZero" if history.is_at_own_zero else "NotScaledToZero")
 
     async def _desired_replicas(self, scale: Scale, history: History) -> tuple[int, str]:
@@ -341,9 +360,17 @@ class _Sync:
                     raise _SkipSync from None
                 raise
 
+        if is_to_zero := desired == 0 and self._marks_zero():
+            # A target that got to zero without this condition would never be scaled up again.
+            builder.set_condition("ScaledToZero")
+            if not await self.write_status():
+                raise _SkipSync
         try:
             await retry_on_conflict(write)
         except KubernetesError as error:
+            may_have_landed = isinstance(error, TransportError | ServerError)
+            if is_to_zero and not may_have_landed:
+                builder.set_condition("NotScaledToZero")
             builder.warn("FailedRescale", f"New size: {desired}; reason: {why}; error: {error}")
             builder.set_condition("FailedUpdateScale", error)
             self.error = "internal"

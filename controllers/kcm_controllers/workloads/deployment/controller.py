@@ -1,10 +1,12 @@
 """The Deployment controller: what it watches, and the writes that carry out its decisions."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from kcm_controllers.common.large_inputs import decide, size_of
-from kcm_controllers.common.live import delete_if, retry_live
+from kcm_controllers.common.live import delete_if, update
 from kcm_controllers.common.ownership import claim, orphan_index, orphan_watch
 from kcm_controllers.common.pods import has_finished
 from kcm_controllers.common.selectors import SelectorIndex
@@ -18,6 +20,7 @@ from kcm_controllers.workloads.deployment.rollout import (
     number_in,
     replicas_annotations,
     size,
+    uncopied_annotations,
 )
 from pyinformer import Context, Controller, Watch
 from pyinformer.api import equivalent
@@ -61,6 +64,24 @@ def _read_rollout(
     return revisions.arrange(deployment, replica_sets, mutated)
 
 
+def _inputs(obj: Deployment | ReplicaSet) -> object:
+    """Returns what a sync reads of an object, apart from the annotations that users set."""
+    deleted = obj.metadata.deletion_timestamp
+    return obj.spec, obj.status, obj.controller_ref, deleted, uncopied_annotations(obj)
+
+
+def _resized(replicas: int, annotations: dict[str, str], replica_set: ReplicaSet) -> ReplicaSet:
+    metadata = replica_set.metadata
+    return replica_set.replace(
+        metadata=metadata.replace(annotations={**metadata.annotations, **annotations}),
+        spec=replica_set.spec.replace(replicas=replicas),
+    )
+
+
+class _Outdated(Exception):
+    """A ReplicaSet is no longer as the sync read it."""
+
+
 class _MutatedReplicaSet(NamedTuple):
     """A ReplicaSet that was created for `template`, but whose template admission changed."""
 
@@ -95,8 +116,8 @@ class DeploymentController(Controller[Deployment]):
         sync = Sync(rollout, ctx, self._counts_terminating)
         try:
             await sync.run()
-        except NotFound:
-            ctx.requeue_after(1)  # An object was deleted during the sync, which is not an error.
+        except (NotFound, _Outdated):
+            ctx.requeue_after(1)  # An object changed or went during the sync, which is no error.
         finally:
             if rollout.current is None:
                 await self._check_new_replica_set(sync.rollout, ctx)
@@ -178,8 +199,11 @@ class Sync:
     async def _refresh_current(self) -> None:
         if self.rollout.current is None:
             return
-        if refreshed := revisions.refreshed_current(self.rollout):
-            self.rollout = self.rollout.updated(await self._ctx.client.replace(refreshed))
+        if revisions.refreshed_current(self.rollout):
+            await self._update(
+                self.rollout.current,
+                lambda base: revisions.refreshed_current(self.rollout.updated(base)) or base,
+            )
         self._status = status.with_current_found(self.rollout, self._status, self._now)
 
     async def _ensure_current(self) -> bool:
@@ -227,18 +251,21 @@ class Sync:
 
     async def _resize(self, sizes: Sizes) -> None:
         by_name = {each.name: each for each in self.rollout.all}
+        annotations = replicas_annotations(self.rollout)
         for name, replicas in sizes.items():
             before = by_name[name]
-            annotations = {**before.metadata.annotations, **replicas_annotations(self.rollout)}
-            if replicas == size(before) and annotations == before.metadata.annotations:
-                continue
-            changed = before.replace(
-                metadata=before.metadata.replace(annotations=annotations),
-                spec=before.spec.replace(replicas=replicas),
-            )
-            after = await self._ctx.client.replace(changed)
-            self.rollout = self.rollout.updated(after)
-            self._record_scaling_event(after, size(before))
+            is_noted = annotations.items() <= before.metadata.annotations.items()
+            if replicas != size(before) or not is_noted:
+                after = await self._update(before, partial(_resized, replicas, annotations))
+                self._record_scaling_event(after, size(before))
+
+    async def _update(
+        self, replica_set: ReplicaSet, change: Callable[[ReplicaSet], ReplicaSet]
+    ) -> ReplicaSet:
+        if (written := await update(self._ctx.client, replica_set, change, _inputs)) is None:
+            raise _Outdated
+        self.rollout = self.rollout.updated(written)
+        return written
 
     def _record_scaling_event(self, replica_set: ReplicaSet, before: int) -> None:
         if (after := size(replica_set)) != before:
@@ -274,15 +301,10 @@ class Sync:
         if not is_renumbered and equivalent(deployment, deployment.replace(status=self._status)):
             return
 
-        async def write(base: Deployment) -> None:
-            """If a whole rollout passed with no status, Progressing would name the one before."""
-            if base is deployment or (base.spec, base.status) == (
-                deployment.spec,
-                deployment.status,
-            ):
-                changed = base.replace(status=self._status)
-                if is_renumbered:
-                    changed = changed.merge({"metadata": {"annotations": {REVISION: revision}}})
-                await self._ctx.client.replace(changed, subresource="status")
+        def changed(base: Deployment) -> Deployment:
+            if is_renumbered:
+                base = base.merge({"metadata": {"annotations": {REVISION: revision}}})
+            return base.replace(status=self._status)
 
-        await retry_live(self._ctx.client, deployment, write)
+        # If a whole rollout passed with no status, Progressing would name the one before.
+        await update(self._ctx.client, deployment, changed, _inputs, "status")
