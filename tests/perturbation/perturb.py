@@ -69,7 +69,8 @@ async def try_one(name, given):
 
     outcome, scenario = Outcome(name), (TOOL | EXAMPLES | KCM)[name]
     try:
-        async with ControlPlane(scheduler=name in EXAMPLES) as plane:
+        flags = () if name in TOOL else scenario.server_flags
+        async with ControlPlane(scheduler=name in EXAMPLES, api_server_args=flags) as plane:
             attempt = try_the_tool if name in TOOL else try_scenario
             await attempt(plane, scenario, outcome, given, say)
     except AssertionError as error:

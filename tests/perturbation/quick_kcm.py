@@ -1,4 +1,4 @@
-"""kcm, with routes in a file and not on the host, and a token cleaner that looks often."""
+"""kcm, with routes in a file and not on the host, and cleaners that do not wait long."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kcm.main import main
 from kcm_controllers.cloud import Route, static
-from kcm_controllers.identity import legacy_token_cleaner
+from kcm_controllers.identity import legacy_token_cleaner, pod_certificates
 
 
 class RoutesInAFile:
@@ -39,5 +39,6 @@ if __name__ == "__main__":
     provider = static.provider
     static.provider = lambda *given: replace(provider(*given), routes=RoutesInAFile())
     legacy_token_cleaner._DAY, legacy_token_cleaner._RETRY_SECONDS = timedelta(seconds=1), 1
+    pod_certificates._LIFETIME = timedelta(seconds=2)
     sys.argv[0] = "kcm"
     sys.exit(main())

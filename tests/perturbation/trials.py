@@ -10,7 +10,10 @@ from pyinformer.testing.perturbation.operators import Command, ForkServer, Manag
 from pyinformer.testing.perturbation.resilience import examine
 from pyinformer.testing.perturbation.search import Choices
 
-_AREAS = "workloads", "lifecycle", "network", "nodes", "policy", "storage", "identity", "cloud"
+_AREAS = (
+    *("workloads", "lifecycle", "network", "nodes", "policy"),
+    *("storage", "identity", "cloud", "gated"),
+)
 
 
 def _scenarios_of(*modules):

@@ -70,6 +70,7 @@ SCENARIOS = [
             ),
             step("taint", edit(Node, "a", spec={"taints": [taint("broken:NoExecute")]})),
         ],
+        is_in_go=False,  # The Go binary's evicts nothing when it runs alone.
     ),
     Scenario("ttl", [step("join", create(node("a")))]),
 ]

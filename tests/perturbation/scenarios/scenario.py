@@ -17,6 +17,7 @@ class Scenario(NamedTuple):
     controllers: tuple = ()
     """These are tested. By default the scenario is named after the only one."""
     flags: Callable = lambda plane: []
+    server_flags: tuple = ()
     others: tuple = ("garbagecollector",)
     """These of kcm's controllers run beside them, and meet no fault."""
     beside: Callable = lambda cluster: nullcontext()
