@@ -267,7 +267,7 @@ def test_the_crd_stays_out_of_the_manifests_and_rbac_names_it(gadgets, group, is
     assert manager.definitions() == []
     objects = manifests(manager_spec(manager), "m:manager")
     assert not any(isinstance(each, CustomResourceDefinition) for each in objects)
-    role, _ = (each for each in objects if isinstance(each, ClusterRole))
+    (role,) = (each for each in objects if isinstance(each, ClusterRole))
     assert [rule.resources for rule in role.rules if rule.api_groups == (group,)] == [
         ("gadgetry",),
         ("gadgetry/status",),

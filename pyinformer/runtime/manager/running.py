@@ -6,7 +6,6 @@ import ssl
 from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -178,25 +177,8 @@ class RunningManager:
             home, self.health_problems, self._home_problems, notes=self._notes
         )
         metrics = routes.metrics_route(self.metrics.registry)
-        if serving.metrics is None:
-            health.append(metrics)
-        await self._listen("health", serving.health, health)
-        if serving.metrics is not None:
-            await self._serve_metrics(serving.metrics, serving.metrics_certificates, metrics)
+        await self._listen("health", serving.health, [*health, metrics])
         await self._listen("trace", serving.trace, [routes.trace_route(home, self.explain)])
-
-    async def _serve_metrics(
-        self, address: str, certificates: Path | None, route: web.RouteDef
-    ) -> None:
-        """The port is on the side loop, so a blocked loop can still be scraped."""
-        from pyinformer.runtime.https.port import metrics_port
-
-        enter, side_loop = self._stack.enter_async_context, self._side_loop
-        borrowed = on_this_loop(self._cluster.client, asyncio.get_running_loop())
-        client = await enter(side_loop.entered(borrowed))
-        port = metrics_port(address, certificates, route, client)
-        self.addresses["metrics"] = await enter(side_loop.entered(port))
-        log.info("serving metrics on %s", self.addresses["metrics"])
 
     async def _serve_webhooks(self, serving: Serving) -> ServingCertificate | None:
         spec = self._spec
