@@ -36,7 +36,7 @@ async def measure(rounds: int, scale: float) -> Results:
             for _ in range(_LISTS):
                 query, accept = {"resourceVersion": "0"}, _ACCEPT[encoding]
                 size = len(
-                    await client._transport.request("GET", "/api/v1/pods", query, accept=accept)
+                    await client.transport.request("GET", "/api/v1/pods", query, accept=accept)
                 )
             used = await gauges.server_cpu_seconds(client) - before
             return {"server's CPU µs per pod": used / _LISTS / count * 1e6, "bytes": size / count}

@@ -15,7 +15,6 @@ from pyinformer import Client, Context, Manager
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.cli import run_command
 from pyinformer.runtime import CacheFilter, Caches, Sharding
-from pyinformer.runtime.controller.context import services_of
 
 LABEL = "benchmark"
 SHARDING = Sharding(16)
@@ -51,7 +50,7 @@ async def main(kubeconfig: str, kind: type[ConfigMap], cost: float, every: float
     @manager.controller(kind)
     async def reconcile(obj: ConfigMap, ctx: Context) -> None:
         nonlocal caches
-        caches = services_of(ctx).caches  # These do not refuse to list a partly stored kind.
+        caches = ctx._services.stores  # These do not refuse to list a partly stored kind.
         report.reconciles += 1
         until = time.thread_time() + cost
         while time.thread_time() < until:

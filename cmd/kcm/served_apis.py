@@ -7,13 +7,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kcm.catalogue.entry import Part
-from pyinformer import Controller
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.meta.v1 import APIResourceList
 from pyinformer.client import KubernetesError, NotFound
 from pyinformer.client.paths import group_path
-from pyinformer.runtime.controller.controller import spec_of
-from pyinformer.runtime.controller.tasks import requirements_of
 
 log = logging.getLogger("pyinformer.kcm")
 
@@ -68,7 +65,5 @@ def in_version(kind: type[T], version: str) -> type[T]:
 
 def _required_kinds(parts: Sequence[Part]) -> Iterator[ResourceType]:
     for part in parts:
-        needs = (
-            spec_of(part).requirements if isinstance(part, Controller) else requirements_of(part)
-        )
+        needs = part.declaration
         yield from (kind.resource_type for kind in needs.kinds if kind not in needs.optional)

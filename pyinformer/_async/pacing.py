@@ -51,28 +51,24 @@ class Pacer:
     It is due 5 ms after it was made or last paused. Caches may change during a pause.
     """
 
-    __slots__ = ("_until",)
+    __slots__ = ("until",)
 
     def __init__(self) -> None:
         # This is the real clock, because uvloop's stands still within a turn.
-        self._until = perf_counter() + _SLICE_SECONDS
+        self.until = perf_counter() + _SLICE_SECONDS
+        """Internal: when it is due, by `perf_counter`. A hot loop saves a call by reading this."""
 
     def due(self) -> bool:
-        return perf_counter() > self._until
+        return perf_counter() > self.until
 
     async def pause(self) -> None:
         loop = asyncio.get_running_loop()
         await (_paused.get(loop) or _paused.setdefault(loop, _Paused())).wait()
-        self._until = perf_counter() + _SLICE_SECONDS
+        self.until = perf_counter() + _SLICE_SECONDS
 
     def each(self, items: Iterable[V]) -> AsyncIterator[V]:
         """Yields the items to an `async for`, and pauses before an item whenever a pause is due."""
         return _Paced(self, iter(items))
-
-
-def slice_end(pacer: Pacer) -> float:
-    """When `pacer` is due, by `perf_counter`. A hot loop saves a call by comparing with this."""
-    return pacer._until
 
 
 @dataclass(slots=True)

@@ -9,9 +9,7 @@ from pyinformer.api.codec import encode
 from pyinformer.api.custom import CrdOptions, CustomResource
 from pyinformer.api.fields import Field
 from pyinformer.api.kinds import Resource
-from pyinformer.api.meta.v1 import LabelSelectorRequirement
 from pyinformer.api.model import Model
-from pyinformer.api.selectors import Selector, SelectorLike
 from pyinformer.api.splitting import split_object
 
 M = TypeVar("M", bound=Model)
@@ -91,8 +89,3 @@ def is_external(kind: type[Resource]) -> bool:
     return (
         isinstance(kind, type) and issubclass(kind, CustomResource) and crd_options(kind).external
     )
-
-
-def match_expressions(selector: SelectorLike) -> list[LabelSelectorRequirement]:
-    """Returns the selector as `matchExpressions`. Raises `ValueError` if it uses `<` or `>`."""
-    return Selector(selector)._as_expressions()

@@ -239,3 +239,8 @@ def narrowing(parse: Callable[[Any], S], given: object, argument: str) -> S:
     if given is None or not (selector := parse(given)):
         raise ValueError(f"{argument} is empty and would match everything; to mean that, omit it")
     return selector
+
+
+def match_expressions(selector: SelectorLike) -> list[LabelSelectorRequirement]:
+    """Returns the selector as `matchExpressions`. Raises `ValueError` if it uses `<` or `>`."""
+    return Selector(selector)._as_expressions()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -10,8 +10,6 @@ from pyinformer.api import Resource
 from pyinformer.client import WatchEvent
 
 T = TypeVar("T", bound=Resource)
-
-REPLACED = "REPLACED"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +20,8 @@ class Snapshot(Generic[T]):
     resource_version: str
     number: int = 0
     """A reflector counts its lists as it begins them."""
+    changed: int = 0
+    """How many of the objects are not those that the reflector's `known` store holds."""
 
 
 class DeltaFIFO(Generic[T]):
@@ -36,39 +36,53 @@ class DeltaFIFO(Generic[T]):
         if capacity < 1:
             raise ValueError("the capacity must be at least 1")
         self._capacity = capacity
-        self._entries: deque[tuple[Any, Any]] = deque()
+        self._batches: deque[deque[tuple[Any, T]] | Snapshot[T]] = deque()
+        self._length = 0
         self._filled = asyncio.Event()
         self._room = asyncio.Event()
-        # An informer sets this callback, so that it handles entries as soon as they are pushed.
-        self._on_push: Callable[[], None] = self._filled.set
+        self.on_push: Callable[[], None] | None = None
+        """A consumer that does not await `pop` sets this, and is called after each push."""
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return self._length
 
     def extend(self, events: Iterable[tuple[str, T]]) -> None:
         """Appends `WatchEvent`s even when full. A producer awaits `wait_for_room` in between."""
-        self._entries.extend(events)
-        self._on_push()
+        if batch := deque(events):
+            self._batches.append(batch)
+            self._length += len(batch)
+            (self.on_push or self._filled.set)()
 
     def replace(self, snapshot: Snapshot[T]) -> None:
-        self._entries.append((REPLACED, snapshot))
-        self._on_push()
-
-    def _add_job(self, job: Iterator[None]) -> None:
-        """Has an informer's dispatcher run `job` once it has applied the entries so far."""
-        self._entries.append((REPLACED, job))
-        self._on_push()
+        self._batches.append(snapshot)
+        self._length += 1
+        (self.on_push or self._filled.set)()
 
     async def wait_for_room(self) -> None:
-        while len(self._entries) >= self._capacity:
+        while self._length >= self._capacity:
             self._room.clear()
             await self._room.wait()
 
+    def pop_batch(self) -> deque[tuple[Any, T]] | Snapshot[T]:
+        """Removes the oldest snapshot, or the events of the oldest `extend`, without waiting.
+
+        Each event is a pair of its type and its object. There are none if the FIFO is empty.
+        """
+        if self._length >= self._capacity:
+            self._room.set()
+        batch = self._batches.popleft() if self._batches else deque()
+        self._length -= len(batch) if isinstance(batch, deque) else 1
+        return batch
+
     async def pop(self) -> WatchEvent[T] | Snapshot[T]:
         """Waits for the oldest entry and removes it. Cancelling the wait loses no entry."""
-        while not self._entries:
+        while not self._batches:
             self._filled.clear()
             await self._filled.wait()
-        kind, content = self._entries.popleft()
-        self._room.set()
-        return content if kind == REPLACED else WatchEvent(kind, content)
+        if isinstance(batch := self.pop_batch(), Snapshot):
+            return batch
+        event = WatchEvent(*batch.popleft())
+        if batch:
+            self._batches.appendleft(batch)
+            self._length += len(batch)
+        return event

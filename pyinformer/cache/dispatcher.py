@@ -3,15 +3,15 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 from time import perf_counter
 from typing import Generic, NoReturn, TypeVar
 
-from pyinformer._async.pacing import Pacer, slice_end
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import Resource
 from pyinformer.api.internal import share_sections
 from pyinformer.cache import freezing
-from pyinformer.cache.delta_fifo import REPLACED, DeltaFIFO, Snapshot
+from pyinformer.cache.continuity import History
+from pyinformer.cache.delta_fifo import DeltaFIFO, Snapshot
 from pyinformer.cache.handlers import Handler, notify
 from pyinformer.cache.indexer import Indexer
 from pyinformer.cache.waiters import Waiters
@@ -29,22 +29,25 @@ class Dispatcher(Generic[T]):
     keeps each handler's history in order.
     """
 
-    def __init__(self, fifo: DeltaFIFO[T], indexer: Indexer[T], gc_freeze: bool = False) -> None:
+    def __init__(
+        self, fifo: DeltaFIFO[T], indexer: Indexer[T], history: History, gc_freeze: bool
+    ) -> None:
+        self._history = history
         self._gc_freeze = gc_freeze
         self._fifo = fifo
         self._indexer = indexer
         self._handlers: tuple[Handler[T], ...] = ()
         self._joining: set[Handler[T]] = set()
         self._jobs: deque[Job] = deque()
+        self._events: deque[tuple[str, T]] = deque()
+        """What is left of the batch that was last taken from the FIFO."""
         self._wake = asyncio.Event()
         self._idle = False
         self.waiters = Waiters[T]()
         self.listed = False
-        self.last_list = 0
-        """The number of the latest snapshot in the store."""
         self.settled = asyncio.Event()
         """This is set while the first list is stored and every handler has received it."""
-        fifo._on_push = self._on_push
+        fifo.on_push = self._on_push
 
     def add(self, handler: Handler[T]) -> None:
         self._joining.add(handler)
@@ -52,7 +55,7 @@ class Dispatcher(Generic[T]):
         self._start(self._freezing(self._join(handler)))
 
     def remove(self, handler: Handler[T]) -> None:
-        handler._deactivate()
+        handler.deactivate()
         self._handlers = tuple(other for other in self._handlers if other is not handler)
         self._joining.discard(handler)
         self._note_if_settled()
@@ -61,7 +64,7 @@ class Dispatcher(Generic[T]):
         """Removes the handlers, and breaks the cycles that `gc.freeze()` would make permanent."""
         for handler in *self._handlers, *self._joining:
             self.remove(handler)
-        self._fifo._on_push = self._fifo._filled.set
+        self._fifo.on_push = None
         self._jobs.clear()
 
     def _note_if_settled(self) -> None:
@@ -76,52 +79,38 @@ class Dispatcher(Generic[T]):
     def _freezing(self, job: Job) -> Job:
         return freezing.freeze_periodically(job) if self._gc_freeze else job
 
-    def _queue_entry(self, entry: Snapshot[T] | Job) -> None:
-        if isinstance(entry, Snapshot):
-            self._queue_snapshot(entry)
-        else:
-            self._jobs.appendleft(entry)
-
-    def _queue_snapshot(self, snapshot: Snapshot[T]) -> None:
-        job, known = self._replace(snapshot), self._indexer._contents.objects
-        new = (obj for key, obj in snapshot.objects.items() if known.get(key) is not obj)
-        if self._gc_freeze and next(islice(new, freezing.MIN_OBJECTS_TO_FREEZE - 1, None), None):
-            job = self._freezing(job)
-        self._jobs.appendleft(job)
-
     def _on_push(self) -> None:
         if self._idle:
-            self._apply_events(slice_end(Pacer()))
-            if not self._fifo._entries:
+            self._apply_batch(Pacer().until)
+            if not (self._events or self._jobs):
                 return
         self._idle = False
         self._wake.set()
 
     async def run(self) -> NoReturn:
-        entries = self._fifo._entries
         while True:
             self._wake.clear()
             pacer = Pacer()
-            while self._jobs or entries:
+            while self._jobs or self._events or self._fifo:
                 if self._jobs:
                     for _ in self._jobs.popleft():
                         if pacer.due():
                             await pacer.pause()
-                if entries and entries[0][0] == REPLACED:
-                    self._queue_entry(entries.popleft()[1])
-                    self._fifo._room.set()
-                else:
-                    self._apply_events(slice_end(pacer))
+                self._apply_batch(pacer.until)
                 if pacer.due():
                     await pacer.pause()
             self._idle = True
             await self._wake.wait()
 
-    def _apply_events(self, until: float) -> None:
-        """Applies the waiting events. It stops at a snapshot, or at the time `until`."""
-        entries, indexer, watched = self._fifo._entries, self._indexer, self.waiters.by_key
-        while entries:
-            event, obj = entries.popleft()
+    def _apply_batch(self, until: float) -> None:
+        """Applies the oldest events until the time `until`. A snapshot becomes the next job."""
+        if isinstance(events := self._events or self._fifo.pop_batch(), Snapshot):
+            job, is_large = self._replace(events), events.changed >= freezing.MIN_OBJECTS_TO_FREEZE
+            self._jobs.appendleft(self._freezing(job) if is_large else job)
+            return
+        self._events, indexer, watched = events, self._indexer, self.waiters.by_key
+        while events:
+            event, obj = events.popleft()
             if event == "MODIFIED" or event == "ADDED":
                 old = indexer.put(obj)
                 if old is not None and old.uid != obj.uid:
@@ -132,24 +121,20 @@ class Dispatcher(Generic[T]):
                     self.waiters.key_changed(obj.key, obj)
             elif event == "DELETED":
                 old = indexer.delete(obj.key)
-                indexer._advance(obj.resource_version)
+                indexer.advance(obj.resource_version)
                 if old is not None:
                     notify(self._handlers, obj if obj.uid == old.uid else old, None)
                     self.waiters.key_changed(obj.key, None)
-            elif event == REPLACED:
-                entries.appendleft((event, obj))
-                break
             else:
-                indexer._advance(obj.resource_version)
+                indexer.advance(obj.resource_version)
             if perf_counter() > until:
                 break
-        self._fifo._room.set()
         if self.waiters.by_version:
             self.waiters.version_reached(indexer.resource_version)
 
     def _replace(self, snapshot: Snapshot[T]) -> Job:
-        before, after = self._indexer._contents.objects, snapshot.objects
-        retired = yield from self._indexer._replace_in_steps(after, snapshot.resource_version)
+        after, version = snapshot.objects, snapshot.resource_version
+        before, retired = yield from self._indexer.replace_in_steps(after, version)
         for key, new in after.items():
             old = before.pop(key, None)  # Popping frees the old objects gradually.
             if old is not None and old.uid != new.uid:
@@ -165,9 +150,9 @@ class Dispatcher(Generic[T]):
             notify(self._handlers, before.popitem()[1], None)
             yield
         self.listed = True
-        self.last_list = snapshot.number
+        self._history.last_stored = snapshot.number
         self._note_if_settled()
-        self.waiters.version_reached(snapshot.resource_version, snapshot.number)
+        self.waiters.version_reached(version, snapshot.number)
         for key in list(self.waiters.by_key):
             self.waiters.key_changed(key, after.get(key))
         for table in retired:
@@ -175,8 +160,14 @@ class Dispatcher(Generic[T]):
                 table.popitem()
                 yield
 
-    def drop_unless(self, keeps: Callable[[str], bool]) -> Job:
+    def drop_unless(self, keeps: Callable[[str], bool]) -> None:
         """Removes the objects of the namespaces that `keeps` refuses. Handlers see deletions."""
+        self._start(self._drop_unless(keeps))
+
+    def _drop_unless(self, keeps: Callable[[str], bool]) -> Job:
+        if self._events or self._fifo:  # What is waiting there may still add such objects.
+            self.drop_unless(keeps)
+            return
         for obj in self._indexer.list():
             if not keeps(obj.namespace):
                 notify(self._handlers, self._indexer.delete(obj.key), None)
@@ -194,9 +185,9 @@ class Dispatcher(Generic[T]):
             self._note_if_settled()
 
     def _schedule_resync(self, handler: Handler[T]) -> None:
-        if handler._resync is not None:
+        if handler.resync is not None:
             loop = asyncio.get_running_loop()
-            handler._timer = loop.call_later(handler._resync, self._start, self._resync(handler))
+            handler.timer = loop.call_later(handler.resync, self._start, self._resync(handler))
 
     def _resync(self, handler: Handler[T]) -> Job:
         for obj in self._indexer.list():

@@ -1,7 +1,7 @@
 """The factory that shares one informer among all who ask for the same objects."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -9,7 +9,8 @@ from pyinformer._async.task_host import TaskHost
 from pyinformer.api import FieldSelector, Resource, Selector
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.selectors import SelectorLike
-from pyinformer.cache.freezing import MIN_OBJECTS_TO_FREEZE, freeze_survivors, freeze_when_grown
+from pyinformer.cache.continuity import History
+from pyinformer.cache.freezing import freeze_survivors, freeze_when_grown
 from pyinformer.cache.informer import SharedInformer, wait_for_all
 from pyinformer.cache.scope import Part
 from pyinformer.cache.waiters import InformerStopped
@@ -53,26 +54,28 @@ class SharedInformerFactory:
             gc_freeze=gc_freeze,
         )
         self._gc_freeze = gc_freeze
-        self._host = TaskHost("the SharedInformerFactory", (KubernetesError,))
+        self.host = TaskHost("the SharedInformerFactory", (KubernetesError,))
+        """Internal: its tasks are the informers', and it fails if one of them does."""
         self._shared: dict[object, _Shared] = {}
-        self._parts: dict[type[Resource], Part] = {}
-        self._suspects: set[SharedInformer[Any]] = set()
-        """The informers that have met an outage. Some may be trusted again by now."""
+        self.parts: dict[type[Resource], Part] = {}
+        """Internal: the informers of these kinds store only the namespaces of that part."""
+        self.suspects: set[History] = set()
+        """Internal: the informers that have met an outage. Some may be trusted again by now."""
         self._open = False
 
     async def __aenter__(self) -> Self:
-        await self._host.__aenter__()
+        await self.host.__aenter__()
         self._open = True
         if self._gc_freeze:
             freeze_survivors()  # What is alive now is mostly the program's modules.
-            self._host.spawn(freeze_when_grown, "freezing the heap")
+            self.host.spawn(freeze_when_grown, "freezing the heap")
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
         self._open = False
         for key in list(self._shared):
             self._stop(key)
-        await self._host.__aexit__(exc_type, exc, tb)
+        await self.host.__aexit__(exc_type, exc, tb)
 
     def informer(
         self,
@@ -100,11 +103,9 @@ class SharedInformerFactory:
                 transform=transform,
                 managed_fields=managed_fields,
             )
-            # The factory froze the heap when it opened, so only a large list freezes it again.
-            informer._reflector._new_until_freeze = MIN_OBJECTS_TO_FREEZE
-            informer._reflector._scope = replace(informer._scope, part=self._parts.get(kind))
-            informer._reflector._on_suspect = lambda: self._suspects.add(informer)
-            cancel = self._host.spawn(informer.run, f"the informer for {informer}")
+            informer.reflector.intake.is_heap_frozen = True
+            informer.scope.part, informer.history.suspects = self.parts.get(kind), self.suspects
+            cancel = self.host.spawn(informer.run, f"the informer for {informer}")
             self._shared[key] = _Shared(informer, cancel)
         self._shared[key].users += 1
         return self._shared[key].informer
@@ -117,21 +118,20 @@ class SharedInformerFactory:
                 if not shared.users:
                     self._stop(key)
                 return
-        if not informer._stopped:
+        if not informer.has_stopped:
             raise ValueError(f"the informer for {informer} is not this factory's")
 
     def _stop(self, key: object) -> None:
         shared = self._shared.pop(key)
         shared.cancel()
-        shared.informer._stop()
-        self._suspects.discard(shared.informer)
+        shared.informer.stop()
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
         """Wait for every informer asked for so far. `SyncTimeout` says which lag, and why."""
         informers = [shared.informer for shared in self._shared.values()]
         await wait_for_all(informers, timeout)
-        if self._host.failure is not None:
-            raise self._host.failure
+        if self.host.failure is not None:
+            raise self.host.failure
         if not self._open:
             raise InformerStopped("the SharedInformerFactory is not running")
 

@@ -25,17 +25,17 @@ class GroupLister(Lister[T]):
     """Reads the members' stores. A call sees each store consistently, but not all at once."""
 
     def __init__(self, stores: Mapping[str, Lister[T]]) -> None:
-        self._stores = stores
+        self.stores = stores
         """This is replaced and never changed, since other threads may be reading it."""
 
     def part_for(self, namespace: str) -> Lister[T] | None:
         """The one store that can hold objects of `namespace`."""
-        stores = self._stores
+        stores = self.stores
         return stores.get(namespace, stores.get(EVERYWHERE))
 
     @property
     def resource_version(self) -> str:
-        versions = (store.resource_version for store in self._stores.values())
+        versions = (store.resource_version for store in self.stores.values())
         return min(versions, key=version_number, default="")
 
     def get(self, key: str) -> T | None:
@@ -46,25 +46,25 @@ class GroupLister(Lister[T]):
         return self.get(key) is not None
 
     def __len__(self) -> int:
-        return sum(map(len, self._stores.values()))
+        return sum(map(len, self.stores.values()))
 
     def by_index(self, name: str, value: Hashable) -> builtins.list[T]:
-        return [obj for store in self._stores.values() for obj in store.by_index(name, value)]
+        return [obj for store in self.stores.values() for obj in store.by_index(name, value)]
 
     def count_by_index(self, name: str, value: Hashable) -> int:
-        return sum(store.count_by_index(name, value) for store in self._stores.values())
+        return sum(store.count_by_index(name, value) for store in self.stores.values())
 
     def index_values(self, name: str) -> builtins.list[Hashable]:
-        values = (store.index_values(name) for store in self._stores.values())
+        values = (store.index_values(name) for store in self.stores.values())
         return [*dict.fromkeys(chain.from_iterable(values))]
 
     def keys(self) -> builtins.list[str]:
-        return [*chain.from_iterable(store.keys() for store in self._stores.values())]
+        return [*chain.from_iterable(store.keys() for store in self.stores.values())]
 
     def list(
         self, *, namespace: str | None = None, selector: SelectorLike = ""
     ) -> builtins.list[T]:
-        stores = [self.part_for(namespace)] if namespace else self._stores.values()
+        stores = [self.part_for(namespace)] if namespace else self.stores.values()
         found = (s.list(namespace=namespace, selector=selector) for s in stores if s is not None)
         return [*chain.from_iterable(found)]
 
@@ -99,14 +99,14 @@ class InformerGroup(Informer[T]):
         for name, function in self._indexes.items():
             member.add_index(name, function)
         self.members[namespace] = member
-        self._lister._stores = {**self._lister._stores, namespace: member.store}
+        self._lister.stores = {**self._lister.stores, namespace: member.store}
         for handler, copies in self._handlers.items():
             copies[namespace] = _copy_to(member, handler)
 
     def leave(self, namespace: str) -> SharedInformer[T]:
         member = self.members.pop(namespace)
         self._first_members = [each for each in self._first_members if each is not member]
-        self._lister._stores = {name: each.store for name, each in self.members.items()}
+        self._lister.stores = {name: each.store for name, each in self.members.items()}
         for copies in self._handlers.values():
             member.remove_handler(copies.pop(namespace))
         handlers = tuple(self._handlers)
@@ -127,15 +127,14 @@ class InformerGroup(Informer[T]):
 
     def stop(self) -> None:
         """Removes the handlers. Whoever started the members must stop them."""
-        self._stopped = True
+        super().stop()
         self._complete.set()
         for handler in list(self._handlers):
             self.remove_handler(handler)
-        for stream in self._streams:
-            stream._close()
 
-    def members_for(self, namespaces: Iterable[str]) -> list[SharedInformer[T]]:
-        """The members that follow any of `namespaces`."""
+    def members_for(self, namespaces: Iterable[str] | None = None) -> list[SharedInformer[T]]:
+        if namespaces is None:
+            return [*self.members.values()]
         return [self.members[name] for name in {EVERYWHERE, *namespaces} if name in self.members]
 
     @property
@@ -149,12 +148,12 @@ class InformerGroup(Informer[T]):
 
     @property
     def problem(self) -> str | None:
-        if self._stopped:
+        if self.has_stopped:
             return f"{self}: stopped"
         if not self._complete.is_set():
             return f"{self}: {self.incomplete_because}"
         for member in self.members.values():
-            error = member._reflector.last_error
+            error = member.reflector.last_error
             is_gone = self._is_optional and isinstance(error, NotFound)
             # A member that has just joined must not make a whole manager unready.
             is_new = self.has_synced and not member.has_synced and error is None
@@ -190,12 +189,12 @@ class InformerGroup(Informer[T]):
         return handler
 
     def remove_handler(self, handler: Handler[T]) -> None:
-        handler._deactivate()
+        handler.deactivate()
         for namespace, copy in self._handlers.pop(handler, {}).items():
             self.members[namespace].remove_handler(copy)
 
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None:
-        for member in self.members_for([namespace]) if namespace else [*self.members.values()]:
+        for member in self.members_for([namespace] if namespace else None):
             with suppress(InformerStopped):  # The member has left meanwhile.
                 await member.catch_up(namespace=namespace, name=name)
 
@@ -212,9 +211,9 @@ class InformerGroup(Informer[T]):
 
 def _copy_to(member: SharedInformer[T], handler: Handler[T]) -> Handler[T]:
     return member.add_handler(
-        on_add=handler._on_add,
-        on_update=handler._on_update,
-        on_delete=handler._on_delete,
-        on_initial=handler._on_initial,
-        resync=handler._resync,
+        on_add=handler.on_add,
+        on_update=handler.on_update,
+        on_delete=handler.on_delete,
+        on_initial=handler.on_initial,
+        resync=handler.resync,
     )

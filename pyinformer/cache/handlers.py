@@ -14,9 +14,12 @@ T = TypeVar("T", bound=Resource)
 
 
 class Handler(Generic[T]):
-    """A registered handler. `add_handler` returns it, and `remove_handler` takes it."""
+    """A registered handler. `add_handler` returns it, and `remove_handler` takes it.
 
-    __slots__ = ("_on_add", "_on_delete", "_on_initial", "_on_update", "_resync", "_timer")
+    Its members are internal.
+    """
+
+    __slots__ = ("on_add", "on_delete", "on_initial", "on_update", "resync", "timer")
 
     def __init__(
         self,
@@ -30,17 +33,17 @@ class Handler(Generic[T]):
             raise TypeError("a handler is a plain function; for async code use informer.events()")
         if resync is not None and not resync > 0:
             raise ValueError("resync must be a positive number of seconds")
-        self._on_add = on_add
-        self._on_update = on_update
-        self._on_delete = on_delete
-        self._on_initial = on_initial or on_add
-        self._resync = resync
-        self._timer: asyncio.TimerHandle | None = None
+        self.on_add = on_add
+        self.on_update = on_update
+        self.on_delete = on_delete
+        self.on_initial = on_initial or on_add
+        self.resync = resync
+        self.timer: asyncio.TimerHandle | None = None
 
-    def _deactivate(self) -> None:
-        self._on_add = self._on_update = self._on_delete = self._on_initial = self._resync = None
-        if self._timer is not None:
-            self._timer.cancel()
+    def deactivate(self) -> None:
+        self.on_add = self.on_update = self.on_delete = self.on_initial = self.resync = None
+        if self.timer is not None:
+            self.timer.cancel()
 
 
 def notify(
@@ -50,12 +53,12 @@ def notify(
     for handler in handlers:
         try:
             if new is None:
-                if handler._on_delete is not None and old is not None:
-                    handler._on_delete(old)
+                if handler.on_delete is not None and old is not None:
+                    handler.on_delete(old)
             elif old is not None:
-                if handler._on_update is not None:
-                    handler._on_update(old, new)
-            elif (on_add := handler._on_initial if initial else handler._on_add) is not None:
+                if handler.on_update is not None:
+                    handler.on_update(old, new)
+            elif (on_add := handler.on_initial if initial else handler.on_add) is not None:
                 on_add(new)
         except DecodeError as error:
             log.error("a handler failed on %r: %s", new or old, error)

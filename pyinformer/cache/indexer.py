@@ -188,18 +188,19 @@ class Indexer(Lister[T]):
 
     def replace(self, objects: Iterable[T], resource_version: str = "") -> None:
         """Swap the whole contents at once."""
-        for _ in self._replace_in_steps({obj.key: obj for obj in objects}, resource_version):
+        for _ in self.replace_in_steps({obj.key: obj for obj in objects}, resource_version):
             pass
 
-    def _advance(self, resource_version: str) -> None:
+    def advance(self, resource_version: str) -> None:
+        """Moves `resource_version` on, after a deletion or a bookmark."""
         self._contents.version = resource_version
 
-    def _replace_in_steps(
+    def replace_in_steps(
         self, objects: dict[str, T], resource_version: str
-    ) -> Generator[None, None, list[dict[Any, Any]]]:
-        """Builds new indexes for `objects`, one object a step, and swaps them in at the end.
+    ) -> Generator[None, None, tuple[dict[str, T], list[dict[Any, Any]]]]:
+        """Internal: builds indexes for `objects`, one object a step, and swaps them in at the end.
 
-        Returns the old indexes' tables, which would take long to free all at once.
+        Returns the old objects and index tables, which would take long to free all at once.
         """
         contents = self._contents
         namespaces: _Buckets = {}
@@ -214,9 +215,10 @@ class Indexer(Lister[T]):
                     retired: list[dict[Any, Any]] = [contents.namespaces]
                     for index in contents.indexes.values():
                         retired += index.buckets, index._values_by_key
-                    contents.objects, contents.namespaces = objects, namespaces
+                    old, contents.objects = contents.objects, objects
+                    contents.namespaces = namespaces
                     contents.indexes, contents.version = indexes, resource_version
-                    return retired
+                    return old, retired
             for current in unbuilt:
                 index = indexes[current.name] = _Index(current.name, current.function)
                 for key, obj in objects.items():

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
@@ -20,8 +20,7 @@ from pyinformer.cache.dispatcher import Dispatcher
 from pyinformer.cache.handlers import Handler
 from pyinformer.cache.indexer import Indexer, IndexFunction, Lister
 from pyinformer.cache.reflector import Reflector
-from pyinformer.cache.scope import Scope
-from pyinformer.cache.stream import Change, ChangeStream
+from pyinformer.cache.stream import ChangeStream, streaming
 from pyinformer.cache.waiters import InformerStopped, version_number
 from pyinformer.client import Client
 
@@ -40,8 +39,8 @@ class Informer(ABC, Generic[T]):
     """What a `SharedInformer` and a group of them have in common."""
 
     def __init__(self) -> None:
-        self._streams: set[ChangeStream[T]] = set()
-        self._stopped = False
+        self._on_stop: set[Callable[[], None]] = set()
+        self.has_stopped = False
 
     @property
     @abstractmethod
@@ -76,29 +75,31 @@ class Informer(ABC, Generic[T]):
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None: ...
 
     @abstractmethod
+    def members_for(self, namespaces: Iterable[str] | None = None) -> "list[SharedInformer[T]]":
+        """Internal: the plain informers in this one that may follow any of `namespaces`."""
+
+    @abstractmethod
     def _sync_event(self) -> asyncio.Event | None:
         """The event to wait for, or None once it has synced and called its handlers, or stopped."""
 
+    def stop(self) -> None:
+        """Internal: ends the handlers, streams and waits. Its caller cancels what feeds it."""
+        self.has_stopped = True
+        for callback in self._on_stop:
+            callback()
+
     def _check_running(self) -> None:
-        if self._stopped:
+        if self.has_stopped:
             raise InformerStopped(f"the informer for {self} has stopped")
 
     @asynccontextmanager
     async def events(self, capacity: int = 1000) -> AsyncIterator[ChangeStream[T]]:
         """A stream of changes, for a slow or async consumer. It ends when the informer stops."""
-        stream = ChangeStream[T](capacity)
-        handler = self.add_handler(
-            on_add=lambda obj: stream._push(Change("ADDED", obj)),
-            on_update=lambda old, new: stream._push(Change("MODIFIED", new, old)),
-            on_delete=lambda obj: stream._push(Change("DELETED", obj)),
-        )
-        self._streams.add(stream)
-        try:
-            yield stream
-        finally:
-            self._streams.remove(stream)
-            self.remove_handler(handler)
-            stream._close()
+        with streaming(self.add_handler, self._on_stop, capacity) as (stream, handler):
+            try:
+                yield stream
+            finally:
+                self.remove_handler(handler)
 
     async def wait_for_sync(self, timeout: float | None = None) -> None:
         """Wait until the first list is in the store and the handlers have received it."""
@@ -134,8 +135,7 @@ class SharedInformer(Informer[T]):
         self._client = client
         self._indexer = Indexer[T]()
         self._fifo = DeltaFIFO[T]()
-        self._dispatcher = Dispatcher(self._fifo, self._indexer, gc_freeze)
-        self._reflector = Reflector(
+        self.reflector = Reflector(
             client,
             kind,
             self._fifo,
@@ -150,14 +150,13 @@ class SharedInformer(Informer[T]):
             streaming=streaming,
             gc_freeze=gc_freeze,
         )
+        """Internal, as are `scope` and `history`."""
+        self.scope, self.history = self.reflector.intake.scope, self.reflector.intake.history
+        self._dispatcher = Dispatcher(self._fifo, self._indexer, self.history, gc_freeze)
         self._started = False
 
-    @property
-    def _scope(self) -> Scope[T]:
-        return self._reflector._scope
-
     def __str__(self) -> str:
-        return str(self._scope)
+        return str(self.scope)
 
     @property
     def store(self) -> Lister[T]:
@@ -171,25 +170,13 @@ class SharedInformer(Informer[T]):
     @property
     def problem(self) -> str | None:
         """Why the store is not following the server right now; None when it is."""
-        if self._stopped:
+        if self.has_stopped:
             return f"{self}: stopped"
-        if (error := self._reflector.last_error) is not None:
+        if (error := self.reflector.last_error) is not None:
             return f"{self}: {error}"
-        if self._is_suspect:
+        if self.history.is_suspect:
             return f"{self}: listing again, since the server may have been restored"
         return None if self.has_synced else f"{self}: waiting for the first list"
-
-    @property
-    def _is_suspect(self) -> bool:
-        """Whether the store may be ahead of the server."""
-        reflector = self._reflector
-        is_pending = reflector._is_suspect or self._dispatcher.last_list < reflector._trusted_from
-        return is_pending and not self._stopped
-
-    def _relisted_since_now(self) -> Callable[[], bool]:
-        """Gives a test of whether the store holds a list that began after this call."""
-        begun, dispatcher = self._reflector._lists_begun, self._dispatcher
-        return lambda: dispatcher.last_list > begun
 
     async def run(self) -> None:
         """Runs until it is cancelled, and only once. The store stays readable afterwards."""
@@ -199,29 +186,42 @@ class SharedInformer(Informer[T]):
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._dispatch)
-                await self._reflector.run()
+                await self.reflector.run()
         except ExceptionGroup as errors:
             error, *others = errors.exceptions
             if others:
                 raise
             raise error from error.__cause__
         finally:
-            self._stop()
+            self.stop()
 
     async def _dispatch(self) -> None:
         # A task that ends cancelled is in a cycle with its traceback, and so with the store.
         with suppress(asyncio.CancelledError):
             await self._dispatcher.run()
 
-    def _stop(self) -> None:
-        self._stopped = True
-        self._reflector.last_error = None
-        self._reflector._on_suspect = lambda: None  # It refers to this informer.
+    def stop(self) -> None:
+        super().stop()
+        self.reflector.last_error = None
+        self.history.close()
         self._dispatcher.close()
         self._dispatcher.waiters.fail_all(f"the informer for {self} has stopped")
         self._dispatcher.settled.set()
-        for stream in self._streams:
-            stream._close()
+
+    def members_for(self, namespaces: Iterable[str] | None = None) -> "list[SharedInformer[T]]":
+        return [self]
+
+    async def relist(self) -> None:
+        """Internal: waits for a new list, which a scope whose part has grown needs."""
+        has_relisted = self.history.relisted_since_now()
+        self.reflector.relist()
+        await self.wait_for("", lambda _: has_relisted())  # A snapshot tries every condition.
+
+    def drop_unkept(self) -> None:
+        """Internal: drops the objects that the scope's part no longer keeps."""
+        if self.scope.part is not None:
+            self._dispatcher.drop_unless(self.scope.part.keeps)
+            self.reflector.narrow()
 
     def add_index(self, name: str, function: IndexFunction[T]) -> None:
         """Adds an index, at any time. `function` gives the values to find an object by."""
@@ -269,18 +269,18 @@ class SharedInformer(Informer[T]):
         await self._wait_for_first_list()
         wanted = version_number(resource_version)
         if version_number(self.store.resource_version) < wanted:
-            await self._dispatcher.waiters.for_version(wanted, self._reflector._lists_begun)
+            await self._dispatcher.waiters.for_version(wanted, self.history.lists_begun)
 
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None:
         """Wait until the store is as fresh as the server was at this call.
 
         It costs a consistent list of metadata, which `namespace` and `name` make smaller.
         """
-        scope = self._scope
+        scope = self.scope
         if not scope.covers_namespace(namespace or ""):
             return
-        stored_version, last_list = self.store.resource_version, self._dispatcher.last_list
-        has_relisted = self._relisted_since_now()
+        stored_version, last_list = self.store.resource_version, self.history.last_stored
+        has_relisted = self.history.relisted_since_now()
         fields = [scope.field_selector, FieldSelector({"metadata.name": name} if name else {})]
         listed = await self._client.list(
             PartialObjectMetadata.of(scope.kind),
@@ -290,9 +290,9 @@ class SharedInformer(Informer[T]):
         )
         moment = version_number(listed.resource_version)
         if 0 < moment < version_number(stored_version):
-            if not self._is_suspect and self._dispatcher.last_list == last_list:
-                self._reflector._distrust()
-            while self._is_suspect:
+            if not self.history.is_suspect and self.history.last_stored == last_list:
+                self.reflector.relist(is_ahead=True)
+            while self.history.is_suspect:
                 await asyncio.sleep(SUSPECT_POLL_SECONDS)
             self._check_running()
             await self.catch_up(namespace=namespace, name=name)

@@ -24,7 +24,7 @@ class Part(Protocol):
         """It selects at least those namespaces, or is empty. A server may ignore it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scope(Generic[T]):
     kind: type[T]
     namespace: str | None

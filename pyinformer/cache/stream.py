@@ -3,10 +3,13 @@
 import asyncio
 import itertools
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
 from pyinformer._async.pacing import Pacer
 from pyinformer.api import Resource
+from pyinformer.cache.handlers import Handler
 
 T = TypeVar("T", bound=Resource)
 
@@ -77,3 +80,22 @@ class ChangeStream(Generic[T]):
         if self._latest.get(change.object.key) == number:
             del self._latest[change.object.key]
         return change
+
+
+@contextmanager
+def streaming(
+    add_handler: Callable[..., Handler[T]], on_stop: set[Callable[[], None]], capacity: int
+) -> Iterator[tuple[ChangeStream[T], Handler[T]]]:
+    """A stream and the handler that feeds it. It ends with the block, or by a call of `on_stop`."""
+    stream = ChangeStream[T](capacity)
+    handler = add_handler(
+        on_add=lambda obj: stream._push(Change("ADDED", obj)),
+        on_update=lambda old, new: stream._push(Change("MODIFIED", new, old)),
+        on_delete=lambda obj: stream._push(Change("DELETED", obj)),
+    )
+    on_stop.add(stream._close)
+    try:
+        yield stream, handler
+    finally:
+        on_stop.remove(stream._close)
+        stream._close()

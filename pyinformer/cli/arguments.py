@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pyinformer.runtime import Sharding
-from pyinformer.runtime.manager.spec import checked_namespace
+from pyinformer.runtime.checks import checked_namespace
 
 
 def not_empty(text: str) -> str:

@@ -22,7 +22,6 @@ from pyinformer.cli.arguments import (
 )
 from pyinformer.cli.generated_files import ConflictError, text_if_changed, write
 from pyinformer.client import go_yaml
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.runtime.manifests.documents import (
     Document,
@@ -119,7 +118,7 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     # What the module prints as it loads must not end up in the YAML.
     with redirect_stdout(sys.stderr):
         manager, module, attribute = target.load(given)
-    spec = manager_spec(manager)
+    spec = manager.spec
     namespace = given.namespace if given.format == "yaml" else placeholder()
     objects = manifests(
         spec,

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from pyinformer.api import Selector
 from pyinformer.cli.arguments import namespace_name
 from pyinformer.runtime import Manager
-from pyinformer.runtime.manager.manager import manager_spec
-from pyinformer.runtime.manager.spec import checked_namespace_selector
+from pyinformer.runtime.checks import checked_namespace_selector
 
 
 class TargetError(Exception):
@@ -96,5 +95,5 @@ def load(given: argparse.Namespace) -> Target:
         hint = f"; did you mean {name}:{others[0]}?" if others else ""
         raise TargetError(f"{where} has no Manager named {attribute!r}{hint}")
     if given.watch_namespace or given.watch_namespace_selector is not None:
-        manager_spec(manager).limit_to(None, given.watch_namespace, given.watch_namespace_selector)
+        manager.spec.limit_to(None, given.watch_namespace, given.watch_namespace_selector)
     return Target(manager, name, attribute)

@@ -1,6 +1,6 @@
 """A typed asyncio client for the Kubernetes API."""
 
-from pyinformer.client.client import Client, Subresource
+from pyinformer.client.client import Client
 from pyinformer.client.discovery import Discovery, ServedKind
 from pyinformer.client.errors import (
     AlreadyExists,
@@ -27,6 +27,7 @@ from pyinformer.client.manifest_files import load_yaml
 from pyinformer.client.reading import ObjectList
 from pyinformer.client.retry import retry_on_conflict
 from pyinformer.client.streams.exec import ExecResult
+from pyinformer.client.writing import Subresource
 
 __all__ = [
     "AlreadyExists",

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from pyinformer.api import DecodeError, ResourceType
+from pyinformer.api import DecodeError, Resource, ResourceType
 from pyinformer.api.meta.v1 import APIResourceList, Status
 from pyinformer.client.errors import KindNotServed, KubernetesError, NotFound
 from pyinformer.client.http.transport import JSON, Transport
-from pyinformer.client.paths import group_path
+from pyinformer.client.paths import group_path, one_namespace
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
@@ -90,48 +90,39 @@ def kind_named(word: str, discovery: Discovery) -> ResourceType:
     return known[word]
 
 
-class Resolver:
-    """Fills in the plural and scope of kinds that do not state them, and remembers the answer."""
-
-    def __init__(self) -> None:
-        self._known: dict[ResourceType, ResourceType] = {}
-
-    def forget(self, kind: ResourceType) -> None:
-        """Drops the kind, whose CRD may come back with another plural or scope."""
-        self._known.pop(kind, None)
-
-    def checking(self, kind: ResourceType) -> "_ForgetOnNotFound":
-        """Returns a context manager that forgets `kind` if a request in it gets a 404 for its path.
-
-        A 404 that names an object only means that the object is missing.
-        """
-        return _ForgetOnNotFound(self, kind)
-
-    async def resolve(self, transport: Transport, kind: ResourceType) -> ResourceType:
-        if known := self._known.get(kind):
-            return known
-        try:
-            listing = APIResourceList.from_json(await transport.request("GET", group_path(kind)))
-        except NotFound:
-            listing = APIResourceList()
-        for resource in listing.resources:
-            if resource.kind == kind.kind and "/" not in resource.name:
-                resolved = replace(kind, plural=resource.name, namespaced=resource.namespaced)
-                self._known[kind] = resolved
-                return resolved
-        message = f"the server does not serve {kind}; is its CRD installed?"
-        raise KindNotServed(Status(code=404, reason="NotFound", message=message))
+async def look_up(transport: Transport, kind: ResourceType) -> ResourceType:
+    """Asks the server for the kind's plural and scope. Raises `KindNotServed`."""
+    try:
+        listing = APIResourceList.from_json(await transport.request("GET", group_path(kind)))
+    except NotFound:
+        listing = APIResourceList()
+    for resource in listing.resources:
+        if resource.kind == kind.kind and "/" not in resource.name:
+            return replace(kind, plural=resource.name, namespaced=resource.namespaced)
+    message = f"the server does not serve {kind}; is its CRD installed?"
+    raise KindNotServed(Status(code=404, reason="NotFound", message=message))
 
 
-class _ForgetOnNotFound(msgspec.Struct, gc=False):
-    """Implements `Resolver.checking`. It wraps every request, and `contextmanager` is slower."""
+async def locate(
+    transport: Transport, cls: type[Resource], namespace: str | None, *, everywhere: bool = False
+) -> tuple[ResourceType, str]:
+    """The kind with its plural and scope, and the namespace that its URL has, if any."""
+    if not hasattr(cls, "resource_type"):
+        raise TypeError(f"{cls!r} is not a kind; use a class like Pod, or Unstructured.of()")
+    if namespace is not None and not isinstance(namespace, str):
+        one_namespace(namespace)
+    kind, known = cls.resource_type, transport.kinds
+    if kind.plural is None or kind.namespaced is None:
+        kind = known.get(kind) or known.setdefault(kind, await look_up(transport, kind))
+    if not kind.namespaced:
+        return kind, ""
+    return kind, namespace or ("" if everywhere else default_namespace(transport, kind))
 
-    resolver: Resolver
-    kind: ResourceType
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, NotFound) and not (error.status.details and error.status.details.name):
-            self.resolver.forget(self.kind)
+def default_namespace(transport: Transport, kind: ResourceType) -> str:
+    if transport.hooks.needs_namespace:
+        raise ValueError(
+            f"this request for a {kind.kind} names no namespace; give namespace= to the call "
+            "or the object's metadata, or namespace=ctx.client.namespace for the operator's own"
+        )
+    return transport.connections.endpoint.namespace

@@ -55,6 +55,20 @@ class _LimitError(ValueError):
     """The document is too large or too deep."""
 
 
+class Limits:
+    """Counts the values of one input, whether it is YAML or JSON, and refuses too many."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, values: int, depth: int = 0) -> None:
+        self.count += values
+        if depth > MAX_DEPTH:
+            raise _LimitError("is nested too deeply")
+        if self.count > MAX_VALUES:
+            raise _LimitError(f"expands to more than {MAX_VALUES} values")
+
+
 class TextError(ValueError):
     """The fault was found before the input was split into documents."""
 
@@ -116,20 +130,15 @@ class _Reader:
     def __init__(self) -> None:
         self.event: yaml.NodeEvent | None = None
         """This is the value that was begun last, which a `ValueError` is about."""
-        self._count = 0
+        self._limits = Limits()
         self._anchors: dict[str | None, tuple[Any, int]] = {}
-
-    def _add(self, values: int) -> None:
-        self._count += values
-        if self._count > MAX_VALUES:
-            raise _LimitError(f"expands to more than {MAX_VALUES} values")
 
     def _children(self) -> Iterator[yaml.NodeEvent]:
         while isinstance(event := next(self._events), yaml.NodeEvent):
             yield event
 
     def documents(self, text: str) -> Iterator[Any]:
-        self._add(1)
+        self._limits.add(1)
         self._events: Iterator[yaml.Event] = yaml.parse(text, _PARSER)
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
@@ -137,27 +146,25 @@ class _Reader:
                 yield self.value(event)
 
     def value(self, event: yaml.NodeEvent, depth: int = 0) -> Any:
-        if depth > MAX_DEPTH:
-            raise _LimitError("is nested too deeply")
         self.event = event
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise ValueError("an alias has no anchor before it; quote text that begins with *")
             value, size = self._anchors[event.anchor]
-            self._add(size)
+            self._limits.add(size, depth)
             return value
-        before = self._count
-        self._add(1)
+        before = self._limits.count
+        self._limits.add(1, depth)
         # An alias inside its own anchor would expand for ever, so it counts as over the limit.
         self._anchors[event.anchor] = None, MAX_VALUES
         if isinstance(event, yaml.ScalarEvent):
-            self._add(len(event.value) // 100)
+            self._limits.add(len(event.value) // 100)
             value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.value(item, depth + 1) for item in self._children()]
         else:
             value = self._mapping(depth + 1)
-        self._anchors[event.anchor] = value, self._count - before
+        self._anchors[event.anchor] = value, self._limits.count - before
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:

@@ -54,12 +54,12 @@ def manifests_in(content: bytes) -> Iterator[tuple[str, Any]]:
     """
     if len(content) > MAX_BYTES:
         raise DecodeError(f"the input is larger than {MAX_BYTES >> 20} MiB")
-    documents, converter = _documents(content), _Converter()
+    documents, limits = _documents(content), go_yaml.Limits()
     for number in count(1):
         try:
             if (document := next(documents, _END)) is _END:
                 return
-            document = converter.plain(document)
+            document = _plain(document, limits)
         except go_yaml.TextError as error:
             raise DecodeError(f"the input {error}") from None
         except ValueError as error:
@@ -84,8 +84,7 @@ def _documents(content: bytes) -> Iterator[Any]:
     if _STARTS_AS_JSON.match(text):
         # The parser cannot be stopped midway, so its work is estimated from the punctuation.
         bare = _JSON_STRING.sub("", text, count=2 * go_yaml.MAX_VALUES)
-        if max(bare.count(","), bare.count("[") + bare.count("{")) > go_yaml.MAX_VALUES:
-            raise ValueError(f"expands to more than {go_yaml.MAX_VALUES} values")
+        go_yaml.Limits().add(max(bare.count(","), bare.count("[") + bare.count("{")))
         try:
             yield from _json_stream(text)
             return
@@ -108,30 +107,18 @@ def _json_stream(text: str) -> list[Any]:
     return documents
 
 
-class _Converter:
-    """Converts parsed documents to the JSON values that kubectl would send.
-
-    It applies the limits of `go_yaml` on size and depth to JSON and to expanded aliases too.
-    """
-
-    def __init__(self) -> None:
-        self._count = 0
-
-    def plain(self, value: Any, depth: int = 0) -> Any:
-        self._count += 1
-        if self._count > go_yaml.MAX_VALUES:
-            raise ValueError(f"expands to more than {go_yaml.MAX_VALUES} values")
-        if depth > go_yaml.MAX_DEPTH:
-            raise ValueError("is nested too deeply")
-        if isinstance(value, dict):
-            return {_valid_unicode(key): self.plain(each, depth + 1) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self.plain(item, depth + 1) for item in value]
-        if isinstance(value := go_yaml.as_go_reads(value), float):
-            if not math.isfinite(value):
-                raise ValueError("has an infinity or a NaN, which JSON cannot hold")
-            return int(value) if value.is_integer() and abs(value) < 2**63 else value
-        return _valid_unicode(value) if isinstance(value, str) else value
+def _plain(value: Any, limits: go_yaml.Limits, depth: int = 0) -> Any:
+    """The JSON value that kubectl would send. `limits` then cover JSON and expanded aliases too."""
+    limits.add(1, depth)
+    if isinstance(value, dict):
+        return {_valid_unicode(key): _plain(each, limits, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(item, limits, depth + 1) for item in value]
+    if isinstance(value := go_yaml.as_go_reads(value), float):
+        if not math.isfinite(value):
+            raise ValueError("has an infinity or a NaN, which JSON cannot hold")
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    return _valid_unicode(value) if isinstance(value, str) else value
 
 
 def _valid_unicode(text: str) -> str:

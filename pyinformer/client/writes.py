@@ -1,6 +1,5 @@
 """The record of a write that a client hands to whoever observes it."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import msgspec
@@ -26,10 +25,7 @@ class Write(msgspec.Struct):
     error: BaseException | None = None
     cluster: str = ""
     """The runtime sets this for a write to another cluster than the reconciled key's."""
+    key: str = ""
 
-    @property
-    def key(self) -> str:
-        return object_key(self.namespace, self.name or "")
-
-
-WriteObserver = Callable[[Write], None]
+    def __post_init__(self) -> None:
+        self.key = object_key(self.namespace, self.name or "")

@@ -3,25 +3,25 @@
 from pyinformer._async.pacing import Pacer
 from pyinformer.runtime.cluster.caches import Caches, Index
 from pyinformer.runtime.cluster.events import EventRecorder
-from pyinformer.runtime.controller.clusters import Clusters, ClusterUnavailable
-from pyinformer.runtime.controller.context import Context
-from pyinformer.runtime.controller.controller import Controller, Owned, Referenced, Watch
-from pyinformer.runtime.controller.daemons import DaemonContext
-from pyinformer.runtime.controller.failures import (
-    AlreadyOwned,
-    Deferred,
-    PermanentError,
-    RetryAfter,
-)
-from pyinformer.runtime.controller.finalizers import Finalizer
-from pyinformer.runtime.controller.predicates import (
+from pyinformer.runtime.controller.background.daemons import DaemonContext
+from pyinformer.runtime.controller.background.tasks import BackgroundTask, TaskContext, Workers
+from pyinformer.runtime.controller.context.context import Clusters, Context
+from pyinformer.runtime.controller.declaring.controller import Controller, Owned, Referenced, Watch
+from pyinformer.runtime.controller.declaring.finalizers import Finalizer
+from pyinformer.runtime.controller.declaring.predicates import (
     field_changed,
     generation_changed,
     labels_changed,
     labels_match,
 )
-from pyinformer.runtime.controller.requirements import Permission
-from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext, Workers
+from pyinformer.runtime.controller.declaring.requirements import Permission
+from pyinformer.runtime.controller.errors import (
+    AlreadyOwned,
+    ClusterUnavailable,
+    Deferred,
+    PermanentError,
+    RetryAfter,
+)
 from pyinformer.runtime.manager.election import LeaderElection, LeadershipLost
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.manager import Manager

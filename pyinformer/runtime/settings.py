@@ -1,9 +1,9 @@
 """A manager's settings. There is one copy, which its cluster and its controllers refer to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import KW_ONLY, dataclass, replace
-from datetime import datetime
+from dataclasses import KW_ONLY, InitVar, dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from pyinformer.api import FieldSelector, Resource, Selector
@@ -11,6 +11,14 @@ from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.kinds import same_kind
 from pyinformer.api.selectors import SelectorLike
 from pyinformer.client.paths import one_namespace
+from pyinformer.runtime.checks import (
+    check_namespace,
+    check_periods,
+    checked_kind,
+    checked_name,
+    checked_namespace,
+    checked_namespace_selector,
+)
 
 HOME = "home"
 """This names the cluster that a manager is started on, among those that are added to it."""
@@ -28,13 +36,6 @@ class Attempt:
 
 
 Around = Callable[[Attempt], AbstractAsyncContextManager[object]]
-
-
-def check_namespace(namespace: str | None) -> None:
-    """An unset variable must not widen a cache or a permission to every namespace."""
-    one_namespace(namespace)
-    if namespace == "":
-        raise ValueError("the namespace is empty; for the default, leave namespace= out")
 
 
 @dataclass(frozen=True)
@@ -56,33 +57,78 @@ class CacheFilter:
         Selector(self.selector), FieldSelector(self.field_selector)
 
 
-@dataclass(kw_only=True)
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(eq=False)
 class ManagerSettings:
-    """`Manager` describes each of these."""
+    """The options of `Manager` that its clusters and controllers need. Times are in seconds."""
 
     name: str
-    clock: Callable[[], datetime]
-    resync: float | None
-    hold_timeout: float
-    shutdown_timeout: float
-    stall_limit: float
-    gc_freeze: bool
-    report_errors: bool
-    namespaces: tuple[str, ...]
-    """With neither these nor a selector, the manager follows every namespace."""
-    namespace_selector: Selector | None
-    cache_filters: tuple[CacheFilter, ...]
-    around: Around | None
-    on_reconcile: Callable[[Any, Any], None] | None = None
-    """Is given the `Trace` and each `TraceEntry` as it is added. Only `pyinformer dev` sets it."""
+    _: KW_ONLY
+    namespace: InitVar[str | None] = None
+    """This, `namespaces` or `namespace_selector` limits all caches."""
+    namespaces: Sequence[str] | None = None
+    namespace_selector: SelectorLike | None = None
+    caches: Sequence[CacheFilter] = ()
+    """Each of these limits the cache of one kind."""
+    resync: float | None = None
+    """Every object is reconciled again this often."""
+    hold_timeout: float = 300
+    """This limits how long a key waits for the caches to show its writes."""
+    shutdown_timeout: float = 10
+    """Reconciles that are under way get this long to finish."""
+    stall_limit: float = 120
+    """A loop that is blocked this long makes the manager unhealthy, and lets its Lease expire."""
+    report_errors: bool = True
+    """This is the default of that option for the controllers and daemons."""
+    around: Around | None = None
+    """Each reconcile runs within the async context manager that this gives for its `Attempt`.
+    If that swallows an error, the reconcile counts as done."""
+    clock: Callable[[], datetime] = utc_now
+    gc_freeze: bool = False
+    """This is as for `SharedInformerFactory`."""
+    on_reconcile: Callable[[Any, Any], None] | None = field(default=None, init=False)
+    """`pyinformer dev` sets this, and is given the `Trace` and each new `TraceEntry`."""
+
+    def __post_init__(self, namespace: str | None) -> None:
+        checked_name(self.name, "manager")
+        check_periods(
+            resync=self.resync, hold_timeout=self.hold_timeout, stall_limit=self.stall_limit
+        )
+        self.caches = tuple(self.caches)
+        filtered = [checked_kind(each.kind).resource_type for each in self.caches]
+        if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
+            raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
+        self.limit_to(namespace, self.namespaces, self.namespace_selector)
+
+    def limit_to(
+        self, namespace: str | None, namespaces: Sequence[str] | None, selector: SelectorLike | None
+    ) -> None:
+        """Sets the namespaces that the manager follows, from at most one of three forms."""
+        if not isinstance(namespace, str | None):
+            raise TypeError("namespace= takes one namespace; for several, pass namespaces=")
+        one_namespace(namespace)
+        if namespace == "":
+            raise ValueError("namespace is empty; for every namespace, leave it out")
+        if sum(each is not None for each in (namespace, namespaces, selector)) > 1:
+            raise ValueError("give only one of namespace, namespaces and namespace_selector")
+        if isinstance(namespaces, str):
+            raise ValueError('namespaces is a list that is not empty, such as ["shop", "blog"]')
+        named = [*(namespaces or ())] if namespace is None else [namespace]
+        if namespaces is not None and not named:
+            raise ValueError("namespaces is a list that is not empty; for all, leave it out")
+        self.namespaces = tuple(dict.fromkeys(map(checked_namespace, named)))
+        self.namespace_selector = None if selector is None else checked_namespace_selector(selector)
 
     def filter_for(self, kind: type[Resource]) -> CacheFilter:
         """The filter for `kind`, which may be empty. One filter covers every version of a kind."""
         wanted = kind.resource_type
-        found = (each for each in self.cache_filters if same_kind(each.kind.resource_type, wanted))
+        found = (each for each in self.caches if same_kind(each.kind.resource_type, wanted))
         return replace(next(found, CacheFilter(kind)), kind=kind)
 
     def namespaces_for(self, kind: type[Resource]) -> tuple[str, ...]:
         """The namespaces that the cache of `kind` is limited to by name, if it is."""
         own = self.filter_for(kind).namespace
-        return (own,) if own else self.namespaces
+        return (own,) if own else tuple(self.namespaces or ())

@@ -12,7 +12,6 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole, ClusterRoleBinding, Role, RoleBinding
 from pyinformer.client import AlreadyExists, Client, NotFound, Unauthorized
 from pyinformer.runtime import Manager
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import rbac
 from pyinformer.runtime.manifests.installation import Installation, default_namespace
 from pyinformer.testing.polling import eventually
@@ -21,7 +20,7 @@ _TOKEN_SECONDS = 24 * 3600
 
 
 def installation_of(manager: Manager, suffix: str = "") -> Installation:
-    name = manager_spec(manager).dns_name
+    name = manager.spec.dns_name
     return Installation(name + suffix, default_namespace(name))
 
 
@@ -35,7 +34,7 @@ async def service_account(
     the names keeps two managers of one name apart.
     """
     where = installation_of(manager, suffix)
-    granted = list(rbac.roles(manager_spec(manager), where))
+    granted = list(rbac.roles(manager.spec, where))
     for namespace in {each.namespace for each in granted} - {""}:
         with suppress(AlreadyExists):
             await admin.create(Namespace(metadata=ObjectMeta(name=namespace)))

@@ -9,10 +9,9 @@ from pyinformer.api import CustomResource, ResourceType, Unstructured, find_cond
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.internal import is_external
 from pyinformer.client import Client, KindNotServed, NotFound, ServerError, TooManyRequests
-from pyinformer.client.internal import table_of
+from pyinformer.client.paths import resource_path
 from pyinformer.runtime import Manager
 from pyinformer.runtime.crds.definitions import definitions
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.testing.polling import eventually
 
 _Kind = type[CustomResource[Any, Any]]
@@ -50,7 +49,7 @@ async def install_crds(
 
 async def crds_to_install(manager: Manager, client: Client) -> list[CustomResourceDefinition]:
     """The manager's own CRDs, and those of its undecided kinds that replace no one else's."""
-    spec = manager_spec(manager)
+    spec = manager.spec
     kinds = [*spec.own_kinds, *await _without_real_crd(client, spec.undecided_kinds)]
     return [_annotated(crd, spec.own_kinds) for crd in spec.definitions_of(kinds)]
 
@@ -123,5 +122,11 @@ async def _require_served(client: Client, name: str, mark: str | None) -> None:
                 raise AssertionError(f"discovery does not list {name} in version {version.name}")
             await client.list(Unstructured.of(*wanted))
             kind = ResourceType(crd.spec.group, version.name, wanted[1], crd.spec.names.plural)
-            if mark and mark.encode() not in await table_of(client, kind):
+            if mark and mark.encode() not in await _table_of(client, kind):
                 raise AssertionError(f"the server has not taken up the change of {name}")
+
+
+async def _table_of(client: Client, kind: ResourceType) -> bytes:
+    """Lists one object of the kind as a `Table`, the form that kubectl prints."""
+    path, accept = resource_path(kind, ""), "application/json;as=Table;v=v1;g=meta.k8s.io"
+    return await client.transport.request("GET", path, {"limit": 1}, accept=accept)

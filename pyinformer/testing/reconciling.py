@@ -1,6 +1,5 @@
 """Running one reconcile, with nothing else going on."""
 
-from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
@@ -12,13 +11,14 @@ from pyinformer.client import Client
 from pyinformer.client.writes import Verb, Write
 from pyinformer.runtime import Manager
 from pyinformer.runtime.cluster.cluster import Cluster
-from pyinformer.runtime.cluster.shards import HeldShards
-from pyinformer.runtime.controller.runners import AddedController, ControllerRunner
+from pyinformer.runtime.cluster.gates import ALWAYS, Gate, next_moment
+from pyinformer.runtime.controller.declaring.controller import AddedController
+from pyinformer.runtime.controller.loop.reconcile import Reconcile
+from pyinformer.runtime.controller.loop.runner import ControllerRunner
 from pyinformer.runtime.manager import lifespan
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.observe.metrics import Metrics
-from pyinformer.runtime.settings import ManagerSettings
+from pyinformer.runtime.settings import HOME
 
 _SYNC_SECONDS = 30
 
@@ -43,20 +43,6 @@ class ReconcileWrite:
         if self.subresource:
             text += f" ({self.subresource})"
         return text if self.error is None else f"{text}: {type(self.error).__name__}"
-
-
-@dataclass
-class _Supervisor:
-    settings: ManagerSettings
-    metrics: Metrics
-    host: TaskHost
-    other_clusters: Collection[str]
-    threads: ThreadCalls = field(default_factory=ThreadCalls)
-    fence: Callable[[], None] | None = None
-    shards: HeldShards | None = None
-
-    def enqueue(self, controller: str, key: str, who: str) -> None:
-        """No other reconcile runs, so the key is dropped."""
 
 
 def _choose(spec: ManagerSpec, obj: Resource, name: str | None) -> AddedController:
@@ -100,24 +86,31 @@ async def reconcile_once(
     the object has settled. `controller` chooses among several for one kind.
     """
     __tracebackhide__ = True
-    spec = manager_spec(manager)
+    spec = manager.spec
     added = _choose(spec, obj, controller)
     if manager.problems() != ["not running"]:
         raise RuntimeError(f"the manager {spec.name!r} is running, so it reconciles by itself")
-    metrics = Metrics()
     track_thread_calls()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        cluster = await enter(Cluster(client, spec, metrics))
+        host = TaskHost("the reconcile")
+        cluster = await enter(Cluster(HOME, client, spec, Metrics(), host, ThreadCalls()))
         await enter(lifespan.opened(spec.lifespans, cluster.client, spec.shutdown_timeout))
-        host = await enter(TaskHost("the reconcile"))
-        runner = ControllerRunner(added, _Supervisor(spec, metrics, host, spec.clusters), cluster)
-        await runner.start_idle(_SYNC_SECONDS)
+        await enter(host)
+        runner = ControllerRunner(added, cluster, Gate(), spec.clusters)
+        await runner.services.wait_for_sync(_SYNC_SECONDS)
+        await cluster.catch_up(runner.services.informers, next_moment())
+        host.spawn(runner.services.recorder.run, "the Events")
         cached = (each for informer in cluster.informers.values() for each in informer.store.list())
         versions = {(each.uid, each.resource_version) for each in cached}
-        writes, error = await runner.loop.process_once(obj.key)
+        error = None
+        with Reconcile(runner.loop.reconciler, obj.key, ALWAYS, retries=0) as reconcile:
+            try:
+                await reconcile.run()
+            except Exception as raised:
+                error = raised
         await runner.finish()
-    changes = _changes(writes, versions)
+    changes = _changes(reconcile.work.writes, versions)
     if error is not None:
         error.add_note(f"The reconcile's writes: {', '.join(map(str, changes)) or 'none'}")
         raise error

@@ -9,7 +9,6 @@ from pyinformer.runtime.conversion.direction import Body, Direction, Object, bod
 from pyinformer.runtime.conversion.values import MISSING, leaves, meaning, member_of, pruned
 from pyinformer.runtime.crds.constraints import Node
 from pyinformer.runtime.crds.schemas import WHEN_ABSENT
-from pyinformer.runtime.manager.manager import manager_spec
 
 _Path = tuple[str | int, ...]
 
@@ -21,7 +20,7 @@ def assert_round_trip(manager: Manager, *objects: Object) -> None:
     back absent. A field that the other version lacks may come back absent, since the webhook
     carries it.
     """
-    converter = manager_spec(manager).converter()
+    converter = manager.spec.converter()
     for obj in objects:
         kind = obj.resource_type
         own = converter.class_for(kind.api_version, kind.kind)

@@ -16,7 +16,6 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.client import Client, ServerError
 from pyinformer.runtime import LeaderElection, Manager, Serving
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests.webhooks import Reach, configurations, converted_by, is_converted
 from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.crds import crds_to_install, install_crds
@@ -47,7 +46,7 @@ async def running_with_webhooks(
     """
     crds = await crds_to_install(manager, admin)
     await install_crds(admin, *filterfalse(is_converted, crds))
-    if not manager_spec(manager).serves_webhooks:
+    if not manager.spec.serves_webhooks:
         async with manager.running(client or admin, leader_election=election):
             yield
         return
@@ -83,7 +82,7 @@ async def installed(
     await install_crds(admin, *(converted_by(reach, crd) for crd in crds if is_converted(crd)))
     metadata = ObjectMeta(name=f"test-{uuid.uuid4().hex[:10]}")
     async with AsyncExitStack() as stack:
-        for each in configurations(manager_spec(manager), metadata, reach, ()):
+        for each in configurations(manager.spec, metadata, reach, ()):
             await stack.enter_async_context(registered(admin, each, reach("/absent")))
         yield
 

@@ -8,14 +8,14 @@ from enum import IntEnum
 from time import perf_counter
 from typing import Generic, Protocol, TypeVar
 
-from pyinformer._async.pacing import Pacer, slice_end
+from pyinformer._async.pacing import Pacer
 from pyinformer.workqueue.delays import Delays
 from pyinformer.workqueue.rate_limiters import RateLimiter, default_rate_limiter
 
 K = TypeVar("K", bound=Hashable)
 
 # While keys of both priorities wait, every tenth key that `get` returns is a LOW one.
-_LOW_SHARE = 10
+LOW_SHARE = 10
 
 
 class Priority(IntEnum):
@@ -76,7 +76,7 @@ class RateLimitingQueue(Generic[K]):
         self._getters: deque[asyncio.Future[None]] = deque()
         self._shut_down = False
         self._drained = asyncio.Event()
-        self._slice_end = slice_end(Pacer())
+        self._slice_end = Pacer().until
 
     def __len__(self) -> int:
         """How many keys are ready; delayed ones and those being worked on are not."""
@@ -122,7 +122,7 @@ class RateLimitingQueue(Generic[K]):
         """
         if perf_counter() > self._slice_end and len(self):
             await (pacer := Pacer()).pause()
-            self._slice_end = slice_end(pacer)
+            self._slice_end = pacer.until
         while not (self._normal or self._low):
             # A key that was added while it was being processed must still find a worker.
             if self._shut_down and not self._dirty:
@@ -130,7 +130,7 @@ class RateLimitingQueue(Generic[K]):
             await self._wait()
         if not self._low:
             key = self._normal.popleft()
-        elif self._normal and self._overtaken < _LOW_SHARE - 1:
+        elif self._normal and self._overtaken < LOW_SHARE - 1:
             key = self._normal.popleft()
             self._overtaken += 1
         else:

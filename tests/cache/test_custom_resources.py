@@ -96,7 +96,7 @@ async def test_an_informer_outlives_its_crd(
         await eventually(lambda: caplog.text.count("is its CRD installed?") >= 10)
         assert len(informer.store) == 0
         await install_crd(client, group, plural=plural)
-        client._resolver.forget(kind.resource_type)
+        client.transport.kinds.clear()
         await client.create(widget("a"))
         await agrees(informer, client, history)
         await eventually(lambda: informer.problem is None)

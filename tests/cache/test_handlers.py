@@ -153,7 +153,7 @@ async def test_an_add_still_queued_when_a_relist_lacks_it_leaves_no_ghost(fed):
     fed.feed_list(1)
     fed.feed("ADDED", stored("ghost", 2))
     fed.feed_list(3)
-    assert len(fed._fifo) == 3
+    assert len(fed._fifo) == 2  # The first list is being stored, and the add waits behind it.
     await asyncio.sleep(1)
     assert (history.heard, len(fed.store)) == ([("add", "ghost"), ("delete", "ghost")], 0)
 

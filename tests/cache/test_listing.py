@@ -26,7 +26,7 @@ from pyinformer import SharedInformerFactory
 from pyinformer.api import DecodeError
 from pyinformer.api.core.v1 import ConfigMap, PodTemplate
 from pyinformer.cache import freezing, reflector
-from pyinformer.client.internal import read_batch
+from pyinformer.client import WatchStream
 from pyinformer.testing import refuse
 from releases import STREAMS_CACHED_KINDS, with_streaming_lists
 from replies import rewriting
@@ -84,14 +84,14 @@ async def test_a_streaming_list_may_take_longer_than_a_watch(
     bulk = {"metadata": {"annotations": {"bulk": "x" * 250_000}}}
     for number in range(100):
         await client.create(make(f"x{number}", namespace).merge(bulk))
-    clock = asyncio.get_running_loop().time
+    clock, read_batch = asyncio.get_running_loop().time, WatchStream.read_batch
 
     async def read_slowly(stream):
         if clock() < proxy.requests[0].at + 3:
             await asyncio.sleep(0.2)
         return await read_batch(stream)
 
-    monkeypatch.setattr(reflector, "read_batch", read_slowly)
+    monkeypatch.setattr(WatchStream, "read_batch", read_slowly)
     monkeypatch.setattr(reflector.Reflector, "_watch_seconds", lambda self: 1)
     async with synced(proxied, kind, namespace) as informer:
         assert (len(informer.store), len(proxy.requests)) == (100, 1)
@@ -222,7 +222,7 @@ async def test_an_informer_that_stops_is_freed_even_if_it_was_frozen(
             await informer.wait_for_sync(30)
             assert gc.get_freeze_count() <= frozen
             gc.freeze()  # As another kind's large list would.
-            parts = informer, informer._dispatcher, informer._reflector, *informer.store.list()
+            parts = informer, informer._dispatcher, informer.reflector, *informer.store.list()
             references = list(map(weakref.ref, parts))
             factory.release(informer)
             del informer, parts

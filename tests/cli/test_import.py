@@ -28,7 +28,6 @@ from pyinformer.cli.importing.crds import crds_in
 from pyinformer.cli.importing.editable import editable_module_for
 from pyinformer.client import NotFound
 from pyinformer.runtime.crds import definition
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.testing import install_crds
 
@@ -265,7 +264,7 @@ def test_the_crd_stays_out_of_the_manifests_and_rbac_names_it(gadgets, group, is
     async def reconcile(gadget, ctx): ...
 
     assert manager.definitions() == []
-    objects = manifests(manager_spec(manager), "m:manager")
+    objects = manifests(manager.spec, "m:manager")
     assert not any(isinstance(each, CustomResourceDefinition) for each in objects)
     (role,) = (each for each in objects if isinstance(each, ClusterRole))
     assert [rule.resources for rule in role.rules if rule.api_groups == (group,)] == [

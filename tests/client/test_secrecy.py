@@ -35,8 +35,8 @@ async def test_a_working_client(plane, kubeconfig, alice, caplog):
         path = kubeconfig(user, {"proxy-url": f"http://me:{SECRET}@127.0.0.1:{port}"})
         async with Client.connect(kubeconfig=path) as client:
             await whoami(client)
-            transport = client._transport
-            holders = client, transport, transport.connections, transport.credentials
+            transport = client.transport
+            holders = client, transport.connections, transport.credentials
             text = caplog.text + repr([vars(holder) for holder in holders])
     assert "Identity(" in text
     for secret in alice, key, SECRET:

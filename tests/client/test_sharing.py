@@ -52,7 +52,7 @@ async def test_closing_under_cancellation_closes_everything(plane, namespace):
 
 
 def sockets_of(client):
-    connections = client._transport.connections.requests._connections
+    connections = client.transport.connections.requests._connections
     return [each.transport.get_extra_info("socket") for each in connections]
 
 

@@ -24,9 +24,7 @@ from pyinformer.client import (
     ServerError,
     TransportError,
 )
-from pyinformer.client.internal import metered
 from pyinformer.runtime import LeadershipLost, Permission
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.testing import hang, refuse
 from relay import connect_proxy
@@ -199,7 +197,7 @@ async def test_a_deposed_leader_sends_only_logs(call, proxy, proxied, absent):
         raise LeadershipLost("the Lease has expired")
 
     with pytest.raises(NotFound if call is logs else LeadershipLost):
-        await call(metered(proxied, lambda *_: None, fence), absent)
+        await call(proxied.with_hooks(fences=(fence,)), absent)
     await proxied.request("GET", "/version")  # A request that had left would have arrived by now.
     assert len(proxy.requests) == 1 + (call is logs)
 
@@ -271,7 +269,7 @@ async def test_a_permission_grants_one_of_them(call, plane, client, namespace, a
     verbs = ["get"] if call is logs else ["get", "create"]
     permission = Permission(Pod, verbs, subresource=SUBRESOURCES[call])
     manager = Manager("m", namespace=namespace, permissions=[permission])
-    for obj in manifests(manager_spec(manager), "m:manager", namespace=namespace):
+    for obj in manifests(manager.spec, "m:manager", namespace=namespace):
         if obj.resource_type.kind in ("Role", "RoleBinding"):
             await client.create(obj)
     account = plane.kubeconfig_for(f"system:serviceaccount:{namespace}:m")

@@ -10,7 +10,6 @@ from pyinformer.client import (
     Conflict,
     Invalid,
     NotFound,
-    internal,
     retry_on_conflict,
 )
 
@@ -132,7 +131,7 @@ async def test_delete_collection(client, namespace):
 async def test_a_dry_run_answers_and_changes_nothing(client, namespace):
     obj, writes = await client.create(config_map("a", namespace, n="1")), []
     client, where = (
-        internal.observed(client, writes.append),
+        client.with_hooks(observer=writes.append),
         {"namespace": namespace, "dry_run": True},
     )
     replies = [
@@ -150,7 +149,7 @@ async def test_a_dry_run_answers_and_changes_nothing(client, namespace):
 
 async def test_writes_are_reported_to_an_observer(client, namespace):
     writes = []
-    observed = internal.observed(client, writes.append)
+    observed = client.with_hooks(observer=writes.append)
     obj = await observed.create(config_map("a", namespace))
     await observed.delete(ConfigMap, "a", namespace=namespace)
     with pytest.raises(NotFound) as raised:

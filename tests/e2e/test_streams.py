@@ -23,7 +23,6 @@ from pyinformer.client import (
     TransportError,
 )
 from pyinformer.client.http import websocket
-from pyinformer.client.internal import metered
 from pyinformer.runtime import LeadershipLost
 from pyinformer.testing import eventually
 from tools.e2e.images import BUSYBOX
@@ -208,7 +207,7 @@ async def test_exec_by_the_older_protocol_and_with_pings(client, pod, monkeypatc
     monkeypatch.setattr(websocket, "_PING_SECONDS", 0.05)
     command, expected = ["sh", "-c", "sleep 0.5; echo out; exit 3"], ExecResult(b"out\n", b"", 3)
     assert await client.exec(pod, command) == expected
-    monkeypatch.setattr("pyinformer.client.streaming.V5", "unknown.example.com")
+    monkeypatch.setattr("pyinformer.client.streams.exec.V5", "unknown.example.com")
     assert await client.exec(pod, command) == expected
 
 
@@ -289,7 +288,7 @@ async def test_a_deposed_leader_sends_no_more_on_an_open_connection(client, pod,
         if not is_leading:
             raise LeadershipLost("the Lease has expired")
 
-    is_leading, leader = True, metered(client, lambda *_: None, fence)
+    is_leading, leader = True, client.with_hooks(fences=(fence,))
     async with leader.port_forward(pod, ECHO) as address, connection_to(address) as streams:
         reader, writer = streams
         writer.write(b"before")

@@ -14,7 +14,6 @@ from kcm.releases import RELEASES, skew
 from kcm.releases.gates import HONOURED, features_of, gates_of
 from pyinformer import Client, Manager
 from pyinformer.client import ConfigError
-from pyinformer.runtime.manager.manager import manager_spec
 
 
 def features(server, *flags):
@@ -164,7 +163,7 @@ def assembled(proxy, monkeypatch, caplog):
         proxy.intercept(lambda request: request.path == "/version", version)
         settings = command_line.parse([f"--kubeconfig={proxy.kubeconfig}", *flags])
         async with wiring.assembled(settings) as (manager, _):
-            return set(manager_spec(manager).controllers)
+            return set(manager.spec.controllers)
 
     return assembled
 

@@ -9,7 +9,6 @@ from kcm import command_line, wiring
 from kubeadm import KCM
 from ports import free_port
 from pyinformer import Manager
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.testing import ControlPlane, eventually, refuse
 
 
@@ -51,7 +50,7 @@ def added(proxy, monkeypatch, caplog):
         settings = command_line.parse(flags)
         settings.controllers[:] = [entry._replace(**changes) for entry in settings.controllers]
         async with wiring.assembled(settings) as (manager, _):
-            return sorted(manager_spec(manager).controllers)
+            return sorted(manager.spec.controllers)
 
     return added
 

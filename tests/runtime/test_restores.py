@@ -160,8 +160,10 @@ async def test_a_cache_that_is_ahead_of_a_consistent_read_is_thrown_away(
     await client.create(config_map("real", namespace))
     async with synced(proxied, ConfigMap, namespace) as informer:
         undone = {"metadata": {"resourceVersion": "1000000", "uid": "undone"}}
-        await eventually(lambda: informer._reflector._is_following)
-        informer._reflector._forward([("ADDED", config_map("undone", namespace).merge(undone))])
+        await eventually(lambda: informer.reflector._is_following)
+        informer.reflector.intake.take_events(
+            [("ADDED", config_map("undone", namespace).merge(undone))]
+        )
         waiting = asyncio.create_task(informer.wait_for_version("1000001"))
         if noticed_by == "catch_up":
             await informer.catch_up()
@@ -186,7 +188,7 @@ async def test_an_outage_with_no_restore_costs_no_list(
             unseen = await client.create(config_map(namespace, "default"))
             await asyncio.wait_for(informer.wait_for_version(unseen.resource_version), 30)
         allow = proxy.intercept(lambda request: True, refuse(503), times=None)
-        await eventually(lambda: proxy.cut_watches() or informer._is_suspect)
+        await eventually(lambda: proxy.cut_watches() or informer.history.is_suspect)
         await client.create(config_map("meanwhile", namespace))
         allow()
         await agrees(informer, client, history)
@@ -210,9 +212,9 @@ async def test_an_outage_that_a_balancer_hides_is_an_outage(
         await agrees(informer, client)
         proxy.intercept(lambda request: True, keep_waiting, times=None)
         proxy.cut_watches()
-        await eventually(lambda: informer._is_suspect)
+        await eventually(lambda: informer.history.is_suspect)
         is_back.set()
-        await eventually(lambda: not informer._is_suspect)
+        await eventually(lambda: not informer.history.is_suspect)
     assert len(lists(proxy)) == 1
 
 

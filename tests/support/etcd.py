@@ -4,7 +4,7 @@ import asyncio
 
 
 def etcdctl(plane, *arguments):
-    return plane._etcd_tools.etcdctl(*arguments)
+    return plane.etcd_tools.etcdctl(*arguments)
 
 
 async def run_etcdctl(plane, *arguments):

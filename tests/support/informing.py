@@ -20,7 +20,7 @@ class FedInformer(SharedInformer):
 
     def __init__(self):
         super().__init__(None, ConfigMap)
-        self._reflector.run = asyncio.Event().wait
+        self.reflector.run = asyncio.Event().wait
 
     def feed(self, event, *objects):
         self._fifo.extend([(event, obj) for obj in objects])
@@ -49,7 +49,7 @@ async def synced(client, kind, namespace, **options):
 
 async def agrees(informer, client, *histories):
     """Wait until the store and the histories equal the server."""
-    scope = informer._scope
+    scope = informer.scope
     objects = await client.list(scope.kind, **scope.filters)
     await eventually(lambda: versions(informer.store.list()) == versions(objects))
     for history in histories:

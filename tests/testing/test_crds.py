@@ -9,7 +9,6 @@ from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.crds import DefinitionError, definition
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manager.sharding.replica import partial_kinds
 from pyinformer.testing import install_crds
 from pyinformer.testing.webhooks import running_with_webhooks
@@ -123,4 +122,4 @@ def test_an_undecided_kind_has_no_definition_but_is_sharded(part):
     manager = controlling(part)
     with pytest.raises(DefinitionError, match=r"crds=\[Thing\].*external=True"):
         manager.definitions()
-    assert partial_kinds(manager_spec(manager)) == {part, ConfigMap}
+    assert partial_kinds(manager.spec) == {part, ConfigMap}

@@ -21,7 +21,6 @@ from pyinformer.cli.process import configure_logging, run_command
 from pyinformer.client import Client
 from pyinformer.runtime import Manager, Serving
 from pyinformer.runtime.crds import DefinitionError
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests.webhooks import is_converted
 from pyinformer.runtime.serving import ServingError
 from pyinformer.testing.accounts import service_account
@@ -43,7 +42,7 @@ async def _install_before_serving(admin: Client, crds: list[CustomResourceDefini
 
 
 async def _operate(manager: Manager, kubeconfig: Path, trace: str | None) -> None:
-    spec = manager_spec(manager)
+    spec = manager.spec
     spec.on_reconcile = display.show_reconcile
     directory = kubeconfig.with_name(f"webhooks-{uuid.uuid4().hex}")
     ca_bundle = await asyncio.to_thread(loopback_certificates, directory)

@@ -22,7 +22,6 @@ from pyinformer.cli.process import configure_logging, run_command
 from pyinformer.client import Client, NotFound
 from pyinformer.runtime import LeaderElection, Manager, Serving
 from pyinformer.runtime.crds import DefinitionError
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.serving import ServingError
 from pyinformer.testing.accounts import installation_of, service_account, token_for
 from pyinformer.testing.crds import crds_to_install, install_crds
@@ -32,7 +31,7 @@ _FOR_EVER = 2**30
 
 
 async def _install(manager: Manager, result: Path) -> None:
-    spec, where = manager_spec(manager), installation_of(manager)
+    spec, where = manager.spec, installation_of(manager)
     async with Client.connect(qps=None) as admin, AsyncExitStack() as stack:
         client = await stack.enter_async_context(service_account(manager, admin))
         if spec.serves_webhooks:
@@ -49,7 +48,7 @@ async def _install(manager: Manager, result: Path) -> None:
         controlled = (
             spec.namespaces_for(each.controller.kind) for each in spec.controllers.values()
         )
-        limits = [name for names in controlled for name in names] or list(spec.namespaces)
+        limits = [name for names in controlled for name in names] or list(spec.namespaces or ())
         installed = {
             "token": (await token_for(admin, where))[0],
             "namespace": where.namespace,
@@ -63,7 +62,7 @@ async def _install(manager: Manager, result: Path) -> None:
 
 
 async def _operate(manager: Manager, socket: Path) -> None:
-    spec, serving = manager_spec(manager), Serving()
+    spec, serving = manager.spec, Serving()
     if spec.serves_webhooks:
         certificates = socket.with_suffix(".tls")
         await asyncio.to_thread(loopback_certificates, certificates)

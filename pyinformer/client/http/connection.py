@@ -42,8 +42,8 @@ class Request(msgspec.Struct, gc=False):
     """When the whole response must have come, on the event loop's clock."""
     read_timeout: float = math.inf
     """How long the server may stay silent."""
-    before_send: Callable[[], None] | None = None
-    """This may raise to cancel the request. Nothing is awaited between it and the write."""
+    fences: tuple[Callable[[], None], ...] = ()
+    """Each may raise to cancel the request. Nothing is awaited between them and the write."""
     is_read: bool = False
     """Only a read may be sent twice."""
 
@@ -211,8 +211,8 @@ class Connection(asyncio.Protocol):
         response = self._response = Response(self, request)
         self._has_body, self._ends_at_close = method not in ("HEAD", "CONNECT"), True
         self._is_reusable, self._head_bytes = False, 0
-        if request.before_send is not None:
-            request.before_send()
+        for fence in request.fences:
+            fence()
         self.transport.write(head.encode() + body)
         return response
 

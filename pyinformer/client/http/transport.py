@@ -4,17 +4,18 @@ import asyncio
 import logging
 import math
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NoReturn
+from typing import NoReturn
 from urllib.parse import urlencode
 
+import msgspec
 from msgspec.structs import replace
 
-from pyinformer.api import Resource
-from pyinformer.client.auth.credentials import Credentials
+from pyinformer.api import ResourceType
+from pyinformer.client.auth.credentials import BorrowedCredentials, Credentials
 from pyinformer.client.errors import (
     ApiError,
     ReadOnlyError,
@@ -22,11 +23,13 @@ from pyinformer.client.errors import (
     TransportError,
     error_from_response,
 )
+from pyinformer.client.hooks import Hooks
 from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
 from pyinformer.client.http.dialing import NotConnected, NotConnectedInTime
 from pyinformer.client.http.health_check import mark_resumable
 from pyinformer.client.http.limits import ConnectionShare, Throttle
 from pyinformer.client.http.pool import Connections, Pool, Sender
+from pyinformer.client.paths import group_path
 from pyinformer.client.writes import Write
 
 log = logging.getLogger("pyinformer.client")
@@ -41,11 +44,6 @@ _REVIEW = re.compile(
 )
 
 Query = Mapping[str, str | int | list[str] | None]
-Meter = Callable[[str, str, int | None, float], None]
-"""A meter is called after each request with its method, host, status code and duration.
-
-The status code is None if no response came.
-"""
 
 wrap_pool: ContextVar[Callable[[Pool], Sender] | None] = ContextVar("wrap_pool", default=None)
 """While this is set, every client passes its pool to it and sends through the result."""
@@ -82,27 +80,32 @@ def encode_query(query: Query) -> str:
     return urlencode(given, doseq=True)
 
 
-@dataclass(frozen=True)
-class Transport:
+class Transport(msgspec.Struct, frozen=True):
+    """All that a client consists of. Clients that are derived from one another share most of it."""
+
     connections: Connections
     credentials: Credentials
     throttle: Throttle | None
     user_agent: str
     timeout: float
-    meter: Meter | None = None
-    fence: Callable[[], None] | None = None
-    """This is called just before each write, and raises to prevent it, as after a lost Lease."""
-    check_owners: Callable[[Resource], Awaitable[None]] | None = None
-    """This is called with each owned object that is written whole, and raises to refuse it."""
-    own_managers: str = ""
-    """Lists and watches keep the `managedFields` that name a manager which begins like this."""
-    share: ConnectionShare = field(default_factory=ConnectionShare)
-    needs_namespace: bool = False
-    """With this, a request that names no namespace is refused, and not sent to the default one."""
-    read_only: Literal["strictly", "for a webhook"] | None = None
-    """A webhook must have no side effects, so it may still send reviews and dry runs."""
-    on_write: Callable[[ReadOnlyError], None] | None = None
-    """This is called with each request that `read_only` refuses."""
+    hooks: Hooks = Hooks()
+    share: ConnectionShare = msgspec.field(default_factory=ConnectionShare)
+    kinds: dict[ResourceType, ResourceType] = {}
+    """The plural and the scope that discovery has given for each kind that does not state them."""
+
+    def unthrottled(self) -> "Transport":
+        """A transport with no rate limit, and a share of connections of its own."""
+        return replace(self, throttle=None, share=ConnectionShare())
+
+    @asynccontextmanager
+    async def borrowed(self, lender: asyncio.AbstractEventLoop) -> AsyncIterator["Transport"]:
+        """An unthrottled transport for another loop, which needs `lender` only for credentials."""
+        connections = Connections(self.connections.endpoint)
+        credentials = BorrowedCredentials(self.credentials, lender)
+        try:
+            yield replace(self.unthrottled(), connections=connections, credentials=credentials)
+        finally:
+            await connections.close()
 
     async def request(
         self,
@@ -121,9 +124,9 @@ class Transport:
         retries too. A longer reply than `max_bytes` is cut off there. `write` says what the
         request is, in case a read-only client must refuse it. A text `query` is already encoded.
         """
-        if self.read_only and method != "GET":
+        if self.hooks.read_only and method != "GET":
             is_harmless = is_dry_run or _REVIEW.fullmatch(path)
-            if self.read_only == "strictly" or not is_harmless:
+            if self.hooks.read_only == "strictly" or not is_harmless:
                 await self._refuse(ReadOnlyError(method, path, body, content_type), write)
         headers = f"Accept: {accept}\r\n"
         if body is not None:
@@ -199,7 +202,7 @@ class Transport:
 
         With `write`, the GET counts as a write: it is fenced, and not repeated if it breaks.
         """
-        if self.read_only and write is not None:
+        if self.hooks.read_only and write is not None:
             await self._refuse(ReadOnlyError("GET", path), write)
         await self.credentials.refresh_if_due()
         if self.throttle:
@@ -215,21 +218,21 @@ class Transport:
         return response
 
     async def _refuse(self, refusal: ReadOnlyError, write: Write | None) -> NoReturn:
-        if self.read_only == "for a webhook":
+        if self.hooks.read_only == "for a webhook":
             refusal.reason = "a webhook must have no side effects; let a controller make this write"
         if write is not None:
             refusal.verb, refusal.resource_type = write.verb, write.resource_type
             refusal.namespace, refusal.name = write.namespace, write.name or ""
             refusal.subresource = write.subresource or ""
-        if self.on_write is not None:
-            self.on_write(refusal)
+        if self.hooks.on_refusal is not None:
+            self.hooks.on_refusal(refusal)
         await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
         raise refusal
 
     async def _send(self, pool: Sender, request: Request, is_write: bool) -> Response:
         """Tries once more after a 401, and for a read whose connection breaks."""
         may_refresh, may_reconnect = True, not is_write
-        fence = self.fence if is_write else None
+        fences = self.hooks.fences if is_write else ()
         clock = asyncio.get_running_loop().time
         while True:
             if (identity := self.credentials.fresh()) is None:
@@ -238,7 +241,7 @@ class Transport:
             headers = f"{request.headers}User-Agent: {self.user_agent}\r\n{identity.header_lines}"
             started, status = clock(), None
             try:
-                sent = replace(request, headers=headers, before_send=fence, is_read=not is_write)
+                sent = replace(request, headers=headers, fences=fences, is_read=not is_write)
                 response = await pool.send(identity.tls, sent)
                 status = response.status
             except ConnectionLost:
@@ -247,14 +250,24 @@ class Transport:
                 may_reconnect = False
                 continue
             finally:
-                if self.meter is not None:
-                    self.meter(request.method, pool.host, status, clock() - started)
+                if self.hooks.meter is not None:
+                    self.hooks.meter(request.method, pool.host, status, clock() - started)
             for warning in response.warnings:
                 _warn_once(warning)
             if status < 300:
                 return response
             failure = await response.read(_MAX_ERROR_BYTES)
             if status != 401 or not may_refresh:
-                raise error_from_response(status, failure, response.retry_after)
+                raise self._error(request, response, failure)
             may_refresh = False
             self.credentials.refused(identity)
+
+    def _error(self, request: Request, response: Response, body: bytes) -> ApiError:
+        error = error_from_response(response.status, body, response.retry_after)
+        # A 404 that names no object is about the path. The CRD may return with another plural.
+        if error.code == 404 and not (error.status.details and error.status.details.name):
+            path = request.target.partition("?")[0]
+            for kind, served in self.kinds.copy().items():
+                if path.startswith(f"{group_path(kind)}/") and served.plural in path.split("/"):
+                    self.kinds.pop(kind, None)
+        return error

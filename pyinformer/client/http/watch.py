@@ -70,8 +70,8 @@ class WatchStream(Generic[T]):
         self._failure: Exception | None = None
         self._unread: deque[tuple[Any, T]] = deque(("ADDED", obj) for obj in existing)
 
-    async def _read_batch(self) -> list[tuple[str, T]]:
-        """The events of one network chunk; empty when the server has ended the watch."""
+    async def read_batch(self) -> list[tuple[str, T]]:
+        """Internal: the events of one network chunk, or none once the watch has ended."""
         events: list[tuple[str, T]] = []
         while not events:
             if self._failure is not None:
@@ -100,7 +100,7 @@ class WatchStream(Generic[T]):
 
     async def __anext__(self) -> WatchEvent[T]:
         if not self._unread:
-            self._unread.extend(await self._read_batch())
+            self._unread.extend(await self.read_batch())
         if not self._unread:
             raise StopAsyncIteration
         return WatchEvent(*self._unread.popleft())

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -12,6 +12,7 @@ from yarl import URL
 
 from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import TransportError
+from pyinformer.client.hooks import Fence
 from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
 from pyinformer.client.http.dialing import NotConnected
 from pyinformer.client.http.pool import Pool
@@ -33,12 +34,12 @@ class WebSocket:
         messages: aiohttp.ClientWebSocketResponse,
         handshake: aiohttp.ClientResponse,
         path: str,
-        fence: Callable[[], None] | None,
+        fences: Sequence[Fence],
     ) -> None:
         self.path = path
         self._messages = messages
         self._handshake = handshake
-        self._fence = fence
+        self._fences = fences
         self._has_sent = False
 
     async def receive(self) -> tuple[int, bytes] | None:
@@ -62,8 +63,8 @@ class WebSocket:
                 self._has_sent = True
                 self._allow_slow_reader()
             for start in range(0, len(data), _MESSAGE_BYTES):
-                if self._fence is not None:
-                    self._fence()
+                for fence in self._fences:
+                    fence()
                 piece = data[start : start + _MESSAGE_BYTES]
                 await self._messages.send_bytes(bytes([channel]) + piece)
                 # A write that fails discards what is unread, such as an exit code. Within one turn
@@ -163,11 +164,9 @@ class _UpgradingPool(Pool):
         raise _NotUpgraded(_HandshakeResponse(response, body))
 
     async def send(self, tls: ssl.SSLContext, request: Request) -> Response:
-        before_send = request.before_send
-
         async def check_fence(*_: object) -> None:
-            if before_send is not None:
-                before_send()
+            for fence in request.fences:
+                fence()
 
         # aiohttp gives this signal once it has a connection, just before it writes the headers.
         signals = aiohttp.TraceConfig()
@@ -198,7 +197,7 @@ class _UpgradingPool(Pool):
             except _NETWORK_ERRORS as error:
                 raise _as_the_pool_raises(error) from None
             assert self._handshake is not None
-            self.opened = WebSocket(messages, self._handshake, self._path, before_send)
+            self.opened = WebSocket(messages, self._handshake, self._path, request.fences)
         if messages.protocol is None:
             self.opened.close()
             self.opened = None

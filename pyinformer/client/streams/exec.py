@@ -1,13 +1,18 @@
 """A command in a container, by the protocols `v5.channel.k8s.io` and `v4.channel.k8s.io`."""
 
 import re
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import NoReturn
 
 from pyinformer._async.race import race
 from pyinformer.api.meta.v1 import Status
 from pyinformer.client.errors import OutputTooLarge, TransportError, error_from_status
-from pyinformer.client.http.websocket import WebSocket
+from pyinformer.client.http.transport import Query
+from pyinformer.client.http.websocket import WebSocket, open_websocket
+from pyinformer.client.streams.pods import PODS, PodTarget
+from pyinformer.client.writes import Write
 
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
@@ -25,9 +30,41 @@ class ExecResult:
     exit_code: int
 
 
-async def communicate(websocket: WebSocket, stdin: bytes, max_bytes: int) -> ExecResult:
-    """Sends and receives at once, since a command may write before it has read all its input."""
-    return await race(_collect(websocket, max_bytes), _feed(websocket, stdin))
+def _checked_command(command: Sequence[str]) -> list[str]:
+    """No error quotes the command, which may hold a password."""
+    if isinstance(command, str) or not isinstance(command, Sequence):
+        raise TypeError('a command is a list of arguments, such as ["sh", "-c", "echo hello"]')
+    if not all(isinstance(argument, str) for argument in command):
+        raise TypeError("each argument of a command must be a string")
+    if not command or not command[0]:
+        raise ValueError("a command needs the name of a program")
+    if any("\0" in argument for argument in command):
+        raise ValueError("an argument of a command cannot hold a NUL character")
+    return list(command)
+
+
+async def run_command(
+    pod: PodTarget, container: str | None, command: Sequence[str], stdin: bytes | str, limit: int
+) -> ExecResult:
+    if not isinstance(stdin, bytes | str):
+        raise TypeError(f"stdin must be bytes or a string, not {type(stdin).__name__}")
+    if limit < 0:
+        raise ValueError("max_bytes cannot be negative")
+    data = stdin.encode() if isinstance(stdin, str) else stdin
+    query: Query = {
+        "command": _checked_command(command),
+        "container": container or await pod.default_container(),
+        "stdin": "true" if data else None,
+        "stdout": "true",
+        "stderr": "true",
+    }
+    # v4 cannot say that stdin has ended, so a command that reads it would wait for ever.
+    protocols = [V5] if data else [V5, V4]
+    write = Write("exec", PODS, pod.namespace, pod.name, "exec")
+    websocket = await open_websocket(pod.transport, f"{pod.path}/exec", query, protocols, write)
+    with closing(websocket):
+        # The two run at once, since a command may write before it has read all its input.
+        return await race(_collect(websocket, limit), _feed(websocket, data))
 
 
 async def _feed(websocket: WebSocket, stdin: bytes) -> NoReturn:

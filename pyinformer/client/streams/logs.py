@@ -4,16 +4,22 @@ from collections.abc import AsyncGenerator
 
 from pyinformer._async.pacing import Pacer
 from pyinformer.client.errors import OutputTooLarge
-from pyinformer.client.http.transport import Query, Transport, translated
+from pyinformer.client.http.transport import Query, translated
+from pyinformer.client.streams.pods import PodTarget
 
 _MAX_LINE_BYTES = 16 * 1024 * 1024
 
 
 async def read_lines(
-    transport: Transport, path: str, query: Query, read_timeout: float | None
+    pod: PodTarget, container: str | None, query: Query
 ) -> AsyncGenerator[str, None]:
-    connections = transport.connections
-    response = await transport.connect(connections.watches, path, query, read_timeout=read_timeout)
+    transport, path = pod.transport, f"{pod.path}/log"
+    response = await transport.connect(
+        transport.connections.watches,
+        path,
+        {"container": container or await pod.default_container(), **query},
+        read_timeout=None if query["follow"] else transport.timeout,
+    )
     unfinished, pacer = bytearray(), Pacer()
     try:
         while True:

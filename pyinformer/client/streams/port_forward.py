@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from pyinformer._async.race import cancel_and_wait, race
-from pyinformer.client.errors import TransportError
-from pyinformer.client.http.websocket import WebSocket
+from pyinformer.client.errors import BadRequest, TransportError
+from pyinformer.client.http.websocket import WebSocket, open_websocket
+from pyinformer.client.streams.pods import PODS, PodTarget
+from pyinformer.client.writes import Write
 
 log = logging.getLogger("pyinformer.client")
 
-PROTOCOL = "v4.channel.k8s.io"
+_PROTOCOL = "v4.channel.k8s.io"
 _DATA, _ERROR = range(2)
 _LINGER_SECONDS = 1
 
@@ -57,11 +59,24 @@ class _Tunnel:
             await asyncio.sleep(_LINGER_SECONDS)
 
 
+def _check_port(name: str, port: int, lowest: int) -> None:
+    if not isinstance(port, int) or isinstance(port, bool) or not lowest <= port <= 65535:
+        raise ValueError(f"{name} must be a number from {lowest} to 65535, not {port!r}")
+
+
 @asynccontextmanager
-async def listen(
-    local_port: int, open_websocket: Callable[[], Awaitable[WebSocket]], title: str
-) -> AsyncIterator[tuple[str, int]]:
-    """Yields the listener's address. `title` names the pod and its port in messages."""
+async def listen(pod: PodTarget, port: int, local_port: int) -> AsyncIterator[tuple[str, int]]:
+    """Yields the listener's address."""
+    _check_port("port", port, 1)
+    _check_port("local_port", local_port, 0)
+    transport, path, query = pod.transport, f"{pod.path}/portforward", {"ports": port}
+    write = Write("port_forward", PODS, pod.namespace, pod.name, "portforward")
+    try:
+        # Without an upgrade, the server makes its checks and opens no connection to the pod.
+        (await transport.connect(transport.connections.watches, path, query, write=write)).close()
+    except BadRequest as error:
+        if "upgrade request required" not in str(error).lower():
+            raise
     tunnels: set[asyncio.Task[None]] = set()
     last_failure = ""
 
@@ -69,9 +84,10 @@ async def listen(
         nonlocal last_failure
         try:
             with suppress(OSError):  # The local end has gone.
-                await _Tunnel(reader, writer, await open_websocket()).run()
+                websocket = await open_websocket(transport, path, query, [_PROTOCOL], write)
+                await _Tunnel(reader, writer, websocket).run()
         except Exception as error:
-            last_failure = f"the port-forward to {title} lost a connection: {error}"
+            last_failure = f"the port-forward to {write.key}:{port} lost a connection: {error}"
             log.warning("%s", last_failure)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -8,35 +8,21 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
-from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
+from pyinformer._async.task_host import TaskHost
+from pyinformer._async.thread_calls import ThreadCalls
+from pyinformer.api import PartialObjectMetadata, Resource, ResourceType, Selector
 from pyinformer.api.kinds import same_kind
 from pyinformer.cache import InformerStopped, SharedInformer, SharedInformerFactory
 from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import Informer
-from pyinformer.cache.internal import (
-    drop_unkept,
-    keep_only,
-    members_of,
-    relist,
-    run_beside,
-    scope_of,
-    suspect_among,
-    wait_until_closed,
-)
-from pyinformer.cache.scope import Scope
+from pyinformer.cache.scope import Part
 from pyinformer.client import Client, KubernetesError
-from pyinformer.client.internal import (
-    checking_owners,
-    keeping_managed_fields,
-    metered,
-    needing_namespaces,
-)
+from pyinformer.client.hooks import Fence
 from pyinformer.runtime.cluster.caches import BY_CONTROLLER, Index, controller_uid
 from pyinformer.runtime.cluster.catch_up import catch_up
-from pyinformer.runtime.cluster.events import EventRecorder
+from pyinformer.runtime.cluster.gates import next_moment
 from pyinformer.runtime.cluster.membership import Membership, SelectedNamespaces, start_informer
-from pyinformer.runtime.cluster.owners import check_owners
-from pyinformer.runtime.cluster.shards import HeldShards
+from pyinformer.runtime.cluster.owners import OwnersInCluster
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.trace import Trace
 from pyinformer.runtime.settings import HOME, ManagerSettings
@@ -51,35 +37,45 @@ class CacheSuspect(KubernetesError):
 
 
 class Cluster:
-    """Gives each controller its client, informers and Event recorder for one API server.
+    """One API server as a manager uses it, whether at home or added.
 
-    The informers run for the length of an `async with` block.
+    Its informers run for the length of an `async with` block. `host` has the tasks of the work
+    that uses them, and is opened apart, since that work begins later and ends sooner.
     """
 
     def __init__(
-        self, client: Client, settings: ManagerSettings, metrics: Metrics, name: str = HOME
+        self,
+        name: str,
+        client: Client,
+        settings: ManagerSettings,
+        metrics: Metrics,
+        host: TaskHost,
+        threads: ThreadCalls,
     ) -> None:
         self.name = name
-        self.is_one_of_several = name != HOME
-        self.client = metered(client, metrics.note_request)
+        self.client = client.with_hooks(meter=metrics.note_request, fences=())
+        self.settings = settings
+        self.metrics = metrics
+        self.host = host
+        self.threads = threads
         self.informers: dict[tuple[type[Resource], bool], Informer[Any]] = {}
         """The declared informers, by kind and by whether that is optional. None is borrowed."""
         self.traces: dict[tuple[str, str], Trace] = {}
         """The trace of each worker loop, by the names of its controller and its queue."""
-        self._settings = settings
-        self._metrics = metrics
-        watcher = keeping_managed_fields(self.client, f"{settings.name}/")
+        self.owners = OwnersInCluster(name, self.client, self.informers, name != HOME)
+        watcher = self.client.with_hooks(own_managers=f"{settings.name}/")
         self._factory = SharedInformerFactory(watcher, gc_freeze=settings.gc_freeze)
+        self.partial_kinds: dict[type[Resource], Part] = self._factory.parts
+        """Only a part of these kinds is stored. Fill it before any informer is asked for."""
         self._caught_up: dict[Informer[Any], tuple[int, asyncio.Event]] = {}
-        self.partial_kinds: Container[type[Resource]] = ()
         self._groups: set[InformerGroup[Any]] = set()
         self._selected: SelectedNamespaces | None = None
 
     async def __aenter__(self) -> Self:
         await self._factory.__aenter__()
         self._discovery_client = self.client.derive()
-        if (selector := self._settings.namespace_selector) is not None:
-            self._selected = SelectedNamespaces(self._factory, selector)
+        if (selector := self.settings.namespace_selector) is not None:
+            self._selected = SelectedNamespaces(self._factory, Selector(selector))
         return self
 
     async def __aexit__(self, exc_type: object, exc: BaseException | None, tb: object) -> None:
@@ -89,53 +85,34 @@ class Cluster:
 
     async def wait(self) -> None:
         """Returns at the end of the block, or raises the error of an informer that has failed."""
-        await wait_until_closed(self._factory)
+        await self._factory.host.wait()
 
-    def store_only(self, shards: HeldShards) -> None:
-        """Limits the caches to the held shards. Call it before any informer is asked for."""
-        self.partial_kinds = shards.partial_kinds
-        for kind in shards.partial_kinds:
-            keep_only(self._factory, kind, shards)
-        shards.on_loss.append(partial(drop_unkept, self._factory))
+    def members(self, kind: type[Resource] | None = None) -> list[SharedInformer[Any]]:
+        """The plain informers among the declared ones, of one kind or of all."""
+        declared = (each for (of, _), each in self.informers.items() if kind in (None, of))
+        return [member for each in declared for member in each.members_for()]
 
-    def synced_scopes(self, kind: type[Resource]) -> list[Scope[Any]]:
-        """What the declared informers of this kind follow, as far as they have synced."""
-        declared = (each for (of, _), each in self.informers.items() if of is kind)
-        return [scope_of(each) for each in members_of(declared) if each.has_synced]
-
-    def client_for(self, own: Client | None, fence: Callable[[], None] | None) -> Client:
+    def client_for(self, own: Client | None, fences: tuple[Fence, ...]) -> Client:
         """A controller's client: `own`, or else a new one with a rate limit of its own.
 
-        `fence` is called just before each write is sent, and may raise to prevent that. The client
-        has no default namespace, since the operator's own is seldom that of the object at hand.
+        It has no default namespace, since the operator's own is seldom that of the object at hand.
         """
-        client = metered(own or self.client.derive(), self._metrics.note_request, fence)
-        return checking_owners(needing_namespaces(client), self._check_owners)
+        return (own or self.client.derive()).with_hooks(
+            meter=self.metrics.note_request, fences=fences, owners=self.owners, needs_namespace=True
+        )
 
-    def suspect_among(self, informers: Informers) -> Informer[Any] | None:
-        """One that has met an outage, and has yet to find out whether etcd was restored in it."""
-        return suspect_among(self._factory, informers.values())
-
-    def fence_for(
-        self, informers: Informers, outer: Callable[[], None] | None
-    ) -> Callable[[], None]:
-        """Adds to `outer` that no write is sent while one of `informers` is suspect."""
+    def fence_for(self, informers: Informers) -> Fence:
+        """It raises while one of `informers` has yet to find out whether etcd has been restored."""
+        suspects = self._factory.suspects
 
         def fence() -> None:
-            if outer is not None:
-                outer()
-            if (informer := suspect_among(self._factory, informers.values())) is not None:
-                raise CacheSuspect(f"no write is sent until the cache of {informer} is back")
+            if suspects:
+                suspects.difference_update([each for each in suspects if not each.is_suspect])
+                for member in (m for each in informers.values() for m in each.members_for()):
+                    if member.history in suspects:
+                        raise CacheSuspect(f"no write is sent until the cache of {member} is back")
 
         return fence
-
-    async def _check_owners(self, obj: Resource) -> None:
-        if self.is_one_of_several:
-            await check_owners(self.name, self.client, self.informers.items(), obj)
-
-    def recorder_for(self, client: Client, source: str) -> EventRecorder:
-        """Each controller sends its own Events, since it may have an identity of its own."""
-        return EventRecorder(client, source, clock=self._settings.clock)
 
     def informers_for(
         self,
@@ -177,7 +154,7 @@ class Cluster:
         self, kind: type[Resource], is_optional: bool
     ) -> tuple[Informer[Any], Callable[[], None]]:
         """Returns a plain informer where one will do, or else a group, and how to release it."""
-        limits, names = self._settings.filter_for(kind), self._settings.namespaces_for(kind)
+        limits, names = self.settings.filter_for(kind), self.settings.namespaces_for(kind)
         selected = None if names else self._selected
         if selected is None and len(names) <= 1 and not is_optional:
             informer = start_informer(self._factory, limits, names[0] if names else EVERYWHERE)
@@ -189,7 +166,7 @@ class Cluster:
             selected or names or [EVERYWHERE],
             is_optional=is_optional,
         )
-        cancel = run_beside(self._factory, membership.run, f"the informers for {membership.group}")
+        cancel = self._factory.host.spawn(membership.run, f"the informers for {membership.group}")
         self._groups.add(membership.group)
 
         def release() -> None:
@@ -205,18 +182,18 @@ class Cluster:
         cached = (kind for kind in whole if same_kind(kind.resource_type, wanted))
         return next(cached, None) or PartialObjectMetadata.of(wanted)
 
-    async def catch_up_with_last_leader(self, informers: Informers, takeover: int = 0) -> None:
-        """Waits until the informers show the writes of the last holder of a Lease.
+    async def catch_up(self, informers: Informers, since: int) -> None:
+        """Waits until the informers show every write from before the moment `since`.
 
-        Takeovers are numbered upwards. An informer lists once for each, however many ask.
+        An informer lists once for all who ask about moments before that list.
         """
         lists = []
-        for kind, informer in informers.items():
-            latest, done = self._caught_up.get(informer, (-1, None))
-            if done is None or latest < takeover:
-                self._caught_up[informer] = takeover, (done := asyncio.Event())
+        for kind, informer in informers.items() if since else ():
+            began, done = self._caught_up.get(informer, (0, None))
+            if done is None or began < since:
+                self._caught_up[informer] = next_moment(), (done := asyncio.Event())
                 work = partial(self._catch_up, kind, informer, done)
-                run_beside(self._factory, work, f"catching up with {informer}")
+                self._factory.host.spawn(work, f"catching up with {informer}")
             lists.append(done)
         for done in lists:
             await done.wait()
@@ -224,15 +201,17 @@ class Cluster:
     async def _catch_up(
         self, kind: type[Resource], informer: Informer[Any], done: asyncio.Event
     ) -> None:
-        with suppress(InformerStopped):
-            if kind not in self.partial_kinds:
+        async def relist(member: SharedInformer[Any]) -> None:
+            with suppress(InformerStopped):
+                await member.relist()
+
+        if kind in self.partial_kinds:  # The part may have grown.
+            async with anyio.create_task_group() as group:
+                for member in informer.members_for():
+                    group.start_soon(relist, member)
+        else:
+            with suppress(InformerStopped):
                 await catch_up(informer, "", None)
-            elif isinstance(informer, SharedInformer):
-                await relist(informer)
-            elif isinstance(informer, InformerGroup):
-                async with anyio.create_task_group() as group:
-                    for member in informer.members.values():
-                        group.start_soon(self._catch_up, kind, member, asyncio.Event())
         done.set()
 
     def problems(self) -> list[str]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NoReturn, TypeVar
 
 from cachetools import LRUCache
@@ -26,8 +26,9 @@ from pyinformer.client import (
     NotFound,
     ReadOnlyError,
 )
-from pyinformer.client.internal import create_from_json
+from pyinformer.client.paths import resource_path
 from pyinformer.runtime.observe.logs import shortened
+from pyinformer.runtime.settings import utc_now
 
 log = logging.getLogger("pyinformer.events")
 
@@ -44,10 +45,6 @@ _BURST, _REFILL_SECONDS = 25, 300
 _SIMILAR, _SIMILAR_SECONDS = 10, 600
 _RETRY_DELAYS = [backoff(failures, 1, 10) for failures in range(1, 7)]
 _PLAIN_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-
-
-def utc_now() -> datetime:
-    return datetime.now(UTC)
 
 
 @dataclass
@@ -196,8 +193,8 @@ class EventRecorder:
                 pass  # Events expire.
         # No one else uses this name, so if the Event exists, an earlier try created it.
         with suppress(AlreadyExists):
-            body = encode(event)
-            await create_from_json(self._client, Event.resource_type, series.namespace, body)
+            path = resource_path(Event.resource_type, series.namespace)
+            await self._client.transport.request("POST", path, body=encode(event))
         series.exists = True
 
 

@@ -13,7 +13,7 @@ from pyinformer.cache import SharedInformer, SharedInformerFactory, SyncTimeout
 from pyinformer.cache.group import EVERYWHERE, InformerGroup
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client, KindNotServed, KubernetesError
-from pyinformer.client.internal import look_up
+from pyinformer.client.discovery import look_up
 from pyinformer.runtime.settings import CacheFilter
 
 log = logging.getLogger("pyinformer.runtime")
@@ -79,7 +79,7 @@ class Membership:
 
     async def _ask_discovery(self, kind: ResourceType) -> None:
         try:
-            served = await look_up(self._client, kind)
+            served = await look_up(self._client.transport, kind)
         except (KubernetesError, DecodeError) as error:
             # Any other error than this one says nothing of the kind, so all stays as it is.
             self.group.incomplete_because = str(error)

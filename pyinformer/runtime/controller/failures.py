@@ -1,84 +1,100 @@
-"""The ways in which a reconcile can fail, and what the log and an Event may say of each."""
+"""What follows the failure of a reconcile or a daemon: a retry, a line in the log and an Event."""
 
 import logging
-import math
 import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from pyinformer.api import DecodeError
-from pyinformer.client import ApiError, KubernetesError, TransportError
+from pyinformer.api import DecodeError, Resource
+from pyinformer.client import ApiError, Conflict, KubernetesError, TransportError
+from pyinformer.runtime.cluster.cluster import CacheSuspect
+from pyinformer.runtime.controller.errors import (
+    AlreadyOwned,
+    ClusterUnavailable,
+    PermanentError,
+    ReconcileTimeout,
+    RetryAfter,
+)
+from pyinformer.runtime.controller.services import Services
 from pyinformer.runtime.observe.logs import shortened
+from pyinformer.workqueue import RateLimiter
 
 _SAFE_REFUSAL = re.compile(
     r'[^:]* is forbidden: (User "[^"]*" cannot |exceeded quota: |unable to create new content)'
 )
 """These messages are the API server's own, and quote nothing of an object's contents."""
 _MAX_FIELDS = 5
+_MAX_QUIET_CONFLICTS = 5
+"""A lagging cache explains a few conflicts in a row, so only later ones are logged as errors."""
+_EXPLAIN_THEMSELVES = KubernetesError, DecodeError, PermanentError, RetryAfter, ReconcileTimeout
+"""Any other error is a bug, which needs its traceback, and whose text could be anything."""
 
 
-class PermanentError(Exception):
-    """Raise it in a reconcile for a failure that a retry cannot mend, such as an invalid spec.
+class Verdict(NamedTuple):
+    delay: float | None
+    """The seconds until the next try. It is None if that waits for a change."""
+    text: str
+    """This is for the trace."""
 
-    It cancels any `requeue_after`, also an earlier reconcile's. The object is reconciled again at
-    its next trigger, such as a change.
+
+class FailurePolicy:
+    """`noun` is what fails: "reconcile" or "daemon". `options` are those of its declaration.
+
+    An error of a type in `routine` is retried with no more than a debug line.
     """
 
+    def __init__(
+        self,
+        services: Services,
+        noun: str,
+        limiter: RateLimiter[str],
+        options: Mapping[str, Any],
+        routine: tuple[type[Exception], ...] = (),
+    ) -> None:
+        self.counts: dict[str, int] = {}
+        """How many times in a row each key has failed."""
+        self._services = services
+        self._noun = noun
+        self._limiter = limiter
+        self._max_retries: int | None = options.get("max_retries")
+        self._has_events = options.get("report_errors", services.cluster.settings.report_errors)
+        self._routine = (*routine, ClusterUnavailable, CacheSuspect)
 
-class Deferred(Exception):
-    """Raise it when a key has neither succeeded nor failed, and something else will add it again.
+    def forget(self, key: str) -> None:
+        self._limiter.forget(key)
+        self.counts.pop(key, None)
 
-    The key is not retried, and it keeps the backoff that its earlier failures have earned.
-    """
+    def judge(self, key: str, obj: Resource | None, error: Exception) -> Verdict:
+        """Counts and reports a failure. `obj` gets the Event."""
+        earlier, limit = self.counts.get(key, 0), self._max_retries
+        self.counts[key], is_routine = earlier + 1, isinstance(error, self._routine)
+        if isinstance(error, PermanentError) or (limit is not None and earlier >= limit):
+            self.forget(key)
+            delay, level, what = None, logging.ERROR, "giving up until it changes"
+        elif isinstance(error, RetryAfter):
+            delay, level, what = error.seconds, logging.WARNING, f"retrying in {error.seconds:g} s"
+        else:
+            is_routine |= isinstance(error, Conflict) and earlier < _MAX_QUIET_CONFLICTS
+            delay, what = self._limiter.when(key), "retrying"
+            level = logging.DEBUG if is_routine else logging.ERROR
+        is_known = is_routine or isinstance(error, _EXPLAIN_THEMSELVES)
+        self.log(key, f"{self._noun} failed, {what}", error, level, is_known)
+        if self._has_events and obj is not None and not is_routine:
+            reason = f"{self._noun.title()}Failed"
+            self._services.recorder.record(obj, reason, _event_message(error), warning=True)
+        shown = error if is_known else f"{type(error).__name__}; see the log"
+        return Verdict(delay, f"failed, {what}: {shown}")
 
-
-class AlreadyOwned(KubernetesError, ValueError):
-    """An object of the child's name exists, and the owner does not control it."""
-
-
-class OwnerDeleted(Exception):
-    """An owner that is being deleted was to get a child. This ends the reconcile quietly."""
-
-
-class ReconcileTimeout(Exception):
-    """The loop's own `timeout` has expired, as opposed to one inside the reconcile."""
-
-
-class RetryAfter(Exception):
-    """Raise it to be retried in `seconds`, in place of the usual backoff and with no traceback.
-
-    It counts as a failure for `ctx.retries` and `max_retries`. A change of the object still
-    triggers a reconcile at once.
-    """
-
-    def __init__(self, seconds: float, message: str = "") -> None:
-        if not 0 <= seconds < math.inf:
-            raise ValueError(f"cannot retry after {seconds} seconds")
-        super().__init__(seconds, message)
-        self.seconds = seconds
-        self.message = message
-
-    def __str__(self) -> str:
-        return self.message or f"it asked for a retry in {self.seconds:g} s"
-
-
-def explains_itself(error: Exception) -> bool:
-    """Any other error is a bug, which needs its traceback, and whose text could be anything."""
-    known = KubernetesError, DecodeError, PermanentError, RetryAfter, ReconcileTimeout
-    return isinstance(error, known)
-
-
-def log_failure(
-    log: logging.LoggerAdapter[logging.Logger],
-    level: int,
-    summary: str,
-    error: Exception,
-    is_known: bool,
-) -> None:
-    # Log filters look at the error itself, so it is only replaced when it is too long.
-    shown = error if (text := shortened(error)) == str(error) else text
-    log.log(level, "%s: %s", summary, shown, exc_info=None if is_known else error, stacklevel=2)
+    def log(
+        self, key: str, what: str, error: Exception, level: int = logging.ERROR, known: bool = False
+    ) -> None:
+        # Log filters look at the error itself, so it is only replaced when it is too long.
+        shown = error if (text := shortened(error)) == str(error) else text
+        trace = None if known or isinstance(error, _EXPLAIN_THEMSELVES) else error
+        self._services.log_for(key).log(level, "%s: %s", what, shown, exc_info=trace, stacklevel=2)
 
 
-def event_message(error: Exception) -> str:
+def _event_message(error: Exception) -> str:
     """What anyone who may read the namespace's Events is told.
 
     Other text stays in the log. A driver's error may quote a password, and the server's refusal

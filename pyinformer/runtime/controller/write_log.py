@@ -1,19 +1,21 @@
 """A reconcile's writes, from which it sees the objects as it last wrote them."""
 
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from pyinformer.api import PartialObjectMetadata, Resource
 from pyinformer.api.internal import viewed_as
 from pyinformer.api.kinds import same_kind
-from pyinformer.cache import SharedInformer
-from pyinformer.cache.group import InformerGroup
 from pyinformer.cache.informer import Informer
 from pyinformer.cache.waiters import version_number
 from pyinformer.client.writes import Write
 from pyinformer.runtime.cluster.cluster import Informers
 
 T = TypeVar("T", bound=Resource)
+
+Identity = tuple[str, str, str]
+"""An object's kind, group and key."""
+Applied = dict[Identity, tuple[int, str]]
+"""For each child, the hash of the body that was applied and the version that came of it."""
 
 
 def as_class(kind: type[T], obj: Resource | None) -> T | None:
@@ -26,14 +28,38 @@ def as_class(kind: type[T], obj: Resource | None) -> T | None:
 
 
 class WriteLog(list[Write]):
-    """One reconcile's writes, in order, with the informers of the cluster that they went to."""
+    """One reconcile's writes to one cluster, in order.
 
-    __slots__ = ("informers", "statuses_set")
+    The reconcile's client refers to this. So it refers to nothing of the reconcile, since a cycle
+    would keep every reply in memory until the garbage collector runs.
+    """
 
-    def __init__(self, informers: Informers) -> None:
+    is_closed = has_failed_write = False
+    statuses_set: tuple[str, ...] = ()
+    """The UIDs of the objects whose status has been written through the object itself."""
+
+    def __init__(
+        self, informers: Informers, previous: Applied | None = None, cluster: str = ""
+    ) -> None:
         self.informers = informers
-        self.statuses_set: tuple[str, ...] = ()
-        """The UIDs of the objects whose status has been written through the object itself."""
+        self.previous = previous
+        """What the key's last reconcile applied. It is None if the key has never had a child."""
+        self.applied: Applied = {}
+        self._cluster = cluster
+
+    def note(self, write: Write) -> None:
+        write.cluster = self._cluster
+        if not self.is_closed:  # A program may keep `ctx.client`, and go on writing.
+            self.append(write)
+        # The cache may not show the write yet, so it cannot prove that an earlier apply holds.
+        self.has_failed_write |= write.error is not None
+        for records in filter(None, (self.previous, self.applied)):
+            if write.verb == "delete_collection":
+                records.clear()
+            records.pop((write.resource_type.kind, write.resource_type.group, write.key), None)
+
+    def last_applied(self, identity: Identity) -> tuple[int, str] | None:
+        return self.applied.get(identity) or (self.previous or {}).get(identity)
 
     def latest(self, obj: T) -> T:
         """`obj` as this reconcile's last write of it left it, unless `obj` is newer than that."""
@@ -59,14 +85,6 @@ class WriteLog(list[Write]):
                     return reply if reply and same_kind(reply.resource_type, wanted) else None
         informer = self.informer_of(kind)
         return None if informer is None else informer.store.get(key)
-
-    def watchers(self) -> Iterator[SharedInformer[Any]]:
-        """The informers that may see these writes. Of a group, only some members can."""
-        for informer in self.informers.values():
-            if isinstance(informer, SharedInformer):
-                yield informer
-            elif isinstance(informer, InformerGroup):
-                yield from informer.members_for(write.namespace for write in self)
 
     def informer_of(self, kind: type[Resource]) -> Informer[Any] | None:
         """The informer for `kind`, or for another class of the same Kubernetes kind."""

@@ -16,9 +16,9 @@ from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import AlreadyExists, Client, Conflict, Invalid, KubernetesError, NotFound
 from pyinformer.client.paths import segment
-from pyinformer.runtime.cluster.events import utc_now
+from pyinformer.runtime.checks import check_namespace
 from pyinformer.runtime.observe.stalls import StallMonitor
-from pyinformer.runtime.settings import check_namespace
+from pyinformer.runtime.settings import utc_now
 
 log = logging.getLogger("pyinformer.election")
 

@@ -1,45 +1,42 @@
 """The `Manager`, on which a program declares its controllers, tasks and webhooks."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from prometheus_client import CollectorRegistry
 
 from pyinformer.api import CustomResource, Resource
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.kinds import same_kind
-from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
+from pyinformer.runtime.checks import check_keywords, checked_kind, checked_name
 from pyinformer.runtime.cluster.caches import Caches
-from pyinformer.runtime.cluster.events import utc_now
-from pyinformer.runtime.controller.context import Context
-from pyinformer.runtime.controller.controller import Controller, ControllerOptions, spec_of
-from pyinformer.runtime.controller.daemons import Daemon, DaemonFunction, DaemonOptions
-from pyinformer.runtime.controller.requirements import (
-    Permission,
-    TaskOptions,
-    checked_kind,
-    checked_name,
+from pyinformer.runtime.controller.background.daemons import Daemon, DaemonFunction, DaemonOptions
+from pyinformer.runtime.controller.background.tasks import BackgroundTask, TaskContext
+from pyinformer.runtime.controller.context.context import Context
+from pyinformer.runtime.controller.declaring.controller import (
+    AddedController,
+    Controller,
+    ControllerOptions,
 )
-from pyinformer.runtime.controller.runners import AddedController, AddedTask
-from pyinformer.runtime.controller.tasks import BackgroundTask, TaskContext
-from pyinformer.runtime.controller.worker_loop import DEFAULT_RESERVE_WORKERS, DEFAULT_WORKERS
+from pyinformer.runtime.controller.declaring.requirements import (
+    DEFAULT_RESERVE_WORKERS,
+    DEFAULT_WORKERS,
+    TaskOptions,
+)
 from pyinformer.runtime.manager.election import LeaderElection
 from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.manager.running import RunningManager
 from pyinformer.runtime.manager.sharding.settings import Sharding
-from pyinformer.runtime.manager.spec import ManagerSpec
+from pyinformer.runtime.manager.spec import AddedTask, ManagerSpec
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.serving import Serving
-from pyinformer.runtime.settings import HOME, Around, CacheFilter
+from pyinformer.runtime.settings import HOME
 from pyinformer.runtime.webhooks.admission import Admission, Webhook, WebhookOptions
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
-
+P = ParamSpec("P")
 T = TypeVar("T", bound=Resource)
 V = TypeVar("V")
 Source = TypeVar("Source", bound=CustomResource[Any, Any])
@@ -52,10 +49,8 @@ Mutate = Callable[[T, Admission[T]], Awaitable[T]]
 
 
 class _FunctionController(Controller[T]):
-    function: Reconcile[T]
-
     async def reconcile(self, obj: T, ctx: Context, /) -> None:
-        await self.function(obj, ctx)
+        """The program's function is put in the place of this, which saves a call."""
 
 
 class _FunctionTask(BackgroundTask):
@@ -74,79 +69,33 @@ def _name_of(function: Callable[..., object]) -> str:
     return function.__name__.strip("_").replace("_", "-")
 
 
+def _with_parameters_of(
+    source: Callable[P, object],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, P], None]]:
+    """Shows type checkers and `help` the parameters that a constructor passes on to `source`."""
+
+    def decorate(method: Any) -> Any:
+        signature = inspect.signature(source)
+        this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        method.__signature__ = signature.replace(parameters=[this, *signature.parameters.values()])
+        return method
+
+    return decorate
+
+
 class Manager:
     """A set of controllers that share one informer per kind.
 
     Each controller starts as soon as its own caches have synced, so one that waits for a CRD holds
-    up no other. With `resync`, every object is reconciled again that often, in seconds.
-    `hold_timeout` limits how long a key waits for the caches to show its writes.
-    `shutdown_timeout` is how long reconciles that are under way get to finish. Once the event loop
-    has been blocked for `stall_limit` seconds, the manager is unhealthy and lets its Lease expire.
-    `gc_freeze` is `SharedInformerFactory`'s. `report_errors` is the default of that option for its
-    controllers and daemons.
-
-    `namespace`, `namespaces` or `namespace_selector` limits all caches, and `caches` single kinds.
-    `reads` adds kinds for `manager.caches`. `permissions` adds to the generated RBAC.
-    `crds` are the kinds, in every version, whose CRDs are this manager's to install. For its
-    manifests, any other custom kind that it controls or converts must be `external`.
-
-    Each reconcile runs within the async context manager that `around` gives for its `Attempt`.
-    If that swallows an error, the reconcile counts as done. With a `tracer_provider`, each
-    reconcile and each of its requests is an OpenTelemetry span.
+    up no other. It takes a name, and the keywords that the reference page on the manager lists.
     """
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        clock: Callable[[], datetime] = utc_now,
-        resync: float | None = None,
-        hold_timeout: float = 300,
-        shutdown_timeout: float = 10,
-        gc_freeze: bool = False,
-        namespace: str | None = None,
-        caches: Sequence[CacheFilter] = (),
-        permissions: Sequence[Permission] = (),
-        crds: Sequence[type[CustomResource[Any, Any]]] | None = None,
-        around: Around | None = None,
-        stall_limit: float = 120,
-        namespaces: Sequence[str] | None = None,
-        namespace_selector: SelectorLike | None = None,
-        reads: Sequence[type[Resource]] = (),
-        tracer_provider: "TracerProvider | None" = None,
-        report_errors: bool = True,
-    ) -> None:
-        periods = {"resync": resync, "hold_timeout": hold_timeout, "stall_limit": stall_limit}
-        for option, seconds in periods.items():
-            if seconds is not None and not seconds > 0:
-                raise ValueError(f"{option} must be a positive number of seconds")
-        caches = tuple(caches)
-        filtered = [checked_kind(each.kind).resource_type for each in caches]
-        if len({(kind.group, kind.kind) for kind in filtered}) < len(filtered):
-            raise ValueError("a manager has one cache of each kind, so one CacheFilter for each")
-        self.name = checked_name(name, "manager")
-        if tracer_provider is not None:
-            from pyinformer.runtime.controller.spans import with_spans
-
-            around = with_spans(tracer_provider, name, around)
-        self._spec = ManagerSpec(
-            name=name,
-            clock=clock,
-            resync=resync,
-            hold_timeout=hold_timeout,
-            shutdown_timeout=shutdown_timeout,
-            gc_freeze=gc_freeze,
-            namespaces=(),
-            namespace_selector=None,
-            reads=tuple(map(checked_kind, reads)),
-            cache_filters=caches,
-            permissions=tuple(permissions),
-            crds=None if crds is None else tuple(crds),
-            around=around,
-            stall_limit=stall_limit,
-            report_errors=report_errors,
-        )
-        self._spec.limit_to(namespace, namespaces, namespace_selector)
+    @_with_parameters_of(ManagerSpec)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        check_keywords(options, inspect.signature(ManagerSpec).parameters, "a manager")
+        self.spec = ManagerSpec(*args, **options)
+        """Internal: all that has been declared, for the commands and the test fixtures."""
+        self.name = self.spec.name
         self._metrics = Metrics()
         self._running: RunningManager | None = None
 
@@ -180,11 +129,11 @@ class Manager:
         if workers is not None and (isinstance(controller, BackgroundTask) or workers < 1):
             raise ValueError("workers is for a controller, and at least 1")
         if isinstance(controller, BackgroundTask):
-            self._register(self._spec.tasks, "task", controller.name, AddedTask(controller, client))
+            self._register(self.spec.tasks, "task", controller.name, AddedTask(controller, client))
             return
-        workers = workers or spec_of(controller).options.get("workers", DEFAULT_WORKERS)
+        workers = workers or controller.declaration.options.get("workers", DEFAULT_WORKERS)
         added = AddedController(controller, client, workers, reserve_workers)
-        self._register(self._spec.controllers, "controller", controller.name, added)
+        self._register(self.spec.controllers, "controller", controller.name, added)
 
     def controller(
         self, kind: type[T], *, name: str | None = None, **options: Unpack[ControllerOptions]
@@ -199,7 +148,7 @@ class Manager:
             _check_async(function, "reconcile")
             chosen = name or checked_kind(kind).resource_type.kind.lower()
             controller = _FunctionController(kind, name=chosen, **options)
-            controller.function = function
+            controller.reconcile = function  # type: ignore[method-assign,assignment]
             self.add(controller)
             return function
 
@@ -231,7 +180,8 @@ class Manager:
 
         def register(function: DaemonFunction[T]) -> DaemonFunction[T]:
             _check_async(function, "daemon")
-            self.add(Daemon(kind, function, name or _name_of(function), options))
+            daemon = Daemon(kind, function, name or _name_of(function), options)
+            self._register(self.spec.tasks, "task", daemon.name, AddedTask(daemon, None))
             return function
 
         return register
@@ -243,7 +193,7 @@ class Manager:
         they have stopped. Several open in the order of their declaration.
         """
         self._check_idle("lifespan")
-        self._spec.lifespans.append(lifespan := Lifespan(function))
+        self.spec.lifespans.append(lifespan := Lifespan(function))
         return lifespan
 
     def validating(
@@ -271,7 +221,7 @@ class Manager:
     ) -> Callable[[T, Admission[T]], Awaitable[V]]:
         _check_async(function, "webhook")
         webhook = Webhook(name or _name_of(function), kind, function, mutates, **options)
-        self._register(self._spec.webhooks, "webhook", webhook.name, webhook)
+        self._register(self.spec.webhooks, "webhook", webhook.name, webhook)
         return function
 
     def conversion(
@@ -292,9 +242,9 @@ class Manager:
             self._check_idle("conversion")
             if inspect.iscoroutinefunction(function):
                 raise TypeError("a conversion depends on its object alone; declare it with `def`")
-            if (source, target) in self._spec.conversions:
+            if (source, target) in self.spec.conversions:
                 raise ValueError(f"there is a conversion from {mine} to {theirs} already")
-            self._spec.conversions[source, target] = function
+            self.spec.conversions[source, target] = function
             return function
 
         return register
@@ -305,7 +255,7 @@ class Manager:
         One with conversions lacks its webhook's address, which the manifests and fixtures add.
         Raises `DefinitionError` while a kind is neither in `crds` nor `external`.
         """
-        return self._spec.definitions()
+        return self.spec.definitions()
 
     @asynccontextmanager
     async def running(
@@ -326,7 +276,7 @@ class Manager:
         if leader_election is not None and sharding is not None:
             raise ValueError("sharding takes the place of leader election; pass only one")
         stack = AsyncExitStack()
-        self._running = RunningManager(self._spec, self._metrics, stack)
+        self._running = RunningManager(self.spec, self._metrics, stack)
         try:
             async with stack:
                 await self._running.open(client, leader_election or sharding, serving or Serving())
@@ -359,11 +309,11 @@ class Manager:
         `ctx.clusters`. Nothing waits for it to answer. It is left out of `ctx.clusters` while its
         API server fails, or takes over `timeout` seconds for a health check.
         """
-        if checked_name(name, "cluster") == HOME or name in self._spec.clusters:
+        if checked_name(name, "cluster") == HOME or name in self.spec.clusters:
             raise ValueError(f"there is a cluster {name!r} already")
         if not timeout > 0:
             raise ValueError("timeout must be a positive number of seconds")
-        self._spec.clusters[name] = client, timeout
+        self.spec.clusters[name] = client, timeout
         try:
             if self._running is not None:
                 await self._running.open_cluster(name)
@@ -373,7 +323,7 @@ class Manager:
                 if self._running is not None:
                     await self._running.close_cluster(name)
             finally:
-                del self._spec.clusters[name]
+                del self.spec.clusters[name]
                 if self._running is not None:
                     self._running.note_cluster_removed(name)
 
@@ -391,7 +341,7 @@ class Manager:
         nothing, since every object is reconciled at the start. With sharding, it reaches only the
         keys of this replica.
         """
-        self._spec.check_controller(controller)
+        self.spec.check_controller(controller)
         if self._running is not None:
             self._running.enqueue(controller, key, "the program")
 
@@ -428,8 +378,7 @@ class Manager:
     @property
     def shards(self) -> frozenset[int]:
         """The shards that this replica holds. There are none without sharding."""
-        held = self._running and self._running.shards
-        return frozenset(held.terms if held else ())
+        return frozenset() if self._running is None else self._running.leadership.shards
 
     @property
     def is_healthy(self) -> bool:
@@ -445,8 +394,3 @@ class Manager:
     def metrics(self) -> CollectorRegistry:
         """The manager's own metrics, for an application that serves them itself."""
         return self._metrics.registry
-
-
-def manager_spec(manager: Manager) -> ManagerSpec:
-    """What is declared on `manager`, for the commands and the test fixtures."""
-    return manager._spec

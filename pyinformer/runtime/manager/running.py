@@ -3,9 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Any
 
 import anyio
@@ -13,7 +11,6 @@ import msgspec
 from aiohttp import web
 
 from pyinformer._async.own_threads import in_own_thread
-from pyinformer._async.race import cancel_and_wait
 from pyinformer._async.side_loop import SideLoop
 from pyinformer._async.task_host import TaskHost
 from pyinformer._async.thread_calls import ALL_CALLS, ThreadCalls, end_process, track_thread_calls
@@ -21,14 +18,14 @@ from pyinformer.cache import InformerStopped, SyncTimeout
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.client import Client, KubernetesError
 from pyinformer.client.discovery import kind_named
-from pyinformer.client.internal import on_this_loop
 from pyinformer.runtime.cluster.caches import Caches, ManagerCaches
 from pyinformer.runtime.cluster.cluster import Cluster
-from pyinformer.runtime.cluster.shards import HeldShards
-from pyinformer.runtime.controller.runners import ControllerRunner, Runner, TaskRunner, stop_all
+from pyinformer.runtime.controller.runner import stop_all
 from pyinformer.runtime.manager import lifespan
-from pyinformer.runtime.manager.added_cluster import AddedCluster, Home
+from pyinformer.runtime.manager.added_clusters import AddedCluster
+from pyinformer.runtime.manager.cluster_runner import ClusterRunner
 from pyinformer.runtime.manager.election import LeaderElection, LeaderElector
+from pyinformer.runtime.manager.leadership import Elected, Leadership
 from pyinformer.runtime.manager.sharding.member import Member
 from pyinformer.runtime.manager.sharding.replica import Replica
 from pyinformer.runtime.manager.sharding.settings import Sharding
@@ -39,41 +36,33 @@ from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.stalls import StallMonitor
 from pyinformer.runtime.observe.trace import Cause
 from pyinformer.runtime.serving import Serving, ServingCertificate, listening
-from pyinformer.runtime.settings import HOME, ManagerSettings
+from pyinformer.runtime.settings import HOME
 from pyinformer.runtime.webhooks.routes import webhook_routes
 
 log = logging.getLogger("pyinformer.runtime")
 
 
 class RunningManager:
-    """`open` starts everything, and leaving `stack` stops it. It is the runners' `Supervisor`."""
+    """`open` starts everything, and leaving `stack` stops it."""
 
     def __init__(self, spec: ManagerSpec, metrics: Metrics, stack: AsyncExitStack) -> None:
-        self.settings: ManagerSettings = spec
         self.metrics = metrics
         self.host = TaskHost(f"the manager {spec.name!r}", (KubernetesError,))
         self.threads = ThreadCalls(ALL_CALLS)
-        self.other_clusters: Collection[str] = spec.clusters
-        self.fence: Callable[[], None] | None = None
-        self.shards: HeldShards | None = None
+        self.leadership = Leadership()
         self.caches: Caches | None = None
         self.addresses: dict[str, str] = {}
         self._spec = spec
         self._stack = stack
         self._side_loop = SideLoop()
         self._stalls = StallMonitor(metrics, spec.stall_limit)
-        self._elector: LeaderElector | None = None
-        self._leading: asyncio.Task[None] | None = None
-        self._replica: Replica | None = None
-        self._controllers: dict[str, ControllerRunner] = {}
+        self._clusters: dict[str, ClusterRunner] = {}
+        """The runner of each cluster that is open, home included."""
         self._added: dict[str, AddedCluster] = {}
-        self._has_missed_a_key = False
         self._webhook_problem: str | None = None
-        self._runners: list[Runner] = []
         self._phase: str | None = "starting"
         """What /readyz shows while the manager starts or stops. It is None in between."""
         self._open_has_ended = asyncio.Event()
-        self._elected = asyncio.Event()
 
     async def open(
         self, client: Client | None, election: LeaderElection | Sharding | None, serving: Serving
@@ -83,7 +72,7 @@ class RunningManager:
         track_thread_calls()
         if client is None:
             client = await enter(Client.connect(user_agent=spec.name))
-        cluster = self._cluster = Cluster(client, spec, self.metrics)
+        cluster = self._cluster = Cluster(HOME, client, spec, self.metrics, self.host, self.threads)
         await enter(self._side_loop)
         # Probes are answered from the start, however long a lifespan takes to open.
         await self._serve_health_and_trace(serving)
@@ -95,28 +84,15 @@ class RunningManager:
         self._stack.push_async_callback(self._wait_for_threads)
         await enter(self.host)
         self.host.spawn(lambda: self._side_loop.run(self._stalls.run()), "the stall monitor")
-        self.host.spawn(cluster.wait, "the informers")
         self.host.spawn(state.wait, "the lifespans")
         if certificate is not None:
             self.host.spawn(certificate.follow, "following the certificate")
-        for name, added in spec.controllers.items():
-            if added.runs_at_home:
-                self._controllers[name] = ControllerRunner(added, self, cluster)
-        tasks = [TaskRunner(added, self, cluster) for added in spec.tasks.values()]
-        self._runners = [*self._controllers.values(), *tasks]
+        self._clusters[HOME] = ClusterRunner(spec, cluster)
+        self._stack.callback(self._clusters[HOME].start(self.leadership, self.enqueue))
         declared = {kind: informer for (kind, _), informer in cluster.informers.items()}
         informers = {**declared, **cluster.informers_for(spec.reads)}
         self.caches = ManagerCaches(f"the manager {spec.name!r}", informers, cluster.partial_kinds)
-        if self._elector is not None:
-            # The Lease is renewed outside the host, since threads can outlast all of its tasks.
-            self._leading = asyncio.create_task(self._lead(self._elector), name="leading")
-            self.host.spawn(partial(asyncio.shield, self._leading), "leading")
-        if self._replica is not None:
-            self.host.spawn(self._replica.rebalancer.informer.run, "following the Leases")
-            self.host.spawn(self._replica.rebalancer.run, "rebalancing the shards")
-            self.host.spawn(self._replica.announce_when_synced, "waiting for the caches")
-        for runner in self._runners:
-            self.host.spawn(partial(self._start, runner), f"the start of {runner.title}")
+        self.leadership.start(self.host)
         self.host.spawn(self._cancel_clusters_with_the_rest, "the added clusters")
         self._stack.push_async_callback(self._stop_runners)
         self._phase = None
@@ -128,26 +104,23 @@ class RunningManager:
         """Does nothing while the manager starts or stops, since `open` takes up every cluster."""
         if self._phase is not None or name in self._added or name not in self._spec.clusters:
             return
-        if self._replica is not None:
-            raise ValueError("a sharded manager cannot have added clusters")
-        elected = None if self._elector is None else self._elected
-        home = Home(self._spec, self, self._cluster, self._controllers, elected)
-        self._added[name] = AddedCluster(name, *self._spec.clusters[name], home)
-        await self._added[name].open()
+        added = self._added[name] = AddedCluster(name, self._spec, self._clusters[HOME])
+        self._clusters[name] = added.runner
+        await added.open(self.leadership, self.enqueue)
 
     async def close_cluster(self, name: str) -> None:
         if (added := self._added.get(name)) is not None:
             try:
                 await added.close()
                 # The cluster may be added again, and its keys must not be worked on twice.
-                await added.threads.wait(unless=lambda: self._phase or self.host.failure)
+                await added.cluster.threads.wait(unless=lambda: self._phase or self.host.failure)
             finally:
                 self._added.pop(name, None)
+                self._clusters.pop(name, None)
 
     def note_cluster_removed(self, name: str) -> None:
-        """A clean-up that has been waiting for the cluster can finish now."""
-        for runner in self._controllers.values():
-            runner.note_cluster_change(f"the cluster {name} was removed")
+        for runner in self._clusters[HOME].controllers.values() if self._clusters else ():
+            runner.note_cluster_removed(name)
 
     async def _cancel_clusters_with_the_rest(self) -> None:
         """Losing the Lease must end their work at once too."""
@@ -155,7 +128,7 @@ class RunningManager:
             await anyio.sleep_forever()
         finally:
             for added in self._added.values():
-                added.host.cancel()
+                added.cluster.host.cancel()
 
     async def _listen(
         self,
@@ -199,70 +172,40 @@ class RunningManager:
         return certificate
 
     async def _prepare_election(self, election: LeaderElection | Sharding) -> None:
-        borrowed = on_this_loop(self._cluster.client, asyncio.get_running_loop())
-        client = await self._stack.enter_async_context(self._side_loop.entered(borrowed))
-        spec = self._spec
+        spec, side_loop = self._spec, self._side_loop
+        borrowed = self._cluster.client.transport.borrowed(asyncio.get_running_loop())
+        client = Client.over(await self._stack.enter_async_context(side_loop.entered(borrowed)))
         elector: LeaderElector
+        leadership: Elected
         if isinstance(election, Sharding):
             elector = Member(client, election, spec.dns_name, self._stalls)
-            self._replica = Replica(
-                election, elector, spec, self._cluster, self.metrics, self._elected
-            )
-            self.shards = self._replica.shards
+            leadership = Replica(election, elector, side_loop, spec, self._cluster)
         else:
             elector = LeaderElector(client, election, spec.dns_name, self._stalls)
-        self._elector, self.fence = elector, elector.fence
+            leadership = Elected(elector, side_loop)
+        self.leadership = leadership
         self.metrics.leading.labels(elector.name).set_function(lambda: self.is_leader)
-        self._stack.push_async_callback(self._release, elector)
-
-    async def _lead(self, elector: LeaderElector) -> None:
-        """Losing the Lease raises here, which cancels all the work at once."""
-        home = asyncio.get_running_loop()
-
-        async def campaign() -> None:
-            # Both steps run on the side loop, so renewals begin even if `home` is blocked.
-            await elector.acquire()
-            if self._replica is None:
-                home.call_soon_threadsafe(self._elected.set)
-            await elector.hold()
-
-        if self._replica is not None:
-            await self._replica.wait_until_it_may_join()
-        await self._side_loop.run(campaign())
+        self._stack.push_async_callback(leadership.release, self.threads)
 
     async def _wait_for_threads(self) -> None:
         """Calls in threads cannot be cancelled, and they still need the Lease and the lifespans."""
-        leading = self._leading
-        if self.threads and not (leading and leading.done()):
+        is_lost = self.leadership.is_lost
+        if self.threads and not is_lost():
             log.warning("waiting for %d calls that still run in threads", len(self.threads))
             with anyio.CancelScope(shield=True):
-                await self.threads.wait(unless=lambda: leading and leading.done())
-        if self.threads and leading is not None and leading.done():
+                await self.threads.wait(unless=is_lost)
+        if self.threads and is_lost():
             reason = f"the Lease is lost while {len(self.threads)} calls still run in threads"
             log.error("%s; only the end of the process stops them", reason)
             if (end := end_process.get()) is not None:
                 end(reason)
 
-    async def _release(self, elector: LeaderElector) -> None:
-        with anyio.CancelScope(shield=True):
-            await cancel_and_wait([*filter(None, [self._leading])])
-            if not self.threads:
-                await self._side_loop.run(elector.release())
-
-    async def _start(self, runner: Runner) -> None:
-        """A sharded runner starts at once, and catches up for each shard that it gains."""
-        needs_lease = self._elector is not None and not runner.is_sharded
-        if needs_lease:
-            await self._elected.wait()
-        await runner.start(is_taking_over=needs_lease)
-
     async def _stop_runners(self) -> None:
         self._phase = "shutting down"
-        if self._replica is not None:
-            self._replica.rebalancer.is_stopping = True
+        self.leadership.stop()
         # The added clusters stay until the reconciles at home, which may use them, have finished.
-        added = [runner for each in self._added.values() for runner in each.controllers.values()]
-        await stop_all([*self._runners, *added], self._spec.shutdown_timeout, self.host)
+        runners = [runner for each in self._clusters.values() for runner in each.runners]
+        await stop_all(runners, self._spec.shutdown_timeout, self.host)
         self.host.cancel()
         async with AsyncExitStack() as closing:
             for name in self._added:
@@ -270,21 +213,15 @@ class RunningManager:
 
     @property
     def is_leader(self) -> bool:
-        if self._replica is not None and not self._elected.is_set():
-            return False
-        if self._elector is not None:
-            return self._elector.is_leading and not self._failures()
-        return self._phase is None and not self._failures()
+        return self.leadership.is_leading and not self._failures()
 
     def enqueue(self, controller: str, key: str, who: str) -> None:
         self._spec.check_controller(controller)
-        if self.shards is not None and self.shards.shard_of(key) not in self.shards.terms:
-            level = logging.DEBUG if self._has_missed_a_key else logging.WARNING
-            log.log(level, "%s cannot enqueue %r, which is in another replica's shard", who, key)
-            self._has_missed_a_key = True
-        elif self.shards is not None or self.is_leader:
-            tables = self._controllers, *(each.controllers for each in self._added.values())
-            for runner in filter(None, (table.get(controller) for table in tables)):
+        if self.leadership.keys.permit_for(key) is None:
+            self.leadership.note_refused(key, who)
+            return
+        for cluster in self._clusters.values():
+            if (runner := cluster.controllers.get(controller)) is not None:
                 runner.loop.queue.trigger(key, Cause(f"enqueued by {who}"))
 
     async def explain(
@@ -293,7 +230,7 @@ class RunningManager:
         """`word` is a kind, written as for kubectl."""
         if self._phase == "starting":
             return []
-        clusters = {HOME: self._cluster} | {n: each.cluster for n, each in self._added.items()}
+        clusters = {each: runner.cluster for each, runner in self._clusters.items()}
         if cluster not in clusters:
             raise ValueError(f"there is no cluster {cluster!r}; there are: {', '.join(clusters)}")
         if not (traces := [trace for each in clusters.values() for trace in each.traces.values()]):
@@ -303,8 +240,7 @@ class RunningManager:
         client = clusters[cluster].client
         kind = next(own, None) or kind_named(word.lower(), await client.discover())
         found = explain(traces, kind, namespace, name, cluster)
-        if self._replica is not None:
-            self._replica.check_is_the_one_to_ask(found, kind, namespace, name)
+        self.leadership.check_is_the_one_to_ask(found, kind, namespace, name)
         return [msgspec.to_builtins(each) for each in found]
 
     def _failures(self) -> list[str]:
@@ -326,13 +262,11 @@ class RunningManager:
     def _home_problems(self) -> list[str]:
         if self._phase is not None:
             return [self._phase]
-        lease = self._elector.problem if self._elector else None
-        shards = self._replica.rebalancer.informer.problem if self._replica else None
-        others = filter(None, [lease, shards, self._webhook_problem])
+        others = *self.leadership.problems(), *filter(None, [self._webhook_problem])
         return [*self._failures(), *self._cluster.problems(), *others]
 
     def _notes(self) -> list[str]:
-        return self._added_problems() if self._replica is None else [self._replica.summary()]
+        return [*self.leadership.notes(), *self._added_problems()]
 
     async def wait_for_sync(self, timeout: float | None) -> None:
         try:
@@ -350,10 +284,10 @@ class RunningManager:
             raise SyncTimeout(f"not synced after {timeout:g} s: {reasons}") from None
 
     async def _has_synced(self) -> bool:
-        if self._elector is None:
-            for runner in self._runners:
+        if not self.leadership.may_stand_by:
+            for runner in (runners := self._clusters[HOME].runners):
                 await runner.start_has_ended.wait()
-            if not all(runner.has_started for runner in self._runners):
+            if not all(runner.has_started for runner in runners):
                 return False
         informers = list(self._cluster.informers.values())
         await wait_for_all(informers, None)

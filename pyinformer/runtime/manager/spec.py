@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain, filterfalse
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyinformer.api import CustomResource, Resource, ResourceType, Selector
+from pyinformer.api import CustomResource, Resource, ResourceType
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.internal import is_external
 from pyinformer.api.kinds import same_kind
-from pyinformer.api.selectors import SelectorLike
 from pyinformer.client import Client
-from pyinformer.client.paths import one_namespace
-from pyinformer.runtime.controller.controller import spec_of
-from pyinformer.runtime.controller.requirements import Permission, Requirements
-from pyinformer.runtime.controller.runners import AddedController, AddedTask
-from pyinformer.runtime.controller.tasks import requirements_of
+from pyinformer.runtime.checks import checked_kind
+from pyinformer.runtime.controller.background.daemons import Daemon
+from pyinformer.runtime.controller.background.tasks import BackgroundTask
+from pyinformer.runtime.controller.declaring.controller import AddedController
+from pyinformer.runtime.controller.declaring.requirements import Permission, Requirements
 from pyinformer.runtime.conversion.converter import Converter
 from pyinformer.runtime.crds.definitions import definitions, storage_versions
 from pyinformer.runtime.crds.errors import DefinitionError
@@ -26,7 +25,8 @@ from pyinformer.runtime.manager.lifespan import Lifespan
 from pyinformer.runtime.settings import ManagerSettings
 from pyinformer.runtime.webhooks.admission import Webhook
 
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
 
 
 def dns_label(name: str) -> str:
@@ -35,68 +35,55 @@ def dns_label(name: str) -> str:
     return (label if label[0].isalpha() else f"x{label}")[:55].rstrip("-")
 
 
-def checked_namespace(name: object) -> str:
-    if not isinstance(name, str) or not _NAMESPACE.fullmatch(name):
-        raise ValueError(f"{name!r} is not the name of a namespace")
-    return name
-
-
-def checked_namespace_selector(source: SelectorLike) -> Selector:
-    if not (selector := Selector(source)):
-        raise ValueError("the namespace selector is empty; for every namespace, leave it out")
-    return selector
-
-
 def _class_among(classes: Iterable[Kind], kind: type[Resource]) -> Kind | None:
     # `crds=` may hold something that is no kind, which `definitions` reports by name.
     kinds = (each for each in classes if hasattr(each, "resource_type"))
     return next((each for each in kinds if same_kind(each.resource_type, kind.resource_type)), None)
 
 
-@dataclass(kw_only=True)
-class ManagerSpec(ManagerSettings):
-    reads: tuple[type[Resource], ...]
-    permissions: tuple[Permission, ...]
-    crds: tuple[type[CustomResource[Any, Any]], ...] | None
-    controllers: dict[str, AddedController] = field(default_factory=dict)
-    tasks: dict[str, AddedTask] = field(default_factory=dict)
-    webhooks: dict[str, Webhook] = field(default_factory=dict)
-    conversions: dict[tuple[Kind, Kind], Callable[[Any], Any]] = field(default_factory=dict)
-    clusters: dict[str, tuple[Client, float]] = field(default_factory=dict)
-    """The client and the timeout of each added cluster."""
-    lifespans: list[Lifespan[Any]] = field(default_factory=list)
+class AddedTask(NamedTuple):
+    task: BackgroundTask | Daemon[Any]
+    client: Client | None
 
-    def limit_to(
-        self, namespace: str | None, namespaces: Sequence[str] | None, selector: SelectorLike | None
-    ) -> None:
-        """Sets the namespaces that the manager follows, from at most one of three forms."""
-        if not isinstance(namespace, str | None):
-            raise TypeError("namespace= takes one namespace; for several, pass namespaces=")
-        one_namespace(namespace)
-        if namespace == "":
-            raise ValueError("namespace is empty; for every namespace, leave it out")
-        if sum(each is not None for each in (namespace, namespaces, selector)) > 1:
-            raise ValueError("give only one of namespace, namespaces and namespace_selector")
-        if isinstance(namespaces, str):
-            raise ValueError('namespaces is a list that is not empty, such as ["shop", "blog"]')
-        named = [*(namespaces or ())] if namespace is None else [namespace]
-        if namespaces is not None and not named:
-            raise ValueError("namespaces is a list that is not empty; for all, leave it out")
-        self.namespaces = tuple(dict.fromkeys(map(checked_namespace, named)))
-        self.namespace_selector = None if selector is None else checked_namespace_selector(selector)
+
+@dataclass(eq=False, kw_only=True)
+class ManagerSpec(ManagerSettings):
+    """The fields that its constructor takes are the options of `Manager`."""
+
+    reads: Sequence[type[Resource]] = ()
+    """These kinds are added to `manager.caches`."""
+    permissions: Sequence[Permission] = ()
+    """These are added to the generated RBAC."""
+    crds: Sequence[type[CustomResource[Any, Any]]] | None = None
+    """The kinds, in every version, whose CRDs are this manager's to install. For its manifests,
+    any other custom kind that it controls or converts must be `external`."""
+    tracer_provider: "TracerProvider | None" = None
+    """With this, each reconcile and each of its requests is an OpenTelemetry span."""
+
+    def __post_init__(self, namespace: str | None) -> None:
+        super().__post_init__(namespace)
+        self.reads = tuple(map(checked_kind, self.reads))
+        self.permissions = tuple(self.permissions)
+        self.crds = None if self.crds is None else tuple(self.crds)
+        if self.tracer_provider is not None:
+            from pyinformer.runtime.controller.loop.spans import with_spans
+
+            self.around = with_spans(self.tracer_provider, self.name, self.around)
+        self.controllers: dict[str, AddedController] = {}
+        self.tasks: dict[str, AddedTask] = {}
+        self.webhooks: dict[str, Webhook] = {}
+        self.conversions: dict[tuple[Kind, Kind], Callable[[Any], Any]] = {}
+        self.clusters: dict[str, tuple[Client, float]] = {}
+        """The client and the timeout of each added cluster."""
+        self.lifespans: list[Lifespan[Any]] = []
 
     @property
     def requirements(self) -> list[Requirements]:
         """What the controllers and tasks need of the home cluster."""
-        specs = (
-            (spec_of(each.controller), each.runs_at_home) for each in self.controllers.values()
-        )
+        declared = ((a.controller.declaration, a.runs_at_home) for a in self.controllers.values())
         return [
-            *(
-                spec.requirements if at_home else spec.remote_requirements
-                for spec, at_home in specs
-            ),
-            *(requirements_of(added.task) for added in self.tasks.values()),
+            *(each if at_home else each.remote for each, at_home in declared),
+            *(added.task.declaration for added in self.tasks.values()),
         ]
 
     @property

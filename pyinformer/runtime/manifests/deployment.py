@@ -23,7 +23,7 @@ def deployment(
     ports = [{"name": "health", "containerPort": HEALTH_PORT}]
     mounts: list[dict[str, Any]] = [{"name": "tmp", "mountPath": "/tmp"}]
     volumes: list[dict[str, Any]] = [{"name": "tmp", "emptyDir": {}}]
-    flags += [f"--watch-namespace={namespace}" for namespace in manager.namespaces]
+    flags += [f"--watch-namespace={namespace}" for namespace in manager.namespaces or ()]
     if manager.namespace_selector is not None:
         flags.append(f"--watch-namespace-selector={manager.namespace_selector}")
     if manager.serves_webhooks:

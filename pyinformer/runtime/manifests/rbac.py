@@ -19,9 +19,8 @@ from pyinformer.api.rbac.v1 import (
     RoleRef,
     Subject,
 )
-from pyinformer.runtime.controller.controller import spec_of
-from pyinformer.runtime.controller.daemons import Daemon
-from pyinformer.runtime.controller.requirements import Permission
+from pyinformer.runtime.controller.background.daemons import Daemon
+from pyinformer.runtime.controller.declaring.requirements import Permission
 from pyinformer.runtime.crds.naming import is_plural_guessed
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests.installation import Installation
@@ -43,7 +42,7 @@ def _declared(manager: ManagerSpec) -> Iterator[Permission]:
         yield from requirements.permissions
         yield from (Permission(kind, ["get", "list", "watch"]) for kind in requirements.kinds)
     for added in (each for each in manager.controllers.values() if each.runs_at_home):
-        kind, declared = added.controller.kind, spec_of(added.controller)
+        kind, declared = added.controller.kind, added.controller.declaration
         yield from _for_status(kind)
         if declared.options.get("finalizer") is not None:
             yield Permission(kind, ["patch"])

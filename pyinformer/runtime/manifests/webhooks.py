@@ -13,8 +13,9 @@ from pyinformer.api.admissionregistration.v1 import (
 )
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.core.v1 import Service, ServicePort, ServiceSpec
-from pyinformer.api.internal import is_built_in, match_expressions
+from pyinformer.api.internal import is_built_in
 from pyinformer.api.meta.v1 import LabelSelectorRequirement, ObjectMeta
+from pyinformer.api.selectors import match_expressions
 from pyinformer.runtime.manager.spec import ManagerSpec, dns_label
 from pyinformer.runtime.manifests.installation import Installation
 from pyinformer.runtime.webhooks import conversion

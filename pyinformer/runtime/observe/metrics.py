@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sized
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Metric
+from prometheus_client import CollectorRegistry, Metric
 
 from pyinformer.runtime.observe import series
 
@@ -32,15 +32,14 @@ class _Registry(CollectorRegistry):
 class Metrics:
     def __init__(self) -> None:
         self.registry = _Registry()
-        counter = partial(Counter, registry=self.registry)
-        gauge = partial(Gauge, registry=self.registry)
-        counts = partial(series.counts, self.registry)
+        counter = partial(series.counts, self.registry)
+        gauge = partial(series.gauges, self.registry)
         durations = partial(series.histograms, self.registry, bounds=_SECONDS)
 
         by = ["name", "controller"]
         self.depth = gauge("workqueue_depth", "Keys that are ready for a worker.", by)
-        self.adds = counts("workqueue_adds_total", "Keys added that were not yet waiting.", by)
-        self.retries = counts("workqueue_retries_total", "Keys added with a delay.", by)
+        self.adds = counter("workqueue_adds_total", "Keys added that were not yet waiting.", by)
+        self.retries = counter("workqueue_retries_total", "Keys added with a delay.", by)
         self.waited = durations(
             "workqueue_queue_duration_seconds", "From add to get.", by, bounds=_DECADES
         )
@@ -55,7 +54,7 @@ class Metrics:
         )
 
         by, prefix = ["controller"], "controller_runtime"
-        self.reconciles = counts(f"{prefix}_reconcile_total", "Reconciles.", [*by, "result"])
+        self.reconciles = counter(f"{prefix}_reconcile_total", "Reconciles.", [*by, "result"])
         self.errors = counter(f"{prefix}_reconcile_errors_total", "Failed reconciles.", by)
         self.permanent_errors = counter(
             f"{prefix}_terminal_reconcile_errors_total", "Reconciles that failed for good.", by
@@ -87,7 +86,7 @@ class Metrics:
         self.shards = gauge("pyinformer_shard_held", "1 for each shard of this replica.", ["shard"])
         self.shard_members = gauge("pyinformer_shard_members", "Replicas that are live.", ["name"])
         self.available = gauge("pyinformer_cluster_available", "1 while it answers.", ["cluster"])
-        self._requests = counts(
+        self._requests = counter(
             "rest_client_requests_total", "Requests to the API server.", ["code", "method", "host"]
         )
         self._request_time = durations(
@@ -99,10 +98,10 @@ class Metrics:
         self._request_time.labels(method, host).observe(seconds)
 
     def note_stall(self, controller: str, key: str, line: str, seconds: float) -> None:
-        self._stalls.labels(controller, line).inc()
-        self._stalled.labels(controller, line).inc(seconds)
+        self._stalls.labels(controller, line).value += 1
+        self._stalled.labels(controller, line).value += seconds
         self._last_stall.clear()  # Each key would be one more series, so only the latest stays.
-        self._last_stall.labels(controller, line, key).set(seconds)
+        self._last_stall.labels(controller, line, key).value = seconds
 
 
 class ReconcileMetrics:
@@ -116,5 +115,5 @@ class ReconcileMetrics:
         self.timeouts = metrics.timeouts.labels(controller)
         self.loops = metrics.loops.labels(controller)
         self.seconds = metrics.reconcile_time.labels(controller)
-        metrics.workers.labels(controller).set(workers)
+        metrics.workers.labels(controller).value = workers
         metrics.active_workers.labels(controller).set_function(running.__len__)

@@ -1,4 +1,4 @@
-"""Counters, gauges and histograms for what every reconcile and request updates.
+"""Counters, gauges and histograms. Every metric of the runtime is one of these.
 
 Those of prometheus_client take a lock and search their buckets in Python, which costs a
 controller several percent of its CPU. These leave all such work to the scrape.
@@ -34,14 +34,27 @@ def as_go_writes(bound: float) -> str:
 class Count:
     """The value of a counter or a gauge."""
 
-    __slots__ = ("_suffix", "value")
+    __slots__ = ("_function", "_suffix", "value")
 
     def __init__(self, suffix: str) -> None:
         self._suffix = suffix
+        self._function: Callable[[], float] | None = None
         self.value: float = 0
 
+    def set_function(self, function: Callable[[], float]) -> None:
+        """Has each scrape ask `function`, from another thread."""
+        self._function = function
+
+    @contextmanager
+    def track_inprogress(self) -> Iterator[None]:
+        self.value += 1
+        try:
+            yield
+        finally:
+            self.value -= 1
+
     def samples(self) -> Samples:
-        yield self._suffix, {}, self.value
+        yield self._suffix, {}, self.value if self._function is None else float(self._function())
 
 
 class Buckets:
@@ -87,6 +100,12 @@ class Family(Generic[S]):
 
     def labels(self, *values: object) -> S:
         return self._series.get(values) or self._series.setdefault(values, self._new())
+
+    def remove(self, *values: object) -> None:
+        self._series.pop(values, None)
+
+    def clear(self) -> None:
+        self._series.clear()
 
     def describe(self) -> list[Metric]:
         return [self._describe()]

@@ -7,10 +7,9 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args
 
 from pyinformer.api import Resource, Selector
 from pyinformer.api.authentication.v1 import UserInfo
-from pyinformer.api.internal import match_expressions
-from pyinformer.api.selectors import EVERYTHING, SelectorLike, narrowing
+from pyinformer.api.selectors import EVERYTHING, SelectorLike, match_expressions, narrowing
 from pyinformer.client import Client
-from pyinformer.runtime.controller.requirements import checked_kind, checked_name
+from pyinformer.runtime.checks import checked_kind, checked_name
 
 T = TypeVar("T", bound=Resource)
 

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 from aiohttp import web
 
 from pyinformer.client import Client
-from pyinformer.client.internal import needing_namespaces, without_side_effects
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.webhooks import conversion, review
 from pyinformer.runtime.webhooks.admission import Webhook
@@ -26,7 +25,8 @@ def webhook_routes(
     client: Client,
     metrics: Metrics,
 ) -> list[web.RouteDef]:
-    client = without_side_effects(needing_namespaces(client))
+    read_only = client.transport.hooks.read_only or "for a webhook"
+    client = client.with_hooks(needs_namespace=True, read_only=read_only)
     answers: dict[str, _Handler] = {
         webhook.path: partial(review.answer, webhook, client) for webhook in webhooks
     }
@@ -54,7 +54,7 @@ def _route(path: str, answer: _Handler, metrics: Metrics) -> web.RouteDef:
                 code = refusal.status
                 raise
             finally:
-                metrics.reviews.labels(path, code).inc()
+                metrics.reviews.labels(path, code).value += 1
         if age > _MAX_CONNECTION_SECONDS:
             response.force_close()
         return response

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import aiohttp
 import anyio
@@ -58,6 +58,12 @@ def _write_egress_config(directory: Path) -> Path:
     return path
 
 
+class PlaneOptions(NamedTuple):
+    scheduler: bool
+    api_server_args: Sequence[str]
+    version: str | None
+
+
 class ControlPlane:
     """etcd, kube-apiserver and kube-scheduler, with TLS and RBAC, for an `async with` block.
 
@@ -86,15 +92,16 @@ class ControlPlane:
         progress: Callable[[str], object] = lambda step: None,
         version: str | None = None,
     ) -> None:
-        self._version = version
-        self._with_scheduler = scheduler
-        self._api_server_args = api_server_args
+        self.options = PlaneOptions(scheduler, api_server_args, version)
+        """Internal: what it takes to start another like this one."""
         self._progress = progress
         self._processes: list[Process] = []
         self._numbers = itertools.count(1)
 
     async def __aenter__(self) -> Self:
-        self._binaries = await asyncio.to_thread(find_binaries, self._progress, self._version)
+        self._binaries = await asyncio.to_thread(
+            find_binaries, self._progress, self.options.version
+        )
         self._etcd_binaries = await asyncio.to_thread(find_etcd, self._binaries)
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             self.directory = Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="pyinformer-"))
@@ -151,7 +158,7 @@ class ControlPlane:
     async def snapshot(self) -> Path:
         """Save all that etcd holds, for `restore`. The file goes with the control plane."""
         path = self.directory / f"snapshot-{next(self._numbers)}.db"
-        await self._etcd_tools.save(path)
+        await self.etcd_tools.save(path)
         return path
 
     async def restore(self, snapshot: Path, *, bump_revision: bool = False) -> None:
@@ -160,7 +167,7 @@ class ControlPlane:
         Resource versions go back with it. With `bump_revision` they go on from where they were,
         and every earlier one has expired.
         """
-        tools = self._etcd_tools
+        tools = self.etcd_tools
         unpacked = await tools.unpack(snapshot)
         await self._stop_api_server()
         reached = await tools.move_past(0)
@@ -180,7 +187,7 @@ class ControlPlane:
         self._progress("starting kube-apiserver")
         self._api_server_command = commands["kube-apiserver"]
         await self._start_api_server()
-        if self._with_scheduler:
+        if self.options.scheduler:
             self._progress("starting kube-scheduler")
             await self.spawn("kube-scheduler", commands["kube-scheduler"])
 
@@ -203,7 +210,7 @@ class ControlPlane:
         etcd_ca, proxy_ca = pki.Authority(here, "etcd-ca"), pki.Authority(here, "front-proxy-ca")
         etcd_pair, proxy_pair = etcd_ca.issue("etcd", "etcd"), proxy_ca.issue("proxy", "proxy")
         pki.write_key(here / "service-account.key")
-        self._etcd_tools = Etcd(
+        self.etcd_tools = Etcd(
             self._etcd_binaries, here / "etcd", etcd, peer, etcd_ca.certificate, *etcd_pair
         )
         etcd_tls = {
@@ -214,7 +221,7 @@ class ControlPlane:
         }
         flags: dict[str, dict[str, object]] = {
             "etcd": {
-                "data-dir": self._etcd_tools.data,
+                "data-dir": self.etcd_tools.data,
                 "listen-client-urls": etcd,
                 "advertise-client-urls": etcd,
                 "listen-peer-urls": peer,
@@ -251,7 +258,7 @@ class ControlPlane:
                 "proxy-client-key-file": proxy_pair[1],
             },
         }
-        if self._with_scheduler:
+        if self.options.scheduler:
             flags["kube-scheduler"] = {
                 "kubeconfig": self.kubeconfig_for("system:kube-scheduler"),
                 "leader-elect": "false",
@@ -263,7 +270,7 @@ class ControlPlane:
             name: [self.binary(name), *(f"--{flag}={value}" for flag, value in given.items())]
             for name, given in flags.items()
         }
-        commands["kube-apiserver"] += self._api_server_args
+        commands["kube-apiserver"] += self.options.api_server_args
         script, nodes = Path(__file__).with_name("egress.py"), str(NODE_NETWORK)
         commands["egress"] = [sys.executable, "-I", "-S", script, here / _EGRESS_SOCKET, nodes]
         return commands

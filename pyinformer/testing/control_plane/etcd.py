@@ -69,7 +69,7 @@ class Etcd:
         With a revision, this does what `etcdutl snapshot restore --bump-revision --mark-compacted`
         does, which older releases of etcd lack.
         """
-        tls = await asyncio.to_thread(self._tls)
+        tls = await asyncio.to_thread(self.tls)
         async with aiohttp.ClientSession(self.url, raise_for_status=True) as session:
 
             async def ask(call: str, **body: Any) -> int:
@@ -88,7 +88,7 @@ class Etcd:
                 await ask("compaction", revision=reached)
         return reached
 
-    def _tls(self) -> ssl.SSLContext:
+    def tls(self) -> ssl.SSLContext:
         tls = ssl.create_default_context(cafile=self.ca_file)
         tls.load_cert_chain(self.certificate, self.key)
         return tls

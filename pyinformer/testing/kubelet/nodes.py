@@ -132,7 +132,8 @@ class SimulatedNodes:
         self._client = client
         self._lift_taint = lift_taint
         self._addresses = dict(zip(self.names, map(str, NODE_NETWORK.hosts()), strict=False))
-        self._rules: list[tuple[Callable[[Pod], bool], PodBehaviour]] = []
+        self.rules: list[tuple[Callable[[Pod], bool], PodBehaviour]] = []
+        """Internal: how the pods that match are to behave."""
         self._heartbeat_interval = heartbeat_interval
         self._off: set[str] = set()
         self._node_status = NodeStatusController(self._addresses, self._off)
@@ -164,7 +165,7 @@ class SimulatedNodes:
                 and labels.matches(pod.metadata.labels)
             )
 
-        self._rules.append((matches, behaviour))
+        self.rules.append((matches, behaviour))
         for key in self._kubelets._seen:
             self._manager.enqueue(self._kubelets.name, key)
 
@@ -185,7 +186,7 @@ class SimulatedNodes:
         return name
 
     def _behaviour_of(self, pod: Pod) -> PodBehaviour:
-        return next((b for matches, b in reversed(self._rules) if matches(pod)), PodBehaviour())
+        return next((b for matches, b in reversed(self.rules) if matches(pod)), PodBehaviour())
 
     async def __aenter__(self) -> Self:
         client = self._client.derive(user_agent=AGENT)

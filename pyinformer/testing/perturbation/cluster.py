@@ -27,15 +27,18 @@ class _Copy(ControlPlane):
 
     def __init__(self, original: ControlPlane, data: Path) -> None:
         super().__init__(
-            scheduler=original._with_scheduler,
-            api_server_args=[*original._api_server_args, "--storage-media-type=application/json"],
-            version=original._version,
+            scheduler=original.options.scheduler,
+            api_server_args=[
+                *original.options.api_server_args,
+                "--storage-media-type=application/json",
+            ],
+            version=original.options.version,
         )
         self._data = data
         self._scheduler: tuple[Process, Sequence[str | Path]] | None = None
 
     async def spawn(self, name: str, command: Sequence[str | Path]) -> Process:
-        etcd = self._etcd_tools
+        etcd = self.etcd_tools
         if name == "etcd" and not await anyio.Path(etcd.data).exists():
             await anyio.Path(await etcd.unpack(self._data)).rename(etcd.data)
         process = await super().spawn(name, command)
@@ -87,7 +90,7 @@ class Cluster:
             if theirs is not None or "*" in controllers:
                 nodes = SimulatedNodes(self.admin)
                 if theirs is not None:
-                    nodes._rules = theirs._rules  # What the test tells its nodes holds here too.
+                    nodes.rules = theirs.rules  # What the test tells its nodes holds here too.
                 await stack.enter_async_context(nodes)
             if "*" in controllers:
                 await stack.enter_async_context(simulated_storage(self.admin))

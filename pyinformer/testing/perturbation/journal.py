@@ -64,9 +64,9 @@ class Journal:
     @asynccontextmanager
     async def of(cls, plane: ControlPlane, after: int | None = None) -> AsyncIterator["Journal"]:
         """The plane must store JSON. The default is to report the changes from now on."""
-        etcd = plane._etcd_tools
+        etcd = plane.etcd_tools
         async with aiohttp.ClientSession(etcd.url, timeout=aiohttp.ClientTimeout()) as session:
-            journal = cls(session, await asyncio.to_thread(etcd._tls))
+            journal = cls(session, await asyncio.to_thread(etcd.tls))
             journal.follow(await journal._latest_revision() if after is None else after)
             try:
                 yield journal

@@ -12,7 +12,6 @@ from pyinformer._async.race import race
 from pyinformer.api import ResourceType
 from pyinformer.api.core.v1 import Service
 from pyinformer.client import AlreadyExists, ApiError, Client, Conflict
-from pyinformer.client.internal import observed
 from pyinformer.client.writes import Write as StepWrite
 from pyinformer.testing.faults.proxy import FaultProxy
 from pyinformer.testing.logged_failures import missing_permission
@@ -156,7 +155,7 @@ class Run:
         self.records.append(record)
         self.traffic.writes = record.writes
         self.activity.begin_step()
-        client = observed(self.scenario.cluster.admin.derive(), record.own_writes.append)
+        client = self.scenario.cluster.admin.derive().with_hooks(observer=record.own_writes.append)
         self.supervisor.busy += 1
         try:
             error = await race(self._call(step, client), self._attend(relent))

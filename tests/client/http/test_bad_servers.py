@@ -63,7 +63,7 @@ async def fill_pool(client, count):
 
 
 def watches_of(client):
-    connections = client._transport.connections.watches._connections
+    connections = client.transport.connections.watches._connections
     return [each for each in connections if each.awaited and each.awaited.status]
 
 
@@ -110,7 +110,7 @@ async def test_a_name_s_other_address_is_tried_when_the_first_is_frozen(plane, s
 async def test_the_server_answers_a_ping_and_keeps_the_connection(through, plane):
     async with through(plane.server) as (_, client):
         await client.get(Namespace, "default")
-        [pooled] = client._transport.connections.requests._connections
+        [pooled] = client.transport.connections.requests._connections
         await health_check.ping(pooled, "Host: test\r\n")
         assert pooled.is_open
         assert pooled.is_direct
@@ -191,7 +191,7 @@ async def test_a_watch_that_nobody_would_resume_is_not_cut_for_another_server_s_
 ):
     async with through(second.server) as (balancer, balanced):
         version = (await balanced.list(ConfigMap, namespace=namespace)).resource_version
-        [pooled] = balanced._transport.connections.requests._connections
+        [pooled] = balanced.transport.connections.requests._connections
         balancer.route_to(plane.server)
         async with balanced.watch(
             ConfigMap, namespace=namespace, resource_version=version

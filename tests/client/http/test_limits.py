@@ -108,7 +108,7 @@ async def test_a_namespace_whose_requests_hang_leaves_connections_to_the_others(
     for task in burst:
         task.cancel()
     await asyncio.wait(burst)
-    assert not proxied._transport.share._by_namespace
+    assert not proxied.transport.share._by_namespace
 
 
 async def test_a_freed_place_goes_to_the_next_namespace_that_has_room():

@@ -3,9 +3,9 @@
 import gzip
 import random
 from base64 import b64encode
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from objects import config_map
 from pyinformer import Client
@@ -74,7 +74,7 @@ async def test_an_idle_connection_is_closed(plane, monkeypatch):
     monkeypatch.setattr(pool, "_SWEEP_SECONDS", 0.05)
     async with Client.connect(kubeconfig=plane.kubeconfig) as client:
         await client.get(Namespace, "default")
-        await eventually(lambda: not client._transport.connections.requests._connections)
+        await eventually(lambda: not client.transport.connections.requests._connections)
         assert (await client.get(Namespace, "default")).name == "default"
 
 
@@ -118,7 +118,7 @@ async def test_one_connection_serves_successes_failures_and_gzip(plane, namespac
             await client.get(Namespace, "absent")
         assert await client.request("HEAD", "/healthz") == b""
         await client.get(Namespace, namespace)
-        assert len(client._transport.connections.requests._connections) == 1
+        assert len(client.transport.connections.requests._connections) == 1
 
 
 @pytest.mark.parametrize(("method", "is_asked_for"), [("GET", True), ("PUT", False)])
@@ -131,6 +131,6 @@ async def test_a_reused_connection_keeps_to_each_requests_own_timeout(proxy):
     async with Client.connect(kubeconfig=proxy.kubeconfig, timeout=3600) as client:
         await client.request("GET", "/version")
         proxy.intercept(lambda _: True, hang)
-        hurried = client._view(replace(client._transport, timeout=0.2), None)
+        hurried = Client.over(replace(client.transport, timeout=0.2))
         with pytest.raises(RequestTimeout):
             await hurried.request("GET", "/version")

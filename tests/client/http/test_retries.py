@@ -1,12 +1,12 @@
 import asyncio
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from objects import config_map
 from pyinformer import Client
 from pyinformer.api.core.v1 import ConfigMap, Namespace
-from pyinformer.client import RequestTimeout, ServerError, TooManyRequests, TransportError, internal
+from pyinformer.client import RequestTimeout, ServerError, TooManyRequests, TransportError
 from pyinformer.testing import hang, lose_reply, refuse
 from waiting import eventually
 
@@ -135,7 +135,7 @@ async def test_a_slow_read_is_not_lost_to_the_failure_of_its_copy(proxy, fault):
 async def test_of_many_slow_reads_one_at_a_time_has_a_copy(proxy, proxied):
     await stale_connections(proxy, proxied, hang)
     proxy.intercept(anything, hang, times=None)
-    hurried = proxied._view(replace(proxied._transport, timeout=1.5), None)
+    hurried = Client.over(replace(proxied.transport, timeout=1.5))
     reads = (hurried.get(Namespace, "default") for _ in range(10))
     errors = await asyncio.gather(*reads, return_exceptions=True)
     assert {type(error) for error in errors} == {RequestTimeout}
@@ -144,7 +144,7 @@ async def test_of_many_slow_reads_one_at_a_time_has_a_copy(proxy, proxied):
 
 async def test_a_read_too_hurried_for_a_copy_still_clears_the_silent_connections(proxy, proxied):
     await stale_connections(proxy, proxied, hang)
-    hurried = proxied._view(replace(proxied._transport, timeout=0.1), None)
+    hurried = Client.over(replace(proxied.transport, timeout=0.1))
     with pytest.raises(RequestTimeout):
         await hurried.get(Namespace, "default")
     assert (await proxied.get(Namespace, "default")).name == "default"
@@ -190,7 +190,7 @@ async def test_a_cancelled_write_is_reported_as_such(proxy, proxied, namespace):
     writes = []
     proxy.intercept(anything, hang)
     task = asyncio.create_task(
-        WRITES["create"](internal.observed(proxied, writes.append), namespace)
+        WRITES["create"](proxied.with_hooks(observer=writes.append), namespace)
     )
     await eventually(lambda: proxy.requests)
     task.cancel()

@@ -140,7 +140,7 @@ async def test_a_silent_watch_counts_as_dead_after_75_seconds(namespace, proxied
 async def test_the_kernel_notices_a_dead_peer_in_45_seconds(plane):
     async with Client.connect(kubeconfig=plane.kubeconfig) as client, client.watch(Namespace):
         await client.get(Namespace, "default")
-        pools = client._transport.connections
+        pools = client.transport.connections
         [watch] = pools.watches._connections
         [pooled] = pools.requests._connections
         for protocol in watch, pooled:

@@ -7,19 +7,20 @@ import pytest
 from pyinformer import Manager
 from pyinformer.cache.informer import wait_for_all
 from pyinformer.runtime import LeaderElection, Sharding
-from pyinformer.runtime.controller.controller import spec_of
-from pyinformer.runtime.manager.manager import manager_spec
 from waiting import eventually
 
 _TIMES = {"lease_duration": 120, "renew_deadline": 100, "retry_period": 0.5}
 
 
 def _is_at_work(manager):
-    running = manager._running
-    elsewhere = [r for added in running._added.values() for r in added.controllers.values()]
-    runners = [*running._runners, *elsewhere]
-    gates = [gate for runner in runners if (gate := runner._services.gate)]
-    return all(r.has_started for r in runners) and all(len(gate._open) == 4 for gate in gates)
+    runners = [r for cluster in manager._running._clusters.values() for r in cluster.runners]
+    gates = [runner.services.gate for runner in runners]
+    has_all_shards = len(manager.shards) in (0, 4)
+    return (
+        has_all_shards
+        and all(r.has_started for r in runners)
+        and all(gate.permits() == gate._outer.permits() for gate in gates)
+    )
 
 
 @pytest.fixture(params=["alone", "elected", "sharded", "added"])
@@ -37,8 +38,8 @@ def mode(request, monkeypatch, namespace):
             async with running(manager, client, **options):
                 yield
             return
-        for added in manager_spec(manager).controllers.values():
-            spec_of(added.controller).options["each_cluster"] = True
+        for added in manager.spec.controllers.values():
+            added.controller.declaration.options["each_cluster"] = True
         async with manager.cluster("added", client, timeout=60), running(manager, client):
             yield
 

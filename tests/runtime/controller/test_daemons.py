@@ -8,7 +8,7 @@ import pytest
 from objects import config_map
 from pyinformer import Manager, PermanentError, RetryAfter
 from pyinformer.api.core.v1 import ConfigMap, Event
-from pyinformer.runtime.controller import daemons
+from pyinformer.runtime.controller.background import daemons
 from waiting import consistently, eventually
 
 pytestmark = pytest.mark.usefixtures("mode")

@@ -6,7 +6,7 @@ from objects import config_map
 from pyinformer import Manager, PermanentError, Watch
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.runtime import CacheFilter, LeaderElection, Permission, Serving
-from pyinformer.runtime.controller import read_your_writes
+from pyinformer.runtime.controller.loop import read_your_writes
 from waiting import consistently, eventually
 
 

@@ -6,14 +6,14 @@ import weakref
 from objects import config_map
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ConfigMap, Event
-from pyinformer.runtime.controller import worker_loop
+from pyinformer.runtime.controller.loop import outcomes
 from pyinformer.runtime.observe import trace
 from waiting import eventually
 
 
 async def test_the_trace_and_the_events_forget_what_is_gone(client, namespace, monkeypatch):
     monkeypatch.setattr(trace, "MAX_DELETED_KEYS", 2)
-    monkeypatch.setattr(worker_loop, "_SWEEP_SECONDS", 0)
+    monkeypatch.setattr(outcomes, "_SWEEP_SECONDS", 0)
     manager, seen = Manager("test", namespace=namespace), []
 
     @manager.controller(ConfigMap, when=lambda old, new: new is not None)

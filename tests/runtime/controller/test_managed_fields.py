@@ -10,7 +10,6 @@ from pyinformer import Manager
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap, Secret, Service
 from pyinformer.client import Invalid, ServerError
-from pyinformer.client.internal import keeping_managed_fields
 from pyinformer.runtime.controller.children.up_to_date import is_applied
 from waiting import eventually
 
@@ -79,7 +78,7 @@ def varied(body, chance):
 
 @pytest.mark.parametrize("kind", BODIES)
 async def test_the_server_agrees_with_every_skip(client, namespace, kind):
-    chance, reader, skips = random.Random(1), keeping_managed_fields(client, "operator/"), 0
+    chance, reader, skips = random.Random(1), client.with_hooks(own_managers="operator/"), 0
 
     def named(body):
         return kind.from_dict(body).merge({"metadata": {"name": "a", "namespace": namespace}})
@@ -150,7 +149,7 @@ async def test_a_restart_writes_only_what_differs(client, proxy, proxied, namesp
 
 async def test_a_watch_keeps_the_entry_too(client, namespace):
     wanted = config_map("a", namespace, key="]")
-    async with keeping_managed_fields(client, "operator/").watch(
+    async with client.with_hooks(own_managers="operator/").watch(
         ConfigMap, namespace=namespace
     ) as w:
         await client.apply(wanted, field_manager=OURS)

@@ -11,8 +11,8 @@ from pyinformer.api import with_owner
 from pyinformer.api.core.v1 import ConfigMap, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import Eviction
-from pyinformer.client import Conflict, NotFound, internal
-from pyinformer.runtime.controller.read_your_writes import waits_for
+from pyinformer.client import Conflict, NotFound
+from pyinformer.runtime.controller.loop.read_your_writes import waits_for
 from pyinformer.testing import lose_reply, refuse
 from waiting import consistently, eventually
 
@@ -225,7 +225,7 @@ async def test_a_conflict_that_no_newer_version_explains_is_retried(
 
 async def test_a_delete_is_waited_for_after_the_create_before_it(client, namespace):
     writes = []
-    observed = internal.observed(client, writes.append)
+    observed = client.with_hooks(observer=writes.append)
     informer = SharedInformer(client, ConfigMap)
     informer._dispatcher.listed = True
     created = await observed.create(config_map("c", namespace))

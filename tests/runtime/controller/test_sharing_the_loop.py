@@ -10,7 +10,7 @@ from pyinformer._async import pacing
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client.http import hedging
 from pyinformer.runtime import Pacer, Watch
-from pyinformer.runtime.controller.queue import MeteredQueue
+from pyinformer.runtime.controller.loop.queue import MeteredQueue
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.testing import lose_reply, refuse
 from waiting import consistently, eventually
@@ -101,7 +101,7 @@ async def test_a_delay_lets_one_reconcile_serve_a_burst(client, kind, create_wid
         await eventually(lambda: seen == [0])
         for name in "abc":
             await client.create(config_map(name, namespace))
-        queue = manager._running._controllers["widget"].loop.queue
+        queue = manager._running._clusters["home"].controllers["widget"].loop.queue
         await eventually(
             lambda: manager.metrics.get_sample_value("workqueue_retries_total", QUEUE) == 3
         )

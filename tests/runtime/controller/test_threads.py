@@ -12,8 +12,8 @@ from pyinformer._async.thread_calls import end_process
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.runtime import LeaderElection, LeadershipLost, Sharding
-from pyinformer.runtime.cluster.shards import stable_hash
-from pyinformer.runtime.controller import worker_loop
+from pyinformer.runtime.controller.loop import workers
+from pyinformer.runtime.manager.sharding.shards import stable_hash
 from waiting import eventually
 
 TIMES = {"lease_duration": 120, "renew_deadline": 100, "retry_period": 0.05}
@@ -250,7 +250,7 @@ async def test_a_full_pool_is_logged_and_stops_no_request(
 async def test_hanging_reconciles_are_logged_and_hold_up_no_other_namespace(
     client, kind, create_widget, namespace, caplog, monkeypatch
 ):
-    monkeypatch.setattr(worker_loop, "_CROWDED_HANG_SECONDS", 0.2)
+    monkeypatch.setattr(workers, "_CROWDED_HANG_SECONDS", 0.2)
     manager, seen, other = Manager("test", shutdown_timeout=0.01), [], f"{namespace}-other"
 
     @manager.controller(kind)

@@ -18,7 +18,6 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Invalid, ServerError
 from pyinformer.runtime.conversion.values import meaning
 from pyinformer.runtime.crds.schemas import schema_of
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.testing import assert_round_trip, install_crds
 from pyinformer.testing.webhooks import running_with_webhooks
 
@@ -458,7 +457,7 @@ specs = st.fixed_dictionaries(
         "env": st.dictionaries(words, words, max_size=2),
     },
 )
-CONVERTER = manager_spec(manager).converter()
+CONVERTER = manager.spec.converter()
 
 
 @settings(derandomize=True, max_examples=150)

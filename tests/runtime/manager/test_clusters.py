@@ -17,8 +17,11 @@ from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime import ClusterUnavailable, LeaderElection, Sharding
-from pyinformer.runtime.cluster import availability
+from pyinformer.runtime.manager import availability
+from pyinformer.runtime.manager.sharding.hash_ranges import range_of
+from pyinformer.runtime.manager.sharding.shards import stable_hash
 from pyinformer.testing import FaultProxy, hang, refuse
+from sharded import TIMES
 from waiting import consistently, eventually
 
 NAMESAKE = Watch(Secret, lambda other, _: [other.key], remote=True)
@@ -54,6 +57,13 @@ async def proxied_edge(edge_proxy):
         yield client
 
 
+@pytest.fixture(params=["alone", "sharded"])
+def way(request, namespace):
+    """The keywords of `running`. Sharding by namespace, the one replica stores kinds in part."""
+    sharded = {"sharding": Sharding(2, namespace=namespace, **TIMES)}
+    return sharded if request.param == "sharded" else {}
+
+
 def secret(namespace, name, **fields):
     return Secret(metadata=ObjectMeta(name=name, namespace=namespace), **fields)
 
@@ -63,6 +73,14 @@ def named(client, kind, namespace, *expected):
         assert {each.name for each in await client.list(kind, namespace=namespace)} == {*expected}
 
     return eventually(check)
+
+
+def has_caught_up(manager, permits):
+    """Whether each controller's caches at home and in "edge" have caught up for so many permits."""
+    runners = manager._running._clusters["home"].controllers.values()
+    links = [runner._links.appliers.get("edge") for runner in runners]
+    services = [each.services for each in [*runners, *filter(None, links)]]
+    return all(links) and all(len(each.gate.permits()) == permits for each in services)
 
 
 def hub(namespace):
@@ -109,7 +127,9 @@ async def test_a_controller_runs_in_each_added_cluster(client, edge, namespace):
     assert not await client.list(Event, namespace=namespace)
 
 
-async def test_writes_to_another_cluster_are_read_back(client, edge_proxy, proxied_edge, namespace):
+async def test_writes_to_another_cluster_are_read_back(
+    client, edge_proxy, proxied_edge, namespace, way
+):
     manager, seen = Manager("hub", namespace=namespace), []
 
     @manager.controller(ConfigMap, watches=[NAMESAKE])
@@ -120,8 +140,8 @@ async def test_writes_to_another_cluster_are_read_back(client, edge_proxy, proxi
             await theirs.client.create(secret(namespace, obj.name))
             ctx.requeue_after(0)
 
-    async with manager.cluster("edge", proxied_edge), manager.running(client):
-        await eventually(lambda: not manager.problems())
+    async with manager.cluster("edge", proxied_edge), manager.running(client, **way):
+        await eventually(lambda: not manager.problems() and has_caught_up(manager, 2 if way else 1))
         edge_proxy.pause_watches("secrets")
         await client.create(config_map("a", namespace))
         await eventually(lambda: seen)
@@ -142,11 +162,11 @@ async def test_writes_to_another_cluster_are_read_back(client, edge_proxy, proxi
     ids=["slow", "unauthorised", "down"],
 )
 async def test_a_broken_cluster_holds_up_no_other(
-    client, edge, edge_proxy, proxied_edge, namespace, fault, problem
+    client, edge, edge_proxy, proxied_edge, namespace, way, fault, problem
 ):
     manager = hub(namespace)
     async with (
-        manager.running(client),
+        manager.running(client, **way),
         manager.cluster("bad", proxied_edge, timeout=1),
         manager.cluster("good", edge, timeout=30),
     ):
@@ -190,7 +210,7 @@ async def test_a_cluster_that_forbids_a_list_is_left_out(client, edge_plane, edg
         await eventually(lambda: any("forbidden" in each for each in manager.problems()))
 
 
-async def test_removing_a_cluster_frees_it(client, edge, edge_proxy, proxied_edge, namespace):
+async def test_removing_a_cluster_frees_it(client, edge, edge_proxy, proxied_edge, namespace, way):
     manager, stores, kept = hub(namespace), [], []
 
     @manager.controller(Secret, each_cluster=True)
@@ -202,7 +222,7 @@ async def test_removing_a_cluster_frees_it(client, edge, edge_proxy, proxied_edg
         kept[:] = [each.client for each in ctx.clusters.values()] or kept
 
     await client.create(config_map("a", namespace))
-    async with manager.running(client):
+    async with manager.running(client, **way):
         await manager.wait_for_sync()
         await client.create(config_map("b", namespace))
         tasks = Counter()
@@ -229,9 +249,17 @@ async def test_an_owner_in_another_cluster_is_refused(client, edge, namespace):
         theirs, child = ctx.clusters["edge"], secret(namespace, "child")
         local = await theirs.create_if_absent(config_map(obj.name, namespace))
         await theirs.apply(secret(namespace, "fine"), owner=local)
+        await theirs.apply(secret(namespace, "loose"))
+        owners = with_owner(child, obj).to_dict()["metadata"]["ownerReferences"]
+        merge = {"metadata": {"ownerReferences": owners}}
+        steps = [{"op": "add", "path": "/metadata/ownerReferences", "value": owners}]
         for name, write in {
             "apply": lambda: theirs.apply(child, owner=obj),
             "create": lambda: theirs.client.create(with_owner(child, obj)),
+            "merge patch": lambda: theirs.client.patch(Secret, "loose", merge, namespace=namespace),
+            "JSON patch": lambda: theirs.client.patch(
+                Secret, "loose", steps, namespace=namespace, type="json"
+            ),
             "at home": lambda: ctx.create_if_absent(child, owner=local),
         }.items():
             with pytest.raises(ValueError, match="cannot cross clusters") as caught:
@@ -240,8 +268,9 @@ async def test_an_owner_in_another_cluster_is_refused(client, edge, namespace):
 
     await client.create(config_map("a", namespace))
     async with manager.running(client), manager.cluster("edge", edge):
-        await eventually(lambda: len(errors) == 3)
-    await named(edge, Secret, namespace, "fine")
+        await eventually(lambda: len(errors) == 5)
+    await named(edge, Secret, namespace, "fine", "loose")
+    assert not (await edge.get(Secret, "loose", namespace=namespace)).owner_refs
     await named(client, Secret, namespace)
 
 
@@ -278,8 +307,6 @@ async def test_what_cannot_be_added(client, edge, namespace):
         for name in ("edge", "home"):
             with pytest.raises(ValueError, match=f"there is a cluster '{name}' already"):
                 await manager.cluster(name, edge).__aenter__()
-        with pytest.raises(ValueError, match="a sharded manager cannot have added clusters"):
-            await manager.run(client, sharding=Sharding(2, namespace=namespace))
 
 
 async def test_the_replicator_example(plane, client, edge, edge_proxy, namespace, tmp_path):
@@ -331,7 +358,7 @@ async def test_the_replicator_example(plane, client, edge, edge_proxy, namespace
 @pytest.mark.parametrize("ending", ["it returns", "it is removed"])
 @pytest.mark.parametrize("trouble", ["down", "syncing"])
 async def test_a_clean_up_that_misses_a_cluster_keeps_its_finalizer(
-    client, edge, edge_proxy, proxied_edge, namespace, trouble, ending
+    client, edge, edge_proxy, proxied_edge, namespace, way, trouble, ending
 ):
     manager, reached, may_answer = Manager("hub", namespace=namespace), [], asyncio.Event()
 
@@ -356,7 +383,7 @@ async def test_a_clean_up_that_misses_a_cluster_keeps_its_finalizer(
     await client.delete(ConfigMap, "c", namespace=namespace)
     async with AsyncExitStack() as troubled, manager.cluster("well", edge):
         await troubled.enter_async_context(manager.cluster("edge", proxied_edge))
-        async with manager.running(client):
+        async with manager.running(client, **way):
             await eventually(lambda: reached.count({"well"}) > 2)
             await named(client, ConfigMap, namespace, "c")
             if ending == "it returns":
@@ -386,3 +413,122 @@ async def test_a_reconcile_sees_one_set_of_clusters(client, edge, namespace):
             may_go_on.set()
             await eventually(lambda: ("slow", {"edge"}) in seen)
     assert ("still", set()) in seen
+
+
+@pytest.fixture
+async def tenants(client, edge, namespace):
+    """For each of two shards, a namespace in both clusters that has the ConfigMap `c`."""
+    names = (f"{n}-{namespace}" for n in range(100))
+    found = {
+        range_of(name, 2): name for name in names if range_of(name, 2) == stable_hash(name) % 2
+    }
+    for name in found.values():
+        for where in client, edge:
+            await where.create(Namespace(metadata=ObjectMeta(name=name)))
+            await where.create(config_map("c", name))
+    return found
+
+
+async def test_replicas_share_the_keys_of_added_clusters(client, edge, namespace, tenants):
+    def replica():
+        manager = Manager("fleet", namespaces=[*tenants.values()])
+        manager.seen = {}
+
+        @manager.controller(ConfigMap, each_cluster=True, remote_reads=[ConfigMap])
+        async def reconcile(obj, ctx):
+            at_home = ctx.clusters["home"].caches[ConfigMap]
+            manager.seen[obj.namespace] = ctx, len(at_home)
+
+        return manager
+
+    a, b, sharding = replica(), replica(), Sharding(2, namespace=namespace, **TIMES)
+    async with a.cluster("edge", edge), a.running(client, sharding=sharding):
+        await eventually(lambda: len(a.seen) == 2)
+        async with b.running(client, sharding=sharding), b.cluster("edge", edge):
+            await eventually(lambda: b.seen)
+            (kept,), (moved,) = ([tenants[shard] for shard in each.shards] for each in (a, b))
+            ctx, stored_of_home = b.seen.pop(moved)
+            assert (b.seen, stored_of_home) == ({}, 2)
+            with pytest.raises(LookupError, match="another shard"):
+                ctx.caches[ConfigMap].get(f"{kept}/c")
+            late, _ = a.seen[moved]
+            await eventually(lambda: [*late._services.stores[ConfigMap].keys()] == [f"{kept}/c"])
+            for each in late, late.clusters["home"]:
+                with pytest.raises(KubernetesError, match="no write is sent without shard"):
+                    await each.client.create(secret(moved, "late"))
+            a.seen.clear()
+        await eventually(lambda: moved in a.seen)
+
+
+@pytest.mark.parametrize("trouble", ["its watch lags", "it is down"])
+async def test_a_shard_s_next_holder_repeats_nothing_in_an_added_cluster(
+    client, edge, edge_proxy, proxied_edge, namespace, tenants, trouble
+):
+    def replica():
+        manager = Manager("hub", namespaces=[*tenants.values()])
+        manager.seen = {}
+
+        @manager.controller(ConfigMap, remote_reads=[Secret])
+        async def reconcile(obj, ctx):
+            manager.seen[obj.namespace] = set(ctx.clusters)
+            for theirs in ctx.clusters.values() if "go" in obj.data else ():
+                if not theirs.caches[Secret].list(namespace=obj.namespace):
+                    metadata = ObjectMeta(generate_name="once-", namespace=obj.namespace)
+                    await theirs.client.create(Secret(metadata=metadata))
+
+        return manager
+
+    async def has_one_each():
+        return all([len(await edge.list(Secret, namespace=n)) == 1 for n in tenants.values()])
+
+    a, b, sharding = replica(), replica(), Sharding(2, namespace=namespace, **TIMES)
+    async with b.cluster("edge", proxied_edge, timeout=30), b.running(client, sharding=sharding):
+        async with a.cluster("edge", edge, timeout=30), a.running(client, sharding=sharding):
+            await eventually(lambda: has_caught_up(a, 1) and has_caught_up(b, 1))
+            moving = tenants[min(a.shards)]
+            edge_proxy.pause_watches("secrets")
+            for name in tenants.values():
+                await client.patch(ConfigMap, "c", {"data": {"go": ""}}, namespace=name)
+            await eventually(has_one_each)
+            mend = edge_proxy.intercept(lambda _: trouble == "it is down", refuse(503), times=None)
+            b.seen.pop(moving, None)
+        # The shard is worked on at home at once, and in the cluster when its cache can be trusted.
+        assert await eventually(lambda: moving in b.seen and [b.seen[moving]]) == [set()]
+        mend()
+        edge_proxy.resume_watches("secrets")
+        await eventually(lambda: b.seen[moving] == {"edge"})
+    assert await has_one_each()
+
+
+async def test_a_shard_moves_only_after_its_work_in_an_added_cluster(
+    client, edge, namespace, tenants
+):
+    running, overlaps, reached = set(), [], []
+
+    def replica(work):
+        manager = Manager("hub", namespaces=[*tenants.values()], shutdown_timeout=0.2)
+
+        @manager.controller(ConfigMap)
+        async def reconcile(obj, ctx):
+            await ctx.clusters.each(work)
+
+        return manager
+
+    async def endless(theirs):
+        running.add(theirs.key)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            running.remove(theirs.key)
+
+    async def alone(theirs):
+        reached.append(theirs.key)
+        overlaps.extend(running & {theirs.key})
+
+    a, b, sharding = replica(endless), replica(alone), Sharding(2, namespace=namespace, **TIMES)
+    async with a.cluster("edge", edge, timeout=30), a.running(client, sharding=sharding):
+        await eventually(lambda: len(running) == 2)
+        async with b.cluster("edge", edge, timeout=30), b.running(client, sharding=sharding):
+            await eventually(lambda: reached)
+            assert (len(running), overlaps) == (1, [])
+        await eventually(lambda: len(running) == 2)

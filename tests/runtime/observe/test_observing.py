@@ -17,7 +17,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.cli.log_formats import JsonFormatter, TextFormatter
 from pyinformer.client.writes import Write
 from pyinformer.runtime import ReconcileFilter, Serving
-from pyinformer.runtime.controller.queue import MeteredQueue
+from pyinformer.runtime.controller.loop.queue import MeteredQueue
 from pyinformer.runtime.observe import trace
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.trace import Request

@@ -17,7 +17,7 @@ from pyinformer import Client, Manager
 from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Invalid, TransportError
-from pyinformer.runtime.controller.failures import Deferred
+from pyinformer.runtime.controller.errors import Deferred
 from pyinformer.runtime.serving import listening
 from waiting import eventually
 
@@ -150,7 +150,7 @@ async def test_a_request_with_no_answer_is_an_error(spans_of, plane):
         (Deferred(), "deferred", None),
         (ValueError(), "error", "ValueError"),
         (KeyError(), "success", None),
-        (None, "error", "pyinformer.runtime.controller.failures.ReconcileTimeout"),
+        (None, "error", "pyinformer.runtime.controller.errors.ReconcileTimeout"),
     ],
 )
 async def test_results(spans_of, error, result, error_type):

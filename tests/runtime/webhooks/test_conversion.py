@@ -10,7 +10,6 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import ServerError
 from pyinformer.runtime import Serving
 from pyinformer.runtime.crds import DefinitionError
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manifests import manifests
 from pyinformer.testing import assert_round_trip
 from pyinformer.testing.webhooks import loopback_certificates, running_with_webhooks
@@ -118,7 +117,7 @@ def test_a_function_may_change_labels_and_annotations_but_no_other_metadata():
 
     metadata = ObjectMeta(name="t", uid="1", labels={"a": "b"}, annotations={"old": "1"})
     old = Old(metadata=metadata, spec=OldSpec(volume="1l"))
-    converted = manager_spec(converting(renaming)).converter().step(old, Tank)
+    converted = converting(renaming).spec.converter().step(old, Tank)
     assert converted.metadata == metadata.replace(annotations={"new": "1"})
 
 
@@ -178,7 +177,7 @@ def test_mistakes_in_declarations():
 
 
 async def test_the_manifests_point_the_crd_at_a_service_that_needs_no_synced_cache(client):
-    objects = {type(each).__name__: each for each in manifests(manager_spec(converting()), "t:m")}
+    objects = {type(each).__name__: each for each in manifests(converting().spec, "t:m")}
     crd = objects["CustomResourceDefinition"]
     service = crd.spec.conversion.webhook.client_config.service
     assert f"{service.namespace}/{service.name}" == objects["Service"].key

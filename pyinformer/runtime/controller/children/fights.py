@@ -9,15 +9,13 @@ from pyinformer._async.backoff import backoff
 from pyinformer.api import Resource
 from pyinformer.api.internal import same_content
 from pyinformer.runtime.controller.children.managed_fields import entries_of, own_entry, set_by
+from pyinformer.runtime.controller.write_log import Identity
 
 _PROMPT_REPAIRS = 5
 _PEACE_SECONDS = 10
 """A fight is over once an apply has stood for this long."""
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 60.0
 _MAX_FIGHTS = 4096
-
-Identity = tuple[str, str, str]
-"""An object's kind, group and key."""
 
 
 @dataclass

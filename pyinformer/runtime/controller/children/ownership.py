@@ -7,8 +7,9 @@ from pyinformer.api.internal import is_terminating
 from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import OwnerReference
 from pyinformer.client import Client, NotFound
-from pyinformer.runtime.controller.failures import AlreadyOwned, OwnerDeleted
-from pyinformer.runtime.controller.write_log import WriteLog
+from pyinformer.runtime.controller.children.work import Progress, Work
+from pyinformer.runtime.controller.errors import AlreadyOwned, OwnerDeleted
+from pyinformer.runtime.controller.write_log import Identity
 
 T = TypeVar("T", bound=Resource)
 
@@ -34,17 +35,18 @@ class Claim:
     `owner` is None if the program has set that reference itself.
     """
 
-    __slots__ = ("_child", "_client", "_writes", "owner", "reference")
+    __slots__ = ("_child", "_may_adopt", "_reconcile", "_work", "owner", "reference")
 
     def __init__(
-        self, child: Resource, owner: Resource | None, client: Client, writes: WriteLog
+        self, reconcile: Progress, work: Work, child: Resource, owner: Resource | None, adopt: bool
     ) -> None:
         assert child.controller_ref is not None
         self.reference: OwnerReference = child.controller_ref
-        self._child = child
         self.owner = owner
-        self._client = client
-        self._writes = writes
+        self._reconcile = reconcile
+        self._work = work
+        self._child = child
+        self._may_adopt = adopt
 
     def __str__(self) -> str:
         return f"{self.reference.kind} {self.reference.name}"
@@ -55,28 +57,54 @@ class Claim:
         group, _, version = self.reference.api_version.rpartition("/")
         return PartialObjectMetadata.of(ResourceType(group, version, self.reference.kind))
 
-    def cached_owner(self) -> Resource | None:
+    def _cached_owner(self) -> Resource | None:
         if self.owner is not None and is_terminating(self.owner):
             return self.owner
         kind, name = self._kind(), self.reference.name
-        find = self._writes.find
+        find = self._work.writes.find
         found = find(kind, object_key(self._child.namespace, name)) or find(kind, name)
         return found if found is not None and found.uid == self.reference.uid else None
 
-    async def live_owner(self) -> Resource | None:
+    async def _live_owner(self) -> Resource | None:
         return await read_owner(
-            self._client, self._kind(), self.reference, self._child.namespace or None
+            self._work.client, self._kind(), self.reference, self._child.namespace or None
         )
 
-    def check_may_create(self, owner: Resource | None, is_clean_up: bool) -> None:
-        """`owner` is the latest that is known of it."""
+    def needs_live_read(self, identity: Identity, known: Resource | None) -> bool:
+        """Whether the caches cannot say who controls the child."""
+        if known is not None:
+            return not is_controlled_by(known, self.reference.uid)
+        writes = self._work.writes
+        was_applied = writes.last_applied(identity) is not None
+        return was_applied or not writes.informer_of(type(self._child))
+
+    async def check(self, stored: Resource | None) -> None:
+        """Raises unless the owner may write the child. Only our own child may come from a cache."""
+        if stored is None:
+            await self._check_may_create()
+        elif not is_controlled_by(stored, self.reference.uid):
+            await self._check_may_adopt(stored)
+
+    async def _check_may_create(self) -> None:
+        work, uid = self._work, self.reference.uid
+        owner = cached = self._cached_owner()
+        # The child may have gone with an owner whose deletion the cache does not show yet.
+        may_be_again = work.writes.previous is not None or self._reconcile.may_follow_a_deletion()
+        if cached is None or may_be_again:
+            if uid not in work.live_owners:
+                work.live_owners[uid] = await self._live_owner()
+            owner = work.live_owners[uid]
+        if owner is None and cached is None and work.services.cluster.owners.is_needed:
+            return  # It may be another cluster's owner, which the client refuses with the reason.
         if owner is None or (
             is_terminating(owner)
-            and not (is_clean_up and _COLLECTING.isdisjoint(owner.metadata.finalizers))
+            and not (
+                self._reconcile.is_clean_up and _COLLECTING.isdisjoint(owner.metadata.finalizers)
+            )
         ):
             raise OwnerDeleted(f"{self} is being deleted, so it gets no new child")
 
-    async def check_may_adopt(self, stored: Resource, adopt: bool, is_clean_up: bool) -> None:
+    async def _check_may_adopt(self, stored: Resource) -> None:
         """`stored` is a live read of an object that the owner does not control.
 
         The owner is read after it, so a child that has been orphaned always shows an owner that is
@@ -87,24 +115,45 @@ class Claim:
             raise AlreadyOwned(
                 f"{child} is controlled by {holder.kind} {holder.name}, so {self} cannot take it"
             )
-        owner = await self.live_owner()
+        owner = await self._live_owner()
         if owner is None or is_terminating(owner):
             # A clean-up that ended quietly would keep its finalizer with no word of why.
-            error = AlreadyOwned if is_clean_up and owner is not None else OwnerDeleted
+            is_loud = self._reconcile.is_clean_up and owner is not None
+            error = AlreadyOwned if is_loud else OwnerDeleted
             raise error(f"{self} is being deleted, so it does not adopt {child}")
-        if not adopt:
+        if not self._may_adopt:
             whose = "exists and has no controller" if holder is None else "is an earlier owner's"
             raise AlreadyOwned(
                 f"{child} {whose}, so {self} does not adopt it; "
                 "delete it, choose another name, or pass adopt=True"
             )
 
+    async def precondition(self, stored: Resource | None, is_last_try: bool) -> dict[str, str]:
+        """The metadata that makes an apply fail if what was checked is out of date.
+
+        The version keeps it from putting back a reference that the garbage collector has just
+        taken off. If the child is too busy for that, an owner that is not being deleted will do.
+        """
+        if stored is None:
+            # The server ignores the version when it creates, and no stored object has this one.
+            return {"resourceVersion": "1"}
+        if is_last_try and is_controlled_by(stored, self.reference.uid):
+            owner = await self._live_owner()
+            if owner is not None and not is_terminating(owner):
+                return {"uid": stored.uid}
+        return {"uid": stored.uid, "resourceVersion": stored.resource_version}
+
+    def report_adoption(self, before: Resource | None) -> None:
+        if before is not None and not is_controlled_by(before, self.reference.uid):
+            message = f"{self} has adopted {kind_and_key(before)}, which will be deleted with it"
+            self._work.warn(self._reconcile.key, self.owner or before, "Adopted", message)
+
     async def adopt(self, stored: T) -> T:
         """Makes the owner the controller of `stored`, and changes nothing else."""
         others = (ref for ref in stored.owner_refs if ref.uid != self.reference.uid)
         references = [*(ref for ref in others if not ref.controller), self.reference]
         metadata = {"resourceVersion": stored.resource_version, "ownerReferences": references}
-        return await self._client.patch(
+        return await self._work.client.patch(
             type(stored), stored.name, {"metadata": metadata}, namespace=stored.namespace
         )
 

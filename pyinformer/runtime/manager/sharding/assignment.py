@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from pyinformer.runtime.cluster.shards import stable_hash
+from pyinformer.runtime.manager.sharding.shards import stable_hash
 
 TASKS = -1
 """The number that stands for the Lease of the background tasks, which stays with its holder."""

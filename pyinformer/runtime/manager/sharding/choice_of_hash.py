@@ -12,10 +12,12 @@ from typing import Any
 from pyinformer._async.own_threads import in_own_thread
 from pyinformer.api import DecodeError, PartialObjectMetadata, Resource
 from pyinformer.cache.scope import Scope
-from pyinformer.client import Client, KubernetesError
-from pyinformer.client.internal import filters_by_shard
-from pyinformer.runtime.cluster.hash_ranges import range_of
-from pyinformer.runtime.cluster.shards import stable_hash
+from pyinformer.client import ApiError, Client, KubernetesError
+from pyinformer.client.discovery import locate
+from pyinformer.client.paths import resource_path
+from pyinformer.client.reading import accept_header, names_shard_selector
+from pyinformer.runtime.manager.sharding.hash_ranges import range_of
+from pyinformer.runtime.manager.sharding.shards import stable_hash
 
 log = logging.getLogger("pyinformer.sharding")
 
@@ -38,6 +40,24 @@ async def _hashed_names(client: Client, scopes: Iterable[Scope[Any]]) -> set[str
             async for page in client.pages(PartialObjectMetadata.of(scope.kind), **scope.filters):
                 names |= {each.namespace or each.name for each in page}
     return names
+
+
+async def filters_by_shard(client: Client, kind: type[Resource], namespace: str | None) -> bool:
+    """Asks whether the server heeds a shard selector for this kind, by sending an invalid one.
+
+    A list is meant to confirm a valid one in its `shardInfo`, but those of custom kinds do not.
+    """
+    path = resource_path(*await locate(client.transport, kind, namespace, everywhere=True))
+    accept = accept_header(PartialObjectMetadata, "List")
+    try:
+        await client.transport.request(
+            "GET", path, {"limit": 1, "shardSelector": "probe"}, accept=accept
+        )
+    except ApiError as error:
+        if names_shard_selector(error):
+            return True
+        raise
+    return False
 
 
 async def prefers_ranges(

@@ -14,11 +14,11 @@ from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Client, Conflict, Invalid, KubernetesError, NotFound
-from pyinformer.runtime.cluster.events import utc_now
 from pyinformer.runtime.manager.election import LeaderElector
 from pyinformer.runtime.manager.sharding.assignment import TASKS
 from pyinformer.runtime.manager.sharding.settings import Sharding, group_election, group_identity
 from pyinformer.runtime.observe.stalls import StallMonitor
+from pyinformer.runtime.settings import utc_now
 
 log = logging.getLogger("pyinformer.sharding")
 

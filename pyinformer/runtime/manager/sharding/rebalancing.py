@@ -10,13 +10,14 @@ from pyinformer.api import DecodeError
 from pyinformer.api.coordination.v1 import Lease, LeaseSpec
 from pyinformer.cache import SharedInformer
 from pyinformer.client import AlreadyExists, Client, Conflict, KubernetesError, NotFound
-from pyinformer.runtime.cluster.events import utc_now
-from pyinformer.runtime.cluster.shards import HeldShards
+from pyinformer.runtime.cluster.gates import Switch
 from pyinformer.runtime.manager.election import LeadershipLost
 from pyinformer.runtime.manager.sharding.assignment import TASKS, LeaseTable, MemberStep, ShardStep
 from pyinformer.runtime.manager.sharding.member import SYNCING, Member, log
 from pyinformer.runtime.manager.sharding.settings import Sharding
+from pyinformer.runtime.manager.sharding.shards import HeldShards
 from pyinformer.runtime.observe.metrics import Metrics
+from pyinformer.runtime.settings import utc_now
 
 _GATHER_SECONDS = 0.03
 """Shards that are released together are claimed together, since each gain costs a list."""
@@ -24,7 +25,7 @@ _AFTER_CONFLICT_SECONDS = 0.1
 
 
 class Rebalancer:
-    """Keeps `shards` in line with the Leases. `elected` is set once it holds the tasks' Lease."""
+    """Keeps `shards` in line with the Leases. It opens `tasks` once it holds the tasks' Lease."""
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class Rebalancer:
         member: Member,
         sharding: Sharding,
         shards: HeldShards,
-        elected: asyncio.Event,
+        tasks: Switch,
         metrics: Metrics,
         shutdown_timeout: float,
     ) -> None:
@@ -41,7 +42,7 @@ class Rebalancer:
         self._names = names = member.names
         self._sharding = sharding
         self._shards = shards
-        self._elected = elected
+        self._tasks = tasks
         self._metrics = metrics
         self._shutdown_timeout = shutdown_timeout
         self._table = LeaseTable(member.identity, sharding.shards, sharding.lease_duration)
@@ -99,20 +100,20 @@ class Rebalancer:
 
     def _take_up_claimed(self) -> None:
         claimed, self._claimed = set(self._claimed), []
-        if TASKS in claimed:
+        if TASKS in claimed and self._tasks.permit is None:
             log.info("running the background tasks")
-            self._elected.set()
-        if gained := sorted(claimed - {TASKS, *self._shards.terms}):
+            self._tasks.open()
+        if gained := sorted(claimed - {TASKS, *self._shards.held}):
             log.info("took over the shards %s", ", ".join(map(str, gained)))
             self._shards.gain(gained)
             for shard in gained:
-                self._metrics.shards.labels(shard).set(1)
+                self._metrics.shards.labels(shard).value = 1
 
     def _next_steps(self) -> list[ShardStep | MemberStep]:
-        self._metrics.shard_members.labels(self._names.name).set(len(self._table.members))
+        self._metrics.shard_members.labels(self._names.name).value = len(self._table.members)
         if self.is_stopping or not self._member.is_leading:
             return []
-        working_on = {*self._shards.terms, *([TASKS] if self._elected.is_set() else [])}
+        working_on = {*self._shards.held, *([TASKS] if self._tasks.permit else [])}
         steps = self._table.steps(working_on, time.monotonic())
         ready = [step for step in steps if step[1] not in self._busy]
         if any(step[:2] == ("abandon", TASKS) for step in ready):
@@ -154,7 +155,7 @@ class Rebalancer:
             lease = await self._write(name, version, self._member.identity)
             self._claimed.append(shard)
             return lease
-        if shard in self._shards.terms:
+        if shard in self._shards.held:
             await self._shards.give_up(shard, self._shutdown_timeout if action == "release" else 0)
             self._metrics.shards.remove(shard)
             log.info("%s shard %d", "released" if action == "release" else "lost", shard)

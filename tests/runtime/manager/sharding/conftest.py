@@ -3,8 +3,8 @@ import pytest
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime import Sharding
-from pyinformer.runtime.cluster.hash_ranges import range_of
-from pyinformer.runtime.cluster.shards import stable_hash
+from pyinformer.runtime.manager.sharding.hash_ranges import range_of
+from pyinformer.runtime.manager.sharding.shards import stable_hash
 from sharded import TIMES
 
 

@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 from pyinformer.runtime import Sharding
-from pyinformer.runtime.cluster.shards import HeldShards
 from pyinformer.runtime.manager.sharding.assignment import (
     TASKS,
     LeaseTable,
     MemberStep,
     fair_shares,
 )
+from pyinformer.runtime.manager.sharding.shards import HeldShards
 
 DURATION, DEADLINE, PERIOD = 15, 10, 2
 
@@ -39,7 +39,7 @@ def test_a_join_moves_few_shards():
 
 def test_a_key_has_the_same_shard_in_every_release():
     def shards_of(by_namespace):
-        held = HeldShards(16, by_namespace, (), lambda: None, lambda: True)
+        held = HeldShards(16, by_namespace, lambda: None)
         return [held.shard_of(key) for key in ("shop/a", "shop/b", "shop", "blog/a")]
 
     assert (shards_of(True), shards_of(False)) == ([6, 6, 6, 9], [15, 3, 6, 0])

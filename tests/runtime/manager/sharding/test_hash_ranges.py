@@ -13,10 +13,10 @@ from planes import running_plane
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.dynamic import Unstructured
-from pyinformer.runtime.cluster.hash_ranges import range_of, server_hash, shard_selector
 from pyinformer.runtime.manager.sharding import member
 from pyinformer.runtime.manager.sharding import replica as replica_module
 from pyinformer.runtime.manager.sharding.choice_of_hash import ranges_are_even
+from pyinformer.runtime.manager.sharding.hash_ranges import range_of, server_hash, shard_selector
 from pyinformer.testing import refuse
 from releases import with_newest_server
 from sharded import replica
@@ -96,7 +96,7 @@ async def test_replicas_with_different_hashes_take_turns(
         await before.enter_async_context(old.running(client, sharding=sharding()))
         await eventually(lambda: len(old.keys) == 4)
         async with new.running(client, sharding=sharding()):
-            await eventually(lambda: new._running._elector._holder)
+            await eventually(lambda: new._running.leadership._elector._holder)
             await consistently(lambda: not new.shards and len(old.shards) == 4, 0.5)
             await before.aclose()
             await eventually(lambda: len(new.keys) == 4)

@@ -12,8 +12,6 @@ from pyinformer.api.core.v1 import ConfigMap, Node, Pod, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError
 from pyinformer.runtime import LeaderElection, LeadershipLost, Serving
-from pyinformer.runtime.controller.context import services_of
-from pyinformer.runtime.manager.manager import manager_spec
 from pyinformer.runtime.manager.sharding import replica as replica_module
 from pyinformer.runtime.manager.sharding.replica import partial_kinds
 from sharded import TIMES, replica
@@ -24,7 +22,7 @@ HELD = "pyinformer_shard_held"
 
 async def test_replicas_share_keys_caches_and_daemons(client, kind, homes, sharding, namespace):
     def stored_by(manager):
-        return set(services_of(manager.ctx).caches[kind].keys())
+        return set(manager.ctx._services.stores[kind].keys())
 
     def keys_of(manager):
         return {f"{homes[shard]}/w" for shard in manager.shards}
@@ -137,7 +135,10 @@ async def test_the_next_holder_sees_the_last_one_s_children_though_its_watch_lag
 
     def has_caught_up(manager):
         """A replica that has only just gained a shard would rightly wait for the paused watch."""
-        shard_of, keys = manager._running.shards.shard_of, (f"{home}/w" for home in homes.values())
+        shard_of, keys = (
+            manager._running.leadership.keys.shard_of,
+            (f"{home}/w" for home in homes.values()),
+        )
         return all(key in manager.keys for key in keys if shard_of(key) in manager.shards)
 
     a, b = replica(kind, make_child), replica(kind, make_child)
@@ -197,10 +198,10 @@ def test_only_what_stays_in_a_key_s_namespace_is_stored_in_part(absent_kind):
     manager = Manager("test")
     watch = Watch(Secret, lambda *_: ())
     manager.controller(absent_kind, owns=[ConfigMap, Secret, Pod], watches=[watch])(nothing)
-    assert partial_kinds(manager_spec(manager)) == {absent_kind, ConfigMap, Pod}
+    assert partial_kinds(manager.spec) == {absent_kind, ConfigMap, Pod}
     manager.controller(Node, owns=[Pod])(nothing)
     manager.task(reads=[absent_kind])(nothing)
-    assert partial_kinds(manager_spec(manager)) == {ConfigMap, Node}
+    assert partial_kinds(manager.spec) == {ConfigMap, Node}
 
 
 async def test_a_partly_stored_kind_never_gives_a_part_of_the_answer(client, kind, homes, sharding):

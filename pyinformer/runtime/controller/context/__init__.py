@@ -1,0 +1,1 @@
+"""`Context`, the public face of a reconcile, and what its methods need."""

@@ -1,0 +1,1 @@
+"""What a program declares: a controller, its triggers, its finalizer and what it needs."""

@@ -1,0 +1,100 @@
+"""From changes in the caches to keys in a controller's queue."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pyinformer.api import Resource
+from pyinformer.cache.handlers import Handler
+from pyinformer.cache.informer import Informer
+from pyinformer.runtime.cluster.caches import Caches
+from pyinformer.runtime.controller.declaring.controller import Controller, Watch
+from pyinformer.runtime.controller.declaring.predicates import Predicate
+from pyinformer.runtime.controller.loop.queue import MeteredQueue
+from pyinformer.runtime.observe.trace import Cause
+from pyinformer.workqueue import Priority
+
+
+def watches_of(controller: Controller[Any], own: Predicate[Any] | None) -> list[Watch[Any]]:
+    """Everything that triggers a controller, in one form.
+
+    The first is for its own kind, and has the predicate `own`.
+    """
+    spec, kind = controller.declaration, controller.kind
+    own_group, own_kind = kind.resource_type.group, kind.resource_type.kind
+
+    def owner(obj: Resource, caches: Caches) -> Iterable[str]:
+        reference = obj.controller_ref
+        if reference is None or reference.kind != own_kind:
+            return ()
+        if reference.api_version.rpartition("/")[0] != own_group:
+            return ()
+        # An owner is in the same namespace or in none. One that the cache lacks gets its own
+        # event when it arrives.
+        owners, key = caches[kind], f"{obj.namespace}/{reference.name}"
+        if key in owners:
+            return (key,)
+        return (reference.name,) if reference.name in owners else ()
+
+    return [
+        Watch(kind, lambda obj, _: (obj.key,), when=own),
+        *(Watch(owned.kind, owner, when=owned.when) for owned in spec.owns),
+        *spec.watches,
+    ]
+
+
+def connect(
+    watch: Watch[Any],
+    informer: Informer[Any],
+    caches: Caches,
+    queue: MeteredQueue,
+    resync: float | None,
+    cluster: str = "",
+) -> Handler[Any]:
+    """Adds the handler that puts the keys of `watch` into `queue`.
+
+    `cluster` is the informer's, if that is not the queue's.
+    """
+    keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
+
+    def enqueue(obj: Resource, what: str, subject: Resource, priority: Priority) -> None:
+        if isinstance(keys := keys_of(obj, caches), str):
+            raise TypeError("a Watch's function returns a list of keys, not one key")
+        for key in keys:
+            cause = Cause(what, kind, subject.key, subject.resource_version, cluster)
+            if watch.delay:
+                queue.trigger_after(key, cause, watch.delay, priority)
+            else:
+                queue.trigger(key, cause, priority)
+
+    def enqueue_both(
+        old: Resource | None, new: Resource | None, what: str, priority: Priority
+    ) -> None:
+        try:
+            if old is not None:
+                enqueue(old, what, new or old, priority)
+        finally:  # The update that repairs a malformed object must get through.
+            if new is not None:
+                enqueue(new, what, new, priority)
+
+    def changed(
+        old: Resource | None,
+        new: Resource | None,
+        what: str = "updated",
+        priority: Priority = Priority.NORMAL,
+    ) -> None:
+        if old is new:
+            old, what, priority = None, "resynced", Priority.LOW
+        wanted: object = True
+        try:
+            wanted = when is None or when(old, new)
+        finally:  # A predicate that raises, as on a malformed object, must not lose the change.
+            if wanted:
+                enqueue_both(old, new, what, priority)
+
+    return informer.add_handler(
+        on_initial=lambda obj: changed(None, obj, "found at the start", Priority.LOW),
+        on_add=lambda obj: changed(None, obj, "created"),
+        on_update=changed,
+        on_delete=lambda obj: changed(obj, None, "deleted"),
+        resync=resync,
+    )
