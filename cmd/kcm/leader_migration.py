@@ -8,7 +8,7 @@ import msgspec
 
 from kcm.catalogue import CATALOGUE, cloud
 from kcm.catalogue.entry import Entry
-from kcm_controllers.common.files import read_small
+from pyinformer._async.followed_files import read_small
 from pyinformer.client import go_yaml
 
 _Name = Annotated[str, msgspec.Meta(min_length=1)]

@@ -18,6 +18,15 @@ _SETTLING_SECONDS = 0.25
 _MAX_BYTES = 1024 * 1024
 
 
+def read_small(file: Path) -> bytes:
+    """Returns the file's bytes. Raises OSError, or ValueError if it is larger than 1 MiB."""
+    with file.open("rb") as stream:
+        data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise ValueError("it is larger than 1 MiB")
+    return data
+
+
 def _contents(file: Path) -> bytes:
     """Only changes matter here. Loading the file reports why it cannot be read."""
     with suppress(OSError), file.open("rb") as opened:

@@ -1,4 +1,4 @@
-"""Regenerating the YAML files in a directory without overwriting a user's changes.
+"""Regenerating the files in a directory without overwriting a user's changes.
 
 Each file's first line holds the command, its path and a checksum. Only a file that still matches
 them is ever replaced or deleted, so a copy under another name belongs to the user too.
@@ -23,11 +23,16 @@ def _read(file: Path) -> str:
 
 
 def _mark(command: str, path: str) -> str:
-    return f"# `{command}` wrote {path}, with the checksum "
+    """JSON has no comments, so there the mark is the first member of the object."""
+    opening = '{ "$comment": "' if path.endswith(".json") else "# "
+    return f"{opening}`{command}` wrote {path}, with the checksum "
 
 
 def _stamped(command: str, path: str, text: str) -> str:
-    return f"{_mark(command, path)}{hashlib.sha256(text.encode()).hexdigest()[:16]}.\n{text}"
+    end = "."
+    if path.endswith(".json"):
+        text, end = text.removeprefix("{\n"), '.",'
+    return f"{_mark(command, path)}{hashlib.sha256(text.encode()).hexdigest()[:16]}{end}\n{text}"
 
 
 def _is_intact(command: str, path: str, text: str) -> bool:
@@ -52,8 +57,8 @@ def write(directory: Path, files: Iterable[File], command: str) -> list[Path]:
     existing = {
         file.relative_to(directory).as_posix(): _read(file)
         for folder in {folder for path in wanted for folder in Path(path).parents}
-        for file in (directory / folder).glob("*.yaml")
-        if file.is_file()
+        for file in (directory / folder).glob("*")
+        if file.suffix in (".yaml", ".json", ".tpl") and file.is_file()
     }
     marked = {path for path, text in existing.items() if text.startswith(_mark(command, path))}
     intact = {path for path in marked if _is_intact(command, path, existing[path])}

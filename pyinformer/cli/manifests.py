@@ -5,8 +5,9 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from pyinformer.cli.arguments import (
 )
 from pyinformer.cli.generated_files import ConflictError, text_if_changed, write
 from pyinformer.client import go_yaml
-from pyinformer.runtime.manifests import manifests
+from pyinformer.runtime.manifests import manifests, monitoring
 from pyinformer.runtime.manifests.documents import (
     Document,
     File,
@@ -83,6 +84,11 @@ def add_to(commands: Any) -> None:
         action="store_true",
         help="print neither the CRDs nor the Namespace, so that `kubectl delete -f -` spares them",
     )
+    parser.add_argument(
+        "--monitoring",
+        action="store_true",
+        help="also print a ServiceMonitor, alerts and a Grafana dashboard",
+    )
     parser.add_argument("--format", choices=["yaml", "helm", "kustomize"], default="yaml")
     parser.add_argument(
         "-o",
@@ -104,6 +110,8 @@ def _check_flags(parser: argparse.ArgumentParser, given: argparse.Namespace) -> 
         parser.error(f"--format {given.format} needs --output DIRECTORY")
     elif given.crds_only or given.operator_only:
         parser.error(f"--{'crds' if given.crds_only else 'operator'}-only is for --format yaml")
+    elif given.monitoring:
+        parser.error("--monitoring is for --format yaml; the other formats always offer it")
     elif given.format == "helm" and given.namespace:
         parser.error("a chart installs into its release's namespace, so give -n to helm")
 
@@ -129,6 +137,10 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
         sharding=sharding,
         replicas=given.replicas,
     )
+    where = Installation(spec.dns_name, namespace or default_namespace(spec.dns_name), sharding)
+    optional = monitoring(spec, where)
+    if given.monitoring:
+        objects += chain(*optional.values())
     if given.crds_only:
         objects = [each for each in objects if isinstance(each, CustomResourceDefinition)]
     else:
@@ -148,7 +160,7 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
         return 0
     write_directory = _write_chart if given.format == "helm" else _write_kustomization
     try:
-        write_directory(given, objects, Installation(spec.dns_name, namespace))
+        write_directory(given, objects, optional, where)
     except ConflictError as error:
         _say(str(error))
         return 1
@@ -183,9 +195,28 @@ def _write(given: argparse.Namespace, files: Iterable[File]) -> None:
     print(f"Wrote {given.output}.")
 
 
-def _write_chart(given: argparse.Namespace, objects: list[Resource], where: Installation) -> None:
+def _other_values(directory: Path) -> set[str]:
+    """The top-level values that a chart's templates or its subcharts take."""
+    files = filter(Path.is_file, (directory / "templates").rglob("*"))
+    names = {
+        name
+        for file in files
+        for name in re.findall(r"\.Values\.(?!AsMap\b)(\w+)", file.read_text(errors="replace"))
+    }
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError, AttributeError):
+        about: Any = go_yaml.load((directory / "Chart.yaml").read_bytes())
+        names |= {str(each.get("alias", each.get("name"))) for each in about.get("dependencies")}
+    return names
+
+
+def _write_chart(
+    given: argparse.Namespace,
+    objects: list[Resource],
+    optional: dict[str, list[Resource]],
+    where: Installation,
+) -> None:
     """Helm keeps no copy in an annotation, so it installs a CRD of any size that a server takes."""
-    _write(given, chart(objects, where))
+    _write(given, chart(objects, optional, where, _other_values(given.output)))
 
 
 def _changed_top(given: argparse.Namespace) -> Document | None:
@@ -201,12 +232,16 @@ def _changed_top(given: argparse.Namespace) -> Document | None:
 
 
 def _write_kustomization(
-    given: argparse.Namespace, objects: list[Resource], where: Installation
+    given: argparse.Namespace,
+    objects: list[Resource],
+    optional: dict[str, list[Resource]],
+    where: Installation,
 ) -> None:
     directory: Path = given.output
     namespace = given.namespace or default_namespace(where.name)
     files = kustomization(
         objects,
+        optional,
         where,
         namespace,
         create_namespace=not given.namespace,

@@ -18,7 +18,7 @@ from pyinformer.client import Client
 from pyinformer.runtime import LeaderElection, Serving
 from pyinformer.runtime.serving import HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT, ServingError
 
-_OFF = "off"
+_OFF, _WITH_HEALTH = "off", "health"
 
 
 def add_to(commands: Any) -> None:
@@ -50,6 +50,19 @@ def add_to(commands: Any) -> None:
         metavar="DIRECTORY",
         help="holds tls.crt and tls.key; without it, webhooks are not served",
     )
+    add(
+        "--metrics-address",
+        default=_WITH_HEALTH,
+        metavar="HOST:PORT",
+        help="serve /metrics here instead, with TLS and delegated authorization "
+        f"(default: '{_WITH_HEALTH}', on the health address with neither)",
+    )
+    add(
+        "--metrics-certificates",
+        type=path,
+        metavar="DIRECTORY",
+        help="holds tls.crt and tls.key (default: a self-signed certificate)",
+    )
     add("--log-format", choices=["text", "json"], default="text")
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     parser.set_defaults(run=partial(_run, parser))
@@ -68,6 +81,8 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
             trace=None if given.trace_address == _OFF else given.trace_address,
             webhooks=given.webhook_address if given.webhook_certificates else None,
             certificates=given.webhook_certificates,
+            metrics=None if given.metrics_address == _WITH_HEALTH else given.metrics_address,
+            metrics_certificates=given.metrics_certificates,
         )
         client = Client.connect(
             kubeconfig=given.kubeconfig,

@@ -18,6 +18,7 @@ MAX_DEPTH = 100
 _TAG = "tag:yaml.org,2002:"
 # libyaml is the ancestor of Go's parser, and like it reads JSON that is indented with tabs.
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_EMITTER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _PYYAML_RESOLVER: Any = yaml.resolver.Resolver()
 
 _KEYWORDS: dict[str, Any] = {
@@ -247,13 +248,13 @@ def from_json(data: bytes) -> bytes:
     return _NEEDS_ESCAPE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(_EMITTER):  # type: ignore[misc, valid-type]
     def ignore_aliases(self, data: Any) -> bool:
         return True  # Go refuses a document with too large a share of aliases.
 
     def text(self, text: str) -> yaml.Node:
         quoted = _NEEDS_QUOTES.fullmatch(text) and not isinstance(text, Ambiguous)
-        return self.represent_scalar(f"{_TAG}str", str(text), "'" if quoted else None)
+        return yaml.ScalarNode(f"{_TAG}str", str(text), style="'" if quoted else None)
 
 
 _Dumper.add_representer(str, _Dumper.text)

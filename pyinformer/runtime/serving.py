@@ -20,7 +20,7 @@ from aiohttp.typedefs import Middleware
 
 from pyinformer._async.followed_files import FollowedFiles
 
-HEALTH_PORT, TRACE_PORT, WEBHOOK_PORT = 8081, 8082, 9443
+HEALTH_PORT, TRACE_PORT, METRICS_PORT, WEBHOOK_PORT = 8081, 8082, 8443, 9443
 
 _CLOSING_SECONDS = 1
 _MAX_BODY_BYTES = 8 * 1024 * 1024
@@ -38,15 +38,20 @@ class Serving:
     `health` has /healthz, /readyz and /metrics. `trace` has what `pyinformer explain` prints, and
     must be on loopback. `webhooks` is served with `tls.crt` and `tls.key` from the directory
     `certificates`, which are read again when they change.
+
+    With `metrics`, /metrics moves to that address, over TLS, for callers whose bearer token the API
+    server allows to get it. The certificate is self-signed, unless `metrics_certificates` has one.
     """
 
     health: str | None = None
     trace: str | None = None
     webhooks: str | None = None
     certificates: Path | None = None
+    metrics: str | None = None
+    metrics_certificates: Path | None = None
 
     def __post_init__(self) -> None:
-        for address in self.health, self.trace, self.webhooks:
+        for address in self.health, self.trace, self.webhooks, self.metrics:
             if address is not None:
                 split_address(address)
         if self.trace is not None and not is_loopback(split_address(self.trace)[0]):
@@ -56,6 +61,8 @@ class Serving:
             )
         if self.webhooks is not None and self.certificates is None:
             raise ValueError("webhooks need a directory with tls.crt and tls.key")
+        if self.metrics_certificates is not None and self.metrics is None:
+            raise ValueError("a certificate for metrics needs an address for metrics")
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -2,8 +2,10 @@ import sys
 
 import pytest
 
+from commands import finish
 from objects import fresh_group
 from pyinformer.cli.main import main
+from pyinformer.testing.control_plane.binaries import fetch
 
 
 @pytest.fixture
@@ -26,3 +28,21 @@ def command(request, tmp_path, monkeypatch, capsys):
     command.group = group
     yield command
     sys.modules.pop("big", None)
+
+
+@pytest.fixture(scope="session")
+def helm_program():
+    failure = "cannot fetch helm from conda-forge: {error}"
+    return fetch("helm-4", ["kubernetes-helm 4.*"], failure, lambda: None) / "helm"
+
+
+@pytest.fixture
+def helm(helm_program, plane, tmp_path):
+    async def helm(*arguments, fails=False):
+        """Returns the output, or the error of a command that must fail."""
+        environment = "env", "-i", f"HOME={tmp_path}", f"KUBECONFIG={plane.kubeconfig}"
+        done = await finish(*environment, helm_program, *arguments)
+        assert bool(done.code) == fails, done.err + done.out
+        return done.err if fails else done.out
+
+    return helm

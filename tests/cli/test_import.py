@@ -266,7 +266,7 @@ def test_the_crd_stays_out_of_the_manifests_and_rbac_names_it(gadgets, group, is
     assert manager.definitions() == []
     objects = manifests(manager.spec, "m:manager")
     assert not any(isinstance(each, CustomResourceDefinition) for each in objects)
-    (role,) = (each for each in objects if isinstance(each, ClusterRole))
+    role, _ = (each for each in objects if isinstance(each, ClusterRole))
     assert [rule.resources for rule in role.rules if rule.api_groups == (group,)] == [
         ("gadgetry",),
         ("gadgetry/status",),

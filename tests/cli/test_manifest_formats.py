@@ -16,7 +16,6 @@ from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.rbac.v1 import Role
 from pyinformer.client import NotFound
 from pyinformer.runtime.manifests import manifests
-from pyinformer.testing.control_plane.binaries import fetch
 from pyinformer.testing.control_plane.pki import Authority
 
 SOURCE = r'''
@@ -58,23 +57,6 @@ async def check(proxy, admission): ...
 WATCHED = "--watch-namespace=shop", "--watch-namespace=blog"
 REGION = {"name": "REGION", "value": "{{ north }}"}
 both_formats = pytest.mark.parametrize("format", ["helm", "kustomize"])
-
-
-@pytest.fixture(scope="module")
-def helm_program():
-    failure = "cannot fetch helm from conda-forge: {error}"
-    return fetch("helm-4", ["kubernetes-helm 4.*"], failure, lambda: None) / "helm"
-
-
-@pytest.fixture
-def helm(helm_program, plane, tmp_path):
-    async def helm(*arguments):
-        environment = "env", "-i", f"HOME={tmp_path}", f"KUBECONFIG={plane.kubeconfig}"
-        done = await finish(*environment, helm_program, *arguments)
-        assert done.code == 0, done.err + done.out
-        return done.out
-
-    return helm
 
 
 def edit(path, old, new):
@@ -123,8 +105,8 @@ def render(helm, plane):
     ("namespace", "flags"),
     [
         ("big-system", ["--image=localhost:5000/big:1.10"]),
-        ("elsewhere", WATCHED),
-        ("shop", WATCHED),
+        ("elsewhere", [*WATCHED, f"--image=localhost:5000/big@sha256:{'0' * 64}"]),
+        ("shop", [*WATCHED, "--image=localhost:5000/big"]),
         ("elsewhere", ["--watch-namespace=big-system", "--ca-bundle=ca.crt"]),
         ("123", ["--watch-namespace-selector=team=x"]),
     ],
@@ -160,8 +142,9 @@ async def test_values_and_further_objects(command, render, monkeypatch, format, 
 
     monkeypatch.setattr("pyinformer.cli.manifests.manifests", with_more)
     command("manifests", "big", f"--format={format}", "-o", "out")
-    edit("out/values.yaml", "big:latest", "big:2")
-    edit("out/values.yaml", "replicas: 2", "replicas: 0")
+    edit("out/values.yaml", "latest", "v2")
+    replicas = "replicaCount" if format == "helm" else "replicas"
+    edit("out/values.yaml", f"{replicas}: 2", f"{replicas}: 0")
     edit("out/values.yaml", "128Mi", "1Gi")
     unset = "env: []" if format == "helm" else "# env:"
     edit("out/values.yaml", unset, f"env: {json.dumps([REGION])}")
@@ -169,7 +152,7 @@ async def test_values_and_further_objects(command, render, monkeypatch, format, 
 
     spec = objects["Deployment", "home", "big"]["spec"]
     (container,) = spec["template"]["spec"]["containers"]
-    assert (spec["replicas"], container["image"]) == (0, "big:2")
+    assert (spec["replicas"], container["image"]) == (0, "big:v2")
     assert container["resources"] == {"requests": {"cpu": "50m", "memory": "1Gi"}}
     assert REGION in container["env"]
     assert ({"name": "PEER", "value": "peer.home.svc"} in container["env"]) == has_env
@@ -184,7 +167,7 @@ async def test_helm_installs_upgrades_and_leaves_the_crd(command, helm, client, 
     crd_name = f"proxies.{command.group}"
     await helm("install", "big", "out", "-n", namespace)
     try:
-        await helm("upgrade", "big", "out", "-n", namespace, "--set=replicas=3")
+        await helm("upgrade", "big", "out", "-n", namespace, "--set=replicaCount=3")
         assert (await client.get(Deployment, "big", namespace=namespace)).spec.replicas == 3
         assert len(await client.list(Role, namespace=namespace)) == 2
     finally:
@@ -212,12 +195,12 @@ def test_writing_again_keeps_what_is_the_users(command, format):
     (deployment,) = Path("out").rglob("deployment.yaml")
     deployment.write_bytes(b"\xef\xbb\xbf" + deployment.read_bytes().replace(b"\n", b"\r\n"))
     Authority(Path(), "ca")
-    assert command(*arguments, "--ca-bundle=ca.crt", "--image=big:2")[0] == 0
+    assert command(*arguments, "--ca-bundle=ca.crt", "--image=big:v2")[0] == 0
     assert (issuer.exists(), copy.exists()) == (False, True)
-    edit("out/values.yaml", "big:2", "big:mine")
+    edit("out/values.yaml", "v2", "mine")
     code, _, err = command(*arguments, "--image=big:3")
     assert (code, "kept your out/values.yaml" in err) == (0, True)
-    assert "big:mine" in Path("out/values.yaml").read_text()
+    assert "mine" in Path("out/values.yaml").read_text()
 
     edit(issuer, "selfSigned", "ca")
     before = contents()
@@ -250,6 +233,7 @@ def test_the_formats_do_not_share_a_directory(command):
         ("--format=helm -o out -n shop", "give -n to helm"),
         ("--format=kustomize -o out --crds-only", "--crds-only is for --format yaml"),
         ("--format=helm -o out --operator-only", "--operator-only is for --format yaml"),
+        ("--format=helm -o out --monitoring", "--monitoring is for --format yaml"),
         ("--format=helm -o big.py", "cannot write big.py: File exists"),
     ],
 )

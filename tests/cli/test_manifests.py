@@ -2,18 +2,27 @@ import base64
 import os
 import re
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from commands import EXAMPLES, PYINFORMER, finish, kubectl
-from objects import install_crd
+from objects import config_map, install_crd
 from pyinformer import Manager
 from pyinformer.api import Selector
-from pyinformer.api.core.v1 import Namespace
-from pyinformer.api.meta.v1 import LabelSelector
+from pyinformer.api.admissionregistration.v1 import WebhookClientConfig
+from pyinformer.api.core.v1 import ConfigMap, Namespace
+from pyinformer.api.meta.v1 import LabelSelector, ObjectMeta
+from pyinformer.client import ApiError
+from pyinformer.runtime import Denied, Serving
+from pyinformer.runtime.manifests.webhooks import configurations
 from pyinformer.testing.control_plane.pki import Authority
+from waiting import eventually
 
 SOURCE = """
 from typing import Literal
@@ -56,6 +65,7 @@ def rules_in(text):
             " ".join(rule["verbs"])
         )
         for each in yaml.safe_load_all(text)
+        if not each["metadata"]["name"].endswith("-metrics-auth")
         for rule in each.get("rules", ())
     }
 
@@ -151,6 +161,52 @@ def test_a_ca_of_ones_own_replaces_cert_manager(command, tmp_path):
     assert base64.b64decode(bundle).split() == certificate.split()
 
 
+async def test_a_pod_whose_secret_lags_behind_a_renewal_is_still_trusted(
+    command, client, namespace, tmp_path
+):
+    documents = list(yaml.safe_load_all(command("manifests", "big")[1]))
+    specs = {(each["kind"], each["metadata"]["name"]): each.get("spec") for each in documents}
+    injected = documents[-1]["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+    issuer = specs["Issuer", specs["Certificate", injected.partition("/")[2]]["issuerRef"]["name"]]
+    asked = specs["Certificate", issuer["ca"]["secretName"]]
+    assert (asked["isCA"], asked["secretName"]) == (True, issuer["ca"]["secretName"])
+    assert specs["Issuer", asked["issuerRef"]["name"]] == {"selfSigned": {}}
+
+    authority = Authority(tmp_path, asked["commonName"])
+    authority.issue("tls", "webhook")
+    first = x509.load_pem_x509_certificate(authority.certificate.read_bytes())
+    key = load_pem_private_key(authority.certificate.with_suffix(".key").read_bytes(), None)
+    assert asked["privateKey"] == {"rotationPolicy": "Never"}
+    times = first.not_valid_before_utc, first.not_valid_after_utc + timedelta(days=1)
+    renewed = x509.CertificateBuilder(
+        first.issuer, first.subject, key.public_key(), 2, *times, list(first.extensions)
+    ).sign(key, SHA256())
+    manager = Manager(namespace, namespace=namespace)
+
+    @manager.validating(ConfigMap)
+    async def check(config, admission):
+        raise Denied("it was reached")
+
+    def reach(path):
+        url = f"https://{manager.addresses['webhooks']}{path}"
+        return WebhookClientConfig(url=url, ca_bundle=renewed.public_bytes(Encoding.PEM))
+
+    async def answer():
+        try:
+            await client.create(config_map("c", namespace), dry_run=True)
+        except ApiError as error:
+            return str(error)
+
+    serving = Serving(webhooks="127.0.0.1:0", certificates=tmp_path)
+    async with manager.running(client, serving=serving):
+        (hook,) = configurations(manager.spec, ObjectMeta(name=namespace), reach, [])
+        await client.create(hook)
+        try:
+            assert "it was reached" in await eventually(answer)
+        finally:
+            await client.delete(type(hook), namespace)
+
+
 def test_crds_only(command):
     (crd,) = yaml.safe_load_all(command("manifests", "big", "--crds-only")[1])
     assert crd["metadata"]["name"] == f"proxies.{command.group}"
@@ -223,7 +279,7 @@ async def reconcile(virus, ctx): ...
 async def test_only_a_guessed_plural_of_anothers_kind_is_warned_of(tmp_path):
     (tmp_path / "foreign.py").write_text(FOREIGN)
     done = await finish(*PYINFORMER, "manifests", "foreign.py", cwd=tmp_path)
-    (role,) = (each for each in yaml.safe_load_all(done.out) if each["kind"] == "ClusterRole")
+    role, _ = (each for each in yaml.safe_load_all(done.out) if each["kind"] == "ClusterRole")
     plurals = {name for rule in role["rules"] for name in rule["resources"]}
     assert plurals == {"prometheuses", "octopodes", "virus", "endpoints", "events"}
     (warning,) = done.err.splitlines()

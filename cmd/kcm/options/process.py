@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import NamedTuple
 
 from kcm.options.flag_types import (
     Integer,
@@ -22,6 +21,7 @@ from kcm.options.flag_types import (
 from kcm.options.release_flags import gate_settings, release
 from kcm.releases import NEWEST
 from kcm.releases.gates import GateSetting
+from pyinformer.runtime.https.settings import NamedCertificate
 
 SECURE_PORT = 10257
 LEASE_NAMESPACE = "kube-system"
@@ -37,14 +37,6 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
         return ip_address(text) if text else None
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not an IP address") from None
-
-
-class NamedCertificate(NamedTuple):
-    """A certificate for callers that ask for one of `names`, which default to its own."""
-
-    certificate: Path
-    key: Path
-    names: tuple[str, ...] = ()
 
 
 def _named_certificates(text: str) -> tuple[NamedCertificate, ...]:

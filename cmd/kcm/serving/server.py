@@ -4,37 +4,38 @@ import asyncio
 import json
 import logging
 import os
-import tempfile
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 
-import anyio
 from aiohttp import web
 
 from kcm.group import Group
 from kcm.metrics.health_checks import HealthChecks
 from kcm.metrics.page import MetricsPage
 from kcm.options import Options
+from kcm.options.cipher_suites import is_of_tls_1_3, openssl_name
+from kcm.options.process import CURVES
 from kcm.serving import z_pages
-from kcm.serving.client_certificates import CONFIG_MAP, ClientCertificates
-from kcm.serving.delegation import DelegatedAuth
-from kcm.serving.tls import PortTls
 from pyinformer import Client, SharedInformer
 from pyinformer._async.side_loop import SideLoop
 from pyinformer._async.task_host import TaskHost
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client import ConfigError, KubernetesError, NotFound
 from pyinformer.client.auth.in_cluster import has_service_account
+from pyinformer.runtime.https.client_certificates import CONFIG_MAP, ClientCertificates
+from pyinformer.runtime.https.port import guarded_port
+from pyinformer.runtime.https.settings import HttpsSettings
 from pyinformer.runtime.observe import routes
-from pyinformer.runtime.serving import ServingError, listening
+from pyinformer.runtime.serving import ServingError
 
 log = logging.getLogger("pyinformer.kcm")
 
 _NOT_SHOWN = "master", "nodes"
 """No page shows these flags: --master may hold a password, and only `kcm dev` has --nodes."""
-_SHUTDOWN_SECONDS = 1
 
 
 def _routes(
@@ -84,17 +85,29 @@ async def _follow_cluster(
     host.spawn(informer.run, "following the cluster's CAs")
 
 
-@asynccontextmanager
-async def _scratch_directory() -> AsyncIterator[Path]:
-    try:
-        directory = await asyncio.to_thread(tempfile.TemporaryDirectory, prefix="kcm-")
-    except OSError as error:
-        raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
-    try:
-        yield Path(directory.name)
-    finally:
-        with anyio.CancelScope(shield=True):
-            await asyncio.to_thread(directory.cleanup)
+def _restrict(context: ssl.SSLContext, options: Options) -> None:
+    if options.tls_min_version == "VersionTLS13":
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if allowed := options.tls_curve_preferences:
+        # Python can limit a context only to a single curve.
+        context.set_ecdh_curve(next(name for curve, name in CURVES.items() if curve in allowed))
+    # As in Go, the suites of TLS 1.3 cannot be chosen.
+    if suites := [s for s in options.tls_cipher_suites or () if not is_of_tls_1_3(s)]:
+        try:
+            context.set_ciphers(":".join(map(openssl_name, suites)))
+        except ssl.SSLError:
+            raise ConfigError("none of --tls-cipher-suites is available") from None
+    elif options.tls_cipher_suites:
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+
+
+def _settings(options: Options) -> HttpsSettings:
+    flags = {each.name for each in fields(HttpsSettings)} - {"name", "restrict"}
+    return HttpsSettings(
+        name="kube-controller-manager",
+        restrict=partial(_restrict, options=options),
+        **{flag: getattr(options, flag) for flag in flags},
+    )
 
 
 @asynccontextmanager
@@ -128,26 +141,21 @@ async def _serving(
         authenticator = await connect(options.authentication_kubeconfig)
         authorizer = await connect(options.authorization_kubeconfig)
         metrics = await asyncio.to_thread(MetricsPage, groups, options)
-        callers = await asyncio.to_thread(ClientCertificates, options)
-        auth = DelegatedAuth(options, callers, authenticator, authorizer)
-        scratch = None
-        if not (options.tls_cert_file or options.cert_dir):
-            scratch = await stack.enter_async_context(_scratch_directory())
+        settings = _settings(options)
+        callers = await asyncio.to_thread(ClientCertificates, settings)
         host = await stack.enter_async_context(TaskHost("the HTTPS port"))
         has_both_cas = options.client_ca_file and options.requestheader_client_ca_file
         if authenticator and not (has_both_cas or options.authentication_skip_lookup):
             await _follow_cluster(callers, authenticator, options, host)
-        tls = await asyncio.to_thread(PortTls, options, callers, scratch)
-        host.spawn(tls.follow, "following the certificates")
         ip = options.bind_address
-        server = listening(
+        server = guarded_port(
             "HTTPS",
             f"{'' if ip is None or ip.is_unspecified else ip}:{options.secure_port}",
             _routes(groups, options, metrics, home),
-            _SHUTDOWN_SECONDS,
-            tls.context,
-            middlewares=[auth.guard],
-            reuse_port=options.permit_port_sharing,
+            settings,
+            authenticator=authenticator,
+            authorizer=authorizer,
+            callers=callers,
         )
         try:
             log.info("serving HTTPS on %s", await stack.enter_async_context(server))

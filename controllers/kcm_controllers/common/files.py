@@ -1,4 +1,4 @@
-"""Reading configuration and key files, with limits on their size and nesting.
+"""Reading configuration files, with limits on their size and nesting.
 
 YAML is read so that nothing in the file is silently lost or reinterpreted.
 """
@@ -11,17 +11,9 @@ from typing import Any
 
 import yaml
 
-_MAX_BYTES = 1024 * 1024
+from pyinformer._async.followed_files import read_small
+
 _MAX_DEPTH = 10
-
-
-def read_small(file: Path) -> bytes:
-    """Returns the file's bytes. Raises OSError, or ValueError if it is larger than 1 MiB."""
-    with file.open("rb") as stream:
-        data = stream.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise ValueError("it is larger than 1 MiB")
-    return data
 
 
 def refuse_repeats(values: Iterable[Hashable], what: str) -> None:

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.utils import base64url_encode
 
-from kcm_controllers.identity import pem
+from pyinformer import _pem as pem
 from pyinformer.api.core.v1 import Secret, ServiceAccount
 from pyinformer.client import ConfigError
 

@@ -73,6 +73,10 @@ def schema_of(model: type[Model], *, with_absent_values: bool = False) -> Node:
     return _model(model, _Place(model.__name__, with_absent_values=with_absent_values))
 
 
+def schema_of_type(annotation: Any) -> Node:
+    return _value(annotation, _Place(_name(annotation)))
+
+
 def _is_generated(model: type) -> bool:
     return model.__module__.startswith("pyinformer.api.")
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -150,8 +151,29 @@ class RunningManager:
             home, self.health_problems, self._home_problems, notes=self._notes
         )
         metrics = routes.metrics_route(self.metrics.registry)
-        await self._listen("health", serving.health, [*health, metrics])
+        if serving.metrics is None:
+            health.append(metrics)
+        await self._listen("health", serving.health, health)
+        if serving.metrics is not None:
+            await self._serve_metrics(serving.metrics, serving.metrics_certificates, metrics)
         await self._listen("trace", serving.trace, [routes.trace_route(home, self.explain)])
+
+    async def _side_client(self) -> Client:
+        """A client with the manager's identity and connections of its own, for the side loop."""
+        borrowed = self._cluster.client.transport.borrowed(asyncio.get_running_loop())
+        return Client.over(await self._stack.enter_async_context(self._side_loop.entered(borrowed)))
+
+    async def _serve_metrics(
+        self, address: str, certificates: Path | None, route: web.RouteDef
+    ) -> None:
+        """The port is on the side loop, so a blocked loop can still be scraped."""
+        from pyinformer.runtime.https.port import metrics_port
+
+        port = self._side_loop.entered(
+            metrics_port(address, certificates, route, await self._side_client())
+        )
+        self.addresses["metrics"] = await self._stack.enter_async_context(port)
+        log.info("serving metrics on %s", self.addresses["metrics"])
 
     async def _serve_webhooks(self, serving: Serving) -> ServingCertificate | None:
         spec = self._spec
@@ -173,8 +195,7 @@ class RunningManager:
 
     async def _prepare_election(self, election: LeaderElection | Sharding) -> None:
         spec, side_loop = self._spec, self._side_loop
-        borrowed = self._cluster.client.transport.borrowed(asyncio.get_running_loop())
-        client = Client.over(await self._stack.enter_async_context(side_loop.entered(borrowed)))
+        client = await self._side_client()
         elector: LeaderElector
         leadership: Elected
         if isinstance(election, Sharding):

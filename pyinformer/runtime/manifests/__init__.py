@@ -5,7 +5,7 @@ from pyinformer.api.core.v1 import Namespace, ServiceAccount
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
-from pyinformer.runtime.manifests import deployment, rbac, webhooks
+from pyinformer.runtime.manifests import alerts, dashboard, deployment, metrics, rbac, webhooks
 from pyinformer.runtime.manifests.installation import Installation, default_namespace
 
 
@@ -29,6 +29,18 @@ def manifests(
         *webhooks.crds_in_cluster(manager, where, ca_bundle),
         ServiceAccount(metadata=where.metadata()),
         *rbac.roles(manager, where),
+        *metrics.roles(where),
         deployment.deployment(manager, where, target, image or f"{name}:latest", replicas),
+        deployment.disruption_budget(where),
+        metrics.service(where),
         *(webhooks.in_cluster(manager, where, ca_bundle) if manager.serves_webhooks else ()),
     ]
+
+
+def monitoring(manager: ManagerSpec, where: Installation) -> dict[str, list[Resource]]:
+    """The objects that need the Prometheus operator or Grafana, by their names in a chart."""
+    return {
+        "serviceMonitor": list(metrics.service_monitor(where)),
+        "prometheusRule": [alerts.prometheus_rule(manager, where)],
+        "dashboard": [dashboard.config_map(manager, where)],
+    }

@@ -1,12 +1,15 @@
-"""The Deployment that runs a manager."""
+"""The Deployment that runs a manager, and its disruption budget."""
 
 import math
 from typing import Any
 
 from pyinformer.api.apps.v1 import Deployment
+from pyinformer.api.policy.v1 import PodDisruptionBudget
 from pyinformer.runtime.manager.spec import ManagerSpec
 from pyinformer.runtime.manifests.installation import Installation
-from pyinformer.runtime.serving import HEALTH_PORT, WEBHOOK_PORT
+from pyinformer.runtime.serving import HEALTH_PORT, METRICS_PORT, WEBHOOK_PORT
+
+METRICS_FLAG = f"--metrics-address=:{METRICS_PORT}"
 
 _CERTIFICATES = "/etc/webhook"
 _PRE_STOP_SECONDS = 10
@@ -20,7 +23,11 @@ def deployment(
     if (sharding := where.sharding) is not None:
         election = [f"--shards={sharding.shards}", f"--shard-by={sharding.by}"]
     flags = [*election, "--log-format=json", f"--health-address=:{HEALTH_PORT}"]
-    ports = [{"name": "health", "containerPort": HEALTH_PORT}]
+    flags.append(METRICS_FLAG)
+    ports = [
+        {"name": "health", "containerPort": HEALTH_PORT},
+        {"name": "metrics", "containerPort": METRICS_PORT},
+    ]
     mounts: list[dict[str, Any]] = [{"name": "tmp", "mountPath": "/tmp"}]
     volumes: list[dict[str, Any]] = [{"name": "tmp", "emptyDir": {}}]
     flags += [f"--watch-namespace={namespace}" for namespace in manager.namespaces or ()]
@@ -62,6 +69,7 @@ def deployment(
         grace_period += _PRE_STOP_SECONDS
     pod = {
         "serviceAccountName": where.name,
+        "automountServiceAccountToken": True,
         "terminationGracePeriodSeconds": grace_period,
         "securityContext": {
             "runAsNonRoot": True,
@@ -80,3 +88,13 @@ def deployment(
         "template": {"metadata": {"labels": where.labels}, "spec": pod},
     }
     return Deployment(metadata=where.metadata()).merge({"spec": spec})
+
+
+def disruption_budget(where: Installation) -> PodDisruptionBudget:
+    """It keeps all but one copy through a drain, and never blocks the drain of a single copy."""
+    spec = {
+        "maxUnavailable": 1,
+        "selector": {"matchLabels": where.labels},
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return PodDisruptionBudget(metadata=where.metadata()).merge({"spec": spec})

@@ -1,4 +1,4 @@
-"""The names and ports that the manifests agree on."""
+"""The names that the manifests agree on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +25,11 @@ class Installation:
     def webhook_name(self) -> str:
         """The name of the webhook Service, and of the Secret with its certificate."""
         return f"{self.name}-webhook"
+
+    @property
+    def metrics_name(self) -> str:
+        """The name of the metrics Service, which Prometheus takes for the name of the job."""
+        return f"{self.name}-metrics"
 
     def metadata(self, name: str | None = None) -> ObjectMeta:
         return ObjectMeta(name=name or self.name, namespace=self.namespace, labels=self.labels)

@@ -8,11 +8,12 @@ would take users' objects along are in a second kustomization, in the directory 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pyinformer.api import Resource
 from pyinformer.api.core.v1 import ConfigMap, Namespace
+from pyinformer.api.fields import snake_case
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import go_yaml
 from pyinformer.runtime.manifests.documents import (
@@ -32,12 +33,27 @@ SETUP = "setup"
 _DELIMITERS = "./=:,"
 _HEAD = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
 _NAMESPACE_FILE = "generated/namespace.yaml"
+_OBJECTS = "generated/objects"
 _NOT_APPLIED = {"config.kubernetes.io/local-config": "true"}
 _SETUP_NOTE = f"# The CRDs and the Namespace are in {SETUP}/, which needs the same `namespace:`.\n"
-_ENV_VALUE = """\
+_POD_METADATA_VALUES = """\
+    # metadata:
+    #   annotations: {example.com/owner: platform}
+    #   labels: {team: platform}
+"""
+_POD_VALUES = """\
+        # args: [--log-level=debug]
         # env:
         # - {name: REGION, value: north}
+        # volumeMounts: [{name: settings, mountPath: /etc/settings}]
+      # volumes: [{name: settings, configMap: {name: settings}}]
+      # imagePullSecrets: [{name: registry}]
+      # nodeSelector: {kubernetes.io/os: linux}
+      # tolerations: [{key: dedicated, operator: Exists}]
+      # affinity: {}
+      # priorityClassName: system-cluster-critical
 """
+_ACCOUNT_VALUES = "  # annotations: {example.com/role: operator}\n"
 
 
 def _fields_containing(
@@ -101,19 +117,21 @@ def _pin(document: Document) -> Document:
     return _transformer("PatchTransformer", name, target=_patch_target(document), patch=patch)
 
 
+def _patch_of(document: Document) -> Document:
+    head = {key: document[key] for key in ("apiVersion", "kind")}
+    return head | {"metadata": {"name": document["metadata"]["name"]}}
+
+
 def _values(deployment: Document) -> str:
+    """A patch of the Deployment, with the further values that a chart has as comments."""
     container = managers_container(deployment)
     shown = {field: container[field] for field in ("name", "image", "resources")}
-    patch = {
-        "apiVersion": deployment["apiVersion"],
-        "kind": deployment["kind"],
-        "metadata": {"name": deployment["metadata"]["name"]},
-        "spec": {
-            "replicas": deployment["spec"]["replicas"],
-            "template": {"spec": {"containers": [shown]}},
-        },
+    spec = {
+        "replicas": deployment["spec"]["replicas"],
+        "template": {"spec": {"containers": [shown]}},
     }
-    return go_yaml.dump([patch]) + _ENV_VALUE
+    text, template = go_yaml.dump([_patch_of(deployment) | {"spec": spec}]), "  template:\n"
+    return text.replace(template, template + _POD_METADATA_VALUES, 1) + _POD_VALUES
 
 
 def _directory(path: str, files: dict[str, list[Document]]) -> Iterator[File]:
@@ -123,9 +141,10 @@ def _directory(path: str, files: dict[str, list[Document]]) -> Iterator[File]:
 
 
 def _generated(
-    documents: list[Document], source: Document, where: Installation, namespace: str
+    directories: Mapping[str, list[Document]], source: Document, where: Installation, namespace: str
 ) -> Iterator[File]:
     """The objects, and transformers that make them follow the namespace of `source`."""
+    documents = [each for group in directories.values() for each in group]
     pins = [
         _pin(each)
         for each in documents
@@ -138,17 +157,18 @@ def _generated(
         ],
     }
     following = _transformer("ReplacementTransformer", "namespace", replacements=[replacement])
-    for file in _directory("generated/objects", by_file_name(documents)):
-        # A replacement keeps the quotes, without which the namespace 123 would become a number.
-        text = re.sub(rf"(?m)(?<=[:-] ){where.namespace}$", f'"{namespace}"', file.text)
-        yield File(file.path, text.replace(where.namespace, namespace))
+    for path, group in directories.items():
+        for file in _directory(path, by_file_name(group)):
+            # A replacement keeps the quotes, without which the namespace 123 would be a number.
+            text = re.sub(rf"(?m)(?<=[:-] ){where.namespace}$", f'"{namespace}"', file.text)
+            yield File(file.path, text.replace(where.namespace, namespace))
     yield from _directory("generated/transformers", {"namespaces.yaml": [following, *pins]})
 
 
 def _top(namespace: str, *resources: str, **fields: Any) -> str:
     top = {
         "namespace": namespace,
-        "resources": [*resources, "generated/objects"],
+        "resources": [*resources, _OBJECTS],
         **fields,
         "transformers": ["generated/transformers"],
     }
@@ -169,11 +189,12 @@ def _setup(
     more = [_NAMESPACE_FILE] if create_namespace else []
     yield File(TOP, _top(namespace, *more), is_editable=True)
     yield File(_NAMESPACE_FILE, go_yaml.dump([own_namespace]))
-    yield from _generated([*crds, source], source, where, namespace)
+    yield from _generated({_OBJECTS: [*crds, source]}, source, where, namespace)
 
 
 def kustomization(
     objects: Iterable[Resource],
+    monitoring: Mapping[str, Iterable[Resource]],
     where: Installation,
     namespace: str,
     *,
@@ -186,11 +207,22 @@ def kustomization(
     """
     documents = documents_of(objects)
     deployment = managers_deployment(documents, where)
-    patches = [{"path": "values.yaml", "target": _patch_target(deployment)}]
-    yield File(TOP, _SETUP_NOTE + _top(namespace, patches=patches), is_editable=True)
+    account = next(each for each in documents if each["kind"] == "ServiceAccount")
+    patched = {"values.yaml": deployment, "service-account.yaml": account}
+    patches = [{"path": path, "target": _patch_target(each)} for path, each in patched.items()]
+    optional = {
+        f"generated/{snake_case(option).replace('_', '-')}": documents_of(group)
+        for option, group in monitoring.items()
+    }
+    listed = f"- {_OBJECTS}\n"
+    offered = listed + "".join(f"# - {path}\n" for path in optional)
+    top = _SETUP_NOTE + _top(namespace, patches=patches).replace(listed, offered)
+    yield File(TOP, top, is_editable=True)
     yield File("values.yaml", _values(deployment), is_editable=True)
+    of_account = go_yaml.dump([_patch_of(account)]) + _ACCOUNT_VALUES
+    yield File("service-account.yaml", of_account, is_editable=True)
     operator = [each for each in documents if not holds_objects(each)]
-    yield from _generated(operator, deployment, where, namespace)
+    yield from _generated({_OBJECTS: operator, **optional}, deployment, where, namespace)
     if changed_top is not None:
         namespace = str(changed_top.get("namespace") or namespace)
         if _NAMESPACE_FILE in (changed_top.get("resources") or ()):

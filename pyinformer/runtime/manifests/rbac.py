@@ -127,7 +127,6 @@ def roles(manager: ManagerSpec, where: Installation) -> Iterator[Resource]:
     """A ClusterRole for what holds everywhere, a Role in each namespace for the rest, and their
     bindings."""
     name, lease_name = role_names(where)
-    subjects = [Subject(kind="ServiceAccount", name=where.name, namespace=where.namespace)]
     by_namespace = _rules_by_namespace(manager, _permissions(manager))
     tables = [(name, *each) for each in sorted(by_namespace.items())]
     for_leases = _rules_by_namespace(manager, _lease_permissions(where))
@@ -143,7 +142,15 @@ def roles(manager: ManagerSpec, where: Installation) -> Iterator[Resource]:
             for (group, resource, only), verbs in sorted(table.items())
         ]
         metadata = ObjectMeta(name=name, namespace=namespace or None, labels=where.labels)
-        role, binding = (Role, RoleBinding) if namespace else (ClusterRole, ClusterRoleBinding)
-        reference = RoleRef(api_group=role.resource_type.group, kind=role.__name__, name=name)
-        yield role(metadata=metadata, rules=rules)
-        yield binding(metadata=metadata, role_ref=reference, subjects=subjects)
+        yield from bound_role(metadata, rules, where.name, where)
+
+
+def bound_role(
+    metadata: ObjectMeta, rules: list[PolicyRule], account: str, where: Installation
+) -> Iterator[Resource]:
+    """A Role, or a ClusterRole if `metadata` has no namespace, and its binding to an account."""
+    role, binding = (Role, RoleBinding) if metadata.namespace else (ClusterRole, ClusterRoleBinding)
+    reference = RoleRef(api_group=role.resource_type.group, kind=role.__name__, name=metadata.name)
+    subject = Subject(kind="ServiceAccount", name=account, namespace=where.namespace)
+    yield role(metadata=metadata, rules=rules)
+    yield binding(metadata=metadata, role_ref=reference, subjects=[subject])

@@ -138,14 +138,30 @@ def in_cluster(
 
 
 def _certificate(where: Installation) -> Iterator[Resource]:
-    name = where.webhook_name
-    specs = {
-        "Issuer": {"selfSigned": {}},
-        "Certificate": {
-            "secretName": name,
-            "dnsNames": [f"{name}.{where.namespace}.svc"],
-            "issuerRef": {"kind": "Issuer", "name": name},
-        },
+    """The serving certificate, and a CA for it whose key never changes.
+
+    A pod sees a renewed Secret a minute or so after the API server sees the new `caBundle`. With a
+    self-signed certificate, every call in between would fail.
+    """
+    name, authority = where.webhook_name, f"{where.webhook_name}-ca"
+    of_authority = {
+        "isCA": True,
+        "commonName": f"{where.name}-ca",
+        "duration": f"{10 * 365 * 24}h",
+        "privateKey": {"rotationPolicy": "Never"},
+        "secretName": authority,
+        "issuerRef": {"kind": "Issuer", "name": name},
     }
-    for kind, spec in specs.items():
-        yield Unstructured.of("cert-manager.io/v1", kind)(metadata=where.metadata(name), spec=spec)
+    serving = {
+        "secretName": name,
+        "dnsNames": [f"{name}.{where.namespace}.svc"],
+        "issuerRef": {"kind": "Issuer", "name": authority},
+    }
+    for kind, called, spec in [
+        ("Issuer", name, {"selfSigned": {}}),
+        ("Certificate", authority, of_authority),
+        ("Issuer", authority, {"ca": {"secretName": authority}}),
+        ("Certificate", name, serving),
+    ]:
+        made = Unstructured.of("cert-manager.io/v1", kind)
+        yield made(metadata=where.metadata(called), spec=spec)

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from kcm_controllers.identity import pem
 from kcm_controllers.identity.csr.request import Request
+from pyinformer import _pem as pem
 from pyinformer.client import ConfigError
 
 log = logging.getLogger("pyinformer.controller.certificate-controller")

@@ -20,14 +20,14 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from kcm.options import Options
-from kcm_controllers.identity import pem
+from pyinformer import _pem as pem
 from pyinformer._async.followed_files import FollowedFiles
 from pyinformer.api.authentication.v1 import UserInfo
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.client import ConfigError
+from pyinformer.runtime.https.settings import HttpsSettings
 
-log = logging.getLogger("pyinformer.kcm")
+log = logging.getLogger("pyinformer.https")
 
 CONFIG_MAP = "extension-apiserver-authentication"
 
@@ -119,10 +119,10 @@ class UntrustedCertificate(Exception):
 class ClientCertificates:
     """The constructor reads files, so call it in a thread."""
 
-    def __init__(self, options: Options) -> None:
-        self._client_file = _followed(options.client_ca_file)
-        self._proxy_file = _followed(options.requestheader_client_ca_file)
-        self._given = FrontProxy((), *(getattr(options, f"requestheader_{n}") for n in _LISTS))
+    def __init__(self, settings: HttpsSettings) -> None:
+        self._client_file = _followed(settings.client_ca_file)
+        self._proxy_file = _followed(settings.requestheader_client_ca_file)
+        self._given = FrontProxy((), *(getattr(settings, f"requestheader_{n}") for n in _LISTS))
         self._of_cluster: tuple[Authorities, FrontProxy] = (), FrontProxy()
 
     @property

@@ -1,4 +1,4 @@
-"""The TLS of kcm's port: its certificates, and the CAs that it asks callers for."""
+"""The TLS of a port: its certificates, and the CAs that it asks callers for."""
 
 import asyncio
 import ssl
@@ -14,21 +14,19 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from kcm.options import Options
-from kcm.options.cipher_suites import is_of_tls_1_3, openssl_name
-from kcm.options.process import CURVES, NamedCertificate
-from kcm.serving.client_certificates import ClientCertificates
-from kcm_controllers.identity import pem
+from pyinformer import _pem as pem
 from pyinformer._async.followed_files import FollowedFiles
+from pyinformer._async.own_threads import in_own_thread
 from pyinformer.client import ConfigError
+from pyinformer.runtime.https.client_certificates import ClientCertificates
+from pyinformer.runtime.https.settings import HttpsSettings, NamedCertificate
 
-_STEM = "kube-controller-manager"
 _POLL_SECONDS = 1
 
 
-def _self_signed(directory: Path) -> tuple[Path, Path]:
+def _self_signed(directory: Path, stem: str) -> tuple[Path, Path]:
     """The certificate and key in `directory`, which are made if there are none."""
-    files = directory / f"{_STEM}.crt", directory / f"{_STEM}.key"
+    files = directory / f"{stem}.crt", directory / f"{stem}.key"
     if any(file.exists() for file in files):
         return files
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
@@ -49,22 +47,6 @@ def _self_signed(directory: Path) -> tuple[Path, Path]:
     return files
 
 
-def _restrict(context: ssl.SSLContext, options: Options) -> None:
-    if options.tls_min_version == "VersionTLS13":
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-    if allowed := options.tls_curve_preferences:
-        # Python can limit a context only to a single curve.
-        context.set_ecdh_curve(next(name for curve, name in CURVES.items() if curve in allowed))
-    # As in Go, the suites of TLS 1.3 cannot be chosen.
-    if suites := [s for s in options.tls_cipher_suites or () if not is_of_tls_1_3(s)]:
-        try:
-            context.set_ciphers(":".join(map(openssl_name, suites)))
-        except ssl.SSLError:
-            raise ConfigError("none of --tls-cipher-suites is available") from None
-    elif options.tls_cipher_suites:
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-
-
 def _names_in(certificate: x509.Certificate) -> list[str]:
     names = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
     found = [str(each.value) for each in names]
@@ -74,13 +56,13 @@ def _names_in(certificate: x509.Certificate) -> list[str]:
     return found
 
 
-def _default_certificate(options: Options, scratch: Path | None) -> NamedCertificate:
-    if options.tls_cert_file and options.tls_private_key_file:
-        return NamedCertificate(options.tls_cert_file, options.tls_private_key_file)
-    directory = options.cert_dir or scratch
+def _default_certificate(settings: HttpsSettings, scratch: Path | None) -> NamedCertificate:
+    if settings.tls_cert_file and settings.tls_private_key_file:
+        return NamedCertificate(settings.tls_cert_file, settings.tls_private_key_file)
+    directory = settings.cert_dir or scratch
     assert directory is not None
     try:
-        return NamedCertificate(*_self_signed(directory))
+        return NamedCertificate(*_self_signed(directory, settings.name))
     except OSError as error:
         raise ConfigError(f"cannot keep a self-signed certificate: {error}") from None
 
@@ -97,11 +79,13 @@ class PortTls:
     thread. `scratch` is a directory for a self-signed certificate that is not to be kept.
     """
 
-    def __init__(self, options: Options, callers: ClientCertificates, scratch: Path | None) -> None:
-        self._options = options
+    def __init__(
+        self, settings: HttpsSettings, callers: ClientCertificates, scratch: Path | None
+    ) -> None:
+        self._settings = settings
         self._callers = callers
         self._authorities = callers.for_handshakes()
-        given = [_default_certificate(options, scratch), *options.tls_sni_cert_key]
+        given = [_default_certificate(settings, scratch), *settings.tls_sni_cert_key]
         self._pairs = {
             each: FollowedFiles(each[:2], partial(self._load, each), (ConfigError,))
             for each in given
@@ -114,7 +98,7 @@ class PortTls:
     def _load(self, pair: NamedCertificate) -> _Loaded:
         certificate, key, names = pair
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        _restrict(context, self._options)
+        self._settings.restrict(context)
         # A resumed session would not show which CA its caller's certificate leads to.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
@@ -137,7 +121,7 @@ class PortTls:
 
     def _choose(self, tls: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> None:
         """An exact name wins over a wildcard, and a name in the flag over a certificate's own."""
-        name = (name or str(self._options.bind_address)).lower()
+        name = (name or str(self._settings.bind_address)).lower()
         candidates = [self._pairs[each].value for each in self._by_name]
         patterns = name, f"*.{name.partition('.')[2]}"
         matches = (each for pattern in patterns for each in candidates if pattern in each.names)
@@ -160,4 +144,4 @@ class PortTls:
                 await each.refresh()
             await self._callers.refresh()
             if (authorities := self._callers.for_handshakes()) != self._authorities:
-                await asyncio.to_thread(self._change_authorities, authorities)
+                await in_own_thread(self._change_authorities, authorities)

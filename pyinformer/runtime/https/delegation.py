@@ -10,9 +10,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from cachetools import TLRUCache
 
-from kcm.options import Options
-from kcm.serving.client_certificates import ClientCertificates, UntrustedCertificate
-from pyinformer import Client
 from pyinformer.api import DecodeError
 from pyinformer.api.authentication.v1 import TokenReview, TokenReviewSpec, UserInfo
 from pyinformer.api.authorization.v1 import (
@@ -20,9 +17,11 @@ from pyinformer.api.authorization.v1 import (
     SubjectAccessReview,
     SubjectAccessReviewSpec,
 )
-from pyinformer.client import KubernetesError
+from pyinformer.client import Client, KubernetesError
+from pyinformer.runtime.https.client_certificates import ClientCertificates, UntrustedCertificate
+from pyinformer.runtime.https.settings import HttpsSettings
 
-log = logging.getLogger("pyinformer.kcm")
+log = logging.getLogger("pyinformer.https")
 
 V = TypeVar("V")
 
@@ -49,20 +48,20 @@ class _ReviewCache(Generic[V]):
 class DelegatedAuth:
     def __init__(
         self,
-        options: Options,
+        settings: HttpsSettings,
         certificates: ClientCertificates,
         authenticator: Client | None,
         authorizer: Client | None,
     ) -> None:
         self._certificates = certificates
-        self._open_paths = options.authorization_always_allow_paths
+        self._open_paths = settings.authorization_always_allow_paths
         self._authenticator = authenticator
         self._authorizer = authorizer
         self._users = _ReviewCache[UserInfo | None](
-            lambda _: options.authentication_token_webhook_cache_ttl
+            lambda _: settings.authentication_token_webhook_cache_ttl
         )
-        yes = options.authorization_webhook_cache_authorized_ttl
-        no = options.authorization_webhook_cache_unauthorized_ttl
+        yes = settings.authorization_webhook_cache_authorized_ttl
+        no = settings.authorization_webhook_cache_unauthorized_ttl
         self._verdicts = _ReviewCache[bool](lambda allowed: yes if allowed else no)
 
     def _is_open(self, path: str) -> bool:
