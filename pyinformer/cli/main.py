@@ -12,7 +12,7 @@ from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
 from pyinformer.runtime.crds import DefinitionError
 
-_COMMANDS = "new", "dev", "run", "manifests", "migrate", "importing", "explain", "record"
+_COMMANDS = "new", "dev", "run", "manifests", "diff", "migrate", "importing", "explain", "record"
 
 
 def main() -> int:

@@ -216,7 +216,7 @@ class Client:
         `port_forward`. `on_write` gets that error first, in the caller's task.
         """
         on_refusal = on_write or self.transport.hooks.on_refusal
-        return self.with_hooks(read_only="strictly", on_refusal=on_refusal)
+        return self.with_hooks(read_only="strictly", on_refusal=on_refusal, stand_in=None)
 
     async def lend_configuration(self) -> "Configuration":
         """This client's credentials for kubernetes_asyncio.

@@ -31,6 +31,8 @@ class ReadOnlyError(KubernetesError):
     namespace: str = ""
     name: str = ""
     subresource: str = ""
+    query: str = ""
+    is_dry_run: bool = False
     reason: str = "the client is read-only"
 
     def __init__(

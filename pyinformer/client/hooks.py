@@ -1,6 +1,6 @@
 """Every way in which the layers above watch or restrict what a client sends."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 
 import msgspec
@@ -37,3 +37,5 @@ class Hooks(msgspec.Struct, frozen=True):
     """A webhook must have no side effects, so it may still send reviews and dry runs."""
     on_refusal: Callable[[ReadOnlyError], None] | None = None
     """This gets each request that `read_only` refuses."""
+    stand_in: Callable[[ReadOnlyError], Awaitable[bytes]] | None = None
+    """This may give the reply to such a request in the server's place, or raise the refusal."""

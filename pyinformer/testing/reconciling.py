@@ -1,24 +1,16 @@
 """Running one reconcile, with nothing else going on."""
 
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
-from pyinformer._async.task_host import TaskHost
-from pyinformer._async.thread_calls import ThreadCalls, track_thread_calls
 from pyinformer.api import Resource
 from pyinformer.api.kinds import object_key, same_kind
 from pyinformer.client import Client
 from pyinformer.client.writes import Verb, Write
 from pyinformer.runtime import Manager
-from pyinformer.runtime.cluster.cluster import Cluster
-from pyinformer.runtime.cluster.gates import ALWAYS, Gate, next_moment
+from pyinformer.runtime.cluster.gates import next_moment
 from pyinformer.runtime.controller.declaring.controller import AddedController
-from pyinformer.runtime.controller.loop.reconcile import Reconcile
-from pyinformer.runtime.controller.loop.runner import ControllerRunner
-from pyinformer.runtime.manager import lifespan
+from pyinformer.runtime.manager import idle
 from pyinformer.runtime.manager.spec import ManagerSpec
-from pyinformer.runtime.observe.metrics import Metrics
-from pyinformer.runtime.settings import HOME
 
 _SYNC_SECONDS = 30
 
@@ -90,25 +82,14 @@ async def reconcile_once(
     added = _choose(spec, obj, controller)
     if manager.problems() != ["not running"]:
         raise RuntimeError(f"the manager {spec.name!r} is running, so it reconciles by itself")
-    track_thread_calls()
-    async with AsyncExitStack() as stack:
-        enter = stack.enter_async_context
-        host = TaskHost("the reconcile")
-        cluster = await enter(Cluster(HOME, client, spec, Metrics(), host, ThreadCalls()))
-        await enter(lifespan.opened(spec.lifespans, cluster.client, spec.shutdown_timeout))
-        await enter(host)
-        runner = ControllerRunner(added, cluster, Gate(), spec.clusters)
+    async with idle.cluster_of(spec, client, spec.lifespans) as cluster:
+        runner = idle.runner_of(spec, added, cluster)
         await runner.services.wait_for_sync(_SYNC_SECONDS)
         await cluster.catch_up(runner.services.informers, next_moment())
-        host.spawn(runner.services.recorder.run, "the Events")
+        cluster.host.spawn(runner.services.recorder.run, "the Events")
         cached = (each for informer in cluster.informers.values() for each in informer.store.list())
         versions = {(each.uid, each.resource_version) for each in cached}
-        error = None
-        with Reconcile(runner.loop.reconciler, obj.key, ALWAYS, retries=0) as reconcile:
-            try:
-                await reconcile.run()
-            except Exception as raised:
-                error = raised
+        reconcile, error = await idle.reconcile(runner, obj.key)
         await runner.finish()
     changes = _changes(reconcile.work.writes, versions)
     if error is not None:

@@ -10,7 +10,6 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from kcm import catalogue, command_line, wiring
-from kcm.shadow.descriptions import changed_fields, describe
 from kcm.shadow.pending_writes import PendingWrites, is_worth_logging
 from kcm.shadow.shadow import Shadow
 from kcm_controllers.lifecycle.podgc import PodGarbageCollector
@@ -23,6 +22,7 @@ from pyinformer.api.core.v1 import Event, Namespace, Node, Pod
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import Eviction
 from pyinformer.api.rbac.v1 import ClusterRole
+from pyinformer.cli.withheld_writes import changed_fields, describe
 from pyinformer.client import ReadOnlyError, TransportError
 from pyinformer.runtime import Attempt, CacheFilter
 from waiting import eventually

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from kcm.shadow.descriptions import WriteDescription, describe
+from pyinformer.cli.withheld_writes import WriteDescription, describe
 from pyinformer.client import ReadOnlyError
 from pyinformer.runtime import Attempt
 

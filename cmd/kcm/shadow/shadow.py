@@ -12,11 +12,9 @@ from prometheus_client.registry import Collector
 
 from kcm.catalogue import cloud, plugins
 from kcm.catalogue.entry import Entry, Skipped
-from kcm.shadow.descriptions import changed_fields
 from kcm.shadow.pending_writes import PendingWrites, log
 from pyinformer import Client, Manager
-from pyinformer.api import Unstructured
-from pyinformer.api.autoscaling.v1 import Scale
+from pyinformer.cli.withheld_writes import changed_fields, read_target
 from pyinformer.client import KubernetesError, ReadOnlyError
 from pyinformer.runtime import TaskContext
 
@@ -46,22 +44,10 @@ class Shadow(Collector):
         self._rounds_in_sync = 0
 
     async def _fields(self, refusal: ReadOnlyError) -> str:
-        kind = refusal.resource_type
-        if kind is None or refusal.verb not in ("replace", "patch"):
+        if refusal.resource_type is None or refusal.verb not in ("replace", "patch"):
             return ""
-        namespace = refusal.namespace
-        stored_as = Unstructured.of(
-            kind.api_version, kind.kind, plural=kind.plural, namespaced=kind.namespaced
-        )
         try:
-            # Of the subresources that are written, only `scale` is not the object itself.
-            if refusal.subresource == "scale":
-                scale = self._reader.subresource(
-                    stored_as, refusal.name, "scale", namespace=namespace
-                )
-                return changed_fields(refusal, (await scale.get(Scale)).to_json())
-            stored = await self._reader.get(stored_as, refusal.name, namespace=namespace)
-            return changed_fields(refusal, stored.to_json())
+            return changed_fields(refusal, await read_target(self._reader, refusal))
         except (KubernetesError, ValueError) as error:
             log.debug("cannot tell which fields would change: %s", error)
             return ""

@@ -80,6 +80,11 @@ def encode_query(query: Query) -> str:
     return urlencode(given, doseq=True)
 
 
+async def _refuse(refusal: ReadOnlyError) -> NoReturn:
+    await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
+    raise refusal
+
+
 class Transport(msgspec.Struct, frozen=True):
     """All that a client consists of. Clients that are derived from one another share most of it."""
 
@@ -127,7 +132,10 @@ class Transport(msgspec.Struct, frozen=True):
         if self.hooks.read_only and method != "GET":
             is_harmless = is_dry_run or _REVIEW.fullmatch(path)
             if self.hooks.read_only == "strictly" or not is_harmless:
-                await self._refuse(ReadOnlyError(method, path, body, content_type), write)
+                refusal = self._refusal(ReadOnlyError(method, path, body, content_type), write)
+                refusal.query = query if isinstance(query, str) else encode_query(query or {})
+                refusal.is_dry_run = is_dry_run
+                return await (self.hooks.stand_in or _refuse)(refusal)
         headers = f"Accept: {accept}\r\n"
         if body is not None:
             headers += f"Content-Type: {content_type}\r\n"
@@ -203,7 +211,7 @@ class Transport(msgspec.Struct, frozen=True):
         With `write`, the GET counts as a write: it is fenced, and not repeated if it breaks.
         """
         if self.hooks.read_only and write is not None:
-            await self._refuse(ReadOnlyError("GET", path), write)
+            await _refuse(self._refusal(ReadOnlyError("GET", path), write))
         await self.credentials.refresh_if_due()
         if self.throttle:
             await self.throttle.wait(_namespace_of(path))
@@ -217,7 +225,7 @@ class Transport(msgspec.Struct, frozen=True):
         response.patience = math.inf  # A log may be quiet for any time, and cannot be resumed.
         return response
 
-    async def _refuse(self, refusal: ReadOnlyError, write: Write | None) -> NoReturn:
+    def _refusal(self, refusal: ReadOnlyError, write: Write | None) -> ReadOnlyError:
         if self.hooks.read_only == "for a webhook":
             refusal.reason = "a webhook must have no side effects; let a controller make this write"
         if write is not None:
@@ -226,8 +234,7 @@ class Transport(msgspec.Struct, frozen=True):
             refusal.subresource = write.subresource or ""
         if self.hooks.on_refusal is not None:
             self.hooks.on_refusal(refusal)
-        await asyncio.sleep(0)  # A caller that keeps trying must not hold the loop.
-        raise refusal
+        return refusal
 
     async def _send(self, pool: Sender, request: Request, is_write: bool) -> Response:
         """Tries once more after a 401, and for a read whose connection breaks."""

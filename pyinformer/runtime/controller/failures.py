@@ -108,6 +108,11 @@ def _event_message(error: Exception) -> str:
         return f"{type(error).__name__}; see the operator's log"
     if _SAFE_REFUSAL.match(error.status.message):
         return error.status.message
+    return f"{without_values(error)}; see the operator's log"
+
+
+def without_values(error: ApiError) -> str:
+    """A refusal's code, object and fields."""
     message, details = (
         f"the API server answered {error.code} {error.reason}".rstrip(),
         error.status.details,
@@ -116,4 +121,4 @@ def _event_message(error: Exception) -> str:
         message += f" for {details.kind} {details.name}"
     if fields := [cause.field for cause in details.causes if cause.field] if details else []:
         message += f", at {', '.join(fields[:_MAX_FIELDS])}"
-    return f"{message}; see the operator's log"
+    return message

@@ -17,6 +17,12 @@ log = logging.getLogger("pyinformer.runtime")
 V = TypeVar("V")
 
 
+class NotOpen(RuntimeError):
+    def __init__(self, lifespan: "Lifespan[Any]") -> None:
+        super().__init__(f"{lifespan._function.__name__} is open only while its manager runs")
+        self.lifespan = lifespan
+
+
 class Lifespan(Generic[V]):
     """What `@manager.lifespan` makes of a generator."""
 
@@ -29,35 +35,49 @@ class Lifespan(Generic[V]):
     def get(self) -> V:
         """What the generator has yielded."""
         if not self._held:
-            raise RuntimeError(f"{self._function.__name__} is open only while its manager runs")
+            raise NotOpen(self)
         return self._held[0]
 
 
 @asynccontextmanager
 async def opened(
-    lifespans: Sequence[Lifespan[Any]], client: Client, closing_timeout: float
+    lifespans: Sequence[Lifespan[Any]],
+    client: Client,
+    closing_timeout: float,
+    if_needed: Sequence[Lifespan[Any]] = (),
 ) -> AsyncIterator[TaskHost]:
     """Holds the lifespans open for the length of the block.
 
     They open and close in a task of their own. So they may hold cancel scopes, and the code after
-    their `yield` runs even when the manager is cancelled.
+    their `yield` runs even when the manager is cancelled. Those in `if_needed` open only if another
+    asks for them.
     """
     are_open, may_close, are_closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
     opening: anyio.CancelScope | None = None
 
-    async def hold() -> None:
+    async def enter(
+        stack: AsyncExitStack, lifespan: Lifespan[Any], spare: set[Lifespan[Any]]
+    ) -> None:
         nonlocal opening
+        while not (lifespan._held or may_close.is_set()):
+            # A shutdown cancels only the one that is opening; the others close as usual.
+            opening = stack.enter_context(anyio.CancelScope())
+            manager = asynccontextmanager(lifespan._function)(client)
+            try:
+                lifespan._held.append(await stack.enter_async_context(manager))
+            except NotOpen as error:
+                if error.lifespan not in spare - {lifespan}:
+                    raise
+                await enter(stack, error.lifespan, spare - {lifespan})
+            else:
+                opening = None
+                stack.callback(lifespan._held.clear)
+
+    async def hold() -> None:
         try:
             async with AsyncExitStack() as stack:
                 for lifespan in lifespans:
-                    if may_close.is_set():
-                        break
-                    # A shutdown cancels only the one that is opening; the others close as usual.
-                    opening = stack.enter_context(anyio.CancelScope())
-                    manager = asynccontextmanager(lifespan._function)(client)
-                    lifespan._held.append(await stack.enter_async_context(manager))
-                    opening = None
-                    stack.callback(lifespan._held.clear)
+                    await enter(stack, lifespan, set(if_needed))
                 are_open.set()
                 await may_close.wait()
         finally:

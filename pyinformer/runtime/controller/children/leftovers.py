@@ -111,30 +111,52 @@ async def _narrowed(
     return removed
 
 
+def _kept(body: Resource, stored: Resource, field_manager: str) -> tuple[Any, Fields]:
+    """What an apply of `body` would keep of `stored`, and how its lists are keyed."""
+    entries = entries_of(stored)
+    ours = own_entry(entries, field_manager, body).paths
+    theirs = {path for e in entries if not e.is_apply_of(field_manager) for path in e.paths}
+    shape, were_ours = as_fields(ours | theirs), _with_members_above(ours)
+    dropped = were_ours - set_by(_content(body), were_ours) - _with_members_above(theirs)
+    return _merged(_content(stored), None, shape, dropped, ()), shape
+
+
+async def _dry_run(client: Client, stored: Resource, present: Any, merged: Any) -> Resource:
+    """Has the server try `merged` in place of the content of `stored`."""
+    patch = [
+        {"op": "add", "path": f"/{name.replace('~', '~0').replace('/', '~1')}", "value": value}
+        for name, value in (dict.fromkeys(present) | merged).items()
+    ]
+    return await client.patch(
+        type(stored), stored.name, patch, namespace=stored.namespace, type="json", dry_run=True
+    )
+
+
+async def dry_run_without_leftovers(
+    client: Client, body: Resource, stored: Resource, field_manager: str, error: Invalid
+) -> Resource:
+    """What a refused apply will give once its leftovers are gone. Raises `error` if it has none."""
+    if not (found := await find_leftovers(client, body, stored, field_manager, error)):
+        raise error
+    present, shape = _kept(body, stored, field_manager)
+    return await _dry_run(
+        client, stored, present, _merged(present, _content(body), shape, found, ())
+    )
+
+
 async def find_leftovers(
     client: Client, body: Resource, stored: Resource, field_manager: str, error: Invalid
 ) -> set[Path]:
     """The least that must go from `stored`, a live read, for `body` to be accepted."""
-    entries, wanted = entries_of(stored), _content(body)
-    ours = own_entry(entries, field_manager, body).paths
-    theirs = {path for e in entries if not e.is_apply_of(field_manager) for path in e.paths}
-    shape, were_ours = as_fields(ours | theirs), _with_members_above(ours)
-    dropped = were_ours - set_by(wanted, were_ours) - _with_members_above(theirs)
-    present, dry_runs = _merged(_content(stored), None, shape, dropped, ()), 0
+    present, shape = _kept(body, stored, field_manager)
+    wanted, dry_runs = _content(body), 0
 
     async def is_valid_without(paths: set[Path]) -> bool:
         nonlocal dry_runs
         if (dry_runs := dry_runs + 1) > _MAX_DRY_RUNS:
             raise _TooManyDryRuns
-        content = dict.fromkeys(present) | _merged(present, wanted, shape, paths, ())
-        patch = [
-            {"op": "add", "path": f"/{name.replace('~', '~0').replace('/', '~1')}", "value": value}
-            for name, value in content.items()
-        ]
         try:
-            await client.patch(
-                type(body), body.name, patch, namespace=stored.namespace, type="json", dry_run=True
-            )
+            await _dry_run(client, stored, present, _merged(present, wanted, shape, paths, ()))
         except Invalid:
             return False
         return True

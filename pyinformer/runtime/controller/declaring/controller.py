@@ -109,6 +109,8 @@ class ControllerOptions(TaskOptions, LoopOptions, total=False):
     """The component that Events come from. The default is the controller's name."""
     each_cluster: bool
     """Whether it runs in each added cluster, and not at home."""
+    side_effects: bool
+    """False promises that it changes nothing but through `ctx`, so `pyinformer diff` may run it."""
     remote_reads: Sequence[type[Resource]]
     """The kinds to have caches of in each of `ctx.clusters`."""
 

@@ -1,4 +1,7 @@
-"""Describing a write that a shadow refused. Objects and fields are named; values never appear."""
+"""The writes that a read-only client has withheld, for `pyinformer diff` and `kcm --shadow`.
+
+A description names objects and fields, and never a value.
+"""
 
 import json
 import re
@@ -6,7 +9,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pyinformer.client import ReadOnlyError
+from pyinformer.api import ResourceType, Unstructured
+from pyinformer.api.autoscaling.v1 import Scale
+from pyinformer.client import Client, ReadOnlyError
 
 _RBAC_VERBS = {"replace": "update", "delete_collection": "deletecollection"}
 _MAX_FIELDS, _MAX_DEPTH = 10, 8
@@ -40,18 +45,39 @@ def _joined(separator: str, *parts: str | None) -> str:
     return separator.join(filter(None, parts))
 
 
+def untyped(kind: ResourceType) -> type[Unstructured]:
+    return Unstructured.of(
+        kind.api_version, kind.kind, plural=kind.plural, namespaced=kind.namespaced
+    )
+
+
+async def read_target(client: Client, refusal: ReadOnlyError) -> bytes:
+    """The JSON of what a typed write would change, as the server has it."""
+    assert refusal.resource_type is not None
+    kind, name, namespace = untyped(refusal.resource_type), refusal.name, refusal.namespace or None
+    # Of the subresources that are written, only `scale` is not the object itself.
+    if refusal.subresource == "scale":
+        return (
+            await client.subresource(kind, name, "scale", namespace=namespace).get(Scale)
+        ).to_json()
+    return (await client.get(kind, name, namespace=namespace)).to_json()
+
+
 def changed_fields(refusal: ReadOnlyError, stored: bytes) -> str:
     """The paths at which an update or a patch differs from the `stored` object."""
     wanted = json.loads(refusal.body or "{}")
+    paths: Iterator[str]
     if isinstance(wanted, list):
         paths = (step["path"] for step in wanted if step["op"] != "test")
     else:
-        differing = _differences(
-            json.loads(stored), wanted, "", refusal.method == "PUT", _MAX_DEPTH
-        )
-        paths = (path for path in differing if not _BOOKKEEPING.match(path))
+        paths = differing_fields(json.loads(stored), wanted, whole=refusal.method == "PUT")
     first = list(islice(paths, _MAX_FIELDS + 1))
     return ", ".join(first[:_MAX_FIELDS]) + (" and more" if len(first) > _MAX_FIELDS else "")
+
+
+def differing_fields(old: Any, new: Any, *, whole: bool) -> Iterator[str]:
+    paths = _differences(old, new, "", whole, _MAX_DEPTH)
+    return (path for path in paths if not _BOOKKEEPING.match(path))
 
 
 def _differences(old: Any, new: Any, path: str, whole: bool, depth: int) -> Iterator[str]:
