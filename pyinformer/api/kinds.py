@@ -14,8 +14,9 @@ from pyinformer.api.codec import (
     NULL,
     DecodeError,
     encode,
+    set_raw,
 )
-from pyinformer.api.fields import EMPTY
+from pyinformer.api.fields import EMPTY, Field
 from pyinformer.api.meta.v1 import ObjectMeta, OwnerReference
 from pyinformer.api.model import Model
 from pyinformer.api.schema import Rule
@@ -91,6 +92,20 @@ def _owners(references: bytes) -> _Owners:
 _shared_owners = lru_cache(maxsize=8192)(_owners)
 
 
+class _MetadataField(Field):
+    """It hands the metadata what the object has decoded of it already."""
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None or (raw := model._members.get("metadata")) is None:
+            return super().__get__(model, owner)
+        metadata = model.__dict__["metadata"] = object.__new__(ObjectMeta)
+        set_raw(metadata, raw)
+        known = metadata.__dict__
+        known["name"], known["namespace"] = model.name, model.namespace
+        known["owner_references"] = model.owner_refs
+        return metadata
+
+
 class Resource(Model):
     """A top-level object. `apiVersion` and `kind` come from the class, in `resource_type`.
 
@@ -103,7 +118,7 @@ class Resource(Model):
     _built_in: ClassVar[bool] = True
     _is_split: ClassVar[bool] = True
 
-    metadata: ObjectMeta = EMPTY
+    metadata: ObjectMeta = cast(Any, _MetadataField(EMPTY))
 
     if TYPE_CHECKING:
         _kept_managed_fields: ClassVar[bytes]  # This is a slot, and no argument of the constructor.

@@ -24,6 +24,7 @@ _HIGH, _LOW = rb"\\u[dD][89abAB]\w\w", rb"\\u[dD][c-fC-F]\w\w"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _HIGH))
 _OPEN, _CLOSE = b"\x01", b"\xff"
 _STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+_NOT_OUTLINE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
 _WINDOW = 64 * 1024
 _MAX_BLOCK = 1024
 
@@ -44,8 +45,14 @@ def check_depth(data: bytes) -> None:
 
     Before Python 3.14 the recursion limit stops msgspec sooner, and `decode_top_level` then checks.
     """
-    if sys.version_info >= (3, 14) and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
-        steps = _depth_steps(bytearray(data))
+    if sys.version_info < (3, 14) or len(data) < 2 * MAX_DEPTH:
+        return
+    # Only brackets and quotes are kept. Most strings are then empty, as are the innermost objects,
+    # and dropping those costs the outline one level at most.
+    outline = _without_escapes(bytearray(data)).translate(None, _NOT_OUTLINE)
+    outline = outline.replace(b'""', b"").replace(b"{}", b"")
+    if len(outline) > 2 * MAX_DEPTH:
+        steps = _depth_steps(outline)
         _closing_bracket(steps, steps.find(_OPEN) + 1)
 
 
@@ -86,12 +93,17 @@ def _without_lone_surrogates(data: bytes) -> bytearray:
     return replaced
 
 
+def _without_escapes(data: bytearray) -> bytearray:
+    """Every quote in the result begins or ends a string."""
+    return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
+
+
 def _depth_steps(data: bytearray) -> bytes:
     """Returns one signed byte per input byte: 1 for an opening bracket and -1 for a closing one.
 
     Every other byte, and any bracket inside a string, gives 0.
     """
-    plain = data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
+    plain = _without_escapes(data)
     steps, in_string = [], 0
     for start in range(0, len(plain), _WINDOW):
         pieces = bytes(plain[start : start + _WINDOW]).split(b'"')

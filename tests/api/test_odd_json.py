@@ -167,3 +167,15 @@ def test_a_large_selector_matches_as_its_few_relevant_terms_do(terms, labels):
         for each in (terms, terms + padding)
     )
     assert large.matches(labels) == small.matches(labels)
+
+
+@pytest.mark.parametrize("text", [b'""', b'"]"', b'"\\"]"', b'"\\\\"', b'"[","]]"'])
+def test_strings_neither_hide_nor_add_nesting(text):
+    def nested(depth):
+        return b'{"x":' + (b"[" + text + b",") * depth + b"0" + b"]" * depth + b"}"
+
+    wide = b'{"x":[' + b",".join([b"[" + text + b"]"] * 20_000) + b"]}"
+    for fine in wide, nested(9_000):
+        assert Pod.from_json(fine).to_json().endswith(fine[1:])
+    with pytest.raises(DecodeError, match="10,000 levels"):
+        Pod.from_json(nested(12_000))

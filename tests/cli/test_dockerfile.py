@@ -60,9 +60,16 @@ async def test_the_image_holds_the_project_and_its_dependencies(tmp_path, index)
     ]:
         (project / name).write_text((project / name).read_text().replace(old, new))
     lines = (project / "Dockerfile").read_text().splitlines()
-    steps = dict(line.split(" ", 1) for line in lines if line)
+    steps = dict(line.split(" ", 1) for line in lines if line and "compileall" not in line)
+    (compiling,) = (line.removeprefix("RUN ") for line in lines if "compileall" in line)
+    library = tmp_path / "library"
+    library.mkdir()
+    (library / "module.py").touch()
+    compiling = compiling.replace(f"/usr/local/lib/{steps['FROM'].replace(':', '')[:-5]}", "library")
     site = base_image(image)
     clean = "env", "-i", f"PATH={image}/bin:{os.defpath}", f"PIP_CONFIG_FILE={os.devnull}"
+    assert (await finish(*clean, "sh", "-c", compiling, cwd=tmp_path)).code == 0
+    assert list(library.glob("__pycache__/module.*.pyc"))
     pip = f"python -m pip --disable-pip-version-check install --no-build-isolation -i {url}"
     run = steps["RUN"].replace("/install", f"{tmp_path}/install").replace("pip install", pip)
 
