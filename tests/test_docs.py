@@ -3,10 +3,12 @@
 import ast
 import asyncio
 import contextlib
+import importlib
+import inspect
 import re
 import sys
 from pathlib import Path
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -57,6 +59,29 @@ def test_the_site_lists_every_page():
     ]
     pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
     assert pages - {page for section in sections for page in section} == set()
+
+
+def undocumented(name, found):
+    if not (inspect.isclass(found) or inspect.isfunction(found)):
+        return
+    if not found.__doc__ or found.__doc__.startswith(f"{found.__name__}("):
+        yield name
+    for base in getattr(found, "__mro__", ()):
+        for member, value in vars(base).items():
+            is_ours = base.__module__.startswith("pyinformer") and not member.startswith("_")
+            is_code = isinstance(value, FunctionType | property | classmethod | staticmethod)
+            if is_ours and is_code and not inspect.getdoc(getattr(found, member)):
+                yield f"{base.__name__}.{member}"
+
+
+@pytest.mark.parametrize(
+    "package", ["api", "client", "cache", "workqueue", "runtime", "runtime.crds", "testing", "cli"]
+)
+def test_every_public_name_has_a_docstring(package):
+    module = importlib.import_module(f"pyinformer.{package}")
+    assert {
+        each for name in module.__all__ for each in undocumented(name, getattr(module, name))
+    } == set()
 
 
 async def run_block(code, names):

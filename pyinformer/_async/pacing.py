@@ -59,9 +59,11 @@ class Pacer:
         """Internal: when it is due, by `perf_counter`. A hot loop saves a call by reading this."""
 
     def due(self) -> bool:
+        """Whether this slice of work is used up, so that it is time to `pause`."""
         return perf_counter() > self.until
 
     async def pause(self) -> None:
+        """Gives the event loop a turn, and begins the next slice."""
         loop = asyncio.get_running_loop()
         await (_paused.get(loop) or _paused.setdefault(loop, _Paused())).wait()
         self.until = perf_counter() + _SLICE_SECONDS

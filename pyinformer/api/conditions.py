@@ -20,6 +20,7 @@ C = TypeVar("C", bound=_Condition)
 
 
 def find_condition(conditions: Iterable[C], type: str) -> C | None:
+    """The condition of that type, or None."""
     for condition in conditions:
         if condition.type == type:
             return condition
@@ -41,4 +42,5 @@ def set_condition(conditions: Iterable[C], condition: C, now: datetime) -> tuple
 
 
 def remove_condition(conditions: Iterable[C], type: str) -> tuple[C, ...]:
+    """The conditions without the one of that type."""
     return tuple(condition for condition in conditions if condition.type != type)

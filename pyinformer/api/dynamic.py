@@ -87,6 +87,7 @@ class Unstructured(Resource):
         return member in self._members or member in ("apiVersion", "kind")
 
     def get(self, member: str, default: Any = None) -> Any:
+        """A top-level member by its name on the wire, or the default if it is absent."""
         return self[member] if member in self else default  # noqa: SIM401
 
     def __reduce__(self) -> tuple[Any, ...]:

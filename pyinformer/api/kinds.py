@@ -35,6 +35,7 @@ class ResourceType:
 
     @property
     def api_version(self) -> str:
+        """The group and the version, such as `apps/v1`."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     def __str__(self) -> str:

@@ -204,6 +204,7 @@ class Model(_ModelState):
 
     @classmethod
     def from_json(cls, data: bytes | str) -> Self:
+        """Reads the wire form. Raises `DecodeError` unless it is a JSON object."""
         try:
             encoded = data.encode() if isinstance(data, str) else bytes(data)
             members = split_object(encoded)
@@ -221,6 +222,7 @@ class Model(_ModelState):
         return cls.from_json(encode(cls._to_wire(data)))
 
     def to_json(self) -> bytes:
+        """The wire form, with the members that the class does not know."""
         return bytes(self._to_raw())
 
     def to_dict(self) -> dict[str, Any]:

@@ -94,6 +94,7 @@ class Quantity:
         return _in_units(self._nanos, _NANO // 1000)
 
     def as_fraction(self) -> Fraction:
+        """The exact amount."""
         return Fraction(self._nanos, _NANO)
 
     def __str__(self) -> str:

@@ -196,6 +196,7 @@ class Selector:
         self._checks: tuple[_Requirement | _KeyIndex, ...] = found[1]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether an object with these labels is selected."""
         for requirement in self._checks:  # noqa: SIM110 - all() is slower.
             if not requirement.holds(labels):
                 return False
@@ -244,3 +245,8 @@ def narrowing(parse: Callable[[Any], S], given: object, argument: str) -> S:
 def match_expressions(selector: SelectorLike) -> list[LabelSelectorRequirement]:
     """Returns the selector as `matchExpressions`. Raises `ValueError` if it uses `<` or `>`."""
     return Selector(selector)._as_expressions()
+
+
+def required_values(selector: Selector) -> list[tuple[str, tuple[str, ...]]]:
+    """Each label that must have one of some values, with those values."""
+    return [(each.key, each.values) for each in selector._requirements if each.operator == "In"]

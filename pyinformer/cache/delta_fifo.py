@@ -54,11 +54,13 @@ class DeltaFIFO(Generic[T]):
             (self.on_push or self._filled.set)()
 
     def replace(self, snapshot: Snapshot[T]) -> None:
+        """Adds the result of a list, behind the events that are waiting."""
         self._batches.append(snapshot)
         self._length += 1
         (self.on_push or self._filled.set)()
 
     async def wait_for_room(self) -> None:
+        """Waits until the FIFO holds fewer entries than its capacity."""
         while self._length >= self._capacity:
             self._room.clear()
             await self._room.wait()

@@ -41,6 +41,7 @@ class Handler(Generic[T]):
         self.timer: asyncio.TimerHandle | None = None
 
     def deactivate(self) -> None:
+        """Internal: ends its calls and its resyncs."""
         self.on_add = self.on_update = self.on_delete = self.on_initial = self.resync = None
         if self.timer is not None:
             self.timer.cancel()

@@ -3,12 +3,13 @@
 import builtins
 import logging
 import threading
-from collections.abc import Callable, Generator, Hashable, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pyinformer.api import DecodeError, Resource, Selector
 from pyinformer.api.internal import share_sections
-from pyinformer.api.selectors import SelectorLike
+from pyinformer.api.selectors import SelectorLike, required_values
 
 log = logging.getLogger("pyinformer.cache")
 
@@ -17,6 +18,23 @@ T = TypeVar("T", bound=Resource)
 IndexFunction = Callable[[T], Iterable[Hashable]]
 # A bucket is a dict and not a set, so that its keys stay in order.
 _Buckets = dict[Hashable, dict[str, None]]
+
+_MAX_SCANNED = 100
+# Each costs time for every change, and a selector may come from a user's object.
+_MAX_LABEL_INDEXES = 8
+
+
+class _Label(NamedTuple):
+    """The name of an index that the store has made for selectors."""
+
+    key: str
+
+    def value_in(self, obj: Resource) -> tuple[str, ...]:
+        value = obj.metadata.labels.get(self.key)
+        return () if value is None else (value,)
+
+
+_IndexName = str | _Label
 
 
 def _link(buckets: _Buckets, value: Hashable, key: str) -> None:
@@ -34,7 +52,7 @@ def _unlink(buckets: _Buckets, value: Hashable, key: str) -> None:
 
 
 class _Index(Generic[T]):
-    def __init__(self, name: str, function: IndexFunction[T]) -> None:
+    def __init__(self, name: _IndexName, function: IndexFunction[T]) -> None:
         self.name = name
         self.function = function
         self.buckets: _Buckets = {}
@@ -72,8 +90,29 @@ class _Contents(Generic[T]):
         """A read that is a single lookup is atomic, and does without it."""
         self.objects: dict[str, T] = {}
         self.namespaces: _Buckets = {}
-        self.indexes: dict[str, _Index[T]] = {}
+        self.indexes: dict[_IndexName, _Index[T]] = {}
         self.version = ""
+
+    def add_index(self, name: _IndexName, function: IndexFunction[T]) -> None:
+        index = _Index(name, function)
+        for key, obj in self.objects.items():
+            index.update(key, obj)
+        self.indexes = {**self.indexes, name: index}
+
+    def keys_by_label(self, selector: Selector) -> Collection[str] | None:
+        """The fewest keys that an index can tell to include all that `selector` matches."""
+        fewest: Collection[str] | None = None
+        for label, values in required_values(selector):
+            name, count = _Label(label), sum(isinstance(each, _Label) for each in self.indexes)
+            if name not in self.indexes and count < _MAX_LABEL_INDEXES:
+                self.add_index(name, name.value_in)
+            if (index := self.indexes.get(name)) is not None:
+                buckets = [index.buckets.get(value, {}) for value in values]
+                if fewest is None or sum(map(len, buckets)) < len(fewest):
+                    fewest = buckets[0] if len(buckets) == 1 else [*chain(*buckets)]
+                if len(fewest) <= _MAX_SCANNED:
+                    break
+        return fewest
 
 
 class Lister(Generic[T]):
@@ -101,11 +140,13 @@ class Lister(Generic[T]):
         try:
             return self._contents.indexes[name]
         except KeyError:
-            known = ", ".join(map(repr, self._contents.indexes)) or "none"
+            named = (each for each in self._contents.indexes if isinstance(each, str))
+            known = ", ".join(map(repr, named)) or "none"
             raise LookupError(f"there is no index {name!r}; this store has {known}") from None
 
     # From Python 3.14 on, `list` in an annotation here would mean the method below.
     def by_index(self, name: str, value: Hashable) -> builtins.list[T]:
+        """The objects for which the function of the index `name` gives `value`."""
         with self._contents.lock:
             objects = self._contents.objects
             return [objects[key] for key in self._index(name).buckets.get(value, ())]
@@ -121,17 +162,25 @@ class Lister(Generic[T]):
             return list(self._index(name).buckets)
 
     def keys(self) -> builtins.list[str]:
+        """The keys of all objects."""
         with self._contents.lock:
             return list(self._contents.objects)
 
     def list(
         self, *, namespace: str | None = None, selector: SelectorLike = ""
     ) -> builtins.list[T]:
-        """The namespace is looked up in an index; the selector is tried on each object."""
+        """The namespace is looked up in an index, and in a large store so is one of the labels.
+
+        That index is built when a selector first asks for a value of the label.
+        """
         contents, wanted = self._contents, Selector(selector)
         with contents.lock:
-            if namespace:
-                found = [contents.objects[key] for key in contents.namespaces.get(namespace, ())]
+            keys = contents.namespaces.get(namespace, {}) if namespace else contents.objects
+            labelled = contents.keys_by_label(wanted) if len(keys) > _MAX_SCANNED else None
+            if labelled is not None and len(labelled) < len(keys):
+                found = [contents.objects[key] for key in labelled if key in keys]
+            elif namespace:
+                found = [contents.objects[key] for key in keys]
             else:
                 found = list(contents.objects.values())
         return [obj for obj in found if wanted.matches(obj.metadata.labels)] if wanted else found
@@ -155,10 +204,7 @@ class Indexer(Lister[T]):
                 if contents.indexes[name].function != function:
                     raise ValueError(f"the index {name!r} already exists, with another function")
                 return
-            index = _Index(name, function)
-            for key, obj in contents.objects.items():
-                index.update(key, obj)
-            contents.indexes = {**contents.indexes, name: index}
+            contents.add_index(name, function)
 
     def put(self, obj: T) -> T | None:
         """Add or update an object, and return the one that it replaces."""
@@ -204,7 +250,7 @@ class Indexer(Lister[T]):
         """
         contents = self._contents
         namespaces: _Buckets = {}
-        indexes: dict[str, _Index[T]] = {}
+        indexes: dict[_IndexName, _Index[T]] = {}
         for key, obj in objects.items():
             _link(namespaces, obj.namespace, key)
             yield

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from pyinformer._async.pacing import Pacer
-from pyinformer.api import FieldSelector, PartialObjectMetadata, Resource
+from pyinformer.api import DecodeError, FieldSelector, PartialObjectMetadata, Resource
 from pyinformer.api.field_selectors import FieldSelectorLike
 from pyinformer.api.kinds import object_key
 from pyinformer.api.selectors import SelectorLike
@@ -22,11 +22,14 @@ from pyinformer.cache.indexer import Indexer, IndexFunction, Lister
 from pyinformer.cache.reflector import Reflector
 from pyinformer.cache.stream import ChangeStream, streaming
 from pyinformer.cache.waiters import InformerStopped, version_number
-from pyinformer.client import Client
+from pyinformer.client import Client, KubernetesError
 
 log = logging.getLogger("pyinformer.cache")
 
 T = TypeVar("T", bound=Resource)
+
+MANY_OBJECTS = 5000
+_REPLAY_SECONDS = 2.5
 
 _REMINDER_SECONDS = 30
 
@@ -44,7 +47,8 @@ class Informer(ABC, Generic[T]):
 
     @property
     @abstractmethod
-    def store(self) -> Lister[T]: ...
+    def store(self) -> Lister[T]:
+        """The cached objects, which any thread may read."""
 
     @property
     @abstractmethod
@@ -274,11 +278,32 @@ class SharedInformer(Informer[T]):
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None:
         """Wait until the store is as fresh as the server was at this call.
 
-        It costs a consistent list of metadata, which `namespace` and `name` make smaller.
+        It costs a consistent list of metadata, which `namespace` and `name` make smaller. A large
+        store is checked with a short watch instead, which takes about a second.
         """
-        scope = self.scope
-        if not scope.covers_namespace(namespace or ""):
+        if not self.scope.covers_namespace(namespace or ""):
             return
+        is_large = not (namespace or name) and len(self.store) >= MANY_OBJECTS
+        if is_large and (version := await self._last_change_by_now()):
+            await self.wait_for_version(version)
+        else:
+            await self._compare_with_list(namespace, name)
+
+    async def _last_change_by_now(self) -> str | None:
+        """Returns None if the server does not tell soon, or if it may have been restored."""
+        source, ours = self.reflector.source, self.store.resource_version
+        with anyio.move_on_after(_REPLAY_SECONDS), suppress(KubernetesError, DecodeError):
+            moment = await source.current_version()
+            if version_number(ours) <= moment and not self.history.is_suspect:
+                return (
+                    ours
+                    if version_number(ours) == moment
+                    else await source.last_change(ours, moment)
+                )
+        return None
+
+    async def _compare_with_list(self, namespace: str | None, name: str | None) -> None:
+        scope = self.scope
         stored_version, last_list = self.store.resource_version, self.history.last_stored
         has_relisted = self.history.relisted_since_now()
         fields = [scope.field_selector, FieldSelector({"metadata.name": name} if name else {})]

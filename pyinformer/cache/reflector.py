@@ -24,6 +24,7 @@ from pyinformer.cache.intake import Intake
 from pyinformer.cache.retries import Retries
 from pyinformer.cache.scope import Scope
 from pyinformer.cache.source import Source
+from pyinformer.cache.waiters import version_number
 from pyinformer.client import ApiError, Client, KubernetesError, TransportError, WatchStream
 from pyinformer.client.paths import one_namespace, segment
 
@@ -81,7 +82,8 @@ class Reflector(Generic[T]):
         """Internal: this has the reflector's scope, its history and its version."""
         self.last_error: Exception | None = None
         """Why the reflector is not following the server right now, or None."""
-        self._source = Source(client, scope, page_size, managed_fields)
+        self.source = Source(client, scope, page_size, managed_fields)
+        """Internal: this sends the reflector's requests."""
         self._history = self.intake.history
         self._retries = Retries(str(scope))
         self._watch_timeout = watch_timeout
@@ -125,20 +127,20 @@ class Reflector(Generic[T]):
 
     def narrow(self) -> None:
         """Internal: has the server stop sending what the scope no longer keeps."""
-        if self._is_following and self._source.has_part_changed:
+        if self._is_following and self.source.has_part_changed:
             self._renew_within(_NARROWING_SECONDS)
 
     async def _list(self) -> None:
         self._history.begin_list()
         if not (self._streaming and await self._list_by_stream()):
-            await self.intake.take_pages(self._source.pages())
+            await self.intake.take_pages(self.source.pages())
             self.last_error, self._heard_at = None, self._clock()
 
     async def _list_by_stream(self) -> bool:
         """Lists and then watches over one connection. Returns False if a paged list is needed."""
         try:
             async with self._watch("") as stream:
-                patience, page_size = self._watch_timeout / 6, self._source.page_size
+                patience, page_size = self._watch_timeout / 6, self.source.page_size
                 if await self.intake.take_stream(stream, patience, page_size):
                     self._renew_within(self._watch_seconds())
                     await self._follow(stream)
@@ -152,7 +154,7 @@ class Reflector(Generic[T]):
                 return False  # A paged list can skip an unreadable object.
             if error.has_cause(_TOO_LARGE):
                 return False  # The watch cache lags, and a paged list can bypass it.
-            if error.code not in _STREAMING_REFUSED or self._source.refuses_part(error):
+            if error.code not in _STREAMING_REFUSED or self.source.refuses_part(error):
                 raise
         log.debug("%s: the server does not stream lists, using pages", self.intake.scope)
         self._streaming = False
@@ -168,7 +170,8 @@ class Reflector(Generic[T]):
             async with self._watch(self.intake.version) as stream:
                 overdue.cancel()
                 is_sure = self._clock() - self._heard_at < silence
-                if not is_sure and await self._source.is_behind(self.intake.version):
+                ours = version_number(self.intake.version)
+                if not is_sure and 0 < await self.source.current_version() < ours:
                     self.relist(is_ahead=True)
                 elif not self._history.needs_proof:
                     await self._follow(stream)
@@ -219,7 +222,7 @@ class Reflector(Generic[T]):
     def _watch(self, version: str) -> AbstractAsyncContextManager[WatchStream[T]]:
         seconds = self._watch_seconds() + (0 if version else _STREAMING_SECONDS)
         self._due_to_end = self._clock() + seconds
-        return self._source.watch(version, seconds)
+        return self.source.watch(version, seconds)
 
     def _renew_within(self, seconds: float) -> None:
         """Ends the watch that is being followed. The next one resumes from its last version."""
@@ -231,7 +234,7 @@ class Reflector(Generic[T]):
         if not self._is_following:
             self._history.note_refusal(error)
         if isinstance(error, ApiError):
-            self._source.note_refusal(error)
+            self.source.note_refusal(error)
             # The server cannot get past an event that it cannot decode.
             is_stuck = error.code == 500 and self._is_following and self._retries.failures
             if is_stuck or error.code in (404, 410) or error.has_cause(_TOO_LARGE):

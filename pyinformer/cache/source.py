@@ -18,6 +18,11 @@ log = logging.getLogger("pyinformer.cache")
 
 T = TypeVar("T", bound=Resource)
 
+# The first page shows how large the objects are, and so how many the others may have.
+_FIRST_PAGE_SIZE = 500
+# The server sends a bookmark two seconds before a watch ends, at a tick that comes each second.
+_BOOKMARK_WATCH_SECONDS = 3
+
 
 @dataclass
 class Source(Generic[T]):
@@ -61,6 +66,7 @@ class Source(Generic[T]):
             self.page_size,
             self.managed_fields,
             on_unreadable=partial(log.error, "%s: leaving out an object: %s", self.scope),
+            first_page_size=_FIRST_PAGE_SIZE,
         )
 
     def watch(self, version: str, seconds: int) -> AbstractAsyncContextManager[WatchStream[T]]:
@@ -77,11 +83,23 @@ class Source(Generic[T]):
             managed_fields=self.managed_fields,
         )
 
-    async def is_behind(self, version: str) -> bool:
-        """Whether a consistent read shows that the server has not reached `version`."""
+    async def current_version(self) -> int:
+        """The server's version, by a consistent read of one object's metadata."""
         kind, namespace = PartialObjectMetadata.of(self.scope.kind), self.scope.namespace
         fields = self.scope.field_selector
         pages = self.client.pages(kind, namespace=namespace, field_selector=fields, page_size=1)
         async with aclosing(pages):
-            page = await anext(pages)
-        return 0 < version_number(page.resource_version) < version_number(version)
+            return version_number((await anext(pages)).resource_version)
+
+    async def last_change(self, after: str, up_to: int) -> str | None:
+        """The version of the last change in that span, or `after` if there was none.
+
+        A short watch replays the span. This returns None if that ends before it has passed `up_to`.
+        """
+        async with self.watch(after, _BOOKMARK_WATCH_SECONDS) as stream:
+            while events := await stream.read_batch():
+                for event, obj in events:
+                    after = after if event == "BOOKMARK" else obj.resource_version
+                    if version_number(obj.resource_version) >= up_to:
+                        return after
+        return None

@@ -262,6 +262,7 @@ class Client:
         namespace: str | None = None,
         managed_fields: bool = False,
     ) -> T:
+        """Reads the object from the server. Raises `NotFound` if there is none."""
         transport = self.transport
         path = resource_path(*await locate(transport, kind, namespace), name or "")
         reply = await transport.request("GET", path, accept=accept_header(kind))
@@ -356,6 +357,7 @@ class Client:
             yield stream
 
     async def create(self, obj: T, *, dry_run: bool = False) -> T:
+        """Returns the object as it was stored. Raises `AlreadyExists` if its name is taken."""
         target = Target(self.transport, type(obj), obj.namespace, obj.name or None)
         decode = decoder_for(type(obj)).object
         return await target.write("create", full_body(obj), decode, dry_run, whole=obj)

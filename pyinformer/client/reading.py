@@ -61,16 +61,22 @@ async def read_pages(
     page_size: int,
     managed_fields: bool,
     on_unreadable: Callable[[DecodeError], None] | None = None,
+    first_page_size: int | None = None,
 ) -> AsyncGenerator[ObjectList[T], None]:
     """With `on_unreadable`, an item that cannot be read is reported there and left out."""
     path = resource_path(*await locate(transport, kind, namespace, everywhere=True))
-    query, limit = dict(selected), page_size
+    query, limit = dict(selected), min(page_size, first_page_size or page_size)
     decoder = decoder_for(kind, managed_fields, transport.hooks.own_managers)
     accept = accept_header(kind, "List")
     while True:
         max_bytes = _MAX_PAGE_BYTES if limit > 1 else None
         reply = await transport.request(
-            "GET", path, {**query, "limit": limit}, accept=accept, max_bytes=max_bytes
+            "GET",
+            path,
+            {**query, "limit": limit},
+            accept=accept,
+            max_bytes=max_bytes,
+            is_bulk="continue" in query,
         )
         if len(reply) == max_bytes:
             limit = max(1, limit // 8)

@@ -113,6 +113,7 @@ class Subresource:
         self._target = target
 
     async def get(self, kind: type[T]) -> T:
+        """Reads the subresource, whose class is `kind`."""
         target = self._target
         located = await locate(target.transport, target.kind, target.namespace)
         path = resource_path(*located, target.name or "", target.subresource)
@@ -128,12 +129,14 @@ class Subresource:
         return await self._target.write("create", full_body(body), decode, dry_run)
 
     async def replace(self, body: T, *, dry_run: bool = False) -> T:
+        """Replaces the subresource. Raises `Conflict` if the version of `body` is outdated."""
         decode = decoder_for(type(body)).object
         return await self._target.write("replace", full_body(body), decode, dry_run)
 
     async def patch(
         self, kind: type[T], patch: Patch, *, type: PatchType = "merge", dry_run: bool = False
     ) -> T:
+        """Patches the subresource, as `Client.patch` does an object."""
         body, content_type = encoded_patch(kind, patch, type)
         decode = decoder_for(kind).object
         return await self._target.write("patch", body, decode, dry_run, content_type=content_type)

@@ -19,6 +19,8 @@ LOW_SHARE = 10
 
 
 class Priority(IntEnum):
+    """Keys of the higher priority overtake the others, but cannot starve them."""
+
     LOW = 0
     """This priority is for the keys of an initial list or a resync."""
     NORMAL = 1
@@ -83,6 +85,7 @@ class RateLimitingQueue(Generic[K]):
         return len(self._normal) + len(self._low)
 
     def add(self, key: K, priority: Priority = Priority.NORMAL) -> None:
+        """Asks for work on the key, unless it is waiting already."""
         if self._shut_down:
             return
         if key in self._dirty:
@@ -113,6 +116,7 @@ class RateLimitingQueue(Generic[K]):
         self._limiter.forget(key)
 
     def num_requeues(self, key: K) -> int:
+        """The failures that have been counted since the key was last forgotten."""
         return self._limiter.num_requeues(key)
 
     async def get(self) -> K:

@@ -11,6 +11,8 @@ K_contra = TypeVar("K_contra", bound=Hashable, contravariant=True)
 
 
 class RateLimiter(Protocol[K_contra]):
+    """Decides how long a key waits after a failure. Any object with these methods will do."""
+
     def when(self, key: K_contra, /) -> float:
         """Count a failure, and return the seconds to wait."""
 
@@ -21,7 +23,7 @@ class RateLimiter(Protocol[K_contra]):
         """The failures counted since the key was last forgotten."""
 
 
-class _PerKey:
+class _PerKey(RateLimiter[Hashable]):
     def __init__(self) -> None:
         self._failures: Counter[Hashable] = Counter()
 
@@ -61,7 +63,7 @@ class FastSlowRateLimiter(_PerKey):
         return self._fast if self._count(key) <= self._fast_attempts else self._slow
 
 
-class BucketRateLimiter:
+class BucketRateLimiter(RateLimiter[Hashable]):
     """Over all keys together: `burst` at once, then `qps` a second. It counts no failures."""
 
     def __init__(self, qps: float = 10, burst: int = 100) -> None:

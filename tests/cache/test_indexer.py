@@ -1,3 +1,4 @@
+import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ import pytest
 
 from histories import stored
 from pyinformer import Indexer
+from pyinformer.api import Selector
 
 
 def tags(obj):
@@ -125,3 +127,40 @@ def test_threads_see_store_and_indexes_agree_while_it_is_written(indexer):
             enough.set()
             sys.setswitchinterval(interval)
         writer.result()
+
+
+def test_a_selector_finds_the_same_through_an_index_of_labels():
+    indexer, choose = Indexer(), random.Random(1)
+    labels = [f"l{number}" for number in range(12)]
+
+    def any_object(name):
+        given = {label: choose.choice("abcdefgh") for label in choose.sample(labels, 9)}
+        return stored(name, 1, namespace=choose.choice(["ns", "other"]), labels=given)
+
+    indexer.replace(any_object(str(number)) for number in range(400))
+    for step in range(120):
+        indexer.put(any_object(str(choose.randrange(400))))
+        indexer.delete(choose.choice(indexer.keys()))
+        if step == 60:
+            indexer.replace([*indexer.list()[10:], any_object("new")])
+        first, second = choose.sample(labels, 2)
+        terms = [f"{first}=a", f"{second} in (a,b)", f"{second}!=c", f"!{second}", f"{first}=z"]
+        selector, namespace = (
+            Selector(",".join(choose.sample(terms, 2))),
+            choose.choice([None, "ns"]),
+        )
+        scanned = {
+            o for o in indexer.list(namespace=namespace) if selector.matches(o.metadata.labels)
+        }
+        found = indexer.list(namespace=namespace, selector=selector)
+        assert (set(found), len(found)) == (scanned, len(scanned))
+    with pytest.raises(LookupError, match="this store has none"):
+        indexer.by_index("l0", "a")
+
+
+def test_a_selector_is_tried_only_on_objects_with_its_label(monkeypatch):
+    indexer, tried = Indexer(), []
+    indexer.replace(stored(str(n), 1, labels={"tier": "web", "app": str(n)}) for n in range(500))
+    monkeypatch.setattr(Selector, "matches", lambda _, labels: not tried.append(labels))
+    assert names(indexer.list(selector="app=7,tier=web")) == ["7"]
+    assert len(tried) == 1

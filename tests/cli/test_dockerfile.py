@@ -65,7 +65,9 @@ async def test_the_image_holds_the_project_and_its_dependencies(tmp_path, index)
     library = tmp_path / "library"
     library.mkdir()
     (library / "module.py").touch()
-    compiling = compiling.replace(f"/usr/local/lib/{steps['FROM'].replace(':', '')[:-5]}", "library")
+    compiling = compiling.replace(
+        f"/usr/local/lib/{steps['FROM'].replace(':', '')[:-5]}", "library"
+    )
     site = base_image(image)
     clean = "env", "-i", f"PATH={image}/bin:{os.defpath}", f"PIP_CONFIG_FILE={os.devnull}"
     assert (await finish(*clean, "sh", "-c", compiling, cwd=tmp_path)).code == 0

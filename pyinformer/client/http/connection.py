@@ -46,6 +46,8 @@ class Request(msgspec.Struct, gc=False):
     """Each may raise to cancel the request. Nothing is awaited between them and the write."""
     is_read: bool = False
     """Only a read may be sent twice."""
+    is_bulk: bool = False
+    """A part of a long list is compressed only on a slow link, since that costs both ends CPU."""
 
 
 class Response:

@@ -5,6 +5,7 @@ import socket
 import ssl
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
+from time import perf_counter
 
 import aiohappyeyeballs
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -15,6 +16,7 @@ from pyinformer.client.endpoint import Endpoint, explain_tls_error
 from pyinformer.client.http.connection import Connection, ConnectionLost, Request
 
 _NEXT_ADDRESS_SECONDS = 0.25
+_NEAR_SECONDS = 0.002
 # A resolver that hangs must not take all of the library's threads.
 _CONCURRENT_LOOKUPS = 10
 # A peer that has gone is noticed after 15 + 3 * 10 = 45 seconds, with or without data in flight.
@@ -115,6 +117,8 @@ class Dialer:
         self._lookups = asyncio.Semaphore(_CONCURRENT_LOOKUPS)
         self.authority = _authority(self._peer)
         """This is the host and port that is dialled, which may be a proxy's."""
+        self.is_near = False
+        """Whether the server has once accepted a connection as quickly as on a local network."""
 
     async def dial(
         self, tls: ssl.SSLContext, release: Callable[[Connection], None], first_address: int
@@ -142,11 +146,14 @@ class Dialer:
         async with self._lookups:
             addresses = await _addresses(self._peer.raw_host, self._peer.port)
         first = first_address % len(addresses)
-        return await aiohappyeyeballs.start_connection(
+        began = perf_counter()
+        opened = await aiohappyeyeballs.start_connection(
             [*addresses[first:], *addresses[:first]],
             happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS,
             socket_factory=keepalive_socket,
         )
+        self.is_near |= self._proxy is None and perf_counter() - began < _NEAR_SECONDS
+        return opened
 
     async def _secure(self, connection: Connection, tls: ssl.SSLContext) -> None:
         """As in client-go, `tls` also verifies a proxy that has HTTPS."""

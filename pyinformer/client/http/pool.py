@@ -76,8 +76,9 @@ class Pool:
         reused = subpool.take()
         connection = reused or await subpool.wait(request.deadline)
         target, headers = self._prefix + request.target, self._headers + request.headers
-        if request.method == "GET" and self.endpoint.compression:
-            # Lists are worth compressing. For a write's reply, it costs more than it saves.
+        # Lists may be worth compressing. For a write's reply, it costs more than it saves.
+        may_compress = request.method == "GET" and self.endpoint.compression
+        if may_compress and not (request.is_bulk and self._dialer.is_near):
             headers += "Accept-Encoding: gzip\r\n"
         request = replace(request, target=target, headers=headers)
         try:

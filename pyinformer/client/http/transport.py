@@ -124,6 +124,7 @@ class Transport(msgspec.Struct, frozen=True):
         max_bytes: int | None = None,
         write: Write | None = None,
         is_dry_run: bool = False,
+        is_bulk: bool = False,
     ) -> bytes:
         """The timeout starts after the waits for a connection and for the rate limit, and covers
         retries too. A longer reply than `max_bytes` is cut off there. `write` says what the
@@ -157,7 +158,9 @@ class Transport(msgspec.Struct, frozen=True):
         try:
             if self.throttle:
                 await self.throttle.wait(namespace)
-            request = Request(method, target, headers, body, clock() + self.timeout)
+            request = Request(
+                method, target, headers, body, clock() + self.timeout, is_bulk=is_bulk
+            )
             while True:
                 try:
                     response = await self._send(pool, request, method != "GET")

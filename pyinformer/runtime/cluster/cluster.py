@@ -31,6 +31,8 @@ T = TypeVar("T", bound=Resource)
 
 Informers = Mapping[type[Any], Informer[Any]]
 
+_PAGE_SIZE = 10_000
+
 
 class CacheSuspect(KubernetesError):
     """A write was not sent, since it may have been decided on what a restore has undone."""
@@ -64,7 +66,10 @@ class Cluster:
         """The trace of each worker loop, by the names of its controller and its queue."""
         self.owners = OwnersInCluster(name, self.client, self.informers, name != HOME)
         watcher = self.client.with_hooks(own_managers=f"{settings.name}/")
-        self._factory = SharedInformerFactory(watcher, gc_freeze=settings.gc_freeze)
+        # In JSON, large pages cost the server half of what a streaming list does.
+        self._factory = SharedInformerFactory(
+            watcher, page_size=_PAGE_SIZE, streaming=False, gc_freeze=settings.gc_freeze
+        )
         self.partial_kinds: dict[type[Resource], Part] = self._factory.parts
         """Only a part of these kinds is stored. Fill it before any informer is asked for."""
         self._caught_up: dict[Informer[Any], tuple[int, asyncio.Event]] = {}

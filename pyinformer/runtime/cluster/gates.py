@@ -74,7 +74,7 @@ class Permit(msgspec.Struct, frozen=True):
     """The right to work on a key. Keys that are admitted by the same rights get equal permits."""
 
     since: int = 0
-    """Until this moment, someone else may have been at work. It is 0 if no one can have been."""
+    """Until this moment, someone else may have been at work. It is 0 if no cache is that old."""
     terms: tuple[Term, ...] = ()
 
     def begin_work(
@@ -139,9 +139,9 @@ class Switch(Gate):
 
     permit: Permit | None = None
 
-    def open(self, *terms: Term) -> None:
+    def open(self, *terms: Term, is_before_any_list: bool = False) -> None:
         """With no term, it stays open for as long as the manager runs."""
-        self.permit = Permit(next_moment(), terms)
+        self.permit = Permit(0 if is_before_any_list else next_moment(), terms)
         self.announce_opening()
 
     def permit_for(self, key: str) -> Permit | None:

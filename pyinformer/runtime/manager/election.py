@@ -104,9 +104,14 @@ class LeaderElector:
         if not self.is_leading:
             raise LeadershipLost(f"no write is sent without {self._title}")
 
+    async def try_once(self, timeout: float) -> None:
+        with suppress(TimeoutError, Invalid):  # `acquire` reports an invalid Lease.
+            async with asyncio.timeout(timeout):
+                await self._attempt()
+
     async def acquire(self) -> None:
         log.info("contending for %s as %s", self._title, self._identity)
-        while not (await self._attempt() and self.is_leading):
+        while not (self.is_leading or (await self._attempt() and self.is_leading)):
             await asyncio.sleep(self._settings.retry_period * jitter.uniform(1, 1.2))
         log.info("acquired %s", self._title)
 

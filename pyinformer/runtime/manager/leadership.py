@@ -19,6 +19,8 @@ from pyinformer.runtime.cluster.gates import Gate, Switch
 from pyinformer.runtime.manager.election import LeaderElector
 from pyinformer.runtime.observe.explain import Explained
 
+_FIRST_TRY_SECONDS = 2
+
 
 class Leadership:
     """This is that of a manager which runs alone, and leads from its start until its stop."""
@@ -81,6 +83,12 @@ class Elected(Leadership):
         self._elector = elector
         self._side_loop = side_loop
         self._leading: asyncio.Task[None] | None = None
+        self._has_won_first = False
+
+    async def try_before_any_list(self) -> None:
+        """A list that begins after the election has the last leader's writes already."""
+        await self._side_loop.run(self._elector.try_once(_FIRST_TRY_SECONDS))
+        self._has_won_first = self._elector.is_leading
 
     def start(self, host: TaskHost) -> None:
         # The Lease is renewed outside the host, since threads can outlast all of its tasks.
@@ -92,8 +100,9 @@ class Elected(Leadership):
 
         async def campaign() -> None:
             # Both steps run on the side loop, so renewals begin even if `home` is blocked.
+            is_first = self._has_won_first and self._elector.is_leading
             await self._elector.acquire()
-            home.call_soon_threadsafe(self._won.open)
+            home.call_soon_threadsafe(partial(self._won.open, is_before_any_list=is_first))
             await self._elector.hold()
 
         await self._side_loop.run(campaign())

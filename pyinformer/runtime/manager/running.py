@@ -207,6 +207,8 @@ class RunningManager:
         self.leadership = leadership
         self.metrics.leading.labels(elector.name).set_function(lambda: self.is_leader)
         self._stack.push_async_callback(leadership.release, self.threads)
+        if not isinstance(election, Sharding):  # A replica joins only once it has synced.
+            await leadership.try_before_any_list()
 
     async def _wait_for_threads(self) -> None:
         """Calls in threads cannot be cancelled, and they still need the Lease and the lifespans."""

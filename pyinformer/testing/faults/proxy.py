@@ -41,6 +41,7 @@ class ProxiedRequest:
 
     @property
     def is_watch(self) -> bool:
+        """Whether it asks for a watch, which a streaming list does too."""
         return self.query.get("watch") in ("true", "1")
 
     def cut(self) -> None:
@@ -169,6 +170,7 @@ class FaultProxy:
         self._sockets.cut_incoming()
 
     def cut_watches(self) -> None:
+        """Breaks the connection of every open watch."""
         for request in self._watches:
             request.cut()
 

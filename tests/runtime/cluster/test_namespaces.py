@@ -50,7 +50,7 @@ async def test_a_list_is_followed_with_no_request_beyond_it(client, proxy, proxi
         await client.create(config_map("d", spaces[1]))
         await eventually(lambda: runs.count(spaces[1]) >= 2)
         await client.patch(ConfigMap, "d", {"data": {"a": "b"}}, namespace=spaces[1])
-        await consistently(lambda: len(manager.caches[ConfigMap]) == 3, 0.3)
+        await consistently(lambda: len(manager.caches[ConfigMap]) == 3)
         proxy.resume_watches("secrets")
         await eventually(lambda: len(manager.caches[Secret]) == 3)
         store = manager.caches[ConfigMap]
@@ -87,7 +87,7 @@ async def test_namespaces_join_and_leave_by_their_labels(client, proxy, proxied,
         await eventually(lambda: spaces[0] in runs)
         await label(spaces[1], namespace)
         await eventually(lambda: f"{spaces[1]}/c" in manager.caches[ConfigMap])
-        await consistently(lambda: spaces[1] not in runs and not manager.problems(), 0.3)
+        await consistently(lambda: spaces[1] not in runs and not manager.problems())
         may_list.set()
         await eventually(lambda: spaces[1] in runs)
 

@@ -57,7 +57,7 @@ async def test_apply_all_prunes_only_what_it_applied_even_after_a_restart(
     async with (manager := manager_of(["a"], runs := [])).running(proxied):
         await names_are(kept)
         await eventually(lambda: len(runs) >= 2)
-        await consistently(lambda: len(runs) < 5, 0.3)
+        await consistently(lambda: len(runs) < 5)
         proxy.requests.clear()
         for _ in range(2):  # The second reconcile starts once the first has pruned.
             count = len(runs)

@@ -70,7 +70,7 @@ async def test_it_is_restarted_after_a_failure_and_else_only_for_a_new_spec(
             await client.patch(
                 kind, "w", {"metadata": {"labels": {"a": colour}}}, namespace=namespace
             )
-            await consistently(lambda count=count: len(starts) == count, 0.2)
+            await consistently(lambda count=count: len(starts) == count)
             await client.patch(kind, "w", {"spec": {"colour": colour}}, namespace=namespace)
         await eventually(lambda: not script)
         assert manager.problems() == []

@@ -53,7 +53,7 @@ async def test_it_is_on_before_the_reconcile_and_off_after_the_clean_up(
         await client.delete(kind, "w", namespace=namespace)
         await becomes(finalizers_of, "w", (THEIRS,))
         manager.enqueue("widget", f"{namespace}/w")
-        await consistently(lambda: len(seen) == 2, 0.3)
+        await consistently(lambda: len(seen) == 2)
     assert seen == [("reconcile", "w", (THEIRS, OURS)), ("clean up", "w")]
     assert "failed" not in caplog.text
 

@@ -57,7 +57,7 @@ async def test_an_owned_kind_has_its_own_predicate(client, kind, create_widget, 
     async with manager.running(client):
         await eventually(lambda: seen)
         child = await client.replace(child.replace(data={"a": "b"}))
-        await consistently(lambda: len(seen) == 1, 0.3)
+        await consistently(lambda: len(seen) == 1)
         await client.replace(child.merge({"metadata": {"labels": {"a": "b"}}}))
         await eventually(lambda: seen == [{}, {"a": "b"}])
 
@@ -163,7 +163,7 @@ async def test_caches_are_limited_by_namespace_and_selector(client, kind, create
 
     async with manager.running(client):
         await eventually(lambda: seen)
-        await consistently(lambda: seen == [("w", [f"{namespace}/in"], True)], 0.2)
+        await consistently(lambda: seen == [("w", [f"{namespace}/in"], True)])
 
 
 def test_mistakes_in_filters_are_named():

@@ -90,7 +90,7 @@ async def test_a_watch_maps_old_and_new_through_an_index(client, kind, create_wi
     async with manager.running(client):
         await eventually(lambda: len(seen) == 2)
         await client.create(config_map("paint", namespace, colour="red"))
-        await consistently(lambda: len(seen) == 2, 0.3)
+        await consistently(lambda: len(seen) == 2)
         await client.patch(ConfigMap, "paint", {"data": {"colour": "blue"}}, namespace=namespace)
         await eventually(lambda: sorted(seen[2:]) == ["b", "r"])
 

@@ -13,7 +13,7 @@ from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Invalid, KubernetesError
 from pyinformer.runtime import LeaderElection, LeadershipLost
-from pyinformer.runtime.manager import election
+from pyinformer.runtime.manager import election, leadership
 from pyinformer.testing import hang, refuse
 from waiting import consistently, eventually
 
@@ -118,6 +118,25 @@ async def test_a_new_leader_first_catches_up_with_the_last_ones_writes(
         await consistently(lambda: not seen, 0.3)
         proxy.resume_watches("configmaps")
         await eventually(lambda: seen == [[written.key]])
+
+
+async def test_a_manager_that_finds_the_lease_free_lists_each_kind_once(
+    proxy, proxied, namespace, as_, monkeypatch
+):
+    monkeypatch.setattr(leadership, "_FIRST_TRY_SECONDS", 60)
+    manager, began = Manager("test", namespace=namespace), asyncio.Event()
+
+    @manager.task(reads=[ConfigMap])
+    async def look(ctx):
+        began.set()
+
+    async with manager.running(proxied, leader_election=as_("a")):
+        await asyncio.wait_for(began.wait(), 60)
+    sent = [
+        (each.method, each.path.rpartition("/")[2]) for each in proxy.requests if not each.is_watch
+    ]
+    assert sent.count(("GET", "configmaps")) == 1
+    assert sent.index(("POST", "leases")) < sent.index(("GET", "configmaps"))
 
 
 async def test_work_is_cancelled_at_the_deadline_when_renewals_hang(proxy, proxied, as_):

@@ -147,7 +147,8 @@ class BackgroundTask(ABC):
         """Internal: the options as the manager reads them."""
 
     @abstractmethod
-    async def run(self, ctx: TaskContext, /) -> None: ...
+    async def run(self, ctx: TaskContext, /) -> None:
+        """Does the work. It may return, and is cancelled when the manager stops."""
 
 
 class TaskRunner(Runner):

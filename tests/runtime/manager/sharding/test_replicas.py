@@ -151,7 +151,7 @@ async def test_the_next_holder_sees_the_last_one_s_children_though_its_watch_lag
                 await client.patch(kind, "w", {"spec": {"colour": "blue"}}, namespace=name)
             await eventually(lambda: has_length(children, 4))
         await eventually(lambda: len(b.shards) == 4)
-        await consistently(lambda: has_length(children, 4), 0.5)
+        await consistently(lambda: has_length(children, 4))
         proxy.resume_watches("configmaps")
         await eventually(lambda: len(b.daemons) == len(b.keys) == 4)
         assert len(await children()) == 4
