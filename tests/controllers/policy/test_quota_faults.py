@@ -113,7 +113,7 @@ async def test_a_pod_on_a_lost_node_is_written_off_in_time(ns, client):
 
 async def test_pods_without_a_quota_are_not_looked_at(ns, client, plane, monkeypatch):
     seen, charges = set(), recount.charges
-    monkeypatch.setattr(recount, "charges", lambda o, t: seen.add(o.key) or charges(o, t))
+    monkeypatch.setattr(recount, "charges", lambda o, *more: seen.add(o.key) or charges(o, *more))
     elsewhere = Sandbox(client, "default", plane, None)
     free, limited = await elsewhere.create(pod_of(ns.name)), await ns.create(pod_of("a"))
     limit = await ns.create(quota("q", {"pods": "1"}))
