@@ -39,11 +39,9 @@ CELLS = {
     "kubernetes-1.31": Cell("1.31", with_kcm=False),
     "kubernetes-1.32": Cell("1.32", with_kcm=False),
     "kubernetes-1.33": Cell("1.33", with_kcm=False),
-    "kubernetes-1.34.0": Cell("1.34.0"),
     "custom-kinds-1.37": Cell(custom_kinds=True),
-    "python-3.11": Cell(python="3.11"),
     "python-3.12": Cell(python="3.12"),
-    "python-3.13": Cell(python="3.13"),
+    "python-3.13": Cell("1.34.0", python="3.13"),
     "python-3.14": Cell(python="3.14"),
     "lowest": Cell(python="3.11", lowest_dependencies=True),
 }
