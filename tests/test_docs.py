@@ -332,10 +332,10 @@ class Programs:
             found = await client.get(kind, "q", namespace=namespace)
             assert (found.status.size, found.status.depth, queues) == (3, 7, {"q": 3})
             assert found.metadata.finalizers == ("example.com/queue",)
+            assert (await client.get(ConfigMap, "q", namespace=namespace)).data == {"size": "3"}
 
         async with guide["manager"].running(client):
             await eventually(is_taken_over)
-            assert (await client.get(ConfigMap, "q", namespace=namespace)).data["size"] == "3"
             await client.delete(kind, "q", namespace=namespace)
             await eventually(lambda: not queues)
 
