@@ -11,6 +11,7 @@ from benchmarks.measures import FIGURES, Results, Scenario, scenarios
 from benchmarks.rough import measures as rough
 from benchmarks.sharding import measures as sharding
 from benchmarks.stage import GO_PEER, ROOT, BenchmarkError, run_once
+from benchmarks.twins import diff
 from benchmarks.twins import measures as twins
 from pyinformer.cli import run_command
 from pyinformer.testing import ControlPlaneError
@@ -40,7 +41,7 @@ def main() -> int:
     known = {scenario.name: scenario for scenario in scenarios(given.scale)}
     loads = load.loads(given.scale)
     names = [*known, *loads, *rough.NAMES, *sharding.NAMES]
-    names += [twins.NAME, server_cost.NAME, *shapes.NAMES, *limit.NAMES]
+    names += [twins.NAME, diff.NAME, server_cost.NAME, *shapes.NAMES, *limit.NAMES]
     if unknown := set(given.only) - set(names):
         parser.error(f"no scenario {unknown.pop()!r}; there are: {'; '.join(names)}")
     chosen = given.only or names
@@ -55,6 +56,8 @@ def main() -> int:
         results |= await sharding.measure(chosen, given.rounds, given.scale)
         if twins.NAME in chosen:
             results |= await twins.measure(given.rounds, given.scale)
+        if diff.NAME in chosen:
+            results |= await diff.measure(given.scale)
         if server_cost.NAME in chosen:
             results |= await server_cost.measure(given.rounds, given.scale)
         results |= await shapes.measure(chosen, given.rounds, given.scale)

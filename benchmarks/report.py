@@ -21,6 +21,7 @@ from benchmarks.measures import OURS, PER_CPU, TARGETS, Results
 from benchmarks.rough import measures as rough
 from benchmarks.sharding import measures as sharding
 from benchmarks.stage import GO_PEER, Peer
+from benchmarks.twins import diff
 from benchmarks.twins import measures as twins
 
 _LIBRARIES = {
@@ -54,7 +55,7 @@ def print_tables(results: Results) -> None:
                 figures.add_row(scenario, figure, peer, *_spread(values))
     targets = Table("target", "must be", "median", "spread", "", box=None)
     parts = load.TARGETS, twins.TARGETS, shapes.TARGETS, limit.TARGETS, sharding.TARGETS
-    for target in chain(TARGETS, *parts, rough.targets(results)):
+    for target in chain(TARGETS, diff.TARGETS, *parts, rough.targets(results)):
         try:
             values = target.values(lookup)
         except KeyError:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.limit import stage
-from benchmarks.limit.stage import START_CPU, UNCALLED
+from benchmarks.limit.stage import FAIL_OVER, FIRST, SERVER_CPU, START_CPU, UNCALLED
 from benchmarks.limit.tenant import Tenant, record_tenant
 from benchmarks.load import gauges
 from benchmarks.load.measures import GAP, RENEW_DEADLINE, RSS
@@ -49,7 +49,20 @@ async def measure(chosen: Collection[str], scale: float) -> Results:
 
 
 TARGETS = [
-    Target("at the limit: RSS to Go's", ratio(RSS, (FULL, KCM), (FULL, GO_BINARY)), most=0.6),
+    *(
+        Target(
+            f"at the limit: {figure}, to Go's",
+            ratio(figure, (FULL, KCM), (FULL, GO_BINARY)),
+            most=most,
+        )
+        for figure, most in {
+            RSS: 0.6,
+            FIRST: 1.2,
+            SERVER_CPU: 1.5,
+            START_CPU: 0.7,
+            FAIL_OVER: 0.5,
+        }.items()
+    ),
     Target(f"at the limit: {STALL}", of_peer(FULL, STALL, KCM), most=250),
     Target(f"at the limit: {GAP}", of_peer(FULL, GAP, KCM), most=RENEW_DEADLINE),
     Target(f"at the limit: {UNCALLED}", of_peer(FULL, UNCALLED, KCM), most=0),

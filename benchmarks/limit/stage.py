@@ -7,8 +7,7 @@ import ssl
 import sys
 import time
 from base64 import b64encode
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
 
 import aiohttp
@@ -27,10 +26,10 @@ from pyinformer import Client
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Pod
-from pyinformer.client import NotFound
 from pyinformer.testing import ControlPlane, eventually
 
 FIRST, START_CPU = "seconds to the first correct action", "CPU seconds to start"
+SERVER_CPU, FAIL_OVER = "API server's CPU seconds for the start", "seconds to fail over"
 STEADY_CPU, PER_CHANGE = "CPU ms per change", "writes per change"
 UNCALLED = "writes that the state does not call for"
 
@@ -99,21 +98,57 @@ async def _tenants_writes(audit: gauges.Audit) -> list[gauges.Request]:
     return [each for each in writes if each.where.startswith((PREFIX, AGENTS))]
 
 
-async def run(scene: Scene, audit: gauges.Audit, copies: int, peer: Peer) -> dict[str, float]:
-    client, probed, port, name = scene.client, RoughRun(), free_port(), unique_name()
-    with suppress(NotFound):  # The manager before this one was killed.
-        await client.delete(Lease, "kube-controller-manager", namespace="kube-system")
-    changes = 2 * len(pods := await _pods_to_flip(client, copies))
+def _flags(scene: Scene, port: int) -> list[str]:
+    flags = [*LOAD_FLAGS, *NO_HEARTBEATS, NO_CIDRS, f"--secure-port={port}"]
+    return [
+        *flags,
+        "--bind-address=127.0.0.1",
+        f"--root-ca-file={scene.plane.directory / 'tenants.crt'}",
+    ]
+
+
+async def _new_deployment(scene: Scene) -> Callable[[], Awaitable[bool]]:
+    """Returns the check that it has got its pod."""
+    name = unique_name()
     spec = {"selector": {"matchLabels": {"app": name}}, "template": pod_template(name)}
     await scene.create(Deployment, name, spec=spec)
-    flags = [*LOAD_FLAGS, *NO_HEARTBEATS, NO_CIDRS, f"--secure-port={port}"]
-    flags += ["--bind-address=127.0.0.1", f"--root-ca-file={scene.plane.directory / 'tenants.crt'}"]
 
     async def has_acted() -> bool:
-        await asyncio.sleep(0.2)
-        found = await client.get(Deployment, name, namespace=scene.namespace)
+        await asyncio.sleep(0.05)
+        found = await scene.client.get(Deployment, name, namespace=scene.namespace)
         return found.status.replicas == 1
 
+    return has_acted
+
+
+async def _set_holder(client: Client, holder: str) -> None:
+    """The manager before this one was killed, and has left its name in the Lease."""
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 3600 if holder else 1}
+    lease = Lease.from_dict(
+        {"metadata": {"name": "kube-controller-manager", "namespace": "kube-system"}, "spec": spec}
+    )
+    await client.apply(lease, field_manager="benchmark", force=True)
+
+
+async def _fail_over(scene: Scene, peer: Peer) -> float:
+    """The standby has all the time that it wants before the Lease is released."""
+    await _set_holder(scene.client, "another")
+    async with running(peer, scene.plane, _flags(scene, free_port())) as pid:
+        await asyncio.sleep(3)
+        await until_idle(pid)
+        has_acted = await _new_deployment(scene)
+        await _set_holder(scene.client, "")
+        began = time.monotonic()
+        await eventually(has_acted, _PATIENCE)
+        return time.monotonic() - began
+
+
+async def run(scene: Scene, audit: gauges.Audit, copies: int, peer: Peer) -> dict[str, float]:
+    client, probed, port = scene.client, RoughRun(), free_port()
+    await _set_holder(client, "")
+    changes = 2 * len(pods := await _pods_to_flip(client, copies))
+    has_acted, flags = await _new_deployment(scene), _flags(scene, port)
+    server_cpu = await gauges.server_cpu_seconds(client)
     await asyncio.to_thread(audit.follow)
     audit.requests.clear()
     began = time.monotonic()
@@ -121,6 +156,7 @@ async def run(scene: Scene, audit: gauges.Audit, copies: int, peer: Peer) -> dic
         probing.start_soon(probe, peer, port, probed)
         await eventually(has_acted, _PATIENCE)
         figures = {FIRST: time.monotonic() - began}
+        figures[SERVER_CPU] = await gauges.server_cpu_seconds(client) - server_cpu
         await until_idle(pid)
         figures[START_CPU], uncalled = gauges.cpu_seconds(pid), await _tenants_writes(audit)
         await _flip(client, pods, False)
@@ -138,4 +174,5 @@ async def run(scene: Scene, audit: gauges.Audit, copies: int, peer: Peer) -> dic
         GAP: gauges.longest_gap_in_renewals(audit.requests),
         PER_CHANGE: len(writes) / changes,
         UNCALLED: len(uncalled),
+        FAIL_OVER: await _fail_over(scene, peer),
     }

@@ -3,14 +3,16 @@
 import asyncio
 import re
 import sys
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from statistics import median
 
 import aiohttp
 
 from benchmarks.load import gauges
-from benchmarks.load.measures import CPU, RSS
+from benchmarks.load.measures import CPU, RSS, WALL
 from benchmarks.measures import Results, Target, in_turns, of_peer, ratio
 from benchmarks.rough.case import Scene
 from benchmarks.rough.stage import free_port
@@ -22,7 +24,8 @@ from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.testing import ControlPlane, eventually, install_crds
 
 NAME = "operator"
-RESTART = "writes after a restart"
+RESTART, REACTION = "writes after a restart", "idle reaction, ms"
+_REACTIONS = 40
 _RUN = Path(sys.executable).with_name("pyinformer"), "run", widgets.__file__
 OURS = Peer("pyinformer", (*_RUN, "--qps=100000", "--burst=100000", "--trace-address=off"))
 TWIN = Peer("controller-runtime", (GO_PEER.with_name("twin"),))
@@ -78,11 +81,24 @@ async def run(peer: Peer, count: int) -> dict[str, float]:
                 await children.wait_for(key, lambda c: c is not None and c.data["value"] == value)
 
         await scene.each(scene.create(Widget, name, spec={"value": "1"}) for name in names)
+
+        async def reaction(name: str) -> float:
+            await asyncio.sleep(0.03)
+            began = time.monotonic()
+            await client.patch(Widget, name, {"spec": {"value": "3"}})
+            await owners.wait_for(
+                f"default/{name}", lambda w: w is not None and w.status.value == "3"
+            )
+            return (time.monotonic() - began) * 1e3
+
+        began = time.monotonic()
         async with _operator(peer, plane, free_port()) as pid:
             await until_all_have("1")
             await scene.each(client.patch(Widget, name, {"spec": {"value": "2"}}) for name in names)
             await until_all_have("2")
             figures = {CPU: gauges.cpu_seconds(pid), RSS: gauges.peak_rss(pid) / 2**20}
+            figures[WALL] = time.monotonic() - began
+            figures[REACTION] = median([await reaction(name) for name in names[:_REACTIONS]])
         before = await _writes(client)
         async with _operator(peer, plane, port := free_port()):
             await _until_all_are_reconciled(port, count)
@@ -95,7 +111,10 @@ async def measure(rounds: int, scale: float) -> Results:
 
 
 TARGETS = [
-    Target("an operator's CPU, to its twin's", ratio(CPU, (NAME, OURS), (NAME, TWIN)), most=0.8),
-    Target("an operator's RSS, to its twin's", ratio(RSS, (NAME, OURS), (NAME, TWIN)), most=1.4),
+    Target("an operator's CPU, to its twin's", ratio(CPU, (NAME, OURS), (NAME, TWIN)), most=0.6),
+    Target("an operator's RSS, to its twin's", ratio(RSS, (NAME, OURS), (NAME, TWIN)), most=1.3),
+    Target(
+        "an operator's wall time, to its twin's", ratio(WALL, (NAME, OURS), (NAME, TWIN)), most=1.05
+    ),
     Target(f"an operator's {RESTART}", of_peer(NAME, RESTART, OURS), most=0),
 ]

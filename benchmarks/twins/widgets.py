@@ -15,7 +15,7 @@ class Widget(CustomResource[Value, Value], group="example.com", version="v1"): .
 manager = Manager("widgets")
 
 
-@manager.controller(Widget, owns=[ConfigMap])
+@manager.controller(Widget, owns=[ConfigMap], side_effects=False)
 async def reconcile(widget: Widget, ctx: Context) -> None:
     child = ConfigMap(metadata=ObjectMeta(name=widget.name), data={"value": widget.spec.value})
     await ctx.apply(child, owner=widget)
