@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 
 from autoscaling import AT_ONCE, autoscaler, clear_away, metric, resource, running, still_target
-from policy_objects import container, pod_of, scalable_kind
+from policy_objects import container, scalable_kind
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import Namespace, Pod
 from pyinformer.testing import MetricsServer
 from sandbox import becomes, stays
-from workloads import deployment
+from workloads import bare_pod, deployment
 
 CONTROLLERS = ["serviceaccount", "deployment", "replicaset", "horizontalpodautoscaling"]
 FLAGS = [
@@ -185,7 +185,7 @@ async def test_limits_and_doubts(ns, metrics):
     async def settles(name, usages, replicas, *condition, specs=None, size_=None, **spec):
         target = await still_target(ns, metrics, name, usages, replicas=size_)
         if name == "cold":
-            await ns.patch(pod_of("cold-1"), status=running(30, 10, ready=False))
+            await ns.patch(bare_pod("cold-1"), status=running(30, 10, ready=False))
         hpa = await ns.create(autoscaler(name, *specs or [resource(50)], **spec))
         await says(ns, hpa, *condition)
         await becomes(partial(size, ns, target), replicas)

@@ -25,7 +25,7 @@ async def test_ownership(ns, cases):
 
 def tracked_pod(name, **metadata):
     return with_metadata(
-        bare_pod(name, name, restartPolicy="Never"), finalizers=[TRACKING], **metadata
+        bare_pod(name, app=name, restartPolicy="Never"), finalizers=[TRACKING], **metadata
     )
 
 
@@ -81,7 +81,7 @@ async def another_manager_is_left_to_it(ns):
 
 @ownership.add
 async def adopting_and_releasing(ns):
-    orphan = await ns.create(bare_pod("stray", "adopts", restartPolicy="Never"))
+    orphan = await ns.create(bare_pod("stray", app="adopts", restartPolicy="Never"))
     selector = {"matchLabels": {"app": "adopts"}}
     run = await JobRun.of(ns, job("adopts", manualSelector=True, selector=selector, parallelism=0))
     await run.has_event("Normal", "SuccessfulDelete", "Deleted pod: stray")
@@ -98,7 +98,7 @@ async def adopting_and_releasing(ns):
 
 @ownership.add
 async def an_adopted_pod_is_counted(ns):
-    pod = await ns.create(bare_pod("found", "finds", restartPolicy="Never"))
+    pod = await ns.create(bare_pod("found", app="finds", restartPolicy="Never"))
     await JobRun(ns, None).end(pod)
     # By the time that a later pod is counted, the manager's cache has this one.
     await (await JobRun.of(ns, job("marker"))).reports(active=1, ready=1)

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from autoscaling import autoscaler, clear_away, metric, resource, running, still_target
-from policy_objects import budget, container, pod_of, quota
+from policy_objects import budget, container, quota
 from pyinformer.api.apps.v1 import ReplicaSet, StatefulSet
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler
 from pyinformer.api.core.v1 import Namespace, ResourceQuota, ServiceAccount
@@ -15,7 +15,7 @@ from pyinformer.api.policy.v1 import PodDisruptionBudget
 from pyinformer.testing import MetricsServer
 from sandbox import Sandbox
 from waiting import eventually
-from workloads import controlled_by, replica_set, with_metadata
+from workloads import bare_pod, controlled_by, replica_set, with_metadata
 
 CONTROLLERS = ["disruption", "resourcequota", "horizontalpodautoscaling"]
 FLAGS = ["--horizontal-pod-autoscaler-sync-period=300ms"]
@@ -32,7 +32,7 @@ async def populate(ns, metrics):
     await ns.create(ServiceAccount(metadata=ObjectMeta(name="default")))
     owner = await ns.create(replica_set(3))
     for pod, memory in {"a": "1Gi", "b": "1G", "c": "1e3"}.items():
-        made = pod_of(pod, container(cpu="100m", memory=memory), nodeName="none")
+        made = bare_pod(pod, container(cpu="100m", memory=memory), nodeName="none")
         made = await ns.create(with_metadata(made, ownerReferences=controlled_by(owner)))
         await ns.patch(made, status=running())
     await ns.create(budget(maxUnavailable="10%"))

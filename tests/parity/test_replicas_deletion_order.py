@@ -26,7 +26,7 @@ async def place(
     """`restarts` are those of the main container and of a sidecar."""
     sidecar = {"name": "sidecar", "image": "app:1", "restartPolicy": "Always"}
     where = {"nodeName": node} if node else {"schedulerName": "nobody"}
-    manifest = bare_pod(name, app, initContainers=[sidecar], **where)
+    manifest = bare_pod(name, app=app, initContainers=[sidecar], **where)
     annotations = {} if cost is None else {COST: str(cost)}
     pod = await ns.create(with_metadata(manifest, annotations=annotations))
     ready = {

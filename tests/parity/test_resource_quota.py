@@ -5,11 +5,11 @@ from functools import partial
 
 from admission import until_forbidden
 from objects import config_map
-from policy_objects import container, pod_of, quota, scalable_kind, volume_claim
+from policy_objects import container, quota, scalable_kind, volume_claim
 from pyinformer.api.core.v1 import Service
 from pyinformer.api.resource.v1 import ResourceClaim
 from sandbox import becomes
-from workloads import HOLD, replica_set, with_metadata
+from workloads import HOLD, bare_pod, replica_set, with_metadata
 
 CONTROLLERS = ["serviceaccount", "resourcequota"]
 PLENTY = "1P"
@@ -36,10 +36,10 @@ async def test_compute(ns):
         container("init", cpu="2", memory="1Mi"),
     ]
     app = container(cpu="250m", memory="1Gi", limits={"cpu": "1", "memory": "2Gi", **special})
-    await ns.create(pod_of("a", app, initContainers=starting, **UNSCHEDULED))
+    await ns.create(bare_pod("a", app, initContainers=starting, **UNSCHEDULED))
     whole = {"requests": {"cpu": "1"}, "limits": {"cpu": "1500m"}}
     disk = container(cpu="1m", **{"ephemeral-storage": "1500M"})
-    await ns.create(pod_of("b", disk, resources=whole, **UNSCHEDULED))
+    await ns.create(bare_pod("b", disk, resources=whole, **UNSCHEDULED))
     await counts(
         ns,
         "compute",
@@ -65,12 +65,12 @@ async def test_compute(ns):
 async def test_what_ends_makes_room(ns):
     ns.behave(start_after=None)
     done, held, gone = [
-        await ns.create(with_metadata(pod_of(name, **UNSCHEDULED), finalizers=finalizers))
+        await ns.create(with_metadata(bare_pod(name, **UNSCHEDULED), finalizers=finalizers))
         for name, finalizers in [("done", []), ("held", [HOLD]), ("gone", [])]
     ]
     limit = await ns.create(quota("q", {"pods": "3", "count/pods": "9"}))
     await becomes(partial(used, ns, limit), {"pods": "3", "count/pods": "3"})
-    extra = with_metadata(pod_of("extra", **UNSCHEDULED), namespace=ns.name)
+    extra = with_metadata(bare_pod("extra", **UNSCHEDULED), namespace=ns.name)
     await until_forbidden(partial(ns.client.create, extra, dry_run=True))
 
     await ns.patch(done, status={"phase": "Succeeded"})
@@ -83,7 +83,7 @@ async def test_what_ends_makes_room(ns):
 
 
 async def test_a_resize_counts_at_its_larger_size_unless_refused(ns):
-    pod = await ns.create(pod_of("a", container(cpu="2", limits={"cpu": "3"}), **UNSCHEDULED))
+    pod = await ns.create(bare_pod("a", container(cpu="2", limits={"cpu": "3"}), **UNSCHEDULED))
     limit = await counts(ns, "q", {"cpu": "2", "limits.cpu": "3"})
     held = {"requests": {"cpu": "1"}, "limits": {"cpu": "4"}}
     status = {**container(), "resources": held, "allocatedResources": {"cpu": "1500m"}}
@@ -91,7 +91,7 @@ async def test_a_resize_counts_at_its_larger_size_unless_refused(ns):
     await counts(ns, "pending", {"cpu": "2", "limits.cpu": "4"})
     refused = {"type": "PodResizePending", "status": "True", "reason": "Infeasible"}
     await ns.patch(pod, status={"conditions": [refused]})
-    await ns.delete(await ns.create(pod_of("b", container(limits={"cpu": "1"}), **UNSCHEDULED)))
+    await ns.delete(await ns.create(bare_pod("b", container(limits={"cpu": "1"}), **UNSCHEDULED)))
     await becomes(partial(used, ns, limit), {"cpu": "1500m", "limits.cpu": "4"})
 
 
@@ -104,10 +104,10 @@ async def test_scopes(ns):
     term = {"topologyKey": "zone", "namespaceSelector": {}}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     for pod in (
-        pod_of("plain"),
-        pod_of("timed", container(cpu="1m"), activeDeadlineSeconds=600),
-        pod_of("urgent", container(cpu="1m"), priorityClassName="system-cluster-critical"),
-        pod_of("apart", container(cpu="1m"), affinity=apart),
+        bare_pod("plain"),
+        bare_pod("timed", container(cpu="1m"), activeDeadlineSeconds=600),
+        bare_pod("urgent", container(cpu="1m"), priorityClassName="system-cluster-critical"),
+        bare_pod("apart", container(cpu="1m"), affinity=apart),
     ):
         await ns.create(pod.merge({"spec": UNSCHEDULED}))
     await ns.create(volume_claim("fast", "1Gi", volumeAttributesClassName="fast"))

@@ -11,7 +11,6 @@ from sets import (
     has_status,
     images,
     moments,
-    named_pod,
     pod_uids,
     revisions,
     rolls_out,
@@ -44,7 +43,7 @@ async def test_pods_come_and_go_in_order(ns, manager):
     async with ns.recording(Pod) as history:
         owner = await ns.create(with_metadata(stateful_set(3), annotations={"why": "because"}))
         await rolls_out(ns, owner)
-        pod, status = await ns.get(named_pod("web-1")), (await ns.get(owner)).status
+        pod, status = await ns.get(bare_pod("web-1")), (await ns.get(owner)).status
         await ns.scale(owner, 1)
         await rolls_out(ns, owner, 1)
 
@@ -70,13 +69,13 @@ async def test_pods_come_and_go_in_order(ns, manager):
     }
     assert (pod.spec.hostname, pod.spec.subdomain) == ("web-1", "peers")
     assert pod.metadata.generate_name == "web-"
-    assert await ns.owners(named_pod("web-0")) == controlled_by(owner)
+    assert await ns.owners(bare_pod("web-0")) == controlled_by(owner)
     for event in done("create", "web-0"), done("delete", "web-1"):
         await ns.has_event(owner, *event)
 
     # Once settled, a change that means nothing to it costs no write.
     before = len(manager.writes(ns.name))
-    await ns.patch(named_pod("web-0"), metadata={"annotations": {"note": "1"}})
+    await ns.patch(bare_pod("web-0"), metadata={"annotations": {"note": "1"}})
     await stays(lambda: asyncio.to_thread(lambda: manager.writes(ns.name)[before:]), [])
 
 
@@ -125,7 +124,7 @@ async def test_an_update_goes_from_the_top_down_to_the_partition(ns):
     names = {number: each.name for number, each in (await revisions(ns, owner)).items()}
     await has_status(ns, owner, currentRevision=names[1], updateRevision=names[2])
 
-    lowest = await ns.get(named_pod("web-4"))
+    lowest = await ns.get(bare_pod("web-4"))
     await ns.delete(lowest)
     await is_replaced(ns, lowest)
     assert await images(ns, owner) == ["app:1", "app:2", "app:2"]
@@ -145,7 +144,7 @@ async def test_a_bad_image_stalls_the_update(ns):
         await set_image(ns, owner, "app:3")
         await has_status(ns, owner, replicas=2, currentReplicas=1, updatedReplicas=0)
         await stays(lambda: images(ns, owner), ["app:1", NEVER_READY])
-        await ns.delete(named_pod(f"{name}-1"))
+        await ns.delete(bare_pod(f"{name}-1"))
         await rolls_out(ns, owner, 2)
         assert await images(ns, owner) == ["app:3"] * 2
 
@@ -158,11 +157,11 @@ async def test_on_delete_replaces_only_what_is_deleted(ns):
     await rolls_out(ns, owner, 2)
     await set_image(ns, owner, "app:2")
     await has_status(ns, owner, currentReplicas=2, updatedReplicas=0)
-    await ns.delete(named_pod("web-0"))
+    await ns.delete(bare_pod("web-0"))
     await has_status(ns, owner, currentReplicas=1, updatedReplicas=1, readyReplicas=2)
     assert await images(ns, owner) == ["app:2", "app:1"]
 
-    await ns.delete(named_pod("web-1"))
+    await ns.delete(bare_pod("web-1"))
     first = (await revisions(ns, owner))[1].name
     await has_status(ns, owner, updatedReplicas=2, readyReplicas=2, currentRevision=first)
 
@@ -212,6 +211,6 @@ async def test_a_set_that_is_being_deleted_only_counts(ns):
     await rolls_out(ns, owner, 2)
     await ns.delete(owner)
     await has_status(ns, owner, replicas=2)
-    await ns.delete(named_pod("web-0"))
+    await ns.delete(bare_pod("web-0"))
     await has_status(ns, owner, replicas=1, readyReplicas=1, currentReplicas=1)
     await stays(lambda: ns.pod_names(owner), {"web-1"})

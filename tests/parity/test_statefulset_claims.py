@@ -9,7 +9,7 @@ import uuid
 from objects import config_map
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod
 from sandbox import becomes, stays
-from sets import has_status, named_pod, retention, rolls_out, set_image, stateful_set
+from sets import has_status, retention, rolls_out, set_image, stateful_set
 from waiting import eventually
 from workloads import bare_pod, controlled_by, with_metadata
 
@@ -59,7 +59,7 @@ async def test_each_pod_gets_its_claims(ns):
     made = claims["data-web-1"]
     assert made.metadata.labels == {"app": "web", "tier": "db"}
     assert (made.metadata.annotations, made.spec) == ({"a": "b"}, kept.spec)
-    volumes = (await ns.get(named_pod("web-1"))).spec.volumes
+    volumes = (await ns.get(bare_pod("web-1"))).spec.volumes
     mounted = {volume.name: volume.persistent_volume_claim.claim_name for volume in volumes[:2]}
     assert mounted == {"data": "data-web-1", "logs": "logs-web-1"}
     assert volumes[2].name == "scratch"
@@ -79,8 +79,8 @@ async def test_the_policy_decides_who_owns_a_claim(ns):
         # Neither an update nor a failure may cost a pod its data.
         await set_image(ns, owner, "app:2")
         await rolls_out(ns, owner, 2)
-        last = await ns.get(named_pod(f"{name}-1"))
-        await ns.patch(named_pod(f"{name}-0"), status={"phase": "Failed"})
+        last = await ns.get(bare_pod(f"{name}-1"))
+        await ns.patch(bare_pod(f"{name}-0"), status={"phase": "Failed"})
         assert await claim_owners(ns, owner) == [usual, usual]
 
         await ns.scale(owner, 1)
@@ -194,6 +194,6 @@ async def test_a_terminating_claim_holds_up_only_its_own_pod(ns):
     await rolls_out(ns, owner, 3)
     await ns.delete(claim("data-web-1"))
     for name in "web-1", "web-2":
-        await ns.delete(named_pod(name), grace_period_seconds=0)
+        await ns.delete(bare_pod(name), grace_period_seconds=0)
     await becomes(lambda: ns.pod_names(owner), {"web-0", "web-2"})
     await stays(lambda: ns.pod_names(owner), {"web-0", "web-2"})

@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from policy_objects import ago, container, pod_of
+from policy_objects import ago, container
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler
 from pyinformer.api.core.v1 import Pod
-from workloads import workload
+from workloads import bare_pod, workload
 
 AT_ONCE = {"scaleDown": {"stabilizationWindowSeconds": 0}}
 
@@ -53,7 +53,9 @@ async def still_target(ns, metrics, name, usages, *containers, replicas=None, **
     await ns.patch(target, status={"replicas": count})
     for index, usage in enumerate(usages):
         parts = containers or [container(cpu="100m")]
-        pod = await ns.create(pod_of(f"{name}-{index}", *parts, app=name, nodeName="none", **spec))
+        pod = await ns.create(
+            bare_pod(f"{name}-{index}", *parts, app=name, nodeName="none", **spec)
+        )
         await ns.patch(pod, status=running())
         if metrics and usage:
             used = usage if isinstance(usage, dict) else {"app": {"cpu": usage}}

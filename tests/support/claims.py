@@ -35,7 +35,7 @@ def consumer(user):
 def idle_pod(name, placed=True, **spec):
     """One that neither the scheduler nor a kubelet touches."""
     node = "no-such-node" if placed else None
-    return pod(name, node_name=node, scheduler_name="none").merge({"spec": spec})
+    return pod(name, **{"nodeName": node, "schedulerName": "none", **spec})
 
 
 def mounting(claim):

@@ -1,6 +1,7 @@
 """Services and what is behind them, in wire form, and summaries of their endpoints."""
 
-from pyinformer.api.core.v1 import Endpoints, Node, Pod, Service
+from objects import pod
+from pyinformer.api.core.v1 import Endpoints, Node, Service
 
 ZONE = "topology.kubernetes.io/zone"
 AUTO = {"service.kubernetes.io/topology-mode": "Auto"}
@@ -30,13 +31,8 @@ def readiness(ready, since="2020-01-01T00:00:00Z"):
 
 def backend(name, *ips, ready=True, node="net-a", phase="Running", **spec):
     status = {"phase": phase, "podIPs": [{"ip": ip} for ip in ips], **readiness(ready)}
-    return Pod.from_dict(
-        {
-            "metadata": {"name": name, "labels": {"app": name.rpartition("-")[0]}},
-            "spec": {"nodeName": node, "containers": [offering()], **spec},
-            "status": status,
-        }
-    )
+    spec = {"nodeName": node, "containers": [offering()], **spec}
+    return pod(name, None, {"app": name.rpartition("-")[0]}, status=status, **spec)
 
 
 def zoned_node(name, zone, cpu="4", ready=True, labels=None):

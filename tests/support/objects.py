@@ -4,7 +4,7 @@ import uuid
 
 from pyinformer.api import find_condition
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
-from pyinformer.api.core.v1 import ConfigMap, Container, Pod, PodSpec
+from pyinformer.api.core.v1 import ConfigMap, Pod
 from pyinformer.api.meta.v1 import ObjectMeta
 from waiting import eventually
 
@@ -14,11 +14,11 @@ def config_map(name, namespace="default", labels=None, **data):
     return ConfigMap(metadata=metadata, data=data)
 
 
-def pod(name, namespace="default", labels=None, **spec):
-    return Pod(
-        metadata=ObjectMeta(name=name, namespace=namespace, labels=labels),
-        spec=PodSpec(containers=[Container(name="app", image="app:1")], **spec),
-    )
+def pod(name, namespace="default", labels=None, *, metadata=(), status=None, **spec):
+    """Every other builder of pods goes through this. Fields may have either of their names."""
+    metadata = {"name": name, "namespace": namespace, "labels": labels, **dict(metadata)}
+    spec = {"containers": [{"name": "app", "image": "app:1"}], **spec}
+    return Pod().merge({"metadata": metadata, "spec": spec, "status": status})
 
 
 def fresh_group():

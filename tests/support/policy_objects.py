@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from pyinformer.api import Unstructured
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
-from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, ResourceQuota
+from pyinformer.api.core.v1 import PersistentVolumeClaim, ResourceQuota
 from pyinformer.api.policy.v1 import PodDisruptionBudget
 from pyinformer.testing import install_crds
 from waiting import eventually
@@ -30,11 +30,6 @@ def container(name="app", limits=None, sidecar=False, **requests):
     resources = {"requests": requests, "limits": limits or {}}
     restart = {"restartPolicy": "Always"} if sidecar else {}
     return {"name": name, "image": "app:1", "resources": resources, **restart}
-
-
-def pod_of(name, *containers, app="web", **spec):
-    spec = {"containers": containers or [container()], **spec}
-    return Pod.from_dict({"metadata": {"name": name, "labels": {"app": app}}, "spec": spec})
 
 
 def volume_claim(name, size, **spec):

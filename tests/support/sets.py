@@ -1,7 +1,6 @@
 """DaemonSets and StatefulSets for scenarios, and reading their revisions."""
 
 from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
-from pyinformer.api.core.v1 import Pod
 from sandbox import becomes
 from workloads import image_of, template, workload
 
@@ -127,7 +126,3 @@ def moments(history):
         if change == "DELETED":
             del pods[pod.uid]
         yield list(pods.values())
-
-
-def named_pod(name):
-    return Pod(metadata={"name": name})

@@ -1,5 +1,6 @@
 """Workload objects for scenarios. All select `app: <name>` and run one container, `app`."""
 
+from objects import pod
 from pyinformer.api.apps.v1 import Deployment, ReplicaSet
 from pyinformer.api.core.v1 import Pod, ReplicationController
 
@@ -34,8 +35,11 @@ def rolling(surge, unavailable):
     return {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}
 
 
-def bare_pod(name, app="web", **spec):
-    return Pod.from_dict(template(app, **spec)).merge({"metadata": {"name": name}})
+def bare_pod(name, *containers, app="web", **spec):
+    """A pod that the workloads called `app` select, in no namespace yet."""
+    return pod(
+        name, None, {"app": app}, **({"containers": containers} if containers else {}), **spec
+    )
 
 
 def with_metadata(obj, **metadata):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from policy_objects import pod_of
 from pyinformer.api.apiregistration.v1 import APIService
 from pyinformer.client import AlreadyExists
 from pyinformer.testing import MetricsServer
+from workloads import bare_pod
 
 
 async def test_it_serves_what_it_is_given_and_leaves_nothing_behind(client, namespace):
@@ -31,7 +31,7 @@ async def test_it_serves_what_it_is_given_and_leaves_nothing_behind(client, name
             metrics.set_external(namespace, "jobs", "many")
 
     for app in "web", "db":
-        await client.create(pod_of(app, app=app).merge({"metadata": {"namespace": namespace}}))
+        await client.create(bare_pod(app, app=app).merge({"metadata": {"namespace": namespace}}))
     with pytest.raises(ValueError, match="not a quantity"):
         await use_until_it_fails()
     assert not [each for each in await client.list(APIService) if "metrics" in each.name]

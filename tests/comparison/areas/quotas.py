@@ -1,12 +1,12 @@
 """ResourceQuotas over pods and claims that come and go, some of which admission refuses."""
 
-from policy_objects import container, pod_of, quota, volume_claim
+from policy_objects import container, quota, volume_claim
 from pyinformer.api.core.v1 import PersistentVolumeClaim, Pod, ResourceQuota
 from tests.comparison import templates
 from tests.comparison.area import Area
 from tests.comparison.areas.pods import delete_pod, fail_pod
 from waiting import eventually
-from workloads import with_metadata
+from workloads import bare_pod, with_metadata
 
 _OF_PODS = {
     "pods": ["2", "9"],
@@ -26,7 +26,7 @@ async def create_pod(user):
     name = user.free_name(Pod, *"abcd")
     starting = [_any_container(user, "side", sidecar=True), _any_container(user, "init")]
     spec = templates.some_of(user, activeDeadlineSeconds=[3600], initContainers=[starting])
-    pod = pod_of(name, _any_container(user, "app"), **spec, **templates.ON_ONE_NODE["spec"])
+    pod = bare_pod(name, _any_container(user, "app"), **spec, **templates.ON_ONE_NODE["spec"])
     return await user.create(pod, pod.spec.to_dict())
 
 

@@ -15,8 +15,9 @@ from kcm_controllers.policy.horizontalpodautoscaling.replicas import (
     by_utilization,
 )
 from kcm_controllers.policy.horizontalpodautoscaling.selectors import SelectorRegistry
-from policy_objects import NOW, ago, container, pod_of
+from policy_objects import NOW, ago, container
 from pyinformer.api import Selector
+from workloads import bare_pod
 
 STATES = {
     "r": {},
@@ -30,7 +31,7 @@ STATES = {
 def fleet(states, wanted=None, existing=None):
     """Pods named 0, 1, ... that request 100m: ready, pending, failed, terminating or unready."""
     pods = [
-        pod_of(str(index), container(cpu="100m"))
+        bare_pod(str(index), container(cpu="100m"))
         .merge({"status": running(now=NOW)})
         .merge(STATES[s])
         for index, s in enumerate(states)
@@ -85,7 +86,10 @@ def test_utilization(states, usages, wanted, target, replicas):
     ],
 )
 def test_when_a_new_pods_cpu_counts(started, changed, ready, counts):
-    pods = [*fleet("r").pods, pod_of("1").merge({"status": running(started, changed, ready, NOW)})]
+    pods = [
+        *fleet("r").pods,
+        bare_pod("1").merge({"status": running(started, changed, ready, NOW)}),
+    ]
     both = ScaleTarget(2, 2, pods, NOW + timedelta(seconds=5), AutoscalerSettings())
     taken = {"0": Sample(10, NOW, 30), "1": Sample(30, NOW, 30)}
     assert by_average(both, taken, 10, is_cpu=True).value == (20 if counts else 10)
@@ -178,7 +182,7 @@ async def test_autoscalers_that_share_a_pod():
     for key, selector in selectors.items():
         claims.put(key, "here", Selector(selector))
     claims.put("e", "there", Selector("app=web"))
-    assert await claims.on("here", [pod_of("p")]) == {"a", "b"}
+    assert await claims.on("here", [bare_pod("p")]) == {"a", "b"}
     claims.put("a", "here", Selector("app=db"))
     claims.forget("b")
-    assert await claims.on("here", [pod_of("p")]) == set()
+    assert await claims.on("here", [bare_pod("p")]) == set()

@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 
 from autoscaling import clear_away, running
 from kcm_controllers.policy.disruption import DisruptionController
-from policy_objects import budget, pod_of
+from policy_objects import budget
 from pyinformer import Manager
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Pod
@@ -16,7 +16,7 @@ from pyinformer.api.policy.v1 import Eviction, PodDisruptionBudget
 from replies import status_body
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
-from workloads import controlled_by, replica_set, with_metadata
+from workloads import bare_pod, controlled_by, replica_set, with_metadata
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ async def ns(client, namespace, plane):
     ns = Sandbox(client, namespace, plane, None)
     owner = await ns.create(replica_set(2))
     for name in "ab":
-        pod = await ns.create(with_metadata(pod_of(name), ownerReferences=controlled_by(owner)))
+        pod = await ns.create(with_metadata(bare_pod(name), ownerReferences=controlled_by(owner)))
         await ns.patch(pod, status=running())
     yield ns
     await clear_away(ns, PodDisruptionBudget, ReplicaSet)
@@ -87,7 +87,7 @@ async def test_a_failure_that_is_worded_anew_each_time_waits_for_its_retry(ns, p
 async def test_a_status_that_the_server_refuses_allows_no_eviction(ns, client):
     async with one_may_go(ns, client) as read:
         vast = await ns.create(with_metadata(replica_set(2**31 - 1), name="vast"))
-        await ns.create(with_metadata(pod_of("c"), ownerReferences=controlled_by(vast)))
+        await ns.create(with_metadata(bare_pod("c"), ownerReferences=controlled_by(vast)))
         await becomes(read, (0, []))  # The sum of the sizes does not fit in the status.
         assert (await ns.condition(budget(), "DisruptionAllowed"))[1] == "SyncFailed"
 

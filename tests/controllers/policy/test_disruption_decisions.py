@@ -2,8 +2,9 @@ import pytest
 
 from kcm_controllers.policy.disruption.budget import evictions, failed_status, status_of
 from kcm_controllers.policy.disruption.controller import seconds_until_stale
-from policy_objects import NOW, ago, budget, pod_of
+from policy_objects import NOW, ago, budget
 from pyinformer.api import equivalent
+from workloads import bare_pod
 
 DELETED = {"metadata": {"deletionTimestamp": ago(0)}}
 
@@ -11,7 +12,7 @@ DELETED = {"metadata": {"deletionTimestamp": ago(0)}}
 def pods(states):
     """`r` is ready, `u` unready and `t` ready but terminating. They are named 0, 1, and so on."""
     return [
-        pod_of(str(index))
+        bare_pod(str(index))
         .merge({"status": {"conditions": [{"type": "Ready", "status": str(state != "u")}]}})
         .merge(DELETED if state == "t" else {})
         for index, state in enumerate(states)
@@ -72,5 +73,5 @@ def test_a_status_settles_keeps_unknown_fields_and_fails_closed():
 )
 def test_when_a_mark_is_stale(mark, change, wait):
     mark = {"type": "DisruptionTarget", "status": "True", "lastTransitionTime": ago(30), **mark}
-    pod = pod_of("a").merge({"status": {"conditions": [mark]}}).merge(change)
+    pod = bare_pod("a").merge({"status": {"conditions": [mark]}}).merge(change)
     assert seconds_until_stale(pod, NOW) == wait

@@ -9,9 +9,10 @@ from kcm_controllers.policy.resourcequota.evaluators import (
     traits_of,
 )
 from kcm_controllers.policy.resourcequota.recount import count, status_of
-from policy_objects import NOW, ago, container, pod_of, quota
+from policy_objects import NOW, ago, container, quota
 from pyinformer.api import Quantity
 from pyinformer.api.core.v1 import PersistentVolumeClaim
+from workloads import bare_pod
 
 
 def texts(amounts):
@@ -55,7 +56,7 @@ SIDECAR, INIT = container("s", sidecar=True, cpu="1"), container("i", cpu="4")
     ],
 )
 def test_a_pod_as_a_whole(spec, request_, limit):
-    pod = pod_of("a", container(cpu="2", limits={"cpu": "3"}), **spec)
+    pod = bare_pod("a", container(cpu="2", limits={"cpu": "3"}), **spec)
     assert str(pod_requests(pod)["cpu"]) == request_
     assert texts(pod_limits(pod)) == {"cpu": limit}
 
@@ -72,7 +73,7 @@ def test_a_pod_as_a_whole(spec, request_, limit):
 )
 def test_a_pod_that_is_over_is_only_counted(change, charged):
     rest = {"pods": "1"} if charged else {}
-    assert texts(charges(pod_of("a").merge(change), NOW)) == {"count/pods": "1", **rest}
+    assert texts(charges(bare_pod("a").merge(change), NOW)) == {"count/pods": "1", **rest}
 
 
 @pytest.mark.parametrize(
@@ -86,12 +87,12 @@ def test_a_pod_that_is_over_is_only_counted(change, charged):
     ],
 )
 async def test_sums_are_exact(amounts, total):
-    pods = [pod_of("a", container(memory=amount)) for amount in amounts]
+    pods = [bare_pod("a", container(memory=amount)) for amount in amounts]
     assert texts((await count(quota("q", {}), ["memory"], pods, NOW)).used) == {"memory": total}
 
 
 async def test_a_pod_is_read_once_for_all_counts(monkeypatch):
-    read, pods = [], [pod_of(name, container(cpu="1")) for name in "abc"]
+    read, pods = [], [bare_pod(name, container(cpu="1")) for name in "abc"]
     monkeypatch.setattr(recount, "charges", lambda o, *a: read.append(o.name) or charges(o, *a))
     await count(quota("q", {}), ["cpu"], pods[:2], NOW)
     assert texts((await count(quota("r", {}), ["cpu"], pods, NOW)).used) == {"cpu": "3"}
@@ -99,7 +100,7 @@ async def test_a_pod_is_read_once_for_all_counts(monkeypatch):
 
 
 async def test_a_pod_with_an_unreadable_amount_still_counts_as_a_pod():
-    pods = [pod_of("a", container(cpu="1")), pod_of("b", container(cpu="lots"))]
+    pods = [bare_pod("a", container(cpu="1")), bare_pod("b", container(cpu="lots"))]
     found = await count(quota("q", {}), ["cpu", "pods"], pods, NOW)
     assert texts(found.used) == {"cpu": "1", "pods": "2"}
 

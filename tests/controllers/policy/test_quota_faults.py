@@ -8,12 +8,13 @@ import pytest
 
 from kcm_controllers.policy.resourcequota import ResourceQuotaController, recount
 from objects import config_map
-from policy_objects import pod_of, quota
+from policy_objects import quota
 from pyinformer import Manager
 from pyinformer.api.core.v1 import ResourceQuota
 from pyinformer.testing import refuse
 from sandbox import Sandbox, becomes, stays
 from waiting import eventually
+from workloads import bare_pod
 
 
 @pytest.fixture
@@ -102,7 +103,7 @@ async def test_a_quota_on_very_many_kinds_follows_those_that_exist(ns, client):
 
 
 async def test_a_pod_on_a_lost_node_is_written_off_in_time(ns, client):
-    pod = await ns.create(pod_of("a", nodeName="lost"))
+    pod = await ns.create(bare_pod("a", nodeName="lost"))
     limit = await ns.create(quota("q", {"pods": "1"}))
     async with running(client, quiet=600):
         await becomes(partial(used, ns, limit), {"pods": "1"})
@@ -115,7 +116,7 @@ async def test_pods_without_a_quota_are_not_looked_at(ns, client, plane, monkeyp
     seen, charges = set(), recount.charges
     monkeypatch.setattr(recount, "charges", lambda o, *more: seen.add(o.key) or charges(o, *more))
     elsewhere = Sandbox(client, "default", plane, None)
-    free, limited = await elsewhere.create(pod_of(ns.name)), await ns.create(pod_of("a"))
+    free, limited = await elsewhere.create(bare_pod(ns.name)), await ns.create(bare_pod("a"))
     limit = await ns.create(quota("q", {"pods": "1"}))
     async with running(client):
         await becomes(partial(used, ns, limit), {"pods": "1"})

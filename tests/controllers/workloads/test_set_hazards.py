@@ -13,7 +13,7 @@ from pyinformer.api.apps.v1 import ControllerRevision, DaemonSet, StatefulSet
 from pyinformer.api.core.v1 import Node, PersistentVolumeClaim
 from pyinformer.testing import SimulatedNodes, refuse
 from sandbox import Sandbox, becomes, stays
-from sets import daemon_set, images, named_pod, retention, rolls_out, set_image, stateful_set
+from sets import daemon_set, images, retention, rolls_out, set_image, stateful_set
 from waiting import consistently, eventually
 from workloads import bare_pod, controlled_by
 
@@ -117,7 +117,7 @@ async def test_a_pod_stays_until_its_claim_has_been_handed_over(ns, proxy):
     manifest = stateful_set(1, claims=["data"], **retention("Delete", "Delete"))
     owner = await ns.create(bound(ns, manifest))
     await rolls_out(ns, owner, 1)
-    pod = await ns.get(named_pod("web-0"))
+    pod = await ns.get(bare_pod("web-0"))
 
     def is_hand_over(request):
         return request.method == "PUT" and "persistentvolumeclaims" in request.path
@@ -163,7 +163,7 @@ async def test_a_refused_change_of_a_claim_s_owner_holds_up_no_pod(ns, proxy):
     allow = proxy.intercept(is_second_claim, refuse(403, "Forbidden"), times=None)
     await ns.patch(owner, spec=retention("Retain", "Retain"))
     await eventually(lambda: any(map(is_second_claim, proxy.requests)))
-    await ns.delete(named_pod("web-0"), grace_period_seconds=0)
+    await ns.delete(bare_pod("web-0"), grace_period_seconds=0)
     await becomes(lambda: ns.pod_names(owner), {"web-0", "web-1"})
     allow()
     await becomes(lambda: ns.owners(PersistentVolumeClaim(metadata={"name": "data-web-1"})), [])

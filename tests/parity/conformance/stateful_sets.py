@@ -3,11 +3,11 @@
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.core.v1 import Pod
 from sandbox import becomes
-from sets import REVISION, comings_and_goings, has_status, named_pod, revisions, rolls_out
+from sets import REVISION, comings_and_goings, has_status, revisions, rolls_out
 from tests.parity.conformance import steps
 from tests.parity.conformance.steps import HTTPD, NEW_HTTPD, PAUSE, is_ready, running, update
 from waiting import eventually
-from workloads import image_of
+from workloads import bare_pod, image_of
 
 
 def _manifest(name, replicas, labels=None, **spec):
@@ -94,7 +94,7 @@ async def a_partition_gives_a_canary_and_then_phases(ns):
     await update(ns, owner, {"spec": _partition(2)})
     await _have_images(ns, owner, HTTPD, HTTPD, NEW_HTTPD)
     for name in "ss2-0", "ss2-2":
-        await ns.delete(named_pod(name), grace_period_seconds=0)
+        await ns.delete(bare_pod(name), grace_period_seconds=0)
     await _have_images(ns, owner, HTTPD, HTTPD, NEW_HTTPD)
     await update(ns, owner, {"spec": _partition(1)})
     await _have_images(ns, owner, HTTPD, NEW_HTTPD, NEW_HTTPD)
@@ -112,7 +112,7 @@ async def a_pod_that_its_node_rejects_is_made_again(ns):
         await eventually(lambda: "-ss-0" in comings_and_goings(history))
         ns.behave(name="ss-0")
         await is_ready(ns, owner, 1)
-    assert (await ns.get(named_pod("ss-0"))).uid != history[0][1].uid
+    assert (await ns.get(bare_pod("ss-0"))).uid != history[0][1].uid
 
 
 async def the_scale_subresource_is_followed(ns):

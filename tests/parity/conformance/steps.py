@@ -1,5 +1,6 @@
 """Objects and steps that the counterparts share."""
 
+import objects
 from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.api.core.v1 import Pod, ReplicationController
 from pyinformer.client import retry_on_conflict
@@ -22,8 +23,7 @@ def container(image, ports=(), **more):
 
 
 def pod(name, labels=None, image=AGNHOST, ports=(), **spec):
-    spec = {"containers": [container(image, ports)], **spec}
-    return Pod.from_dict({"metadata": {"name": name, "labels": labels or {}}, "spec": spec})
+    return objects.pod(name, None, labels, **{"containers": [container(image, ports)], **spec})
 
 
 def workload(kind, name, replicas, labels, image=HTTPD, ports=(), **spec):

@@ -1,13 +1,13 @@
 from contextlib import asynccontextmanager
 
 from autoscaling import AT_ONCE, autoscaler, resource, running
-from policy_objects import budget, container, pod_of, quota
+from policy_objects import budget, container, quota
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.autoscaling.v2 import HorizontalPodAutoscaler
 from pyinformer.api.core.v1 import Pod, ResourceQuota
 from pyinformer.testing import MetricsServer
 from tests.perturbation.scenarios.scenario import Scenario, create, delete, edit, step
-from workloads import workload
+from workloads import bare_pod, workload
 
 servers = []
 
@@ -24,7 +24,7 @@ async def use_twice_the_goal(client, namespace):
 
 
 def ready(name):
-    return create(pod_of(name, container(cpu="100m"), nodeName="none"), running())
+    return create(bare_pod(name, container(cpu="100m"), nodeName="none"), running())
 
 
 SCENARIOS = [

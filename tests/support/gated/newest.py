@@ -9,7 +9,7 @@ from gated.autoscalers import scaled_by_a_queue, size
 from gated.cluster import ON_A_NODE, gate_flag
 from gated.devices import BROKEN, Devices
 from gated.turned_on import evicted, held_rollout
-from policy_objects import container, pod_of, quota
+from policy_objects import container, quota
 from pyinformer.api import find_condition, with_owner
 from pyinformer.api.rbac.v1 import ClusterRole
 from pyinformer.api.resource.v1 import DeviceClass, ResourceClaim
@@ -17,7 +17,7 @@ from sandbox import becomes
 from sets import has_status, images, set_image
 from side_by_side import Cases
 from waiting import eventually
-from workloads import HOLD, with_metadata
+from workloads import HOLD, bare_pod, with_metadata
 
 CONTROLLERS = [
     *("device-taint-eviction-controller", "horizontalpodautoscaling", "job", "pvc-protection"),
@@ -140,7 +140,7 @@ async def claimed_devices_count_as_extended_resources(cluster, _):
     manifest = {"metadata": {"name": "gpus"}, "spec": {"extendedResourceName": "example.com/gpu"}}
     await ns.client.create(DeviceClass.from_dict(manifest))
     one = {"example.com/gpu": "1"}
-    pod = await ns.create(pod_of("p", container(limits=one, **one)))
+    pod = await ns.create(bare_pod("p", container(limits=one, **one)))
     for name in "made", "second":
         await ns.create(with_owner(with_metadata(device_claim(name), annotations=_FOR_A_POD), pod))
     plain = await ns.create(device_claim("plain"))
@@ -163,7 +163,7 @@ async def claimed_devices_count_as_extended_resources(cluster, _):
 async def a_claim_for_extended_resources_counts_as_the_pods(cluster, _):
     devices = Devices(ns := await cluster.sandbox())
     one = {"example.com/gpu": "1"}
-    manifest = pod_of("p", container(limits=one, **one), nodeName="no-such-node")
+    manifest = bare_pod("p", container(limits=one, **one), nodeName="no-such-node")
     pod = await ns.create(with_metadata(manifest, finalizers=[HOLD]))
     claim = await ns.create(with_owner(device_claim("made", SCHEDULERS), pod))
     result = {"request": "gpu", "driver": devices.driver, "pool": "p", "device": "a"}

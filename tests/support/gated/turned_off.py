@@ -9,7 +9,7 @@ from gated.autoscalers import autoscaled, scaled_by_a_queue, size
 from gated.cluster import ON_A_NODE, gate_flag
 from gated.turned_on import held_rollout, terminating
 from network_objects import service
-from policy_objects import container, pod_of, quota
+from policy_objects import container, quota
 from pyinformer.api.apps.v1 import ReplicaSet
 from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.discovery.v1 import EndpointSlice
@@ -57,7 +57,7 @@ async def an_autoscalers_own_tolerance_is_ignored(cluster, metrics):
 async def an_autoscaler_goes_by_the_containers_requests(cluster, metrics):
     ns = await cluster.sandbox()
     whole = {"resources": {"requests": {"cpu": "400m"}}}
-    pod = await ns.create(pod_of("web", container(cpu="100m"), nodeName="no-such-node", **whole))
+    pod = await ns.create(bare_pod("web", container(cpu="100m"), nodeName="no-such-node", **whole))
     await ns.patch(pod, status=running())
     metrics.set_usage(ns.name, pod.name, {"app": {"cpu": "200m"}})
     target, _ = await autoscaled(ns, "web", 1, resource(50))
@@ -108,8 +108,8 @@ async def only_prefer_close_gives_hints(cluster, _):
 async def a_quota_counts_the_specs_of_containers(cluster, _):
     ns = await cluster.sandbox()
     whole = {"resources": {"requests": {"cpu": "400m"}}}
-    await ns.create(pod_of("whole", container(cpu="100m"), **whole))
-    resized = await ns.create(pod_of("resized", container(cpu="100m")))
+    await ns.create(bare_pod("whole", container(cpu="100m"), **whole))
+    resized = await ns.create(bare_pod("resized", container(cpu="100m")))
     actual = {"name": "app", "resources": {"requests": {"cpu": "2"}}}
     await ns.patch(resized, status={"containerStatuses": [actual]})
     await ns.manager_catches_up()
