@@ -10,11 +10,22 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import griffe
 import yaml
 
 ROOT = Path(__file__).parents[1]
 _WORK = ROOT / "dist"
 _LINK = re.compile(r"\]\((?!https?:)([^)#\s]+)")
+
+
+class WithoutInternals(griffe.Extension):
+    """Leaves out the members that only the package's own layers use."""
+
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        for name, member in list(cls.members.items()):
+            text = "" if member.is_alias or member.docstring is None else member.docstring.value
+            if text.startswith("Internal"):
+                cls.del_member(name)
 
 
 def linked_from(page: Path, text: str) -> list[Path]:

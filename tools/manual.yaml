@@ -17,6 +17,7 @@ plugins:
           paths: [..]
           options:
             docstring_style: null
+            extensions: [tools.manual]
             filters: public
             heading_level: 2
             inherited_members: true
