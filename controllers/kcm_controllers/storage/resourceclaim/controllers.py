@@ -117,6 +117,8 @@ class PodClaimsController(Controller[Pod]):
         if pod.metadata.deletion_timestamp or is_done(pod):
             return
         before = resource_claims.generated_names(pod)
+        if await _is_ending_unseen(pod, before, ctx):
+            return
         if (names := await _generate(pod, before, self._allowed, ctx)) is None:
             ctx.requeue_after(0)
         elif names != before:
@@ -130,6 +132,15 @@ class PodClaimsController(Controller[Pod]):
             )
         elif pod.spec.node_name:
             await _reserve(pod, ctx)
+
+
+async def _is_ending_unseen(pod: Pod, names: dict[str, str | None], ctx: Context) -> bool:
+    """A claim that vanishes or loses its owner may be going with its pod, whose watch may lag."""
+    owned = {claim.name for claim in ctx.caches.owned(ResourceClaim, pod)}
+    if owned.issuperset(filter(None, names.values())):
+        return False
+    live = await get_live(ctx.client, pod)
+    return live is None or bool(live.metadata.deletion_timestamp) or is_done(live)
 
 
 async def _generate(
