@@ -14,6 +14,7 @@ from kcm.releases import RELEASES, skew
 from kcm.releases.gates import HONOURED, features_of, gates_of
 from pyinformer import Client, Manager
 from pyinformer.client import ConfigError
+from releases import since
 
 
 def features(server, *flags):
@@ -27,6 +28,7 @@ def go(plane, *flags):
     return done.stdout + done.stderr
 
 
+@since("1.34.3", "The last change of a default")
 def test_the_gates_of_1_34_are_the_go_binarys(plane):
     ours = gates_of(34)
     ours.pop("StatefulSetSemanticRevisionComparison")  # 1.34.0 lacks it.

@@ -1,10 +1,14 @@
 """The `pyinformer` command as a process."""
 
 import asyncio
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from releases import RELEASE
+
+_FORMAT_WARNING = re.compile(r'Warning: unrecognized format "int(32|64)"\n')
 PYINFORMER = [sys.executable, "-m", "pyinformer.cli"]
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -29,5 +33,7 @@ async def kubectl(plane, *arguments, stdin=""):
     command = plane.binary("kubectl"), f"--kubeconfig={plane.kubeconfig}"
     cache = f"--cache-dir={plane.directory / 'kubectl-cache'}"
     done = await finish(*command, cache, *arguments, stdin=stdin)
-    assert (done.code, done.err) == (0, ""), done.err
+    # The server of 1.34.0 warns of these two formats by mistake.
+    err = _FORMAT_WARNING.sub("", done.err) if RELEASE == "1.34.0" else done.err
+    assert (done.code, err) == (0, ""), done.err
     return done.out
