@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from autoscaling import AT_ONCE
 from claims import idle_pod, mounting, volume_claim
 from gated.autoscalers import scaled_by_a_queue
-from gated.cluster import GATES, gate_flag
+from gated.cluster import GATES, SERVER_FLAGS, gate_flag
 from gated.devices import BROKEN, Devices, tolerating
 from gated.migrations import AlphaMigration, StaleWidgets
 from gated.newest import extend_roles
@@ -29,13 +29,9 @@ from tests.perturbation.scenarios.scenario import (
     until_gone,
 )
 
-_APIS = (
-    *("certificates.k8s.io/v1alpha1", "certificates.k8s.io/v1beta1"),
-    *("resource.k8s.io/v1alpha3", "storagemigration.k8s.io/v1alpha1"),
-)
 scenario = partial(
     Scenario,
-    server_flags=(gate_flag(GATES), f"--runtime-config={','.join(f'{a}=true' for a in _APIS)}"),
+    server_flags=SERVER_FLAGS,
     flags=lambda plane: [gate_flag(GATES), f"--root-ca-file={plane.ca_file}"],
 )
 newest = partial(scenario, flags=lambda plane: ["--emulated-version=1.37"], is_in_go=False)
@@ -147,6 +143,7 @@ SCENARIOS = [
         ],
         beside=metrics,
         ignore=("HorizontalPodAutoscaler.status.lastScaleTime",),
+        skip=("restore:2", "rewind:2"),  # The queue would not go back with the cluster.
     ),
     newest(
         "unused-claims",

@@ -29,10 +29,13 @@ def gate_flag(names, value=True):
     return f"--feature-gates={','.join(f'{name}={str(value).lower()}' for name in names)}"
 
 
+SERVER_FLAGS = gate_flag(GATES), f"--runtime-config={','.join(f'{api}=true' for api in _APIS)}"
+
+
 def gated_plane(directory):
     arguments = [
         *audit_arguments(directory, "Request"),
-        *(gate_flag(GATES), f"--runtime-config={','.join(f'{api}=true' for api in _APIS)}"),
+        *SERVER_FLAGS,
         "--disable-admission-plugins=ServiceAccount",
     ]
     return ControlPlane(scheduler=False, api_server_args=arguments)
