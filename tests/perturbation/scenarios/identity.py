@@ -68,6 +68,8 @@ SCENARIOS = [
             )
         ],
         flags=lambda plane: ["--legacy-service-account-token-clean-up-period=1s"],
+        # A token that changes may just have been used, and the role may not read it to find out.
+        skip=("busy", "starve"),
         is_in_go=False,  # It looks once a day.
     ),
     Scenario(
