@@ -87,6 +87,16 @@ def test_a_step_that_asserts_fails_its_plan(check):
     assert "step 3 (is_written) raised AssertionError: the size is stale" in account
 
 
+def test_the_first_step_waits_for_what_the_operator_makes_at_its_start(check):
+    async def create_with_settings(client, namespace):
+        await client.get(ConfigMap, "settings", namespace=namespace)
+        await gadgets.create(client, namespace)
+
+    operator = f"{OPERATORS}.sound:prepares_namespaces"
+    report = check(operator, [create_with_settings], 10, only=["restart"])
+    assert report.passed == ["restart:1"]
+
+
 async def gives_up(client, namespace):
     pytest.fail("no good")
 

@@ -74,6 +74,7 @@ class Calm:
             deviation.when, deviation.evidence = "at the end", await first.evidence()
             raise deviation
         self._scenario.watches = first.records[0].watched
+        self._scenario.objects_at_start = len(first.checkpoints[0].objects)
         self.quiet = max(self.quiet, min(2 * first.activity.longest_pause, self._patience))
         self.is_side_by_side = self._scenario.operator.namespace is None and _is_confined(first)
         self._has_sampled = False
@@ -106,6 +107,7 @@ class Calm:
 
     def _take(self, runs: list[Run]) -> None:
         self.runs = runs
+        self._scenario.objects_at_start = min(len(run.checkpoints[0].objects) for run in runs)
         self.reference = Reference([run.checkpoints for run in runs], self._ignore)
 
     async def _play_slowly(self, quiet: float) -> Run:

@@ -51,6 +51,8 @@ class Scenario:
     steps: Sequence[Step]
     watches: set[ResourceType] = field(default_factory=set)
     """The operator opens these at its start."""
+    objects_at_start: int = 0
+    """This many objects appear in a run's namespace before the first step, which may need them."""
     restless: set[tuple[Kind, Path]] = field(default_factory=set)
     step_seconds: float = 0
 
@@ -133,10 +135,16 @@ class Run:
 
     async def _start_and(self, script: Callable[["Run"], Awaitable[None]]) -> None:
         await self.rest(MOMENT if self.scenario.watches else self.quiet)
+        while self._lacks_start_objects() and self.activity.silence < self.patience - TICK:
+            await self._silence(self.patience, self.activity.news)
+            await self.rest(MOMENT)
         self.history = self.history.after_start()
         self.activity.longest_pause = 0
         self.checkpoint()
         await script(self)
+
+    def _lacks_start_objects(self) -> bool:
+        return len(self.history.after_start().objects) < self.scenario.objects_at_start
 
     def _note(self, change: Change) -> None:
         kind, namespace = kind_of(change.subject), namespace_of(change.subject)

@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 
 from pyinformer import CustomResource, Finalizer, Manager, Model, RetryAfter
 from pyinformer.api import content_hash
-from pyinformer.api.core.v1 import ConfigMap, Secret
+from pyinformer.api.core.v1 import ConfigMap, Namespace, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole
-from pyinformer.client import KubernetesError, NotFound
+from pyinformer.client import AlreadyExists, KubernetesError, NotFound
 from pyinformer.runtime import Denied, Permission
 from tests.perturbation.operators.faulty import operator
 from tests.perturbation.operators.gadgets import Gadget, GadgetStatus, part
@@ -66,6 +66,21 @@ async def waits_for_the_clock(gadget, ctx):
         ctx.requeue_after((due - ctx.now()).total_seconds())
     else:
         await ctx.apply(part(gadget), owner=gadget)
+
+
+@operator(owns=[ConfigMap])
+async def prepares_namespaces(gadget, ctx):
+    await ctx.apply(part(gadget), owner=gadget)
+
+
+@prepares_namespaces.daemon(Namespace, permissions=[Permission(ConfigMap, ["create"])])
+async def prepare(namespace, ctx):
+    """It is prompt in the first run, and slow in the others, as on a machine that has got busy."""
+    if namespace.name.startswith("plan-"):
+        await asyncio.sleep(0 if namespace.name.endswith("-0001") else 1)
+        with suppress(AlreadyExists):
+            metadata = ObjectMeta(name="settings", namespace=namespace.name)
+            await ctx.client.create(ConfigMap(metadata=metadata))
 
 
 def role_of(gadget):
