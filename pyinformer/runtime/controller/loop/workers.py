@@ -63,7 +63,8 @@ class WorkerPool:
                 await self._all_busy.wait()
                 taken = self._keys_taken
                 await asyncio.sleep(_STUCK_SECONDS)
-                for _ in range(min(self.size + self._reserve - len(self.busy), len(self._queue))):
+                room = self.size + self._reserve - len(self.busy)
+                for _ in range(min(room, len(self._queue)) if taken == self._keys_taken else 0):
                     take = partial(self._take_while_stuck, taken, Pacer())
                     group.start_soon(work, take, name=f"a reserve worker of {title}")
 
