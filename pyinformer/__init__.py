@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyinformer.api import CustomResource, Model
+    from pyinformer.api import CustomResource, Model, is_ready, ready_condition
     from pyinformer.cache import (
         DeltaFIFO,
         Indexer,
@@ -55,7 +55,9 @@ __all__ = [
     "SharedInformerFactory",
     "Watch",
     "field_changed",
+    "is_ready",
     "load_yaml",
+    "ready_condition",
 ]
 
 if not TYPE_CHECKING:

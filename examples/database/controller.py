@@ -5,7 +5,7 @@ from database.kinds import GROUP, AlphaDatabase, Database, downgrade, upgrade
 from database.uptime import UptimeCheck
 from database.validation import validate
 from pyinformer import Context, Finalizer, Manager, Owned, PermanentError, Referenced
-from pyinformer.api import content_hash, find_condition, set_condition
+from pyinformer.api import content_hash, find_condition, is_ready, ready_condition, set_condition
 from pyinformer.api.apps.v1 import StatefulSet
 from pyinformer.api.batch.v1 import CronJob, Job
 from pyinformer.api.core.v1 import ConfigMap, PersistentVolumeClaim, Pod, Secret, Service
@@ -34,7 +34,7 @@ async def take_final_backup(db: Database, ctx: Context) -> None:
     job = await ctx.create_if_absent(backups.final_job(db), owner=db)
     if find_condition(job.status.conditions, "Failed"):
         raise PermanentError(f"the Job {job.name} failed; delete it to retry, or disable backups")
-    if not find_condition(job.status.conditions, "Complete"):
+    if not is_ready(job):
         ctx.requeue_after(60)  # This keeps the finalizer on. The Job's end triggers a run sooner.
 
 
@@ -69,8 +69,7 @@ async def reconcile(db: Database, ctx: Context) -> None:
     password = await ctx.create_if_absent(server.password_secret(db), owner=db)
     if db.spec.backup.enabled:
         await ctx.create_if_absent(backups.claim(db))  # It has no owner, so the dumps outlive db.
-    wanted = server.stateful_set(db, content_hash(config, tls))
-    applied = await ctx.apply(wanted, owner=db)
+    applied = await ctx.apply(server.stateful_set(db, content_hash(config, tls)), owner=db)
     children = [
         *server.services(db),
         server.disruption_budget(db),
@@ -79,23 +78,11 @@ async def reconcile(db: Database, ctx: Context) -> None:
     ]
     await ctx.apply_all(children, owner=db)
 
-    conditions = set_condition(db.status.conditions, readiness(applied), ctx.now())
+    conditions = set_condition(db.status.conditions, ready_condition([applied]), ctx.now())
     status = db.status.replace(
         host=server.host(db), password_secret=password.name, conditions=conditions
     )
     await ctx.set_status(db, status)
-
-
-def readiness(stateful_set: StatefulSet) -> Condition:
-    status = stateful_set.status
-    if (
-        status.observed_generation != stateful_set.metadata.generation
-        or not status.updated_replicas
-    ):
-        return Condition(type="Ready", status="False", reason="Updating")
-    if not status.ready_replicas:
-        return Condition(type="Ready", status="False", reason="PodNotReady")
-    return Condition(type="Ready", status="True", reason="PodReady")
 
 
 async def refuse(db: Database, ctx: Context, message: str) -> None:

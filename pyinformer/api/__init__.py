@@ -17,6 +17,7 @@ from pyinformer.api.kinds import Resource, ResourceType
 from pyinformer.api.model import Model
 from pyinformer.api.owners import owner_reference, with_owner
 from pyinformer.api.quantity import Quantity
+from pyinformer.api.readiness import is_ready, ready_condition
 from pyinformer.api.schema import Column, Rule, ScalePaths, Schema
 from pyinformer.api.selectors import Selector
 
@@ -42,7 +43,9 @@ __all__ = [
     "field",
     "find_condition",
     "from_kubernetes_asyncio",
+    "is_ready",
     "owner_reference",
+    "ready_condition",
     "remove_condition",
     "resolve_percent",
     "set_condition",

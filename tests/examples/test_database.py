@@ -132,7 +132,7 @@ async def test_a_database_from_creation_to_deletion(
         before = await get(Pod, "shop-0")
         await change
         await eventually(replaced)
-        await reports("Ready", "PodReady")
+        await reports("Ready", "ChildrenReady")
 
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     await client.patch(Namespace, namespace, {"metadata": {"labels": restricted}})
@@ -145,7 +145,7 @@ async def test_a_database_from_creation_to_deletion(
     await reports("Ready", "ConfigMissing")
     await reports("Healthy", "NoPod")
     await client.create(CONFIG.merge({"metadata": {"namespace": namespace}}))
-    await reports("Ready", "PodReady")
+    await reports("Ready", "ChildrenReady")
     assert (await get(AlphaDatabase)).status.host == f"shop.{namespace}.svc"
     data = await get(PersistentVolumeClaim, "data-shop-0")
     assert (data.status.phase, data.status.capacity["storage"]) == ("Bound", Quantity("2Gi"))
@@ -228,6 +228,6 @@ async def test_a_database_from_creation_to_deletion(
 
     # A deletion that removes the server first does not wait for a backup that cannot be made.
     await client.create(SHOP.replace(metadata=metadata))
-    await reports("Ready", "PodReady")
+    await reports("Ready", "ChildrenReady")
     await client.delete(Database, "shop", namespace=namespace, propagation="Foreground")
     await exist(Database)
