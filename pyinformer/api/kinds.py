@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Raw
@@ -107,6 +107,27 @@ class _MetadataField(Field):
         return metadata
 
 
+S = TypeVar("S")
+S_co = TypeVar("S_co", covariant=True)
+S_contra = TypeVar("S_contra", contravariant=True)
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _HasStatus(Protocol[S_co]):
+    @property
+    def status(self) -> S_co: ...
+
+
+class TakesStatus(Protocol[T_co, S_contra]):
+    """To a type checker, an object of the class `T_co` whose status is an `S_contra`.
+
+    With a plain `status` attribute, a checker would settle on a base of two different classes.
+    """
+
+    def _itself(self) -> T_co: ...
+    def _takes_status(self, status: S_contra) -> None: ...
+
+
 class Resource(Model):
     """A top-level object. `apiVersion` and `kind` come from the class, in `resource_type`.
 
@@ -140,6 +161,9 @@ class Resource(Model):
 
         @property
         def owner_refs(self) -> tuple[OwnerReference, ...]: ...
+
+        def _itself(self) -> Self: ...
+        def _takes_status(self: _HasStatus[S], status: S) -> None: ...
 
     else:
         __slots__ = (

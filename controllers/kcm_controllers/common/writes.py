@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal, cast
 
 from pyinformer import Client, Context
 from pyinformer.api import Model, Resource
@@ -84,4 +84,4 @@ async def despite_errors(*writes: Callable[[], Awaitable[object]]) -> None:
 async def report_status(ctx: Context, owner: Resource, status: Model) -> None:
     """Writes the owner's status, unless the owner is gone."""
     with unless_gone(owner):
-        await ctx.set_status(owner, status)
+        await ctx.set_status(cast(Any, owner), status)

@@ -12,6 +12,8 @@ from pyinformer.cache.informer import Informer
 T = TypeVar("T", bound=Resource)
 
 BY_CONTROLLER = "pyinformer.controller"
+BY_MARK = "pyinformer.mark"
+"""This index finds the children that are outside their owner's namespace, by its UID."""
 
 
 def controller_uid(obj: Resource) -> tuple[Hashable, ...]:
@@ -34,6 +36,8 @@ class Caches:
     def __init__(self, user: str, informers: Mapping[type[Any], Informer[Any]]) -> None:
         self._user = user
         self._informers = informers
+        self.marked_kinds: Container[type[Resource]] = ()
+        """Internal: the kinds that have the index `BY_MARK`."""
         self._stores = {kind: informer.store for kind, informer in informers.items()}
 
     def __getitem__(self, kind: type[T]) -> Lister[T]:
@@ -52,13 +56,18 @@ class Caches:
         return not isinstance(informer, InformerGroup) or informer.is_served
 
     def owned(self, kind: type[T], owner: Resource) -> list[T]:
-        """The objects of `kind` whose controller is `owner`, from an index."""
+        """The objects of `kind` that `owner` controls, from an index."""
         store: Lister[T] | None = self[kind]
         if isinstance(store, GroupLister) and owner.namespace:
             store = store.part_for(owner.namespace)
         found = [] if store is None else store.by_index(BY_CONTROLLER, owner.uid)
         # A reference that was copied into another namespace does not point at this owner.
-        return [obj for obj in found if owner.namespace in ("", obj.namespace)]
+        found = [obj for obj in found if owner.namespace in ("", obj.namespace)]
+        return found + self.marked_by(kind, owner) if kind in self.marked_kinds else found
+
+    def marked_by(self, kind: type[T], owner: Resource) -> list[T]:
+        """Internal: the children of `owner` that have its mark in place of an owner reference."""
+        return [*self[kind].by_index(BY_MARK, owner.uid)]
 
 
 class ManagerCaches(Caches):

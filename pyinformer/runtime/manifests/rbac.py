@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pyinformer.api import CustomResource, Resource, ResourceType
+from pyinformer.api.apps.v1 import ControllerRevision
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import Event, Namespace
 from pyinformer.api.custom import ABSENT
@@ -46,6 +47,10 @@ def _declared(manager: ManagerSpec) -> Iterator[Permission]:
         yield from _for_status(kind)
         if declared.options.get("finalizer") is not None:
             yield Permission(kind, ["patch"])
+        if declared.anywhere and manager.names(kind).namespaced:
+            yield Permission(kind, ["patch"])
+            for namespace in _scopes(manager, kind):
+                yield Permission(ControllerRevision, ["get", "create"], namespace=namespace or None)
         for owned in declared.owns:
             yield Permission(owned.kind, ["create", "update", "patch", "delete"])
             # Clusters with OwnerReferencesPermissionEnforcement ask this of an owner's controller.

@@ -1,6 +1,6 @@
 """Creates and deletes an owner's pods until there are `spec.replicas` of them."""
 
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from kcm_controllers.common.large_inputs import decide, size_of
 from kcm_controllers.common.metrics import exponential, histogram
@@ -68,7 +68,7 @@ class ReplicasController(Controller[R]):
         if wait is not None:
             ctx.requeue_after(wait)
         with unless_gone(owner):
-            await ctx.set_status(owner, status)
+            await ctx.set_status(cast(Any, owner), status)
         if failure:
             raise failure.error
 

@@ -4,15 +4,16 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 import anyio
 
 from pyinformer._async.backoff import jitter
 from pyinformer._async.task_host import no_stray_cancellation
 from pyinformer._async.thread_calls import ThreadCalls, current_calls
-from pyinformer.api import Model, Resource
+from pyinformer.api import Model, Resource, Unstructured
 from pyinformer.api.internal import same_content
+from pyinformer.api.kinds import TakesStatus
 from pyinformer.client import Client, Conflict, retry_on_conflict
 from pyinformer.runtime.checks import check_keywords, checked_name
 from pyinformer.runtime.cluster.cache_gates import Trusted
@@ -29,8 +30,10 @@ from pyinformer.runtime.observe.logs import working_on
 from pyinformer.workqueue import ExponentialRateLimiter
 
 T = TypeVar("T", bound=Resource)
+M = TypeVar("M", bound=Model | None)
+U = TypeVar("U", bound=Unstructured)
 
-Status = Model | Mapping[str, Any]
+_Plain = Mapping[str, Any]
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 300.0
 _HEALTHY_SECONDS = 600
@@ -61,7 +64,13 @@ class DaemonContext(BaseContext):
         """Have the manager's controller of that name reconcile `key`."""
         self._enqueue(controller, key, f"the daemon {self._services.name}")
 
-    async def set_status(self, obj: T, status: Status | Callable[[T], Status]) -> T:
+    @overload
+    async def set_status(self, obj: TakesStatus[T, M], status: M | Callable[[T], M]) -> T: ...
+    @overload
+    async def set_status(self, obj: T, status: _Plain | Callable[[T], _Plain]) -> T: ...
+    @overload
+    async def set_status(self, obj: U, status: Model | Callable[[U], Model]) -> U: ...
+    async def set_status(self, obj: Any, status: Any) -> Any:
         """Replace the status of the object's latest version, unless that would change nothing.
 
         A conflict is retried. To keep what a reconcile writes in the same status, pass a function
@@ -69,7 +78,7 @@ class DaemonContext(BaseContext):
         """
         current = self.latest(obj)
 
-        async def attempt() -> T:
+        async def attempt() -> Any:
             nonlocal current
             wanted = status(current) if callable(status) else status
             writes = WriteLog(self._services.informers)

@@ -1,14 +1,15 @@
 """`ctx.apply` and `ctx.create_if_absent`."""
 
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from pyinformer.api import Resource, with_owner
-from pyinformer.api.internal import kept_managed_fields, with_metadata
+from pyinformer.api.internal import kept_managed_fields, with_managed_fields_apart, with_metadata
 from pyinformer.api.kinds import object_key
 from pyinformer.client import AlreadyExists, Conflict, Invalid
 from pyinformer.client.discovery import locate
-from pyinformer.runtime.controller.children import leftovers
+from pyinformer.runtime.controller.children import leftovers, recreating
+from pyinformer.runtime.controller.children.anywhere import ClaimAnywhere
 from pyinformer.runtime.controller.children.bodies import in_stored_form
 from pyinformer.runtime.controller.children.fights import rival_of
 from pyinformer.runtime.controller.children.managed_fields import (
@@ -17,7 +18,8 @@ from pyinformer.runtime.controller.children.managed_fields import (
     read_with_managers,
     write_entries,
 )
-from pyinformer.runtime.controller.children.ownership import Claim, is_controlled_by, kind_and_key
+from pyinformer.runtime.controller.children.marks import without_mark
+from pyinformer.runtime.controller.children.ownership import Claim, kind_and_key
 from pyinformer.runtime.controller.children.take_over import taken_over
 from pyinformer.runtime.controller.children.up_to_date import is_applied
 from pyinformer.runtime.controller.children.work import Progress, Work
@@ -33,6 +35,7 @@ class Child(Generic[T]):
     """One object that a reconcile asks for. It has a `Claim` if it has a controller."""
 
     _identity: Identity
+    _claim: Claim | None = None
     _field_manager: str
     _is_repeat = False
     """Whether the same body was applied last time, so that a difference is someone else's doing."""
@@ -46,45 +49,68 @@ class Child(Generic[T]):
     ) -> None:
         if not obj.name:
             raise ValueError(f"{obj!r} needs a name, or there is no telling whether it exists")
-        self._obj = obj = obj if owner is None else with_owner(obj, owner)
-        if adopt and obj.controller_ref is None:
+        if adopt and owner is None and obj.controller_ref is None:
             raise ValueError("adopt=True needs an owner")
-        self._claim = Claim(reconcile, work, obj, owner, adopt) if obj.controller_ref else None
+        self._obj = without_mark(obj)
+        self._owner = owner
+        self._adopt = adopt
         self._reconcile = reconcile
         self._work = work
 
-    async def _find(self) -> Resource | None:
-        """The object as this reconcile or a cache knows it."""
-        obj = self._obj
-        kind, namespace = await locate(self._work.client.transport, type(obj), obj.namespace)
+    async def place(self) -> Identity:
+        """Gives the body its namespace and its owner. This comes before any other method."""
+        obj, owner, reconcile, work = self._obj, self._owner, self._reconcile, self._work
+        home = "" if owner is None else owner.namespace
+        kind, namespace = await locate(work.client.transport, type(obj), obj.namespace or home)
+        if owner is not None and home not in ("", namespace):
+            self._claim = claim = ClaimAnywhere(reconcile, work, obj, namespace, owner, self._adopt)
+            self._obj = cast(T, claim.child)
+        else:
+            self._obj = obj = obj if owner is None else with_owner(obj, owner)
+            if (reference := obj.controller_ref) is not None:
+                self._claim = Claim(reconcile, work, obj, owner, self._adopt, reference)
         self._identity = kind.kind, kind.group, object_key(namespace, obj.name)
-        return self._work.writes.find(type(obj), self._identity[2])
+        return self._identity
 
     async def create_if_absent(self) -> T:
-        known = await self._find()
         obj, claim, work, identity = self._obj, self._claim, self._work, self._identity
+        known = work.writes.find(type(obj), identity[2])
         work.wanted.setdefault(identity, None)
         stored = as_class(type(obj), known)
         is_other_class = known is not None and stored is None
         if is_other_class or (claim is not None and claim.needs_live_read(identity, known)):
             stored = await read_with_managers(work.client, obj)
-        if stored is None:
-            if claim is not None:
-                await claim.check(None)
+        if stored is None and claim is not None:
+            await claim.check(None)
+            stored = await claim.create(obj)
+        elif stored is None:
             with suppress(AlreadyExists):
                 stored = await work.client.create(obj)
+        else:
+            stored = await self._claimed(stored)
         if stored is None:
-            stored = await work.client.get(type(obj), obj.name, namespace=obj.namespace)
-        if claim is not None and not is_controlled_by(stored, claim.reference.uid):
-            await claim.check(stored)
-            before, stored = stored, await claim.adopt(stored)
-            claim.report_adoption(before)
+            live = await work.client.get(
+                type(obj), obj.name, namespace=obj.namespace, managed_fields=True
+            )
+            stored = await self._claimed(with_managed_fields_apart(live))
         work.writes.applied[identity] = work.writes.last_applied(identity) or (0, "")
         return stored
 
-    async def apply(self, field_manager: str) -> T:
-        known = await self._find()
+    async def _claimed(self, stored: T) -> T:
+        if (claim := self._claim) is None or claim.controls(stored):
+            return stored
+        await claim.check(stored)
+        adopted = await claim.adopt(stored)
+        claim.report_adoption(stored)
+        return adopted
+
+    async def apply(self, field_manager: str, recreate: bool = False) -> T:
+        if recreate:
+            if self._claim is None:
+                raise ValueError("recreate=True needs an owner, or it could delete anyone's object")
+            self._obj = recreating.with_digest(self._obj)
         obj, work, identity = self._obj, self._work, self._identity
+        known = work.writes.find(type(obj), identity[2])
         if self._claim is not None:  # A child that is asked for in two ways must not move about.
             field_manager = work.wanted.get(identity) or field_manager
         work.wanted[identity] = field_manager if self._claim else None
@@ -95,10 +121,33 @@ class Child(Generic[T]):
                 work.writes.applied[identity] = last
             self._field_manager = field_manager
             self._is_repeat = last is not None and last[0] == digest
-            if (result := await self._converge(known, last[1] if last else None)) is None:
+            try:
+                result = await self._converge(known, last[1] if last else None)
+            except Invalid as error:
+                if not recreating.immutable_fields(error):
+                    raise
+                result = await self._replace(
+                    error, recreate, last is not None and last[0] == digest
+                )
+            if result is None:
                 return self._leave_for_now(known)
         work.writes.applied[identity] = digest, result.resource_version
         return result
+
+    async def _replace(self, error: Invalid, recreate: bool, was_applied: bool) -> T | None:
+        """Follows the refusal of a change to an immutable field."""
+        obj, claim = self._obj, self._claim
+        if recreating.holds_data(obj):
+            advice = "it holds data, so not even recreate=True replaces it"
+        elif claim is None or not recreate:
+            advice = "to have it deleted and made again, pass recreate=True and an owner"
+        elif was_applied:
+            advice = recreating.SAME_BODY
+        else:
+            await recreating.make_way(self._reconcile, self._work, claim, obj, error)
+            self._refusal = None
+            return await self._converge(None, None)
+        raise recreating.explained(error, obj, advice) from None
 
     async def _converge(self, stored: Resource | None, last_version: str | None) -> T | None:
         """Checks and sends, until the server accepts. Returns None if a fight calls for a pause."""
@@ -114,7 +163,9 @@ class Child(Generic[T]):
                 await claim.check(stored)
             body = in_stored_form(obj, stored, self._field_manager)
             is_sibling = applier.field_managers.is_controllers
-            entries = taken_over(body, stored, self._field_manager, is_sibling) if stored else None
+            entries = (
+                taken_over(body, stored, self._field_manager, is_sibling, claim) if stored else None
+            )
             if not entries and (same := self._if_unchanged(body, stored, last_version)):
                 return same
             self._is_repeat &= stored is not None or claim is not None

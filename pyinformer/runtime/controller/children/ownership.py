@@ -1,12 +1,14 @@
 """The one check of whether an owner may have, make or adopt a child."""
 
-from typing import TypeVar
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.api.internal import is_terminating
 from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import OwnerReference
-from pyinformer.client import Client, NotFound
+from pyinformer.client import AlreadyExists, Client, NotFound
+from pyinformer.runtime.controller.children.marks import written_mark
 from pyinformer.runtime.controller.children.work import Progress, Work
 from pyinformer.runtime.controller.errors import AlreadyOwned, OwnerDeleted
 from pyinformer.runtime.controller.write_log import Identity
@@ -25,28 +27,55 @@ def is_controlled_by(obj: Resource, uid: str) -> bool:
     return obj.controller_ref is not None and obj.controller_ref.uid == uid
 
 
-def _without_uid(reference: OwnerReference) -> tuple[str, str, str]:
-    return reference.api_version.rpartition("/")[0], reference.kind, reference.name
+class Holder(NamedTuple):
+    """Whoever controls an object, apart from the UID, so that an earlier namesake is equal."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Resource) -> "Holder | None":
+        if (reference := obj.controller_ref) is not None:
+            return cls.named_by(reference, obj.namespace)
+        mark = written_mark(obj)
+        return None if mark is None else cls(mark.group, mark.kind, mark.namespace, mark.name)
+
+    @classmethod
+    def named_by(cls, reference: OwnerReference, namespace: str) -> "Holder":
+        group = reference.api_version.rpartition("/")[0]
+        return cls(group, reference.kind, namespace, reference.name)
 
 
 class Claim:
-    """An owner's claim to one child, whose controller reference names it.
+    """An owner's claim to one child. `reference` names the owner.
 
-    `owner` is None if the program has set that reference itself.
+    `owner` is None if the program has set the child's controller reference itself.
     """
 
-    __slots__ = ("_child", "_may_adopt", "_reconcile", "_work", "owner", "reference")
+    __slots__ = ("_child", "_may_adopt", "_namespace", "_reconcile", "_work", "owner", "reference")
 
     def __init__(
-        self, reconcile: Progress, work: Work, child: Resource, owner: Resource | None, adopt: bool
+        self,
+        reconcile: Progress,
+        work: Work,
+        child: Resource,
+        owner: Resource | None,
+        adopt: bool,
+        reference: OwnerReference,
     ) -> None:
-        assert child.controller_ref is not None
-        self.reference: OwnerReference = child.controller_ref
+        self.reference = reference
         self.owner = owner
+        self._namespace = (owner.namespace if owner is not None else "") or child.namespace
+        """The owner is in this namespace, if it is in any."""
         self._reconcile = reconcile
         self._work = work
         self._child = child
         self._may_adopt = adopt
+
+    def controls(self, stored: Resource) -> bool:
+        return stored.controller_ref is not None and stored.controller_ref.uid == self.reference.uid
 
     def __str__(self) -> str:
         return f"{self.reference.kind} {self.reference.name}"
@@ -62,18 +91,18 @@ class Claim:
             return self.owner
         kind, name = self._kind(), self.reference.name
         find = self._work.writes.find
-        found = find(kind, object_key(self._child.namespace, name)) or find(kind, name)
+        found = find(kind, object_key(self._namespace, name)) or find(kind, name)
         return found if found is not None and found.uid == self.reference.uid else None
 
-    async def _live_owner(self) -> Resource | None:
+    async def live_owner(self) -> Resource | None:
         return await read_owner(
-            self._work.client, self._kind(), self.reference, self._child.namespace or None
+            self._work.client, self._kind(), self.reference, self._namespace or None
         )
 
     def needs_live_read(self, identity: Identity, known: Resource | None) -> bool:
         """Whether the caches cannot say who controls the child."""
         if known is not None:
-            return not is_controlled_by(known, self.reference.uid)
+            return not self.controls(known)
         writes = self._work.writes
         was_applied = writes.last_applied(identity) is not None
         return was_applied or not writes.informer_of(type(self._child))
@@ -82,7 +111,7 @@ class Claim:
         """Raises unless the owner may write the child. Only our own child may come from a cache."""
         if stored is None:
             await self._check_may_create()
-        elif not is_controlled_by(stored, self.reference.uid):
+        elif not self.controls(stored):
             await self._check_may_adopt(stored)
 
     async def _check_may_create(self) -> None:
@@ -92,7 +121,7 @@ class Claim:
         may_be_again = work.writes.previous is not None or self._reconcile.may_follow_a_deletion()
         if cached is None or may_be_again:
             if uid not in work.live_owners:
-                work.live_owners[uid] = await self._live_owner()
+                work.live_owners[uid] = await self.live_owner()
             owner = work.live_owners[uid]
         if owner is None and cached is None and work.services.cluster.owners.is_needed:
             return  # It may be another cluster's owner, which the client refuses with the reason.
@@ -110,12 +139,12 @@ class Claim:
         The owner is read after it, so a child that has been orphaned always shows an owner that is
         being deleted.
         """
-        holder, child = stored.controller_ref, kind_and_key(stored)
-        if holder is not None and _without_uid(holder) != _without_uid(self.reference):
+        holder, child = Holder.of(stored), kind_and_key(stored)
+        if holder is not None and holder != Holder.named_by(self.reference, self._namespace):
             raise AlreadyOwned(
                 f"{child} is controlled by {holder.kind} {holder.name}, so {self} cannot take it"
             )
-        owner = await self._live_owner()
+        owner = await self.live_owner()
         if owner is None or is_terminating(owner):
             # A clean-up that ended quietly would keep its finalizer with no word of why.
             is_loud = self._reconcile.is_clean_up and owner is not None
@@ -137,16 +166,22 @@ class Claim:
         if stored is None:
             # The server ignores the version when it creates, and no stored object has this one.
             return {"resourceVersion": "1"}
-        if is_last_try and is_controlled_by(stored, self.reference.uid):
-            owner = await self._live_owner()
+        if is_last_try and self.controls(stored):
+            owner = await self.live_owner()
             if owner is not None and not is_terminating(owner):
                 return {"uid": stored.uid}
         return {"uid": stored.uid, "resourceVersion": stored.resource_version}
 
     def report_adoption(self, before: Resource | None) -> None:
-        if before is not None and not is_controlled_by(before, self.reference.uid):
+        if before is not None and not self.controls(before):
             message = f"{self} has adopted {kind_and_key(before)}, which will be deleted with it"
             self._work.warn(self._reconcile.key, self.owner or before, "Adopted", message)
+
+    async def create(self, obj: T) -> T | None:
+        """Returns None if an object of that name exists."""
+        with suppress(AlreadyExists):
+            return await self._work.client.create(obj)
+        return None
 
     async def adopt(self, stored: T) -> T:
         """Makes the owner the controller of `stored`, and changes nothing else."""
@@ -155,6 +190,19 @@ class Claim:
         metadata = {"resourceVersion": stored.resource_version, "ownerReferences": references}
         return await self._work.client.patch(
             type(stored), stored.name, {"metadata": metadata}, namespace=stored.namespace
+        )
+
+
+async def delete_child(client: Client, child: Resource) -> None:
+    """Raises `Conflict` if the child has changed since it was read and checked."""
+    with suppress(NotFound):
+        await client.delete(
+            type(child),
+            child.name,
+            namespace=child.namespace,
+            uid=child.uid,
+            resource_version=child.resource_version,
+            propagation="Background",
         )
 
 

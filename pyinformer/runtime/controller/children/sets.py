@@ -5,23 +5,24 @@ into labels, and a restart forgets nothing.
 """
 
 from collections.abc import Container, Iterable
-from contextlib import suppress
 from functools import partial
 
 from pyinformer._async.pacing import Pacer
-from pyinformer.api import Resource, with_owner
+from pyinformer.api import Resource
 from pyinformer.api.internal import is_terminating
 from pyinformer.api.kinds import same_kind
-from pyinformer.client import NotFound, retry_on_conflict
+from pyinformer.client import retry_on_conflict
 from pyinformer.runtime.controller.children.apply import Child
 from pyinformer.runtime.controller.children.managed_fields import read_with_managers
+from pyinformer.runtime.controller.children.marks import own_mark
 from pyinformer.runtime.controller.children.ownership import (
+    delete_child,
     is_controlled_by,
     kind_and_key,
     read_owner,
 )
 from pyinformer.runtime.controller.children.work import Progress, Work
-from pyinformer.runtime.controller.errors import OwnerDeleted
+from pyinformer.runtime.controller.errors import Deferred, OwnerDeleted
 from pyinformer.runtime.controller.write_log import Identity
 
 _STALE_OWNER_SECONDS = 1
@@ -38,48 +39,58 @@ async def apply_set(
     owner: Resource,
     name: str,
     adopt: bool,
+    recreate: bool,
 ) -> list[Resource]:
     field_manager = work.applier.field_managers.of_set(name)
+    listed = await _listed(reconcile, work, children, owner, adopt)
     if (owner.uid, field_manager) in work.sets:
         raise ValueError(
             f"apply_all was called twice for the set {name!r} of {kind_and_key(owner)}; "
             "pass one list, or give each call a name= of its own"
         )
-    listed = _listed(work, children, owner)
     work.sets[owner.uid, field_manager] = None
     work.wanted = dict.fromkeys(listed) | work.wanted
     results, errors = [], []
-    async for child in Pacer().each(listed.values()):
+    async for identity, child in Pacer().each(listed.items()):
         try:
-            results.append(await Child(reconcile, work, child, owner, adopt).apply(field_manager))
+            results.append(await child.apply(field_manager, recreate))
         except OwnerDeleted:
             raise
         except Exception as error:
-            errors.append((child, error))
+            errors.append((identity, error))
     if errors:
-        (_, first), *others = errors
+        # A child that only has to wait must not hide one that has failed.
+        (_, first), *others = sorted(errors, key=lambda each: isinstance(each[1], Deferred))
         if others:
-            first.add_note(f"These failed too: {', '.join(kind_and_key(c) for c, _ in others)}")
+            first.add_note(f"These failed too: {', '.join(_title(each) for each, _ in others)}")
         raise first
     if not reconcile.is_clean_up:
         work.sets[owner.uid, field_manager] = owner
     return results
 
 
-def _listed(
-    work: Work, children: Iterable[Resource | None], owner: Resource
-) -> dict[Identity, Resource]:
-    listed: dict[Identity, Resource] = {}
-    for child in (with_owner(each, owner) for each in children if each is not None):
-        kind = child.resource_type
+async def _listed(
+    reconcile: Progress,
+    work: Work,
+    children: Iterable[Resource | None],
+    owner: Resource,
+    adopt: bool,
+) -> dict[Identity, Child[Resource]]:
+    listed: dict[Identity, Child[Resource]] = {}
+    for obj in [each for each in children if each is not None]:
+        kind = obj.resource_type
         owned = (k for k in work.applier.owned_kinds if same_kind(k.resource_type, kind))
         if (declared := next(owned, None)) is None:
-            raise LookupError(f"apply_all could never prune {child!r}; add its kind to owns=")
-        if (identity := _identity_of(child)) in listed:
-            raise ValueError(f"apply_all was given {kind_and_key(child)} twice")
+            raise LookupError(f"apply_all could never prune {obj!r}; add its kind to owns=")
         if work.services.caches.is_served(declared):
-            listed[identity] = child
+            child = Child(reconcile, work, obj, owner, adopt)
+            if listed.setdefault(identity := await child.place(), child) is not child:
+                raise ValueError(f"apply_all was given {_title(identity)} twice")
     return listed
+
+
+def _title(identity: Identity) -> str:
+    return f"{identity[0]} {identity[2]}"
 
 
 async def prune(reconcile: Progress, work: Work) -> None:
@@ -119,15 +130,10 @@ async def _delete_if_in(
 ) -> bool:
     """Deletes the child if a live read shows that it is still in one of that owner's `sets`."""
     child = await read_with_managers(work.client, cached)
-    if child is None or not is_controlled_by(child, uid) or not _is_in(sets, work, child):
+    if child is None or not _is_in(sets, work, child):
         return False
-    with suppress(NotFound):
-        await work.client.delete(
-            type(child),
-            child.name,
-            namespace=child.namespace,
-            uid=child.uid,
-            resource_version=child.resource_version,
-            propagation="Background",
-        )
+    mark = own_mark(child, work.services.cluster.settings.name)
+    if not is_controlled_by(child, uid) and (mark is None or mark.uid != uid):
+        return False
+    await delete_child(work.client, child)
     return True

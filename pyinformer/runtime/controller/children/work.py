@@ -25,9 +25,18 @@ class Progress(Protocol):
 class Applier:
     """What the reconciles of one worker loop share in one cluster."""
 
-    def __init__(self, services: Services, owned_kinds: Sequence[type[Resource]] = ()) -> None:
+    def __init__(
+        self,
+        services: Services,
+        owned_kinds: Sequence[type[Resource]] = (),
+        anywhere: Sequence[type[Resource]] = (),
+    ) -> None:
         self.services = services
         self.owned_kinds = owned_kinds
+        self.anywhere = anywhere
+        """The owned kinds whose objects may be outside their owner's namespace."""
+        self.finalizer = ""
+        """An owner of such objects has this finalizer."""
         self.field_managers = FieldManagers(services.cluster.settings.name, services.name)
         self.fights = Fights()
         self.applied: dict[str, Applied] = {}
@@ -39,6 +48,9 @@ class Work:
 
     `cluster` is the cluster's name, unless it is the key's own.
     """
+
+    witnessed: tuple[str, ...] = ()
+    """The UIDs of the owners that are known to have a witness, which `anywhere.py` explains."""
 
     def __init__(
         self, applier: Applier, key: str, terms: tuple[Term, ...], cluster: str = ""

@@ -5,15 +5,18 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, overload
 
 import anyio
 
-from pyinformer.api import Model, Resource
+from pyinformer.api import Model, Resource, Unstructured
+from pyinformer.api.kinds import TakesStatus
 from pyinformer.client import Client
 from pyinformer.runtime.checks import checked_name
 from pyinformer.runtime.cluster.caches import Caches
+from pyinformer.runtime.controller.children.anywhere import release_children
 from pyinformer.runtime.controller.children.apply import Child
+from pyinformer.runtime.controller.children.recreating import holds_data
 from pyinformer.runtime.controller.children.sets import apply_set
 from pyinformer.runtime.controller.children.work import Progress, Work
 from pyinformer.runtime.controller.context.clusters import OtherClusters
@@ -21,6 +24,8 @@ from pyinformer.runtime.controller.context.status import with_status, write_stat
 from pyinformer.runtime.controller.services import Services
 
 T = TypeVar("T", bound=Resource)
+M = TypeVar("M", bound=Model | None)
+U = TypeVar("U", bound=Unstructured)
 V = TypeVar("V")
 C = TypeVar("C", bound="BaseContext")
 
@@ -90,7 +95,9 @@ class Context(BaseContext):
             raise ValueError(f"cannot requeue after {seconds} seconds")
         self._reconcile.requeue_after(seconds)
 
-    async def apply(self, obj: T, *, owner: Resource | None = None, adopt: bool = False) -> T:
+    async def apply(
+        self, obj: T, *, owner: Resource | None = None, adopt: bool = False, recreate: bool = False
+    ) -> T:
         """Make the fields set in `obj` so, by forced server-side apply, and return the result.
 
         No request is sent if the cache shows that it would change nothing.
@@ -98,9 +105,14 @@ class Context(BaseContext):
         An existing object that `owner` does not control raises `AlreadyOwned`. With `adopt=True`,
         one that has no controller is taken. An owner that is being deleted gets no new child
         outside its clean-up, and the attempt ends the reconcile without an error.
+
+        A change of an immutable field raises `Invalid`. With `recreate=True` the child is deleted
+        and made again, which is refused for one that holds data, such as a claim.
         """
-        field_manager = self._work.applier.field_managers.plain
-        return await Child(self._reconcile, self._work, obj, owner, adopt).apply(field_manager)
+        if recreate and holds_data(obj):
+            raise ValueError(f"{obj!r} holds data, which recreate=True would delete")
+        await (child := Child(self._reconcile, self._work, obj, owner, adopt)).place()
+        return await child.apply(self._work.applier.field_managers.plain, recreate)
 
     async def apply_all(
         self,
@@ -109,19 +121,20 @@ class Context(BaseContext):
         owner: Resource,
         name: str = "children",
         adopt: bool = False,
+        recreate: bool = False,
     ) -> list[Resource]:
         """`apply` each child in order, as the owner's set of that `name`.
 
         A None is left out, as is a child of an optional kind that the server lacks. Every kind
         must be in the controller's `owns`. If a child fails, the others are still tried, and the
-        first error is raised.
+        first error is raised. `recreate` covers the children that hold no data.
 
         Once the reconcile has returned, what the set held before and no longer lists is deleted.
         Nothing is deleted after an error or in a clean-up, and never a child of another set, of
         `apply` or of `create_if_absent`.
         """
         checked_name(name, "set")
-        return await apply_set(self._reconcile, self._work, children, owner, name, adopt)
+        return await apply_set(self._reconcile, self._work, children, owner, name, adopt, recreate)
 
     async def create_if_absent(
         self, obj: T, *, owner: Resource | None = None, adopt: bool = False
@@ -131,9 +144,16 @@ class Context(BaseContext):
         Its contents are never changed, so this suits what is made once, such as a password.
         `owner` and `adopt` are as for `apply`.
         """
-        return await Child(self._reconcile, self._work, obj, owner, adopt).create_if_absent()
+        await (child := Child(self._reconcile, self._work, obj, owner, adopt)).place()
+        return await child.create_if_absent()
 
-    async def set_status(self, obj: T, status: Model | Mapping[str, Any]) -> T:
+    @overload
+    async def set_status(self, obj: TakesStatus[T, M], status: M) -> T: ...
+    @overload
+    async def set_status(self, obj: T, status: Mapping[str, Any]) -> T: ...
+    @overload
+    async def set_status(self, obj: U, status: Model) -> U: ...
+    async def set_status(self, obj: Any, status: Any) -> Any:
         """Replace the status of `obj` unless that would change nothing, and return the result.
 
         It builds on this reconcile's earlier writes of the object. If someone else has changed it
@@ -153,6 +173,11 @@ def context_for(reconcile: _Reconcile, work: Work) -> Context:
     ctx = new_context(Context, work.services, work.client)
     ctx.key, ctx._reconcile, ctx._work = reconcile.key, reconcile, work
     return ctx
+
+
+async def release_children_of(owner: Resource, ctx: Context) -> None:
+    """The clean-up that `Owned(Kind, anywhere=True)` brings."""
+    await release_children(ctx._work, owner)
 
 
 class Clusters(Mapping[str, Context]):

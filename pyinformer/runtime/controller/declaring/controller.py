@@ -30,12 +30,16 @@ class Owned(Generic[T]):
 
     The controller runs with or without an `optional` kind, and reconciles every object when the
     kind comes or goes. Without it, its cache is empty.
+
+    With `anywhere`, a child may be in another namespace than its owner, or in none. Each owner
+    then gets a finalizer, whose clean-up deletes such children.
     """
 
     kind: type[T]
     _: KW_ONLY
     when: Predicate[T] | None = None
     optional: bool = False
+    anywhere: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,7 @@ class Declaration(Requirements):
     def __init__(self, kind: type[Resource], name: str, options: ControllerOptions) -> None:
         self.options = options
         self.owns = [o if isinstance(o, Owned) else Owned(o) for o in options.get("owns", ())]
+        self.anywhere = [each.kind for each in self.owns if each.anywhere]
         watches, indexes = [], []
         for number, watch in enumerate(options.get("watches", ())):
             if isinstance(watch, Referenced):

@@ -1,20 +1,24 @@
 """One controller in one cluster: its triggers, its worker loop and its links to other clusters."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NoReturn
 
+from pyinformer.api import Resource
 from pyinformer.api.internal import is_terminating
 from pyinformer.cache.group import InformerGroup
 from pyinformer.client import Client
+from pyinformer.runtime.cluster.caches import BY_MARK
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.cluster.gates import Gate, Permit
+from pyinformer.runtime.controller.children.anywhere import finalizer_name
+from pyinformer.runtime.controller.children.marks import index_of_marks
 from pyinformer.runtime.controller.children.work import Applier
 from pyinformer.runtime.controller.context.clusters import Links
-from pyinformer.runtime.controller.context.context import Context
+from pyinformer.runtime.controller.context.context import Context, release_children_of
 from pyinformer.runtime.controller.declaring.controller import AddedController, Controller
-from pyinformer.runtime.controller.declaring.finalizers import is_lacking, needs_clean_up
+from pyinformer.runtime.controller.declaring.finalizers import Finalizer, is_lacking, needs_clean_up
 from pyinformer.runtime.controller.declaring.requirements import Requirements
 from pyinformer.runtime.controller.loop import finalizing, triggers
 from pyinformer.runtime.controller.loop.own_objects import OwnObjects
@@ -57,19 +61,24 @@ class ControllerRunner(Runner):
         declared, settings = controller.declaration, cluster.settings
         client = added.client if cluster.name == HOME else None
         super().__init__(services := _services(controller, declared, cluster, gate, client))
-        self._finalizer = declared.options.get("finalizer")
+        self._finalizers = [*filter(None, [declared.options.get("finalizer")])]
+        """Their clean-ups run in this order, so the program's own still has all its children."""
+        applier = Applier(services, [each.kind for each in declared.owns], declared.anywhere)
+        if declared.anywhere:
+            self._finalizers.append(self._follow_children_anywhere(declared.anywhere))
+            applier.finalizer = self._finalizers[-1].name
         self._store = services.stores[controller.kind]
         self._own = OwnObjects(controller.kind, services.informers[controller.kind])
         self._links = Links(others)
         when, limits = declared.options.get("when"), settings.filter_for(controller.kind)
         is_limited = limits.selector or limits.field_selector or settings.namespace_selector
         self._selection: Selection | None = None
-        if when is not None or (self._finalizer is not None and is_limited):
-            self._selection = Selection(when, self._finalizer, services.gate, bool(is_limited))
+        if when is not None or (self._finalizers and is_limited):
+            self._selection = Selection(when, self._finalizers, services.gate, bool(is_limited))
         options = declared.options.copy()
         options["workers"] = added.workers
         self.loop = WorkerLoop(
-            Applier(services, [each.kind for each in declared.owns]),
+            applier,
             self._links,
             controller.name,
             self._reconcile,
@@ -79,11 +88,20 @@ class ControllerRunner(Runner):
             own=self._own,
         )
 
+    def _follow_children_anywhere(self, kinds: Sequence[type[Resource]]) -> Finalizer[Any]:
+        services, manager = self.services, self.services.cluster.settings.name
+        for kind in kinds:
+            services.informers[kind].add_index(BY_MARK, index_of_marks(manager))
+        services.stores.marked_kinds = services.caches.marked_kinds = kinds
+        # An owner that has no namespace can give any child an owner reference.
+        name = finalizer_name(manager, services.name)
+        return Finalizer(name, release_children_of, needed=lambda owner: owner.namespace)
+
     async def _reconcile(self, reconcile: Reconcile, ctx: Context) -> None:
-        key, selection, finalizer = reconcile.key, self._selection, self._finalizer
+        key, selection = reconcile.key, self._selection
         obj = cached = self._own.get(key)
-        if selection is not None and finalizer is not None and key in selection.vanished:
-            if cached is None:
+        if selection is not None and key in selection.vanished:
+            for finalizer in self._finalizers if cached is None else ():
                 await finalizing.warn_if_left_behind(finalizer, selection.vanished[key], reconcile)
             del selection.vanished[key]
         if cached is None:
@@ -92,14 +110,15 @@ class ControllerRunner(Runner):
         if selection is not None and not selection.wants(cached):
             reconcile.ended_because = "`when` does not select the object"
             return
-        if finalizer is not None and is_lacking(finalizer, cached):
-            obj = await finalizing.put_on(finalizer, cached, reconcile)
-        elif finalizer is not None and needs_clean_up(finalizer, cached):
-            obj = None
-            if await finalizing.begin_clean_up(finalizer, cached, reconcile):
-                await finalizer.clean_up(cached, ctx)
-                obj = await finalizing.end_clean_up(finalizer, cached, reconcile)
-        if obj is not None and (finalizer is None or not is_terminating(obj)):
+        for finalizer in self._finalizers:
+            if obj is not None and is_lacking(finalizer, obj):
+                obj = await finalizing.put_on(finalizer, obj, reconcile)
+            elif obj is not None and needs_clean_up(finalizer, obj):
+                if not await finalizing.begin_clean_up(finalizer, obj, reconcile):
+                    return
+                await finalizer.clean_up(obj, ctx)
+                obj = await finalizing.end_clean_up(finalizer, obj, reconcile)
+        if obj is not None and not (self._finalizers and is_terminating(obj)):
             await self.controller.reconcile(obj, ctx)
         if selection is not None:
             selection.note_reconciled(cached)

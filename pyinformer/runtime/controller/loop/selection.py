@@ -5,12 +5,18 @@ a gained shard. Such an object is reconciled only if `when` would accept it as n
 treated the same whatever has led to it, and the same before and after a restart.
 """
 
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, NoReturn, cast
 
 from pyinformer.api import Resource
 from pyinformer.runtime.cluster.gates import Gate, Permit
-from pyinformer.runtime.controller.declaring import finalizers
-from pyinformer.runtime.controller.declaring.finalizers import Finalizer
+from pyinformer.runtime.controller.declaring.finalizers import (
+    Finalizer,
+    is_lacking,
+    needs_clean_up,
+    own_names,
+)
 from pyinformer.runtime.controller.declaring.predicates import Predicate
 
 
@@ -36,17 +42,20 @@ class Selection:
     def __init__(
         self,
         when: Predicate[Any] | None,
-        finalizer: Finalizer[Any] | None,
+        finalizers: Sequence[Finalizer[Any]],
         gate: Gate,
         is_cache_limited: bool,
     ) -> None:
         self._when = when
-        self._finalizer = finalizer
+        self._finalizers = finalizers
         self._gate = gate
         self._is_cache_limited = is_cache_limited
         self._accepted: dict[str, _Accepted] = {}
         self.vanished: dict[str, Resource] = {}
         """The objects that had the finalizer when they left a limited cache."""
+
+    def _any_finalizer(self, test: Callable[[Finalizer[Any], Any], object], obj: Resource) -> bool:
+        return any(map(test, self._finalizers, repeat(obj)))
 
     def _accepts_as_new(self, obj: object) -> bool:
         try:
@@ -60,36 +69,34 @@ class Selection:
 
     def accepts(self, old: Resource | None, new: Resource | None) -> object:
         """Whether a change of an object is worth a reconcile."""
-        when, finalizer = self._when, self._finalizer
+        when, finalizers = self._when, self._finalizers
         if new is None:
             return self._note_removal(cast(Resource, old)) or when is None or when(old, None)
-        if when is None or (finalizer is not None and finalizers.needs_clean_up(finalizer, new)):
+        if when is None or (finalizers and self._any_finalizer(needs_clean_up, new)):
             return True
         if not when(old, new):
-            is_lacking = finalizer is not None and finalizers.is_lacking(finalizer, new)
-            return is_lacking and self._accepts_as_new(new)
+            return finalizers and self._any_finalizer(is_lacking, new) and self._accepts_as_new(new)
         if old is not None and not self._selects(new) and (admitted := self._gate.admit(new.key)):
             self._accepted[new.key] = _Accepted(self._accepts_as_new(old), admitted)
         return True
 
     def _note_removal(self, obj: Resource) -> bool:
         self._accepted.pop(obj.key, None)
-        if self._finalizer is None or not self._is_cache_limited:
+        if not self._finalizers or not self._is_cache_limited:
             return False
-        if finalizers.own_names(self._finalizer, obj) and self._gate.admit(obj.key):
+        if self._any_finalizer(own_names, obj) and self._gate.admit(obj.key):
             self.vanished[obj.key] = obj
         return obj.key in self.vanished
 
     def wants(self, obj: Resource) -> bool:
         """Whether `obj` is to be reconciled or cleaned up, now that its key has come up."""
-        finalizer = self._finalizer
-        if self._selects(obj) or (finalizer and finalizers.needs_clean_up(finalizer, obj)):
+        if self._selects(obj) or self._any_finalizer(needs_clean_up, obj):
             return True
         accepted = self._accepted.get(obj.key)
         if accepted is None or accepted.admitted != self._gate.admit(obj.key):
             return False
         # An object that has left gets no new finalizer, and no reconcile runs without one.
-        return not (accepted.has_left and finalizer and finalizers.is_lacking(finalizer, obj))
+        return not (accepted.has_left and self._any_finalizer(is_lacking, obj))
 
     def note_reconciled(self, obj: Resource) -> None:
         accepted = self._accepted.get(obj.key)

@@ -7,6 +7,7 @@ from pyinformer.api import Resource
 from pyinformer.cache.handlers import Handler
 from pyinformer.cache.informer import Informer
 from pyinformer.runtime.cluster.caches import Caches
+from pyinformer.runtime.controller.children.marks import written_mark
 from pyinformer.runtime.controller.declaring.controller import Controller, Watch
 from pyinformer.runtime.controller.declaring.predicates import Predicate
 from pyinformer.runtime.controller.loop.queue import MeteredQueue
@@ -35,9 +36,16 @@ def watches_of(controller: Controller[Any], own: Predicate[Any] | None) -> list[
             return (key,)
         return (reference.name,) if reference.name in owners else ()
 
+    def owner_anywhere(obj: Resource, caches: Caches) -> Iterable[str]:
+        mark = written_mark(obj)
+        if mark is None or (mark.group, mark.kind) != (own_group, own_kind):
+            return owner(obj, caches)
+        key = f"{mark.namespace}/{mark.name}"
+        return [*owner(obj, caches), *([key] if key in caches[kind] else [])]
+
     return [
         Watch(kind, lambda obj, _: (obj.key,), when=own),
-        *(Watch(owned.kind, owner, when=owned.when) for owned in spec.owns),
+        *(Watch(o.kind, owner_anywhere if o.anywhere else owner, when=o.when) for o in spec.owns),
         *spec.watches,
     ]
 

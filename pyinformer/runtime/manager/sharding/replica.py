@@ -44,7 +44,7 @@ def partial_kinds(spec: ManagerSpec, at_home: bool = True) -> set[type[Resource]
         is_namespaced = spec.names(kind).namespaced if is_own else kind.resource_type.namespaced
         own = {kind, *(each.kind for each in declared.owns if is_namespaced)}
         local |= own
-        whole |= {*declared.kinds} - own
+        whole |= {*declared.kinds} - own | {*declared.anywhere}
         whole |= {*declared.options.get("reads", ()), *(each.kind for each in declared.watches)}
         whole |= {each.kind for each in declared.options.get("indexes", ())}
     for task, _ in spec.tasks.values() if at_home else ():

@@ -1,0 +1,120 @@
+"""Replacing a child whose immutable field has changed, as `recreate=True` allows."""
+
+import hashlib
+import re
+from contextlib import suppress
+from typing import TypeVar
+
+from pyinformer.api import Resource
+from pyinformer.api.internal import is_terminating
+from pyinformer.client import AlreadyExists, Invalid
+from pyinformer.runtime.controller.children.managed_fields import (
+    canonical,
+    entries_of,
+    read_with_managers,
+)
+from pyinformer.runtime.controller.children.ownership import Claim, delete_child, kind_and_key
+from pyinformer.runtime.controller.children.work import Progress, Work
+from pyinformer.runtime.controller.errors import Deferred, OwnerDeleted
+
+T = TypeVar("T", bound=Resource)
+
+SAME_BODY = "it was made from this very body, so a new one would be no different"
+_DIGEST = "pyinformer/body-digest"
+_WAIT_SECONDS = 2
+# The server has no reason code for this, so its wording must tell.
+_IMMUTABLE = re.compile(
+    r"immutable|(may|must|can) ?not (be )?(change|modif|updat)|updates to .{0,500} are forbidden",
+    re.IGNORECASE,
+)
+_QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_HOLD_DATA = {
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+    ("snapshot.storage.k8s.io", "VolumeSnapshot"),
+    ("snapshot.storage.k8s.io", "VolumeSnapshotContent"),
+}
+
+
+def _kind(obj: Resource) -> tuple[str, str]:
+    return obj.resource_type.group, obj.resource_type.kind
+
+
+def holds_data(obj: Resource) -> bool:
+    if _kind(obj) == ("apps", "StatefulSet"):
+        return bool(obj.to_dict().get("spec", {}).get("volumeClaimTemplates"))
+    return _kind(obj) in _HOLD_DATA
+
+
+def _holds_data_of_others(stored: Resource, manager: str) -> bool:
+    """Such as a token that a controller has put into our Secret."""
+    theirs = (e.fields_v1 for e in entries_of(stored) if not e.manager.startswith(f"{manager}/"))
+    is_store = _kind(stored) in (("", "Secret"), ("", "ConfigMap"))
+    return is_store and any({"f:data", "f:binaryData"} & fields.keys() for fields in theirs)
+
+
+def immutable_fields(error: Invalid) -> list[str]:
+    causes = error.status.details.causes if error.status.details else ()
+    refused = (each for each in causes if _IMMUTABLE.search(_QUOTED.sub("", each.message)))
+    return list(dict.fromkeys(each.field or "a field" for each in refused))
+
+
+def explained(error: Invalid, child: Resource, advice: str) -> Invalid:
+    """The advice comes first, since the server's text may be so long that a log cuts it."""
+    fields = ", ".join(immutable_fields(error))
+    text = (
+        f"{kind_and_key(child)} cannot be changed at {fields}; {advice}. The server said: {error}"
+    )
+    return Invalid(error.status.replace(message=text))
+
+
+def with_digest(obj: T) -> T:
+    """A webhook may set an immutable field otherwise than the body does, on every creation.
+
+    Only the digest then shows that a new object would be no different. A Secret gets none, since
+    its contents could be guessed from that.
+    """
+    if _kind(obj) == ("", "Secret"):
+        return obj
+    content = {name: value for name, value in obj.to_dict().items() if name != "metadata"}
+    digest = hashlib.sha256(canonical(content).encode()).hexdigest()[:16]
+    return obj.merge({"metadata": {"annotations": {_DIGEST: digest}}})
+
+
+async def make_way(
+    reconcile: Progress, work: Work, claim: Claim, body: Resource, error: Invalid
+) -> None:
+    """Deletes the stored child so that `body` can be made, or raises. All is read live."""
+    if (stored := await read_with_managers(work.client, body)) is None:
+        return
+    if not claim.controls(stored):
+        raise explained(error, body, "only a child that the owner controls is replaced")
+    if holds_data(stored) or _holds_data_of_others(stored, work.services.cluster.settings.name):
+        raise explained(error, body, "it holds data, so recreate=True does not replace it")
+    digest = body.metadata.annotations.get(_DIGEST)
+    if digest is not None and digest == stored.metadata.annotations.get(_DIGEST):
+        raise explained(error, body, SAME_BODY)
+    if not is_terminating(stored):
+        await _check_can_be_made(reconcile, work, claim, body)
+        await delete_child(work.client, stored)
+        fields = ", ".join(immutable_fields(error))
+        message = f"{kind_and_key(stored)} is replaced, since {fields} cannot be changed"
+        work.warn(reconcile.key, claim.owner or stored, "Recreated", message)
+    if await read_with_managers(work.client, body) is not None:
+        reconcile.requeue_after(_WAIT_SECONDS)
+        raise Deferred(f"{kind_and_key(stored)} must go before it can be made again")
+
+
+async def _check_can_be_made(reconcile: Progress, work: Work, claim: Claim, body: Resource) -> None:
+    owner = await claim.live_owner()
+    if owner is None or is_terminating(owner):
+        raise OwnerDeleted(f"{claim} is being deleted, so its child is not replaced")
+    known = claim.owner and work.writes.latest(claim.owner)
+    if known is not None and known.metadata.generation != owner.metadata.generation:
+        reconcile.requeue_after(_WAIT_SECONDS)
+        raise Deferred(f"{claim} has changed since its child was made from it")
+    # The server validates and admits a new object before it finds that the name is taken.
+    with suppress(AlreadyExists):
+        await work.client.create(body, dry_run=True)

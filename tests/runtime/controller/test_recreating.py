@@ -1,0 +1,186 @@
+"""A change of a child's immutable field, with and without `recreate=True`."""
+
+import pytest
+
+from pyinformer import Manager
+from pyinformer.api.apps.v1 import Deployment, StatefulSet
+from pyinformer.api.batch.v1 import Job
+from pyinformer.api.core.v1 import ConfigMap, PersistentVolumeClaim, Secret, Service
+from pyinformer.api.rbac.v1 import RoleBinding
+from pyinformer.client import Invalid
+from pyinformer.runtime import AlreadyOwned, Deferred
+from pyinformer.testing import reconcile_once
+
+NAMED = {"name": "c"}
+
+
+def pods(value):
+    containers = [{"name": "app", "image": f"app:{value}"}]
+    return {"metadata": {"labels": {"v": value}}, "spec": {"containers": containers}}
+
+
+def job(value, restart="Never"):
+    template = pods(value)
+    template["spec"]["restartPolicy"] = restart
+    return Job(metadata=NAMED, spec={"template": template})
+
+
+def deployment(value):
+    return Deployment(
+        metadata=NAMED, spec={"selector": {"matchLabels": {"v": value}}, "template": pods(value)}
+    )
+
+
+def stateful_set(value, **more):
+    spec = {"selector": {"matchLabels": {"v": "a"}}, "template": pods("a"), "serviceName": value}
+    return StatefulSet(metadata=NAMED, spec=spec | more)
+
+
+def service(value):
+    return Service(
+        metadata=NAMED,
+        spec={"ports": [{"port": 80}]} | ({"clusterIP": "None"} if value == "b" else {}),
+    )
+
+
+def binding(value):
+    return RoleBinding(
+        metadata=NAMED,
+        role_ref={"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": value},
+    )
+
+
+def frozen(value):
+    return ConfigMap(metadata=NAMED, immutable=True, data={"k": value})
+
+
+def secret(value):
+    return Secret(metadata=NAMED, type=f"example.com/{value}")
+
+
+def claim(value):
+    size = {"requests": {"storage": "1Gi"}}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": size, "storageClassName": value}
+    return PersistentVolumeClaim(metadata=NAMED, spec=spec)
+
+
+@pytest.fixture
+async def apply(client, kind, create_widget):
+    """Applies the child in one reconcile of a new manager, as after a restart."""
+    widget = await create_widget()
+
+    async def apply(child, *, in_set=False, before=None, **options):
+        manager, results = Manager("test", namespace=widget.namespace), []
+
+        @manager.controller(kind, owns=[type(child)])
+        async def reconcile(widget, ctx):
+            if before:
+                await before()
+            if in_set:
+                results.extend(await ctx.apply_all([child], owner=widget, **options))
+            else:
+                results.append(await ctx.apply(child, **{"owner": widget} | options))
+
+        await reconcile_once(client, manager, widget)
+        return results[0]
+
+    return apply
+
+
+@pytest.fixture
+def stays(client):
+    async def stays(child):
+        live = await client.get(type(child), child.name, namespace=child.namespace)
+        return live.uid == child.uid and not live.metadata.deletion_timestamp
+
+    return stays
+
+
+@pytest.mark.parametrize(
+    ("build", "field"),
+    [
+        (job, "spec.template"),
+        (deployment, "spec.selector"),
+        (stateful_set, "spec"),
+        (service, "spec.clusterIP"),
+        (binding, "roleRef"),
+        (frozen, "data"),
+        (secret, "type"),
+    ],
+)
+async def test_a_child_is_replaced_only_when_asked(apply, stays, build, field):
+    first = await apply(build("a"), recreate=True)
+    assert (await apply(build("a"), recreate=True)).uid == first.uid
+    with pytest.raises(Invalid, match=rf"cannot be changed at {field}.*; .*pass recreate=True"):
+        await apply(build("b"))
+    assert await stays(first)
+    second = await apply(build("b"), recreate=True)
+    assert second.uid != first.uid
+    assert second.owner_refs == first.owner_refs
+    assert (await apply(build("b"), recreate=True)).uid == second.uid
+
+
+async def test_what_holds_data_is_never_replaced(apply, stays, client, namespace):
+    templates = {"volumeClaimTemplates": [claim("a").to_dict()]}
+    for child in claim("a"), stateful_set("a", **templates):
+        with pytest.raises(ValueError, match="holds data"):
+            await apply(child, recreate=True)
+    token = {"data": {"token": "c2VjcmV0"}}
+    for old, new in (
+        (claim("a"), claim("b")),
+        (stateful_set("a", **templates), stateful_set("b")),
+        (secret("a"), secret("b")),
+    ):
+        first = await apply(old, in_set=True, recreate=True)
+        if isinstance(old, Secret):
+            await client.patch(Secret, "c", token, namespace=namespace)
+        with pytest.raises(Invalid, match="it holds data"):
+            await apply(new, in_set=True, recreate=True)
+        assert await stays(first)
+
+
+async def test_nothing_is_deleted_in_doubt(apply, stays, client, kind, namespace):
+    first = await apply(job("a"))
+    with pytest.raises(Invalid, match="restartPolicy"):  # The new one could not be made.
+        await apply(job("b", restart="Always"), recreate=True)
+    with pytest.raises(ValueError, match="needs an owner"):
+        await apply(
+            job("b").merge({"metadata": {"namespace": namespace}}), recreate=True, owner=None
+        )
+    change = {"spec": {"colour": "blue"}}
+    with pytest.raises(Deferred, match="has changed"):
+        await apply(
+            job("b"),
+            recreate=True,
+            before=lambda: client.patch(kind, "w", change, namespace=namespace),
+        )
+    await client.patch(Job, "c", {"metadata": {"ownerReferences": None}}, namespace=namespace)
+    with pytest.raises(AlreadyOwned):
+        await apply(job("b"), recreate=True)
+    with pytest.raises(Invalid, match="only a child that the owner controls"):
+        await apply(job("b"), recreate=True, adopt=True)
+    assert await stays(first)
+
+
+async def test_a_child_that_differs_from_its_own_body_is_not_replaced_for_ever(
+    apply, stays, client, namespace
+):
+    """A mutating webhook would make each new one differ in the same way."""
+    body = ConfigMap(metadata=NAMED, data={"k": "a"})
+    first = await apply(body, recreate=True)
+    await client.patch(ConfigMap, "c", {"data": {"k": "b"}, "immutable": True}, namespace=namespace)
+    with pytest.raises(Invalid, match="cannot be changed at data"):
+        await apply(body, recreate=True)
+    assert await stays(first)
+
+
+async def test_the_new_child_waits_until_the_old_has_gone(apply, client, namespace):
+    first = await apply(job("a"))
+    await client.patch(
+        Job, "c", {"metadata": {"finalizers": ["example.com/f"]}}, namespace=namespace
+    )
+    for _ in range(2):
+        with pytest.raises(Deferred, match="must go before"):
+            await apply(job("b"), recreate=True)
+    await client.patch(Job, "c", {"metadata": {"finalizers": None}}, namespace=namespace)
+    assert (await apply(job("b"), recreate=True)).uid != first.uid
