@@ -14,6 +14,7 @@ from pyinformer.api.core.v1 import Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.runtime.observe import stalls
 from pyinformer.testing import FaultProxy
+from pyinformer.testing.control_plane.binaries import fetch
 
 pytest_plugins = ["own_managers", "side_by_side"]
 collect_ignore = ["e2e"]  # `make e2e` runs these, in its sandbox.
@@ -59,6 +60,12 @@ async def proxied(proxy):
     """An administrator's client whose traffic goes through `proxy`."""
     async with Client.connect(kubeconfig=proxy.kubeconfig, qps=None) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def helm_program():
+    failure = "cannot fetch helm from conda-forge: {error}"
+    return fetch("helm-4", ["kubernetes-helm 4.*"], failure, lambda: None) / "helm"
 
 
 @pytest.fixture(autouse=True)

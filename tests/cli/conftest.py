@@ -5,7 +5,6 @@ import pytest
 from commands import finish
 from objects import fresh_group
 from pyinformer.cli.main import main
-from pyinformer.testing.control_plane.binaries import fetch
 
 
 @pytest.fixture
@@ -28,12 +27,6 @@ def command(request, tmp_path, monkeypatch, capsys):
     command.group = group
     yield command
     sys.modules.pop("big", None)
-
-
-@pytest.fixture(scope="session")
-def helm_program():
-    failure = "cannot fetch helm from conda-forge: {error}"
-    return fetch("helm-4", ["kubernetes-helm 4.*"], failure, lambda: None) / "helm"
 
 
 @pytest.fixture

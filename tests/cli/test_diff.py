@@ -19,11 +19,12 @@ SOURCE = """
 from pathlib import Path
 from typing import Annotated
 
-from pyinformer import CustomResource, Finalizer, Manager, Model, RetryAfter
+from pyinformer import CustomResource, Finalizer, Manager, Model, Owned, RetryAfter
 from pyinformer.api import Schema, field
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.api.core.v1 import ConfigMap, Namespace, Secret
+from pyinformer.api.rbac.v1 import ClusterRole
 
 NEW = IS_NEW
 print("loaded")
@@ -111,6 +112,15 @@ async def every_write(web, ctx):
         scale = client.subresource(Deployment, "d", "scale", **here)
         await scale.patch(Scale, {"spec": {"replicas": 7}})
         raise RetryAfter(5, "still starting")
+
+replacing = Manager("webs", crds=[Web], namespace="NAMESPACE")
+
+@replacing.controller(Web, owns=[ConfigMap, Owned(ClusterRole, anywhere=True)], side_effects=False)
+async def replace(web, ctx):
+    name = f"{web.namespace}-{'new' if NEW else 'old'}"
+    await ctx.apply(ClusterRole(metadata={"name": name}), owner=web)
+    frozen = ConfigMap(metadata={"name": web.name}, immutable=True, data={"new": str(NEW)})
+    await ctx.apply(frozen, owner=web, recreate=True)
 
 successor = Manager("webs", crds=[Web], namespace="NAMESPACE")
 
@@ -357,3 +367,12 @@ def test_a_rule_is_reported_as_unchecked():
     schema = {"type": "object", "properties": {"size": ruled}}
     assert misfits({}, schema) == set()
     assert misfits({"size": 2}, schema) == {("size", "unchecked", "must pass the rule self > 1")}
+
+
+async def test_a_child_that_would_be_replaced_or_is_outside_the_namespace(webs, client, namespace):
+    await reconcile_once(client, webs.old.replacing, await webs.add("a"))
+    assert (await webs.findings(0, manager="replacing", new=False))["changes"] == []
+    found = await webs.findings(1, manager="replacing")
+    expected = [("create", "ClusterRole", f"{namespace}-new"), ("delete", "ConfigMap", "a")]
+    assert (brief(found["changes"]), found["errors"]) == (expected, [])
+    assert "must go before it can be made again" in str(found["notes"])

@@ -36,6 +36,8 @@ from pyinformer.testing import (
     install_crds,
 )
 
+# These tests also run on the released example, which gives the second reason.
+READY = "ChildrenReady", "PodReady"
 HERE = EXAMPLES / "database"
 CONFIG, SHOP = load_yaml((HERE / "sample.yaml").read_bytes())
 (UPTIME_CRD,) = load_yaml((HERE / "uptime.crd.yaml").read_bytes())
@@ -118,10 +120,10 @@ async def test_a_database_from_creation_to_deletion(
 
         await eventually(check)
 
-    async def reports(type, reason):
+    async def reports(type, *reasons):
         async def check():
             condition = find_condition((await get(Database)).status.conditions, type)
-            assert (condition and condition.reason) == reason
+            assert (condition and condition.reason) in reasons
 
         await eventually(check)
 
@@ -132,7 +134,7 @@ async def test_a_database_from_creation_to_deletion(
         before = await get(Pod, "shop-0")
         await change
         await eventually(replaced)
-        await reports("Ready", "ChildrenReady")
+        await reports("Ready", *READY)
 
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     await client.patch(Namespace, namespace, {"metadata": {"labels": restricted}})
@@ -145,7 +147,7 @@ async def test_a_database_from_creation_to_deletion(
     await reports("Ready", "ConfigMissing")
     await reports("Healthy", "NoPod")
     await client.create(CONFIG.merge({"metadata": {"namespace": namespace}}))
-    await reports("Ready", "ChildrenReady")
+    await reports("Ready", *READY)
     assert (await get(AlphaDatabase)).status.host == f"shop.{namespace}.svc"
     data = await get(PersistentVolumeClaim, "data-shop-0")
     assert (data.status.phase, data.status.capacity["storage"]) == ("Bound", Quantity("2Gi"))
@@ -228,6 +230,6 @@ async def test_a_database_from_creation_to_deletion(
 
     # A deletion that removes the server first does not wait for a backup that cannot be made.
     await client.create(SHOP.replace(metadata=metadata))
-    await reports("Ready", "ChildrenReady")
+    await reports("Ready", *READY)
     await client.delete(Database, "shop", namespace=namespace, propagation="Foreground")
     await exist(Database)

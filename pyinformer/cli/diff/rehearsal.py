@@ -14,7 +14,7 @@ from pyinformer.cache import SyncTimeout
 from pyinformer.cli.diff.dry_runs import DryRuns
 from pyinformer.cli.diff.findings import Findings, Problem
 from pyinformer.client import ApiError, Client, Conflict, KubernetesError, ReadOnlyError
-from pyinformer.runtime import Context, Lifespan, PermanentError, RetryAfter
+from pyinformer.runtime import Context, Deferred, Lifespan, PermanentError, RetryAfter
 from pyinformer.runtime.cluster.cluster import Cluster
 from pyinformer.runtime.controller.declaring.controller import AddedController
 from pyinformer.runtime.controller.failures import without_values
@@ -116,7 +116,7 @@ class _Rehearsal:
                 change.controller, change.key = name, key
                 findings.changes.append(change)
             findings.left_behind += dry_runs.left_behind
-            if isinstance(error, RetryAfter | PermanentError):
+            if isinstance(error, RetryAfter | PermanentError | Deferred):
                 findings.notes.append(Problem(f"{name}: {key}", str(error)))
             elif error is not None:
                 findings.errors.append(Problem(f"{name}: {key}", _described(error, dry_runs)))

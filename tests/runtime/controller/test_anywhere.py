@@ -15,7 +15,6 @@ from pyinformer.api.rbac.v1 import ClusterRole, ClusterRoleBinding, RoleBinding
 from pyinformer.client import NotFound
 from pyinformer.runtime import AlreadyOwned, CacheFilter, Permission
 from pyinformer.testing.accounts import service_account
-from pyinformer.testing.control_plane.binaries import fetch
 from waiting import eventually
 
 MARK = "pyinformer/owner"
@@ -262,20 +261,14 @@ subjects:
 """
 
 
-@pytest.fixture(scope="module")
-def helm():
-    failure = "cannot fetch helm from conda-forge: {error}"
-    return fetch("helm-4", ["kubernetes-helm 4.*"], failure, lambda: None) / "helm"
-
-
 async def test_a_chart_is_installed_and_removed_under_the_generated_rbac(
-    client, kind, create_widget, namespace, elsewhere, find, gone, helm, tmp_path
+    client, kind, create_widget, namespace, elsewhere, find, gone, helm_program, tmp_path
 ):
     """The chart is the one that `helm create` writes, with a ClusterRole and its bindings."""
-    assert (await finish(helm, "create", tmp_path / "app")).code == 0
+    assert (await finish(helm_program, "create", tmp_path / "app")).code == 0
     await asyncio.to_thread((tmp_path / "app/templates/rbac.yaml").write_text, RBAC)
     flags = f"--namespace={namespace}", f"--set=elsewhere={elsewhere}", "--skip-tests"
-    rendered = await finish(helm, "template", namespace, tmp_path / "app", *flags)
+    rendered = await finish(helm_program, "template", namespace, tmp_path / "app", *flags)
     objects, applied = load_yaml(rendered.out), []
     anywhere = [
         Owned(each, anywhere=True) for each in (ClusterRole, ClusterRoleBinding, RoleBinding)
