@@ -71,15 +71,10 @@ async def clear_away(user):
 
 
 async def _pulse(ns, number):
-    paused = bool(number % 2)
-    manifest = job(parallelism=0, suspend=paused).merge({"metadata": {"namespace": ns.name}})
-    await ns.client.apply(manifest, field_manager="pulse")
-
-    async def is_reported():
-        condition = await ns.condition(manifest, "Suspended")
-        return condition and condition[0] == str(paused)
-
-    await eventually(is_reported, timeout=120)
+    """Each pulse has a new Job, since a server before 1.34.2 lets a Job be resumed only once."""
+    probe = await ns.create(job(f"pulse-{number}", parallelism=0, suspend=True))
+    await eventually(lambda: ns.condition(probe, "Suspended"), timeout=120)
+    await ns.delete(probe)
 
 
 def _is_being_counted(obj):
