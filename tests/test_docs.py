@@ -20,7 +20,7 @@ from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap, Namespace, Pod, Service
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Forbidden
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 from pyinformer.testing import ControlPlane, install_crds, refuse
 from pyinformer.testing.webhooks import running_with_webhooks
 from rollouts import deployment

@@ -13,7 +13,7 @@ from aiohttp import web
 from hatchling.builders.wheel import WheelBuilder
 
 from commands import PYINFORMER, finish
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 
 ROOT = Path(__file__).parents[2]
 DRIVER = "driver-1-py3-none-any.whl"

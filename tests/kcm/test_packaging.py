@@ -9,6 +9,11 @@ from hatchling.builders.wheel import WheelBuilder
 ROOT = Path(__file__).parents[2]
 
 
+def test_a_program_without_a_port_imports_no_server():
+    script = "import sys, pyinformer.cli.run; assert 'aiohttp' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_the_wheel_holds_three_typed_packages_and_runs_on_its_own(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:

@@ -7,7 +7,8 @@ import pytest
 import uvloop
 from aiohttp import web
 
-from pyinformer.runtime.serving import ServingCertificate, listening
+from pyinformer.runtime.listening import listening
+from pyinformer.runtime.serving import ServingCertificate
 from pyinformer.testing.control_plane.pki import Authority
 
 

@@ -13,7 +13,7 @@ from pyinformer.api.admissionregistration.v1 import (
     WebhookClientConfig,
 )
 from pyinformer.client import Forbidden
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 from pyinformer.testing.webhooks import registered
 from waiting import eventually
 

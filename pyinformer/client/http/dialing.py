@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 
 import aiohappyeyeballs
-from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from pyinformer._async.own_threads import in_own_thread
@@ -65,27 +64,14 @@ def keepalive_socket(address: aiohappyeyeballs.AddrInfoType) -> socket.socket:
     return opened
 
 
-async def _addresses(host: str | None, port: int | None) -> Sequence[aiohappyeyeballs.AddrInfoType]:
+async def addresses_of(
+    host: str | None, port: int | None
+) -> Sequence[aiohappyeyeballs.AddrInfoType]:
     try:
         # An IP address needs no thread.
         return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
         return await in_own_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
-
-
-class OwnThreadResolver(AbstractResolver):
-    """aiohttp's own resolver needs the loop's default pool, which a program may have filled."""
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
-    ) -> list[ResolveResult]:
-        return [
-            ResolveResult(hostname=host, host=ip, port=port, family=found, proto=proto, flags=0)
-            for found, _, proto, _, (ip, *_) in await _addresses(host, port)
-        ]
-
-    async def close(self) -> None:
-        pass
 
 
 def _authority(url: URL) -> str:
@@ -144,7 +130,7 @@ class Dialer:
 
     async def _open_socket(self, first_address: int) -> socket.socket:
         async with self._lookups:
-            addresses = await _addresses(self._peer.raw_host, self._peer.port)
+            addresses = await addresses_of(self._peer.raw_host, self._peer.port)
         first = first_address % len(addresses)
         began = perf_counter()
         opened = await aiohappyeyeballs.start_connection(

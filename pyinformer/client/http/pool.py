@@ -5,9 +5,8 @@ import contextvars
 import math
 import ssl
 from contextlib import AsyncExitStack
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-import aiohttp
 import anyio
 from msgspec.structs import replace
 from yarl import URL
@@ -18,14 +17,15 @@ from pyinformer.client.http.connection import Connection, ConnectionLost, Reques
 from pyinformer.client.http.dialing import (
     Dialer,
     NotConnected,
-    OwnThreadResolver,
     header_lines,
-    keepalive_socket,
     proxy_authorization,
 )
 from pyinformer.client.http.health_check import HealthCheck
 from pyinformer.client.http.hedging import MIN_HEDGE_SECONDS, Hedger
 from pyinformer.client.http.subpool import Subpool
+
+if TYPE_CHECKING:
+    from aiohttp import BaseConnector
 
 # Idle connections are kept because a handshake costs as much as several requests. They are closed
 # before the one minute that load balancers commonly allow.
@@ -137,11 +137,12 @@ class Connections:
         self.health_check = HealthCheck(endpoint.server)
         self.requests = Pool(endpoint, self.health_check)
         self.watches = Pool(endpoint, self.health_check)
-        self.websockets = aiohttp.TCPConnector(
-            limit=0, resolver=OwnThreadResolver(), socket_factory=keepalive_socket
-        )
+        self.websockets: BaseConnector | None = None
+        """The first exec or port-forward makes this, so that no other program imports aiohttp."""
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:
-            for each in self.websockets, self.requests, self.watches:
+            if self.websockets is not None:
+                stack.push_async_callback(self.websockets.close)
+            for each in self.requests, self.watches:
                 stack.push_async_callback(each.close)

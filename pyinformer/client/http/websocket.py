@@ -8,14 +8,15 @@ from contextlib import suppress
 from typing import NoReturn
 
 import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import TransportError
 from pyinformer.client.hooks import Fence
 from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
-from pyinformer.client.http.dialing import NotConnected
-from pyinformer.client.http.pool import Pool
+from pyinformer.client.http.dialing import NotConnected, addresses_of, keepalive_socket
+from pyinformer.client.http.pool import Connections, Pool
 from pyinformer.client.http.transport import Query, Transport
 from pyinformer.client.writes import Write
 
@@ -132,12 +133,37 @@ def _as_the_pool_raises(error: Exception) -> OSError:
     return ConnectionLost(type(error).__name__)
 
 
+class _OwnThreadResolver(AbstractResolver):
+    """aiohttp's own resolver needs the loop's default pool, which a program may have filled."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        return [
+            ResolveResult(hostname=host, host=ip, port=port, family=found, proto=proto, flags=0)
+            for found, _, proto, _, (ip, *_) in await addresses_of(host, port)
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
+def _connector_of(connections: Connections) -> aiohttp.BaseConnector:
+    if connections.requests.is_closed:
+        raise TransportError("the client has been closed", outcome_unknown=False)
+    if connections.websockets is None:
+        connections.websockets = aiohttp.TCPConnector(
+            limit=0, resolver=_OwnThreadResolver(), socket_factory=keepalive_socket
+        )
+    return connections.websockets
+
+
 class _UpgradingPool(Pool):
     """Sends a request as a WebSocket handshake, and keeps the WebSocket in `opened`."""
 
     def __init__(self, transport: Transport, path: str, protocols: Sequence[str]) -> None:
         super().__init__(transport.connections.endpoint, transport.connections.health_check)
-        self._connector = transport.connections.websockets
+        self._connector = _connector_of(transport.connections)
         self._path = path
         self._protocols = protocols
         self._handshake: aiohttp.ClientResponse | None = None

@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from pyinformer._async.race import race
 from pyinformer.api.meta.v1 import Status
 from pyinformer.client.errors import OutputTooLarge, TransportError, error_from_status
 from pyinformer.client.http.transport import Query
-from pyinformer.client.http.websocket import WebSocket, open_websocket
 from pyinformer.client.streams.pods import PODS, PodTarget
+from pyinformer.client.streams.websockets import open_websocket
 from pyinformer.client.writes import Write
+
+if TYPE_CHECKING:
+    from pyinformer.client.http.websocket import WebSocket
 
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
 _STDIN, _STDOUT, _STDERR, _STATUS = range(4)
@@ -67,14 +70,14 @@ async def run_command(
         return await race(_collect(websocket, limit), _feed(websocket, data))
 
 
-async def _feed(websocket: WebSocket, stdin: bytes) -> NoReturn:
+async def _feed(websocket: "WebSocket", stdin: bytes) -> NoReturn:
     if stdin:
         await websocket.send(_STDIN, stdin)
         await websocket.send(_CLOSE, bytes([_STDIN]))
     await websocket.keep_alive()
 
 
-async def _collect(websocket: WebSocket, max_bytes: int) -> ExecResult:
+async def _collect(websocket: "WebSocket", max_bytes: int) -> ExecResult:
     stdout, stderr = bytearray(), bytearray()
     while message := await websocket.receive():
         channel, data = message

@@ -4,12 +4,16 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from typing import TYPE_CHECKING
 
 from pyinformer._async.race import cancel_and_wait, race
 from pyinformer.client.errors import BadRequest, TransportError
-from pyinformer.client.http.websocket import WebSocket, open_websocket
 from pyinformer.client.streams.pods import PODS, PodTarget
+from pyinformer.client.streams.websockets import open_websocket
 from pyinformer.client.writes import Write
+
+if TYPE_CHECKING:
+    from pyinformer.client.http.websocket import WebSocket
 
 log = logging.getLogger("pyinformer.client")
 
@@ -22,7 +26,7 @@ class _Tunnel:
     """Copies bytes both ways between a local connection and a WebSocket."""
 
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, websocket: WebSocket
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, websocket: "WebSocket"
     ) -> None:
         self._reader = reader
         self._writer = writer

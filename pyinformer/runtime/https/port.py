@@ -15,7 +15,7 @@ from pyinformer.runtime.https.client_certificates import ClientCertificates
 from pyinformer.runtime.https.delegation import DelegatedAuth
 from pyinformer.runtime.https.settings import HttpsSettings
 from pyinformer.runtime.https.tls import PortTls
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 
 _SHUTDOWN_SECONDS = 1
 

@@ -5,11 +5,10 @@ import logging
 import ssl
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
-from aiohttp import web
 
 from pyinformer._async.own_threads import in_own_thread
 from pyinformer._async.side_loop import SideLoop
@@ -31,14 +30,15 @@ from pyinformer.runtime.manager.sharding.member import Member
 from pyinformer.runtime.manager.sharding.replica import Replica
 from pyinformer.runtime.manager.sharding.settings import Sharding
 from pyinformer.runtime.manager.spec import ManagerSpec
-from pyinformer.runtime.observe import routes
 from pyinformer.runtime.observe.explain import explain
 from pyinformer.runtime.observe.metrics import Metrics
 from pyinformer.runtime.observe.stalls import StallMonitor
 from pyinformer.runtime.observe.trace import Cause
-from pyinformer.runtime.serving import Serving, ServingCertificate, listening
+from pyinformer.runtime.serving import Serving, ServingCertificate
 from pyinformer.runtime.settings import HOME
-from pyinformer.runtime.webhooks.routes import webhook_routes
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 log = logging.getLogger("pyinformer.runtime")
 
@@ -135,9 +135,11 @@ class RunningManager:
         self,
         what: str,
         address: str | None,
-        served: list[web.RouteDef],
+        served: "list[web.RouteDef]",
         tls: ssl.SSLContext | None = None,
     ) -> None:
+        from pyinformer.runtime.listening import listening
+
         if address is not None:
             server = listening(what, address, served, self._spec.shutdown_timeout, tls)
             if what == "health":
@@ -146,6 +148,11 @@ class RunningManager:
             log.info("serving %s on %s", what, self.addresses[what])
 
     async def _serve_health_and_trace(self, serving: Serving) -> None:
+        """The servers are imported only for a manager that opens a port."""
+        if not (serving.health or serving.metrics or serving.trace):
+            return
+        from pyinformer.runtime.observe import routes
+
         home = asyncio.get_running_loop()
         health = routes.health_routes(
             home, self.health_problems, self._home_problems, notes=self._notes
@@ -164,7 +171,7 @@ class RunningManager:
         return Client.over(await self._stack.enter_async_context(self._side_loop.entered(borrowed)))
 
     async def _serve_metrics(
-        self, address: str, certificates: Path | None, route: web.RouteDef
+        self, address: str, certificates: Path | None, route: "web.RouteDef"
     ) -> None:
         """The port is on the side loop, so a blocked loop can still be scraped."""
         from pyinformer.runtime.https.port import metrics_port
@@ -186,6 +193,8 @@ class RunningManager:
                 )
                 log.warning("the manager is not ready: %s", self._webhook_problem)
             return None
+        from pyinformer.runtime.webhooks.routes import webhook_routes
+
         files = serving.certificates / "tls.crt", serving.certificates / "tls.key"
         certificate = await in_own_thread(ServingCertificate, *files)
         client = self._cluster.client.derive()

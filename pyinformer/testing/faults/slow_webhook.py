@@ -16,7 +16,7 @@ from pyinformer.api.admissionregistration.v1 import (
     WebhookClientConfig,
 )
 from pyinformer.client import Client
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 from pyinformer.testing.control_plane.pki import Authority
 from pyinformer.testing.webhooks import registered
 

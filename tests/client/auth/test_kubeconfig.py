@@ -17,7 +17,7 @@ from identities import (
 from objects import config_map
 from pyinformer import Client
 from pyinformer.client import ConfigError
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 
 
 async def test_of_several_files_the_first_with_a_setting_wins(plane, tmp_path, monkeypatch, alice):

@@ -18,7 +18,7 @@ from pyinformer.api.core.v1 import ConfigMap, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import Invalid, TransportError
 from pyinformer.runtime.controller.errors import Deferred
-from pyinformer.runtime.serving import listening
+from pyinformer.runtime.listening import listening
 from waiting import eventually
 
 
