@@ -1,12 +1,11 @@
 """The `pyinformer` command as a process."""
 
 import asyncio
+import os
 import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
-
-from releases import RELEASE
 
 _FORMAT_WARNING = re.compile(r'Warning: unrecognized format "int(32|64)"\n')
 PYINFORMER = [sys.executable, "-m", "pyinformer.cli"]
@@ -34,6 +33,7 @@ async def kubectl(plane, *arguments, stdin=""):
     cache = f"--cache-dir={plane.directory / 'kubectl-cache'}"
     done = await finish(*command, cache, *arguments, stdin=stdin)
     # The server of 1.34.0 warns of these two formats by mistake.
-    err = _FORMAT_WARNING.sub("", done.err) if RELEASE == "1.34.0" else done.err
+    is_mistaken = os.environ.get("PYINFORMER_KUBERNETES_VERSION") == "1.34.0"
+    err = _FORMAT_WARNING.sub("", done.err) if is_mistaken else done.err
     assert (done.code, err) == (0, ""), done.err
     return done.out

@@ -2,12 +2,13 @@
 
 import pytest
 
-from claims import DEVICES, idle_pod
-from kcm_controllers.storage.resourceclaim import PodClaimsController
+from claims import DEVICES, device_claim, idle_pod
+from kcm_controllers.storage.resourceclaim import ClaimReleaseController, PodClaimsController
 from owning import asks
 from pyinformer import Manager
+from pyinformer.api import with_owner
 from pyinformer.api.resource.v1 import ResourceClaim, ResourceClaimTemplate
-from sandbox import Sandbox
+from sandbox import Sandbox, becomes, stays
 from waiting import eventually
 
 
@@ -35,3 +36,20 @@ async def test_a_deleted_pod_gets_no_new_claim(client, plane, proxy, proxied, na
         await eventually(lambda: any(map(asks("GET", "/pods/user"), proxy.requests)))
     # The manager has let that reconcile finish.
     assert [each.uid for each in await ns.list(ResourceClaim)] == [claim.uid] * (policy == "Orphan")
+
+
+async def test_a_claim_outlives_a_pod_that_orphans_it(client, plane, namespace):
+    ns, manager = Sandbox(client, namespace, plane, None), Manager("kcm", namespace=namespace)
+    manager.add(ClaimReleaseController())
+    entries = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    for name, policy in ("kept", "Orphan"), ("dropped", "Foreground"):
+        pod = await ns.create(idle_pod(name, placed=False, resourceClaims=entries))
+        await ns.create(with_owner(device_claim(name), pod))
+        await ns.delete(pod, propagation=policy)
+
+    async def names():
+        return [each.name for each in await ns.list(ResourceClaim)]
+
+    async with manager.running(client):
+        await becomes(names, ["kept"])
+        await stays(names, ["kept"])

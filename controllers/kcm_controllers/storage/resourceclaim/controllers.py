@@ -271,7 +271,9 @@ async def _delete_if_owner_is_done(claim: ResourceClaim, ctx: Context) -> None:
     cached = ctx.caches[Pod].get(f"{claim.namespace}/{owner.name}")
     if cached is None or cached.uid != owner.uid or not is_done(cached):
         return
-    if (live := await get_live(ctx.client, cached)) is not None and is_done(live):
+    live = await get_live(ctx.client, cached)
+    # With that finalizer, the pod's deletion is meant to leave its claims.
+    if live is not None and is_done(live) and "orphan" not in live.metadata.finalizers:
         await delete(ctx.client, claim)
 
 
