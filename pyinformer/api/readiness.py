@@ -149,6 +149,8 @@ def _service(obj: _Json) -> _Problems:
 def _definition(obj: _Json) -> _Problems:
     if refused := obj.condition("NamesAccepted", "False"):
         yield _told_by(refused, is_failure=True)
+    if (refused := obj.condition("Established", "False")) and refused.get("reason") != "Installing":
+        yield _told_by(refused, is_failure=True)
     if not obj.condition("Established", "True"):
         yield _Problem("it is not established")
 
