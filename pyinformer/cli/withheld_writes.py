@@ -4,19 +4,17 @@ A description names objects and fields, and never a value.
 """
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyinformer.api import ResourceType, Unstructured
 from pyinformer.api.autoscaling.v1 import Scale
 from pyinformer.client import Client, ReadOnlyError
+from pyinformer.runtime.controller.children.differences import differing_fields
 
 _RBAC_VERBS = {"replace": "update", "delete_collection": "deletecollection"}
-_MAX_FIELDS, _MAX_DEPTH = 10, 8
-# These fields identify the object or are set by the server, so they are no change of ours.
-_BOOKKEEPING = re.compile(r"apiVersion|kind|metadata\.(uid|resourceVersion|managedFields)")
+_MAX_FIELDS = 10
 
 
 class WriteDescription(NamedTuple):
@@ -73,27 +71,3 @@ def changed_fields(refusal: ReadOnlyError, stored: bytes) -> str:
         paths = differing_fields(json.loads(stored), wanted, whole=refusal.method == "PUT")
     first = list(islice(paths, _MAX_FIELDS + 1))
     return ", ".join(first[:_MAX_FIELDS]) + (" and more" if len(first) > _MAX_FIELDS else "")
-
-
-def differing_fields(old: Any, new: Any, *, whole: bool) -> Iterator[str]:
-    paths = _differences(old, new, "", whole, _MAX_DEPTH)
-    return (path for path in paths if not _BOOKKEEPING.match(path))
-
-
-def _differences(old: Any, new: Any, path: str, whole: bool, depth: int) -> Iterator[str]:
-    """Yields the paths at which `new` differs from `old`. An empty value equals an absent one.
-
-    With `whole`, `new` is a full object, so a member that it lacks counts as removed.
-    """
-    if old == new or not (old or new):
-        return
-    if depth and isinstance(old or {}, dict) and isinstance(new or {}, dict) and new is not None:
-        old, new = old or {}, new or {}
-        for name in sorted({*new, *(old if whole else ())}):
-            inner = _joined(".", path, name)
-            yield from _differences(old.get(name), new.get(name), inner, whole, depth - 1)
-    elif depth and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from _differences(pair[0], pair[1], f"{path}[{index}]", whole, depth - 1)
-    else:
-        yield path

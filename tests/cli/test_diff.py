@@ -10,12 +10,13 @@ from objects import config_map, fresh_group
 from pyinformer.api import Unstructured, with_owner
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.apps.v1 import Deployment
-from pyinformer.api.core.v1 import ConfigMap, Event, Secret
+from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
 from pyinformer.cli.diff.misfits import misfits
 from pyinformer.client import Invalid
 from pyinformer.testing import install_crds, reconcile_once, refuse
 
 SOURCE = """
+import asyncio
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,7 @@ class Spec(Model):
     password: str = field(default="", secret=True)
     if NEW:
         colour: Annotated[str, Schema(max_length=4)] = ""
+        shape: str = "square"
     else:
         colour: str = ""
         size: int | None = None
@@ -118,9 +120,41 @@ replacing = Manager("webs", crds=[Web], namespace="NAMESPACE")
 @replacing.controller(Web, owns=[ConfigMap, Owned(ClusterRole, anywhere=True)], side_effects=False)
 async def replace(web, ctx):
     name = f"{web.namespace}-{'new' if NEW else 'old'}"
-    await ctx.apply(ClusterRole(metadata={"name": name}), owner=web)
+    await ctx.apply_all([ClusterRole(metadata={"name": name})], owner=web)
+    spec = {"selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}} if NEW else {}
+    await ctx.apply(deployment(web, "app:1", **spec), owner=web, recreate=True)
     frozen = ConfigMap(metadata={"name": web.name}, immutable=True, data={"new": str(NEW)})
     await ctx.apply(frozen, owner=web, recreate=True)
+
+careless = Manager("webs", crds=[Web], namespace="NAMESPACE")
+
+@careless.lifespan
+async def at_start(client):
+    yield await client.create(ConfigMap(metadata={"name": "at-start", "namespace": "NAMESPACE"}))
+
+async def log_in(web):
+    raise ValueError(f"cannot log in with {web.spec.password}")
+
+@careless.controller(Web, owns=[Secret], side_effects=False)
+async def copy(web, ctx):
+    here, shaped = {"namespace": web.namespace}, {"shape": "round"}
+    if web.name == "copies":
+        at_start.get()
+        given = (await ctx.client.get(Secret, "given", **here)).data["key"].decode()
+        url = f"db://{web.spec.password}:{given}@just-made-up"
+        metadata = {"name": web.name, "annotations": {"url": url}}
+        await ctx.apply(Secret(metadata=metadata, string_data={"k": "just-made-up"}), owner=web)
+    if web.name == "fails":
+        async with asyncio.TaskGroup() as group:
+            group.create_task(log_in(web))
+    if web.name == "parent":
+        await ctx.apply(Web(metadata={"name": "applied"}, spec=shaped), owner=web)
+        await ctx.client.create(Web(metadata={"name": "created", **here}, spec=shaped))
+        await ctx.client.patch(Web, web.name, {"spec": shaped}, **here)
+    if web.name == "going":
+        await ctx.client.create(ConfigMap(metadata={"name": "c", "namespace": "NAMESPACE-going"}))
+    if web.name == "custom":
+        await ctx.client.subresource(Web, web.name, "restart", **here).patch(Web, {})
 
 successor = Manager("webs", crds=[Web], namespace="NAMESPACE")
 
@@ -310,6 +344,11 @@ async def test_failures_exit_with_two(webs, plane, tmp_path):
     (tmp_path / "broken.py").write_text("1 / 0")
     assert (await finish(*PYINFORMER, "diff", "broken", cwd=tmp_path)).code == 2
 
+    (tmp_path / "unset.py").write_text("raise SystemExit('set DATABASE_URL')")
+    unset = await finish(*PYINFORMER, "diff", "unset", cwd=tmp_path)
+    assert unset.code == 2
+    assert "set DATABASE_URL" in unset.err
+
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 KEYED = {"type": "object", "properties": {"k": TEXT, "n": NUMBER}, "required": ["k"]}
@@ -373,6 +412,42 @@ async def test_a_child_that_would_be_replaced_or_is_outside_the_namespace(webs, 
     await reconcile_once(client, webs.old.replacing, await webs.add("a"))
     assert (await webs.findings(0, manager="replacing", new=False))["changes"] == []
     found = await webs.findings(1, manager="replacing")
-    expected = [("create", "ClusterRole", f"{namespace}-new"), ("delete", "ConfigMap", "a")]
-    assert (brief(found["changes"]), found["errors"]) == (expected, [])
-    assert "must go before it can be made again" in str(found["notes"])
+    assert (found["errors"], found["notes"]) == ([], [])
+    assert brief(found["changes"]) == [
+        ("create", "ClusterRole", f"{namespace}-new"),
+        ("delete", "ClusterRole", f"{namespace}-old"),
+        ("replace", "ConfigMap", "a"),
+        ("replace", "Deployment", "a"),
+    ]
+    replaced = {each["kind"]: each for each in found["changes"]}
+    assert "+  new: 'True'" in replaced["ConfigMap"]["diff"]
+    assert [replaced[kind]["restartsPods"] for kind in ("ConfigMap", "Deployment")] == [False, True]
+    assert [each for each in replaced["Deployment"]["fields"] if each.startswith("spec")] == [
+        "spec.selector.matchExpressions",
+        "spec.selector.matchLabels",
+    ]
+
+
+async def test_copied_secrets_new_fields_and_a_namespace_that_is_going(webs, client, namespace):
+    for name in "copies", "fails", "parent", "going", "custom":
+        await webs.add(name, password="it's-hunter2")
+    metadata = {"name": "given", "namespace": namespace}
+    await client.create(Secret(metadata=metadata, data={"key": b"from-a-cache"}))
+    going = await client.create(Namespace(metadata={"name": f"{namespace}-going"}))
+    await client.delete(Namespace, going.name)
+
+    found = await webs.findings(2, manager="careless")
+
+    for secret in "hunter2", "from-a-cache", "just-made-up", "anVzdC1tYWRlLXVw":
+        assert secret not in json.dumps(found)
+    changes = {(each["kind"], each["name"]): each for each in found["changes"]}
+    assert "+    url: db://***:***@***" in changes["Secret", "copies"]["diff"]
+    assert "+  shape: round" in changes["Web", "applied"]["diff"]
+    assert "+  shape: round" in changes["Web", "created"]["diff"]
+    assert changes["Web", "parent"]["fields"] == ["spec.shape"]
+    assert changes["ConfigMap", "at-start"]["key"] == "a lifespan"
+    (note,) = found["notes"]
+    assert "namespace that is being deleted" in note["reason"]
+    custom, fails = (each["reason"] for each in found["errors"])
+    assert "/restart has no dry run" in custom
+    assert fails == "ValueError: cannot log in with ***"

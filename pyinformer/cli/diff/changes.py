@@ -1,25 +1,23 @@
 """The difference between two states of an object, with its secret values hidden."""
 
 import difflib
-from functools import cache
-from typing import Any, cast
 
 import yaml
 
-from pyinformer.api import Model, ResourceType
-from pyinformer.api.codec import Codec
-from pyinformer.api.internal import fields_of
-from pyinformer.api.known_kinds import built_in_class, custom_classes
+from pyinformer.api import ResourceType
 from pyinformer.cli.diff.findings import Action, Change
-from pyinformer.cli.withheld_writes import differing_fields
-
-Json = dict[str, Any]
+from pyinformer.cli.diff.secret_values import Json, hiding
+from pyinformer.runtime.controller.children.differences import differing_fields
 
 _OF_THE_SERVER = "creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"
-# kubectl and kopf keep a copy of the object in an annotation whose name ends like this.
-_COPIES = "/last-applied-configuration", "/last-handled-configuration"
 _ROLLING = ("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet")
-_HIDDEN = "***"
+_WITH_PODS = (
+    *_ROLLING,
+    ("", "Pod"),
+    ("", "ReplicationController"),
+    ("apps", "ReplicaSet"),
+    ("batch", "Job"),
+)
 
 
 def change_between(kind: ResourceType, before: Json | None, after: Json | None) -> Change | None:
@@ -28,11 +26,8 @@ def change_between(kind: ResourceType, before: Json | None, after: Json | None) 
     if old == new:
         return None
     action: Action = "create" if old is None else "delete" if new is None else "change"
-    metadata = (after or before or {})["metadata"]
-    name = metadata.get("name") or f"{metadata.get('generateName', '')}*"
-    change = Change(action, kind.api_version, kind.kind, metadata.get("namespace", ""), name)
-    cls = _class_of(kind) if has_secrets(kind) else None
-    shown = _hiding(old, new, cls, "before"), _hiding(new, old, cls, "after")
+    change = _named(action, kind, after or before or {})
+    shown = hiding(kind, old, new, "before"), hiding(kind, new, old, "after")
     change.diff = list(difflib.unified_diff(_as_lines(shown[0]), _as_lines(shown[1]), lineterm=""))[
         2:
     ]
@@ -42,26 +37,20 @@ def change_between(kind: ResourceType, before: Json | None, after: Json | None) 
     return change
 
 
-@cache
-def _class_of(kind: ResourceType) -> type[Model] | None:
-    stated = kind.api_version, kind.kind
-    return built_in_class(*stated) or custom_classes().get(stated)
+def replacement(kind: ResourceType, before: Json, after: Json) -> Change:
+    """A deletion, and the creation of a namesake. Only the old object has had a status reported."""
+    old, new = ({k: v for k, v in each.items() if k != "status"} for each in (before, after))
+    change = change_between(kind, old, new) or _named("replace", kind, before)
+    change.action = "replace"
+    has_pods = (kind.group, kind.kind) in _WITH_PODS
+    change.restarts_pods = has_pods and old["spec"].get("replicas") != 0
+    return change
 
 
-@cache
-def has_secrets(kind: ResourceType) -> bool:
-    seen, waiting = set(), [_class_of(kind)]
-    while waiting:
-        if (each := waiting.pop()) is not None and each not in seen:
-            seen.add(each)
-            for field in fields_of(each).values():
-                if field.secret:
-                    return True
-                codec = field.codec
-                while codec.element is not None:
-                    codec = codec.element
-                waiting.append(cast(type[Model] | None, codec.model))
-    return False
+def _named(action: Action, kind: ResourceType, obj: Json) -> Change:
+    metadata = obj["metadata"]
+    name = metadata.get("name") or f"{metadata.get('generateName', '')}*"
+    return Change(action, kind.api_version, kind.kind, metadata.get("namespace", ""), name)
 
 
 def _content(obj: Json | None) -> Json | None:
@@ -82,57 +71,6 @@ def _restarts_pods(kind: ResourceType, old: Json, new: Json) -> bool:
         return False
     is_manual = spec.get("paused") or spec.get("updateStrategy", {}).get("type") == "OnDelete"
     return not is_manual and 0 not in (was.get("replicas"), spec.get("replicas"))
-
-
-def _part(value: Any, name: str | int) -> Any:
-    if isinstance(value, list) and isinstance(name, int):
-        return value[name] if name < len(value) else None
-    return value.get(name) if isinstance(value, dict) else None
-
-
-def _hidden(value: Any, other: Any, side: str) -> Any:
-    """A map keeps its keys. A value tells only whether it differs from the other side's."""
-    if isinstance(value, dict):
-        return {key: _hidden(each, _part(other, key), side) for key, each in value.items()}
-    return _HIDDEN if other in (value, None) else f"{_HIDDEN} ({side})"
-
-
-def _hiding(
-    obj: Json | None, other: Json | None, cls: type[Model] | None, side: str
-) -> Json | None:
-    if obj is None:
-        return None
-    shown: Json = dict(_in_model(obj, other, cls, side))
-    if annotations := obj["metadata"].get("annotations"):
-        theirs = _part(_part(other, "metadata"), "annotations")
-        shown["metadata"] = obj["metadata"] | {
-            "annotations": {
-                name: _hidden(text, _part(theirs, name), side) if name.endswith(_COPIES) else text
-                for name, text in annotations.items()
-            }
-        }
-    return shown
-
-
-def _in_model(value: Any, other: Any, cls: type[Model] | None, side: str) -> Any:
-    if cls is None or not isinstance(value, dict):
-        return value
-    shown = dict(value)
-    for field in fields_of(cls).values():
-        if (name := field.wire) in value:
-            pair = value[name], _part(other, name)
-            shown[name] = _hidden(*pair, side) if field.secret else _in(*pair, field.codec, side)
-    return shown
-
-
-def _in(value: Any, other: Any, codec: Codec, side: str) -> Any:
-    if (element := codec.element) is None:
-        return _in_model(value, other, cast(type[Model] | None, codec.model), side)
-    if isinstance(value, list):
-        return [_in(each, _part(other, at), element, side) for at, each in enumerate(value)]
-    if isinstance(value, dict):
-        return {key: _in(each, _part(other, key), element, side) for key, each in value.items()}
-    return value
 
 
 class _Dumper(yaml.CSafeDumper):

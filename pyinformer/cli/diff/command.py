@@ -49,6 +49,10 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     except (target.TargetError, DefinitionError) as error:
         print(f"{_NAME}: {error}", file=sys.stderr)
         return _ERROR
+    except SystemExit as ended:  # Operators often exit over a missing setting.
+        if isinstance(ended.code, str):
+            print(f"{_NAME}: {ended.code}", file=sys.stderr)
+        return _ERROR
     except Exception:
         traceback.print_exc()
         return _ERROR

@@ -11,17 +11,34 @@ from urllib.parse import parse_qs
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import Status
-from pyinformer.cli.diff.changes import Json, change_between, has_secrets
+from pyinformer.cli.diff.changes import change_between, replacement
 from pyinformer.cli.diff.findings import Change, LeftBehind
 from pyinformer.cli.diff.predecessors import left_behind
+from pyinformer.cli.diff.secret_values import Json, SecretValues, has_secrets
+from pyinformer.cli.diff.stand_ins import as_if_new, merged_here
 from pyinformer.cli.withheld_writes import read_target, untyped
-from pyinformer.client import Client, Conflict, Invalid, NotFound, ReadOnlyError
+from pyinformer.client import ApiError, Client, Conflict, Invalid, NotFound, ReadOnlyError
 from pyinformer.client.writing import APPLY
+from pyinformer.runtime.controller.children.immutable import immutable_fields
 from pyinformer.runtime.controller.children.leftovers import (
     dry_run_without_leftovers,
     may_be_over_leftovers,
 )
 from pyinformer.runtime.controller.children.managed_fields import read_with_managers
+
+# Any other, such as `proxy`, may be served by a program that knows nothing of dry runs.
+_WITH_DRY_RUNS = {
+    "approval",
+    "binding",
+    "ephemeralcontainers",
+    "eviction",
+    "finalize",
+    "resize",
+    "scale",
+    "status",
+    "token",
+}
+_DELETION = "deletion"
 
 _Target = tuple[str, str, str]
 """The group, the kind and the key of an object."""
@@ -37,18 +54,22 @@ class DryRuns:
     cached: Callable[[ResourceType, str], Resource | None]
     outdated: Container[str]
     """These are the names of the CRDs that the operator would change first."""
+    secrets: SecretValues
     has_sent_secrets: bool = False
     changes: dict[tuple[_Target, str], Change] = field(default_factory=dict)
     left_behind: list[LeftBehind] = field(default_factory=list)
     _made: dict[_Target, bytes] = field(default_factory=dict)
+    _deleted: dict[_Target, Json] = field(default_factory=dict)
     _taken_over: set[_Target] = field(default_factory=set)
 
     async def answer(self, write: ReadOnlyError) -> bytes:
         """Returns what the server would reply, or raises `write` if no dry run can tell."""
-        # A proxy passes the request on to a program that knows nothing of dry runs.
-        if (kind := write.resource_type) is None or write.subresource == "proxy":
+        kind, subresource = write.resource_type, write.subresource
+        if kind is None or (subresource and subresource not in _WITH_DRY_RUNS):
             raise write
-        self.has_sent_secrets |= has_secrets(kind)
+        if has_secrets(kind):
+            self.has_sent_secrets = True
+            self.secrets.learn(kind, json.loads(write.body or "{}"))
         if write.is_dry_run:
             return await self._send(write)
         target = _target_of(kind, write.namespace, write.name)
@@ -58,6 +79,8 @@ class DryRuns:
             before, reply = await read_target(self.client, write), await self._send(write)
             self._note(write, kind, json.loads(before), None)
             return reply
+        if target in self._deleted and _is_whole(write) and not subresource:
+            return await self._make_again(write, kind, target)
         try:
             reply = await self._outcome(write, kind)
         except NotFound:
@@ -78,9 +101,35 @@ class DryRuns:
             write.method, write.path, query, body, content_type=write.content_type
         )
 
+    async def _make_again(self, write: ReadOnlyError, kind: ResourceType, target: _Target) -> bytes:
+        """The deleted object is still stored, so a dry run under its name would meet it."""
+        body = untyped(kind).from_json(write.body or b"")
+        placed = body.merge({"metadata": {"namespace": write.namespace or None}})
+        reply = await as_if_new(self.client, placed)
+        self.changes[target, _DELETION] = replacement(
+            kind, self._deleted[target], json.loads(reply)
+        )
+        return reply
+
     async def _outcome(self, write: ReadOnlyError, kind: ResourceType) -> bytes:
-        if write.verb == "replace" and f"{kind.plural}.{kind.group}" in self.outdated:
-            return write.body or b""  # The installed schema would drop or refuse the new fields.
+        """The installed schema of an outdated kind would drop or refuse the new fields."""
+        if f"{kind.plural}.{kind.group}" not in self.outdated or write.subresource == "scale":
+            return await self._dry_run(write, kind)
+        if write.verb == "replace":
+            return write.body or b""
+        if not isinstance(json.loads(write.body or "{}"), dict):
+            return await self._dry_run(write, kind)
+        try:
+            reply = await self._dry_run(write, kind)
+        except ApiError as error:
+            if not _may_be_over_the_schema(error):
+                raise
+            return await merged_here(self.client, write, kind, None)
+        if write.content_type == APPLY:
+            return reply  # An apply drops no field in silence.
+        return await merged_here(self.client, write, kind, reply)
+
+    async def _dry_run(self, write: ReadOnlyError, kind: ResourceType) -> bytes:
         try:
             return await self._send(write)
         except Invalid as error:
@@ -100,7 +149,8 @@ class DryRuns:
     ) -> None:
         after = json.loads(reply)
         metadata = after.get("metadata", {})
-        is_stored = metadata.get("name") and (write.verb != "create" or not write.subresource)
+        is_named = metadata.get("name") or metadata.get("generateName")
+        is_stored = is_named and (write.verb != "create" or not write.subresource)
         if not is_stored or kind.group in ("authentication.k8s.io", "authorization.k8s.io"):
             return
         # A dry run leaves the version as it is. A new object has none, or the one that was sent.
@@ -108,7 +158,7 @@ class DryRuns:
         before = await self._stored(write, kind, version) if version else None
         if before is None:
             if not write.name:
-                del metadata["name"]  # The real one will be another.
+                metadata.pop("name", None)  # The real one will be another.
             self._made[target] = reply
             self._note(write, kind, None, after)
             return
@@ -141,10 +191,23 @@ class DryRuns:
         self, write: ReadOnlyError, kind: ResourceType, before: Json | None, after: Json | None
     ) -> None:
         """Each write is compared with the stored object, so only a whole one replaces another."""
-        if (change := change_between(kind, before, after)) is not None:
-            is_final = write.verb == "replace" or write.content_type == APPLY
-            how = write.subresource if is_final else str(len(self.changes))
-            self.changes[_target_of(kind, change.namespace, change.name), how] = change
+        for each in before, after:
+            self.secrets.learn(kind, each)
+        if (change := change_between(kind, before, after)) is None:
+            return
+        target = _target_of(kind, change.namespace, change.name)
+        is_final = write.verb == "replace" or write.content_type == APPLY
+        how = write.subresource if is_final else str(len(self.changes))
+        if before is not None and after is None:
+            self._deleted[target], how = before, _DELETION
+        self.changes[target, how] = change
+
+
+def _may_be_over_the_schema(error: ApiError) -> bool:
+    """The server has no reason code for an unknown field, so its wording must tell."""
+    if isinstance(error, Invalid):
+        return not immutable_fields(error)
+    return "unknown field" in str(error) or "field not declared in schema" in str(error)
 
 
 def _is_whole(write: ReadOnlyError) -> bool:

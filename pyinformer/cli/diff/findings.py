@@ -6,7 +6,7 @@ import msgspec
 
 from pyinformer.cli.diff.misfits import Effect
 
-Action = Literal["create", "change", "delete"]
+Action = Literal["create", "change", "replace", "delete"]
 
 
 class Risk(msgspec.Struct, rename="camel"):

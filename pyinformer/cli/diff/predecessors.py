@@ -1,12 +1,14 @@
 """The fields of a child that a predecessor, such as kopf, has set and this operator would leave."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from pyinformer.api import Resource
 from pyinformer.api.internal import with_managed_fields_apart
 from pyinformer.cli.diff.findings import LeftBehind
-from pyinformer.client import ApiError, Client
+from pyinformer.cli.diff.stand_ins import as_if_new
+from pyinformer.client import Client
 from pyinformer.runtime.controller.children.managed_fields import (
     Fields,
     Path,
@@ -28,20 +30,12 @@ async def left_behind(
         paths = {path for path in entry.paths if path[:2] != _OWNERS}
         if entry.manager == field_manager or entry.subresource or paths == entry.paths:
             continue
-        fresh = fresh or await _with_defaults(client, body)
+        # Whoever creates an object also owns the server's defaults, which nobody needs to hear of.
+        fresh = fresh or json.loads(await as_if_new(client, body))
         if extra := sorted(map(described, _extra(stored, fresh, as_fields(paths), ()))):
             identity = applied.resource_type.kind, applied.namespace, applied.name
             found.append(LeftBehind(*identity, entry.manager, extra))
     return found
-
-
-async def _with_defaults(client: Client, body: Resource) -> dict[str, Any]:
-    """Whoever creates an object also owns the server's defaults, which nobody needs to hear of."""
-    unnamed = {"name": None, "generateName": "diff-", "uid": None, "resourceVersion": None}
-    try:
-        return (await client.create(body.merge({"metadata": unnamed}), dry_run=True)).to_dict()
-    except ApiError:
-        return body.to_dict()
 
 
 def _extra(stored: Any, fresh: Any, fields: Fields, above: Path) -> Iterator[Path]:

@@ -13,9 +13,11 @@ from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.cache import SyncTimeout
 from pyinformer.cli.diff.dry_runs import DryRuns
 from pyinformer.cli.diff.findings import Findings, Problem
+from pyinformer.cli.diff.secret_values import SecretValues, has_secrets
 from pyinformer.client import ApiError, Client, Conflict, KubernetesError, ReadOnlyError
 from pyinformer.runtime import Context, Deferred, Lifespan, PermanentError, RetryAfter
 from pyinformer.runtime.cluster.cluster import Cluster
+from pyinformer.runtime.controller.children.immutable import ImmutableChange
 from pyinformer.runtime.controller.declaring.controller import AddedController
 from pyinformer.runtime.controller.failures import without_values
 from pyinformer.runtime.controller.loop.runner import ControllerRunner
@@ -55,6 +57,7 @@ async def rehearse(
                 findings.skipped.append(Problem(f"the controller {name}", why))
             else:
                 await rehearsal.run(added)
+        rehearsal.hide_secrets()
     why = "background work may act outside the cluster"
     findings.skipped += [Problem(f"the task or daemon {name}", why) for name in spec.tasks]
 
@@ -90,6 +93,16 @@ class _Rehearsal:
         self._stack = stack
         self._outdated = {each.name for each in findings.definitions if each.action == "change"}
         self._opening = asyncio.Lock()
+        self._secrets = SecretValues()
+
+    def hide_secrets(self) -> None:
+        """A reconcile may have copied a value from any object in the caches."""
+        for (cls, _), informer in self._cluster.informers.items():
+            if has_secrets(kind := cls.resource_type):
+                for key in informer.store.keys():  # noqa: SIM118
+                    if (obj := informer.store.get(key)) is not None:
+                        self._secrets.learn(kind, obj.to_dict())
+        self._secrets.hide_in(self._findings)
 
     async def run(self, added: AddedController) -> None:
         controller, options = added.controller, added.controller.declaration.options
@@ -112,28 +125,39 @@ class _Rehearsal:
         findings, name = self._findings, runner.controller.name
         for key in keys:
             dry_runs, error = await self._reconcile(runner, key)
-            for change in dry_runs.changes.values():
-                change.controller, change.key = name, key
-                findings.changes.append(change)
-            findings.left_behind += dry_runs.left_behind
-            if isinstance(error, RetryAfter | PermanentError | Deferred):
-                findings.notes.append(Problem(f"{name}: {key}", str(error)))
-            elif error is not None:
-                findings.errors.append(Problem(f"{name}: {key}", _described(error, dry_runs)))
+            self._keep(dry_runs, name, key)
+            for each in _single_errors(error):
+                if note := _as_note(each):
+                    findings.notes.append(Problem(f"{name}: {key}", note))
+                else:
+                    findings.errors.append(Problem(f"{name}: {key}", _described(each, dry_runs)))
             findings.reconciled += 1
             self._progress.advance(task)
+
+    def _begin_dry_runs(self) -> DryRuns:
+        dry_runs = DryRuns(self._client, self._cached, self._outdated, self._secrets)
+        _dry_runs.set(dry_runs)
+        return dry_runs
+
+    def _keep(self, dry_runs: DryRuns, controller: str, key: str) -> None:
+        for change in dry_runs.changes.values():
+            change.controller, change.key = controller, key
+            self._findings.changes.append(change)
+        self._findings.left_behind += dry_runs.left_behind
 
     async def _reconcile(
         self, runner: ControllerRunner, key: str
     ) -> tuple[DryRuns, Exception | None]:
         conflicts = 0
         while True:
-            _dry_runs.set(dry_runs := DryRuns(self._client, self._cached, self._outdated))
+            dry_runs = self._begin_dry_runs()
             _, error = await idle.reconcile(runner, key)
             # The next try must not take a dry run's reply for something that is stored.
             runner.loop.reconciler.applier.applied.pop(key, None)
             if isinstance(error, lifespan.NotOpen) and error.lifespan in self._spec.lifespans:
+                of_lifespan = self._begin_dry_runs()
                 await self._open(error.lifespan)
+                self._keep(of_lifespan, runner.controller.name, "a lifespan")
             elif isinstance(error, Conflict) and (conflicts := conflicts + 1) <= _MAX_CONFLICTS:
                 await asyncio.sleep(_CONFLICT_SECONDS * conflicts)
             else:
@@ -169,7 +193,26 @@ async def _problem_of_caches(runner: ControllerRunner) -> str:
             return ""
 
 
+def _single_errors(error: Exception | None) -> Iterator[Exception]:
+    if isinstance(error, ExceptionGroup):
+        for each in error.exceptions:
+            yield from _single_errors(each)
+    elif error is not None:
+        yield error
+
+
+def _as_note(error: Exception) -> str:
+    """It is empty for a failure."""
+    if isinstance(error, ApiError) and error.has_cause("NamespaceTerminating"):
+        return "it would create an object in a namespace that is being deleted"
+    if isinstance(error, RetryAfter | PermanentError | Deferred):
+        return str(error) or type(error).__name__
+    return ""
+
+
 def _described(error: Exception, dry_runs: DryRuns) -> str:
+    if isinstance(error, ImmutableChange):
+        return error.explanation
     if isinstance(error, ApiError) and dry_runs.has_sent_secrets:
         return without_values(error)
     if isinstance(error, ReadOnlyError):

@@ -5,7 +5,7 @@ import pytest
 from pyinformer import Manager
 from pyinformer.api.apps.v1 import Deployment, StatefulSet
 from pyinformer.api.batch.v1 import Job
-from pyinformer.api.core.v1 import ConfigMap, PersistentVolumeClaim, Secret, Service
+from pyinformer.api.core.v1 import ConfigMap, PersistentVolumeClaim, Pod, Secret, Service
 from pyinformer.api.rbac.v1 import RoleBinding
 from pyinformer.client import Invalid
 from pyinformer.runtime import AlreadyOwned, Deferred
@@ -101,7 +101,7 @@ def stays(client):
     [
         (job, "spec.template"),
         (deployment, "spec.selector"),
-        (stateful_set, "spec"),
+        (stateful_set, "spec.serviceName"),
         (service, "spec.clusterIP"),
         (binding, "roleRef"),
         (frozen, "data"),
@@ -118,6 +118,31 @@ async def test_a_child_is_replaced_only_when_asked(apply, stays, build, field):
     assert second.uid != first.uid
     assert second.owner_refs == first.owner_refs
     assert (await apply(build("b"), recreate=True)).uid == second.uid
+
+
+def pod(value):
+    template = pods(value)
+    template["spec"]["containers"][0]["workingDir"] = f"/{value}"
+    return Pod(metadata=NAMED, spec=template["spec"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "field"),
+    [
+        (stateful_set("a"), stateful_set("b", replicas=3), "serviceName"),
+        (
+            stateful_set("a", podManagementPolicy="Parallel"),
+            stateful_set("a"),
+            "podManagementPolicy",
+        ),
+        (claim("a"), claim("b"), "storageClassName"),
+        (pod("a"), pod("b"), r"containers\[0\].workingDir"),
+    ],
+)
+async def test_the_field_is_named_where_the_server_blames_the_whole_spec(apply, old, new, field):
+    await apply(old)
+    with pytest.raises(Invalid, match=rf"cannot be changed at spec.{field}; .*recreate=True"):
+        await apply(new)
 
 
 async def test_what_holds_data_is_never_replaced(apply, stays, client, namespace):

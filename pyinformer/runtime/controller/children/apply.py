@@ -8,7 +8,7 @@ from pyinformer.api.internal import kept_managed_fields, with_managed_fields_apa
 from pyinformer.api.kinds import object_key
 from pyinformer.client import AlreadyExists, Conflict, Invalid
 from pyinformer.client.discovery import locate
-from pyinformer.runtime.controller.children import leftovers, recreating
+from pyinformer.runtime.controller.children import immutable, leftovers, recreating
 from pyinformer.runtime.controller.children.anywhere import ClaimAnywhere
 from pyinformer.runtime.controller.children.bodies import in_stored_form
 from pyinformer.runtime.controller.children.fights import rival_of
@@ -124,7 +124,7 @@ class Child(Generic[T]):
             try:
                 result = await self._converge(known, last[1] if last else None)
             except Invalid as error:
-                if not recreating.immutable_fields(error):
+                if not immutable.immutable_fields(error):
                     raise
                 result = await self._replace(
                     error, recreate, last is not None and last[0] == digest
@@ -134,9 +134,10 @@ class Child(Generic[T]):
         work.writes.applied[identity] = digest, result.resource_version
         return result
 
-    async def _replace(self, error: Invalid, recreate: bool, was_applied: bool) -> T | None:
+    async def _replace(self, error: Invalid, recreate: bool, was_applied: bool) -> T:
         """Follows the refusal of a change to an immutable field."""
-        obj, claim = self._obj, self._claim
+        obj, claim, field_manager = self._obj, self._claim, self._field_manager
+        error = await immutable.with_exact_fields(self._work.client, error, obj, field_manager)
         if recreating.holds_data(obj):
             advice = "it holds data, so not even recreate=True replaces it"
         elif claim is None or not recreate:
@@ -145,9 +146,10 @@ class Child(Generic[T]):
             advice = recreating.SAME_BODY
         else:
             await recreating.make_way(self._reconcile, self._work, claim, obj, error)
-            self._refusal = None
-            return await self._converge(None, None)
-        raise recreating.explained(error, obj, advice) from None
+            await claim.check(None)
+            body = in_stored_form(obj, None, field_manager)
+            return await self._send(body, None, None, is_last_try=False)
+        raise immutable.explained(error, obj, advice) from None
 
     async def _converge(self, stored: Resource | None, last_version: str | None) -> T | None:
         """Checks and sends, until the server accepts. Returns None if a fight calls for a pause."""

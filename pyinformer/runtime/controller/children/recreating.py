@@ -1,13 +1,13 @@
 """Replacing a child whose immutable field has changed, as `recreate=True` allows."""
 
 import hashlib
-import re
 from contextlib import suppress
 from typing import TypeVar
 
 from pyinformer.api import Resource
 from pyinformer.api.internal import is_terminating
 from pyinformer.client import AlreadyExists, Invalid
+from pyinformer.runtime.controller.children.immutable import explained, immutable_fields
 from pyinformer.runtime.controller.children.managed_fields import (
     canonical,
     entries_of,
@@ -22,12 +22,6 @@ T = TypeVar("T", bound=Resource)
 SAME_BODY = "it was made from this very body, so a new one would be no different"
 _DIGEST = "pyinformer/body-digest"
 _WAIT_SECONDS = 2
-# The server has no reason code for this, so its wording must tell.
-_IMMUTABLE = re.compile(
-    r"immutable|(may|must|can) ?not (be )?(change|modif|updat)|updates to .{0,500} are forbidden",
-    re.IGNORECASE,
-)
-_QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _HOLD_DATA = {
     ("", "Namespace"),
     ("", "PersistentVolume"),
@@ -53,21 +47,6 @@ def _holds_data_of_others(stored: Resource, manager: str) -> bool:
     theirs = (e.fields_v1 for e in entries_of(stored) if not e.manager.startswith(f"{manager}/"))
     is_store = _kind(stored) in (("", "Secret"), ("", "ConfigMap"))
     return is_store and any({"f:data", "f:binaryData"} & fields.keys() for fields in theirs)
-
-
-def immutable_fields(error: Invalid) -> list[str]:
-    causes = error.status.details.causes if error.status.details else ()
-    refused = (each for each in causes if _IMMUTABLE.search(_QUOTED.sub("", each.message)))
-    return list(dict.fromkeys(each.field or "a field" for each in refused))
-
-
-def explained(error: Invalid, child: Resource, advice: str) -> Invalid:
-    """The advice comes first, since the server's text may be so long that a log cuts it."""
-    fields = ", ".join(immutable_fields(error))
-    text = (
-        f"{kind_and_key(child)} cannot be changed at {fields}; {advice}. The server said: {error}"
-    )
-    return Invalid(error.status.replace(message=text))
 
 
 def with_digest(obj: T) -> T:
@@ -102,6 +81,8 @@ async def make_way(
         fields = ", ".join(immutable_fields(error))
         message = f"{kind_and_key(stored)} is replaced, since {fields} cannot be changed"
         work.warn(reconcile.key, claim.owner or stored, "Recreated", message)
+        if work.client.transport.hooks.stand_in is not None:
+            return  # The deletion was a dry run, so a read would still find the child.
     if await read_with_managers(work.client, body) is not None:
         reconcile.requeue_after(_WAIT_SECONDS)
         raise Deferred(f"{kind_and_key(stored)} must go before it can be made again")
