@@ -1,7 +1,7 @@
 """What the layers above need of objects beyond the public API. None of this is public."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec import Raw
 
@@ -73,6 +73,22 @@ def with_members(model: M, members: Mapping[str, Raw]) -> M:
 def fields_of(cls: type[Model]) -> Mapping[str, Field]:
     """The class's fields by attribute name, inherited ones included."""
     return cls._fields
+
+
+def has_secret_fields(cls: type[Model]) -> bool:
+    """Whether the class has a field with `secret=True`, at any depth."""
+    seen, waiting = set(), [cls]
+    while waiting:
+        seen.add(each := waiting.pop())
+        for field in each._fields.values():
+            if field.secret:
+                return True
+            codec = field.codec
+            while codec.element is not None:
+                codec = codec.element
+            if codec.model is not None and codec.model not in seen:
+                waiting.append(cast(type[Model], codec.model))
+    return False
 
 
 def is_built_in(kind: type[Resource]) -> bool:

@@ -266,7 +266,10 @@ class Client:
         transport = self.transport
         path = resource_path(*await locate(transport, kind, namespace), name or "")
         reply = await transport.request("GET", path, accept=accept_header(kind))
-        return decoder_for(kind, managed_fields).object(reply)
+        obj = decoder_for(kind, managed_fields).object(reply)
+        if transport.hooks.on_read is not None:
+            transport.hooks.on_read(obj)
+        return obj
 
     def pages(
         self,

@@ -27,6 +27,8 @@ class Hooks(msgspec.Struct, frozen=True):
     """This gets each request's method, host, status code and duration. The code may be None."""
     observer: Callable[[Write], None] | None = None
     """This gets each write once it has succeeded or failed. Dry runs are left out."""
+    on_read: Callable[[Resource], None] | None = None
+    """This gets each object that a `get` or a list gives."""
     fences: tuple[Fence, ...] = ()
     owners: OwnerCheck | None = None
     own_managers: str = ""

@@ -93,6 +93,9 @@ async def read_pages(
                 if on_unreadable is None:
                     raise
                 on_unreadable(error)
+        if transport.hooks.on_read is not None:
+            for obj in page:
+                transport.hooks.on_read(obj)
         yield page
         if not metadata.continue_:
             return

@@ -135,6 +135,13 @@ async def at_start(client):
 async def log_in(web):
     raise ValueError(f"cannot log in with {web.spec.password}")
 
+uncached = Manager("webs", crds=[Web], namespace="NAMESPACE")
+
+@uncached.controller(Web, side_effects=False)
+async def quote(web, ctx):
+    given = await ctx.client.get(Secret, "given", namespace=web.namespace)
+    raise RetryAfter(1, f"{given.data['key'].decode()} was refused")
+
 @careless.controller(Web, owns=[Secret], side_effects=False)
 async def copy(web, ctx):
     here, shaped = {"namespace": web.namespace}, {"shape": "round"}
@@ -451,3 +458,6 @@ async def test_copied_secrets_new_fields_and_a_namespace_that_is_going(webs, cli
     custom, fails = (each["reason"] for each in found["errors"])
     assert "/restart has no dry run" in custom
     assert fails == "ValueError: cannot log in with ***"
+
+    found = await webs.findings(0, manager="uncached", new=False)
+    assert {each["reason"] for each in found["notes"]} == {"*** was refused"}

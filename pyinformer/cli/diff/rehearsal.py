@@ -49,9 +49,12 @@ async def rehearse(
         (each.resource_type.api_version, each.resource_type.kind)
         for each in (await client.discover()).kinds
     }
-    operators_client = client.with_hooks(read_only="strictly", stand_in=_answer)
+    secrets = SecretValues()
+    operators_client = client.with_hooks(
+        read_only="strictly", stand_in=_answer, on_read=secrets.learn_from
+    )
     async with idle.cluster_of(spec, operators_client) as cluster, AsyncExitStack() as stack:
-        rehearsal = _Rehearsal(spec, client, cluster, findings, progress, stack)
+        rehearsal = _Rehearsal(spec, client, cluster, findings, progress, stack, secrets)
         for name, added in spec.controllers.items():
             if why := _why_not(spec, added, served):
                 findings.skipped.append(Problem(f"the controller {name}", why))
@@ -84,6 +87,7 @@ class _Rehearsal:
         findings: Findings,
         progress: Progress,
         stack: AsyncExitStack,
+        secrets: SecretValues,
     ) -> None:
         self._spec = spec
         self._client = client
@@ -93,15 +97,13 @@ class _Rehearsal:
         self._stack = stack
         self._outdated = {each.name for each in findings.definitions if each.action == "change"}
         self._opening = asyncio.Lock()
-        self._secrets = SecretValues()
+        self._secrets = secrets
 
     def hide_secrets(self) -> None:
-        """A reconcile may have copied a value from any object in the caches."""
+        """The caches may also hold values that their watches have brought since the lists."""
         for (cls, _), informer in self._cluster.informers.items():
-            if has_secrets(kind := cls.resource_type):
-                for key in informer.store.keys():  # noqa: SIM118
-                    if (obj := informer.store.get(key)) is not None:
-                        self._secrets.learn(kind, obj.to_dict())
+            for obj in informer.store.list() if has_secrets(cls.resource_type) else ():
+                self._secrets.learn_from(obj)
         self._secrets.hide_in(self._findings)
 
     async def run(self, added: AddedController) -> None:

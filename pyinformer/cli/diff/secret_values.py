@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, cast
 
-from pyinformer.api import Model, ResourceType
+from pyinformer.api import Model, Resource, ResourceType
 from pyinformer.api.codec import Codec
-from pyinformer.api.internal import fields_of
+from pyinformer.api.internal import fields_of, has_secret_fields
 from pyinformer.api.known_kinds import built_in_class, custom_classes
 from pyinformer.cli.diff.findings import Findings
 
@@ -30,18 +30,7 @@ def _class_of(kind: ResourceType) -> type[Model] | None:
 
 @cache
 def has_secrets(kind: ResourceType) -> bool:
-    seen, waiting = set(), [_class_of(kind)]
-    while waiting:
-        if (each := waiting.pop()) is not None and each not in seen:
-            seen.add(each)
-            for field in fields_of(each).values():
-                if field.secret:
-                    return True
-                codec = field.codec
-                while codec.element is not None:
-                    codec = codec.element
-                waiting.append(cast(type[Model] | None, codec.model))
-    return False
+    return (cls := _class_of(kind)) is not None and has_secret_fields(cls)
 
 
 def _part(value: Any, name: str | int) -> Any:
@@ -133,6 +122,10 @@ class SecretValues:
                 if len(text) >= _MIN_VALUE:
                     self._values.add(text)
                     self._by_start.setdefault(text[:_MIN_VALUE], set()).add(len(text))
+
+    def learn_from(self, obj: Resource) -> None:
+        if has_secrets(obj.resource_type):
+            self.learn(obj.resource_type, obj.to_dict())
 
     def hide_in(self, findings: Findings) -> None:
         if not self._values:

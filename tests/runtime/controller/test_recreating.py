@@ -2,13 +2,15 @@
 
 import pytest
 
-from pyinformer import Manager
+from pyinformer import CustomResource, Manager, Model
+from pyinformer.api import field
 from pyinformer.api.apps.v1 import Deployment, StatefulSet
 from pyinformer.api.batch.v1 import Job
 from pyinformer.api.core.v1 import ConfigMap, PersistentVolumeClaim, Pod, Secret, Service
 from pyinformer.api.rbac.v1 import RoleBinding
 from pyinformer.client import Invalid
 from pyinformer.runtime import AlreadyOwned, Deferred
+from pyinformer.runtime.controller.children.recreating import with_digest
 from pyinformer.testing import reconcile_once
 
 NAMED = {"name": "c"}
@@ -209,3 +211,13 @@ async def test_the_new_child_waits_until_the_old_has_gone(apply, client, namespa
             await apply(job("b"), recreate=True)
     await client.patch(Job, "c", {"metadata": {"finalizers": None}}, namespace=namespace)
     assert (await apply(job("b"), recreate=True)).uid != first.uid
+
+
+def test_no_digest_is_made_of_secret_values():
+    class Login(Model):
+        password: str = field(default="", secret=True)
+
+    class Account(CustomResource[Login, None], group="example.com", version="v1"): ...
+
+    account = Account(metadata={"name": "a"}, spec=Login(password="weak"))
+    assert with_digest(account) == account

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from pyinformer.api import Resource
-from pyinformer.api.internal import is_terminating
+from pyinformer.api.internal import has_secret_fields, is_built_in, is_terminating
 from pyinformer.client import AlreadyExists, Invalid
 from pyinformer.runtime.controller.children.immutable import explained, immutable_fields
 from pyinformer.runtime.controller.children.managed_fields import (
@@ -52,10 +52,11 @@ def _holds_data_of_others(stored: Resource, manager: str) -> bool:
 def with_digest(obj: T) -> T:
     """A webhook may set an immutable field otherwise than the body does, on every creation.
 
-    Only the digest then shows that a new object would be no different. A Secret gets none, since
-    its contents could be guessed from that.
+    Only the digest then shows that a new object would be no different. One with secret values gets
+    none, since they could be guessed from that.
     """
-    if _kind(obj) == ("", "Secret"):
+    is_custom = not is_built_in(type(obj))
+    if _kind(obj) == ("", "Secret") or (is_custom and has_secret_fields(type(obj))):
         return obj
     content = {name: value for name, value in obj.to_dict().items() if name != "metadata"}
     digest = hashlib.sha256(canonical(content).encode()).hexdigest()[:16]
