@@ -20,8 +20,17 @@ from tools.servers.building import variables
 
 ROOT = Path(__file__).parents[1]
 _ENVIRONMENTS = ROOT / ".venv" / "matrix"
-_KCM_FOLDERS = "benchmarks", "comparison", "controllers", "faults", "kcm", "parity", "rough"
-_CUSTOM_KINDS_TESTS = "tests/cache tests/client tests/runtime"
+_KCM_FOLDERS = (
+    "benchmarks",
+    "comparison",
+    "controllers",
+    "faults",
+    "kcm",
+    "parity",
+    "perturbation/test_kcm.py",
+    "rough",
+)
+_CORE_TESTS = "tests/cache tests/client tests/runtime"
 _OWN_EXTRAS = "dev", "bench"
 
 
@@ -31,15 +40,17 @@ class Cell(NamedTuple):
     """A release to fetch. Without one, the tests run in this program's own environment."""
     lowest_dependencies: bool = False
     with_kcm: bool = True
+    only_core: bool = False
+    """Only the tests of the client, the informers and the runtime run."""
     custom_kinds: bool = False
     """The newest release serves the custom kinds, and only tests that can use those run."""
 
 
 CELLS = {
     "kubernetes-1.31": Cell("1.31", with_kcm=False),
-    "kubernetes-1.32": Cell("1.32", with_kcm=False),
-    "kubernetes-1.33": Cell("1.33", with_kcm=False),
-    "custom-kinds-1.37": Cell(custom_kinds=True),
+    "kubernetes-1.32": Cell("1.32", only_core=True),
+    "kubernetes-1.33": Cell("1.33", only_core=True),
+    "custom-kinds-1.37": Cell(only_core=True, custom_kinds=True),
     "python-3.12": Cell(python="3.12"),
     "python-3.13": Cell("1.34.0", python="3.13"),
     "python-3.14": Cell(python="3.14"),
@@ -105,8 +116,8 @@ def _passes(name: str, arguments: Sequence[str]) -> bool:
         print(error, file=sys.stderr)
         return False
     chosen = [] if cell.with_kcm else [f"--ignore=tests/{each}" for each in _KCM_FOLDERS]
-    if cell.custom_kinds:
-        chosen = ["-o", f"testpaths={_CUSTOM_KINDS_TESTS}"]
+    if cell.only_core:
+        chosen = ["-o", f"testpaths={_CORE_TESTS}"]
     environment = {**os.environ, **servers, "PYINFORMER_KUBERNETES_VERSION": cell.kubernetes}
     command: list[str | Path] = [python, "-m", "pytest", "-rfEs", *chosen, *arguments]
     return subprocess.run(command, cwd=ROOT, env=environment).returncode == 0

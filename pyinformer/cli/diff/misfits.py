@@ -9,24 +9,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from pyinformer.runtime.controller.children.managed_fields import canonical
+from pyinformer.runtime.conversion.values import INTEGER_BITS, JSON_TYPES, text_of
 
 Schema = dict[str, Any]
 Effect = Literal["drop", "refuse", "unchecked"]
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "boolean": (bool,),
-    "integer": (int,),
-    "number": (int, float),
-    "integer or string": (int, str),
-}
 _SIZE_BOUNDS: dict[type, str] = {str: "Length", list: "Items", dict: "Properties"}
 _OF_EVERY_RESOURCE = "apiVersion", "kind", "metadata"
 _UNCHECKED = "allOf", "anyOf", "oneOf", "not"
-_INTEGER_BITS = {"int32": 32, "int64": 64}
 
 
 class Misfit(NamedTuple):
@@ -48,10 +38,8 @@ def _below(path: str, name: str) -> str:
 def _walk(value: Any, schema: Schema, path: str) -> Iterator[Misfit]:
     if value is None:
         return
-    expected = (
-        "integer or string" if schema.get("x-kubernetes-int-or-string") else schema.get("type")
-    )
-    if expected and type(value) not in _TYPES[expected]:
+    expected = "int-or-string" if schema.get("x-kubernetes-int-or-string") else schema.get("type")
+    if expected and type(value) not in JSON_TYPES[expected]:
         yield Misfit(path, "refuse", f"must be of type {expected}")
         return
     yield from (Misfit(path, "refuse", reason) for reason in _broken_bounds(value, schema))
@@ -82,7 +70,7 @@ def _walk_members(value: dict[str, Any], schema: Schema, path: str) -> Iterator[
 
 def _broken_bounds(value: Any, schema: Schema) -> Iterator[str]:
     if (choices := schema.get("enum")) and value not in choices:
-        yield f"must be one of {', '.join(map(canonical, choices))}"
+        yield f"must be one of {', '.join(map(text_of, choices))}"
     if type(value) in (int, float):
         yield from _broken_by_number(value, schema)
     elif size := _SIZE_BOUNDS.get(type(value)):
@@ -94,7 +82,7 @@ def _broken_bounds(value: Any, schema: Schema) -> Iterator[str]:
     if isinstance(value, list) and schema.get("x-kubernetes-list-type") in ("set", "map"):
         keys = schema.get("x-kubernetes-list-map-keys")
         identities = {
-            canonical([item.get(key) for key in keys] if keys and type(item) is dict else item)
+            text_of([item.get(key) for key in keys] if keys and type(item) is dict else item)
             for item in value
         }
         if len(identities) < len(value):
@@ -109,7 +97,7 @@ def _broken_by_number(value: float, schema: Schema) -> Iterator[str]:
             yield f"must meet the {'exclusive ' if is_exclusive else ''}{keyword} {bound}"
     if (step := schema.get("multipleOf")) and abs(value / step - round(value / step)) > 1e-9:
         yield f"must be a multiple of {step}"
-    bits = _INTEGER_BITS.get(schema.get("format", ""))
+    bits = INTEGER_BITS.get(schema.get("format", ""))
     if bits and not -(2 ** (bits - 1)) <= value < 2 ** (bits - 1):
         yield f"must fit in {bits} bits"
 
@@ -128,7 +116,7 @@ def _for_the_server(value: Any, schema: Schema) -> Iterator[str]:
         yield f"must pass the rule {each['rule']}"
     if not schema.get("x-kubernetes-int-or-string"):
         yield from (
-            f"must meet {word} {canonical(schema[word])}" for word in _UNCHECKED if word in schema
+            f"must meet {word} {text_of(schema[word])}" for word in _UNCHECKED if word in schema
         )
     if isinstance(value, str):
         if schema.get("format", "password") != "password":

@@ -19,7 +19,7 @@ from pyinformer.runtime.crds.schemas import EMBEDDED, WHEN_ABSENT
 MISSING: Any = msgspec.UNSET
 """This stands for the value of a member that is absent."""
 
-_TYPES: dict[str, tuple[type, ...]] = {
+JSON_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "array": (list,),
     "string": (str,),
@@ -29,7 +29,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "int-or-string": (int, str),
 }
 _FORMATS = {"byte": bytes, "date-time": datetime}
-_BITS = {"int32": 32, "int64": 64}
+INTEGER_BITS = {"int32": 32, "int64": 64}
 _MAX_MATCHED = 4096
 """Python's patterns backtrack, unlike the server's, so a longer string is never tried."""
 
@@ -106,7 +106,7 @@ def faults(value: Any, node: Node, *, is_whole: bool) -> Iterator[tuple[int, str
     """
     if type_of(node) == "free-form" or (value is None and node.get("nullable")):
         return
-    if type(value) not in _TYPES[type_of(node)]:
+    if type(value) not in JSON_TYPES[type_of(node)]:
         yield id(node), text_of(value)
     elif not isinstance(value, dict | list):
         if not _is_valid_scalar(value, node):
@@ -134,7 +134,7 @@ def _is_valid_scalar(value: Any, node: Node) -> bool:
             msgspec.convert(value, _FORMATS.get(stated, str))
         except msgspec.ValidationError:
             return False
-    elif type(value) is int and (value if value >= 0 else ~value).bit_length() >= _BITS.get(
+    elif type(value) is int and (value if value >= 0 else ~value).bit_length() >= INTEGER_BITS.get(
         stated, 64
     ):
         return False
