@@ -132,7 +132,12 @@ class ShardedTrial:
             holders = {each.name: each.spec.holder_identity for each in leases}
             members = {who for name, who in holders.items() if "-member-" in name and who}
             shards = {holders.get(f"flocks-shard-{n}") for n in range(SHARDS)}
-            return len(members) == len(self._replicas) and shards == members
+            # The Leases of replicas that have just exited would pass for those of the new ones.
+            lines = self._lines() if self._journal.exists() else ()
+            have_started = self._replicas.keys() <= {
+                line[1] for line in lines if line[2] == "started"
+            }
+            return have_started and len(members) == len(self._replicas) and shards == members
 
         await eventually(is_balanced, 120, ignoring=(KubernetesError,))
 
