@@ -6,6 +6,7 @@ test each, to the end, and often to one worker.
 
 # These take about a minute or more each. The longest is first.
 LONG_FILES = [
+    "tests/perturbation/test_finding_faults.py",
     "tests/rough/test_rough_cases.py",
     "tests/faults/test_under_faults.py",
     "tests/faults/sharded/test_sharded_replicas.py",
@@ -17,6 +18,8 @@ LONG_FILES = [
     "tests/client/auth/test_against_kubectl.py",
     "tests/examples/test_database.py",
     "tests/cli/test_new.py",
+    "tests/perturbation/test_kcm.py",
+    "tests/perturbation/test_assert_resilient.py",
     "tests/kcm/test_shadow.py",
     "tests/cli/test_dev.py",
     "tests/test_docs.py",
