@@ -4,12 +4,14 @@ import asyncio
 import itertools
 import os
 import signal
+import time
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from yarl import URL
 
 from own_loop import run_on_own_loop
 from ports import free_port
+from processes import is_frozen
 from pyinformer import Client
 from pyinformer.client import KubernetesError
 from relay import _copy, _serving
@@ -51,6 +53,9 @@ class SecondServer:
         """Its kernel goes on accepting connections and acknowledging data."""
         os.kill(self._pid, signal.SIGSTOP)
         try:
+            # Its other threads go on serving until the one that got the signal has had its turn.
+            while not is_frozen(self._pid):
+                time.sleep(0.01)
             yield
         finally:
             os.kill(self._pid, signal.SIGCONT)

@@ -200,5 +200,5 @@ async def test_connecting_does_not_import_kubernetes_asyncio(token_file, alice):
     token_file.write_text(alice)
     command = [sys.executable, "-c", CONNECT_AND_LIST_MODULES, in_cluster.SERVICE_ACCOUNT_DIRECTORY]
     modules = (await asyncio.to_thread(subprocess.check_output, command, text=True)).split()
-    assert "aiohttp" in modules
+    assert "httptools" in modules
     assert "kubernetes_asyncio" not in modules

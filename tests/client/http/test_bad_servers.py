@@ -101,7 +101,7 @@ async def test_a_name_s_other_address_is_tried_when_the_first_is_frozen(plane, s
         ports = URL(second.server).port, URL(plane.server).port
         return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", each)) for each in ports]
 
-    monkeypatch.setattr(dialing, "_addresses", resolve)
+    monkeypatch.setattr(dialing, "addresses_of", resolve)
     async with Client.connect(kubeconfig=plane.kubeconfig, timeout=20) as client:
         with second.frozen():
             assert (await client.get(Namespace, "default")).name == "default"

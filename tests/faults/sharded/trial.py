@@ -6,12 +6,12 @@ import os
 import random
 import re
 import signal
-import subprocess
 import sys
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from processes import is_frozen
 from pyinformer import Client
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ConfigMap, Namespace
@@ -163,7 +163,7 @@ class ShardedTrial:
         process = self._replicas.pop(name)
         (pid,) = (int(line[3]) for line in self._lines() if line[1:3] == (name, "started"))
         os.kill(pid, signal.SIGUSR1)
-        await eventually(lambda: process.exit_code is not None or _is_frozen(pid), 120)
+        await eventually(lambda: process.exit_code is not None or is_frozen(pid), 120)
         self._notes.append((time.monotonic(), name, "stopped", "all"))
         await self._restore(1)
         await asyncio.sleep(1)
@@ -214,8 +214,3 @@ FAULTS = [
     ShardedTrial.freeze,
     ShardedTrial.api_server_restart,
 ]
-
-
-def _is_frozen(pid):
-    state = subprocess.run(["ps", "-o", "state=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip().startswith(b"T")
