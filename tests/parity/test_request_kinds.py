@@ -110,9 +110,9 @@ GATED_ONLY_GO = {
     # kcm sends the cached version in place of this read.
     "device-taint-eviction-controller get pods",
     "device-taint-eviction-controller patch pods/status",
-    # The Go binary's publisher has an informer of its own.
-    "kube-apiserver-serving-clustertrustbundle-publisher list clustertrustbundles",
 }
+# The Go binary's publisher has an informer of its own, which lists only if it cannot stream.
+GATED_MAYBE_GO = {"kube-apiserver-serving-clustertrustbundle-publisher list clustertrustbundles"}
 GATED_ONLY_KCM = {
     "device-taint-eviction-controller patch pods/status if version",
     # These confirm the taint and the reservation before a pod is evicted.
@@ -140,5 +140,5 @@ async def gated_kinds_sent_by(implementation, directory):
 
 async def test_so_do_the_controllers_behind_gates(tmp_path):
     go, kcm = [await gated_kinds_sent_by(each, tmp_path / each) for each in ("go", "kcm")]
-    assert go - kcm == GATED_ONLY_GO
+    assert go - kcm - GATED_MAYBE_GO == GATED_ONLY_GO
     assert kcm - go == GATED_ONLY_KCM

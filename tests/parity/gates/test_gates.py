@@ -1,5 +1,7 @@
 """Feature gates, each way. The scenarios of one test run side by side."""
 
+import re
+
 import pytest
 
 from gated import newest, turned_off, turned_on
@@ -32,7 +34,7 @@ async def test_gates_that_are_turned_on(cluster, cases, tmp_path, pytestconfig):
     assert values["clustertrustbundle_publisher_sync_duration_seconds_count{code=200}"]
     assert values["kubernetes_feature_enabled{name=DRADeviceTaints,stage=ALPHA}"] == 1
     assert values["kubernetes_feature_enabled{name=MemoryQoS,stage=ALPHA}"] == 0
-    assert "kube-controller-manager flagz" in flagz
+    assert re.search("kube-controller-manager flag[sz]", flagz)  # The title differs in 1.34.
     assert str(scene.ca_file) in flagz
     assert "kube-controller-manager statusz" in statusz
 
