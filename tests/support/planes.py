@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from own_loop import run_on_own_loop
-from pyinformer import Client
+from pyinformer import Client, SharedInformerFactory
 from pyinformer.api.core import v1
 from pyinformer.testing import ControlPlane
 from tools.servers.mixed_plane import MixedPlane, is_mixed
@@ -68,6 +68,9 @@ async def _start(plane):
     if is_mixed():
         async with Client.connect(kubeconfig=plane.kubeconfig) as client:
             await install_crd(client, GROUP, "ConfigMap", "configmaps")
+            # The server refuses watches of a new kind until it has filled its cache.
+            async with SharedInformerFactory(client) as informers:
+                await informers.informer(v1.ConfigMap).wait_for_sync(60)
 
 
 @contextmanager
