@@ -19,6 +19,7 @@ GROUP = "tests.example.com"
 _NEED_THE_BUILT_IN_KIND = {
     "a ConfigMap whose apiVersion is v1": (
         "test_a_file_without_a_final_newline_reads_as_by_kubectl",
+        "test_a_mark_that_the_manager_did_not_give_deletes_nothing",
         "test_a_predecessors_other_fields_stay",
         "test_an_edit_by_hand[a key made binary]",
         "test_an_unstructured_child_is_not_applied_again",
@@ -31,6 +32,10 @@ _NEED_THE_BUILT_IN_KIND = {
         "test_nothing_is_removed_to_make_room",
         "test_objects_are_typed_where_the_kind_is_known",
         "test_the_replicator_example",
+    ),
+    "a ConfigMap that can be immutable": (
+        "test_a_child_is_replaced_only_when_asked[frozen-data]",
+        "test_a_child_that_differs_from_its_own_body_is_not_replaced_for_ever",
     ),
     "a replace without a resource version": (
         "test_a_write_is_not_sent_again_after_a_lost_reply[replace]",
