@@ -15,6 +15,7 @@ from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap, Event, Secret, Service
 from pyinformer.api.events.v1 import Event as NewEvent
 from pyinformer.client import go_yaml
+from releases import since
 
 STREAM = """\
 # A comment, and an empty document.
@@ -136,6 +137,7 @@ spec:
 """
 
 
+@since("1.33", "kubectl's keeping of an annotation without a value")
 async def test_a_key_without_a_value_is_dropped_as_by_kubectl_apply(plane, client, namespace):
     await install_crd(client, group := fresh_group())
     text = EMPTY_KEYS.replace("GROUP", group).replace("NAME", f"NAME, namespace: {namespace}")
