@@ -79,7 +79,9 @@ async def an_autoscaler_wakes_only_what_it_put_to_sleep(cluster, metrics):
     paused, other = await scaled("paused", 500, 0)
     asleep = "True", "ScaledToZero", "the HPA controller scaled the workload to zero"
     await becomes(partial(ns.condition, hpa, "ScaledToZero"), asleep)
-    assert (await size(ns, target), (await ns.get(hpa)).status.observed_generation) == (0, 7)
+    assert (await ns.get(hpa)).status.observed_generation == 7
+    # The condition is written before the target is scaled.
+    await becomes(partial(size, ns, target), 0)
 
     # As if the write of the status had failed.
     await ns.patch(hpa, status={"conditions": None})
