@@ -17,6 +17,7 @@ from pyinformer.testing import FaultProxy
 from pyinformer.testing.control_plane.binaries import fetch
 
 pytest_plugins = ["own_managers", "side_by_side"]
+pytest.register_assert_rewrite("gated")  # Its cases are tests, whose failures need their values.
 collect_ignore = ["e2e"]  # `make e2e` runs these, in its sandbox.
 
 # How quickly examples are drawn depends on what else the machine is doing.

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,9 @@ class Finished(NamedTuple):
 
 
 async def finish(*command, cwd=None, stdin=""):
+    if cwd is not None:
+        # Python misses an edit that keeps a module's size and comes within the same second.
+        shutil.rmtree(Path(cwd, "__pycache__"), ignore_errors=True)
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd

@@ -200,8 +200,9 @@ async def test_a_lifespan_that_breaks_later_stops_the_manager(client):
     async def work(ctx):
         may_break.set()
 
-    with pytest.RaisesGroup(ConnectionError):
+    with pytest.raises(ExceptionGroup) as raised:
         await manager.run(client)
+    assert [type(error) for error in raised.value.exceptions] == [ConnectionError]
 
 
 async def test_a_lifespan_that_will_not_close_is_cancelled(client, caplog):
