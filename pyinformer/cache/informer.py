@@ -271,9 +271,14 @@ class SharedInformer(Informer[T]):
         The object must be one that this informer selects: its watch reports no other write.
         """
         await self._wait_for_first_list()
-        wanted = version_number(resource_version)
-        if version_number(self.store.resource_version) < wanted:
-            await self._dispatcher.waiters.for_version(wanted, self.history.lists_begun)
+        if (reached := self.future_for_version(version_number(resource_version))) is not None:
+            await reached
+
+    def future_for_version(self, version: int) -> asyncio.Future[None] | None:
+        """Internal: `wait_for_version` as a future, or None if the store is there already."""
+        if version_number(self._indexer.resource_version) >= version:
+            return None
+        return self._dispatcher.waiters.for_version(version, self.history.lists_begun)
 
     async def catch_up(self, *, namespace: str | None = None, name: str | None = None) -> None:
         """Wait until the store is as fresh as the server was at this call.

@@ -42,14 +42,12 @@ class Waiters(Generic[T]):
             if not self.by_key[key]:
                 del self.by_key[key]
 
-    async def for_version(self, version: int, lists_begun: int) -> None:
+    def for_version(self, version: int, lists_begun: int) -> asyncio.Future[None]:
         """A later list ends the wait too. It has the write, unless a restore has undone that."""
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.by_version[future] = version, lists_begun
-        try:
-            await future
-        finally:
-            del self.by_version[future]
+        future.add_done_callback(self.by_version.pop)
+        return future
 
     def key_changed(self, key: str, obj: T | None) -> None:
         for future, condition in self.by_key.get(key, {}).items():

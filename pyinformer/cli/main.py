@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 from importlib import import_module
-from importlib.metadata import version
 
 from pyinformer.cli.process import configure_logging
 from pyinformer.cli.target import TargetError
@@ -28,10 +27,12 @@ def main() -> int:
 
 def _main() -> int:
     parser = argparse.ArgumentParser("pyinformer", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('pyinformer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     # An operator would hold the other commands' modules in memory for as long as it runs.
-    for module in ["run"] if sys.argv[1:2] == ["run"] else _COMMANDS:
+    if not (is_run := sys.argv[1:2] == ["run"]):
+        version = import_module("importlib.metadata").version("pyinformer")
+        parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
+    for module in ["run"] if is_run else _COMMANDS:
         import_module(f"pyinformer.cli.{module}").add_to(commands)
     arguments = parser.parse_args()
     if arguments.command != "run":

@@ -5,13 +5,12 @@ import hashlib
 import logging
 import re
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NoReturn, TypeVar
-
-from cachetools import LRUCache
 
 from pyinformer._async.backoff import backoff
 from pyinformer._async.token_bucket import TokenBucket
@@ -90,9 +89,9 @@ class EventRecorder:
         self._clock = clock
         self._backlog: asyncio.Queue[tuple[_Series, _Document, int]] = asyncio.Queue()
         self._backlog_bytes = 0
-        self._series: LRUCache[_Key, _Series] = LRUCache(_CACHE_SIZE)
-        self._similar: LRUCache[_Key, _Similar] = LRUCache(_CACHE_SIZE)
-        self._allowances: LRUCache[_Key, TokenBucket] = LRUCache(_CACHE_SIZE)
+        self._series = OrderedDict[_Key, _Series]()
+        self._similar = OrderedDict[_Key, _Similar]()
+        self._allowances = OrderedDict[_Key, TokenBucket]()
         self._overflowing = False
 
     def record(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
@@ -207,10 +206,12 @@ def _report_loss(series: _Series, event: _Document, error: Exception) -> None:
     log.log(level, "cannot record the Event %s (%s): %s", key, event["reason"], error)
 
 
-def _get_or_create(table: LRUCache[_Key, V], key: _Key, create: Callable[[], V]) -> V:
-    if key not in table:
-        table[key] = create()
-    return table[key]
+def _get_or_create(table: OrderedDict[_Key, V], key: _Key, create: Callable[[], V]) -> V:
+    """A full table drops the entry that was used longest ago."""
+    value = table[key] = table.pop(key, None) or create()
+    if len(table) > _CACHE_SIZE:
+        table.popitem(last=False)
+    return value
 
 
 def forget_deleted(recorder: EventRecorder, kind: str, exists: Callable[[str], object]) -> None:

@@ -15,7 +15,6 @@ from time import monotonic
 from types import FrameType
 from typing import NamedTuple, NoReturn
 
-from pyinformer._async.side_loop import call_on
 from pyinformer.runtime.observe.logs import working_on
 from pyinformer.runtime.observe.metrics import Metrics
 
@@ -90,37 +89,44 @@ class StallMonitor:
         self._metrics = metrics
         self._limit = limit
         self._waiting_since: float | None = None
+        self._last_turn = 0.0
 
     @property
     def problem(self) -> str | None:
         """A message while the loop has been blocked for longer than the limit, or else None."""
         since = self._waiting_since
-        if since is None or monotonic() - since < self._limit:
+        if since is None or self._last_turn >= since or monotonic() - since < self._limit:
             return None
         return f"the event loop has been blocked for over {self._limit:g} s"
 
     async def run(self) -> NoReturn:
+        """Keeps asking the loop for a turn, and samples its stack while a turn is overdue."""
         while True:
-            await asyncio.sleep(_CHECK_SECONDS)
-            await self._wait_for_a_turn()
+            began = monotonic()
+            self._loop.call_soon_threadsafe(self._note_turn)
+            self._waiting_since = began
+            try:
+                samples = await self._sample_until_a_turn(began)
+            finally:
+                self._waiting_since = None
+            if samples:
+                self._report(self._last_turn - began, _commonest(samples))
 
-    async def _wait_for_a_turn(self) -> None:
-        began = self._waiting_since = monotonic()
+    def _note_turn(self) -> None:
+        self._last_turn = monotonic()
+
+    async def _sample_until_a_turn(self, began: float) -> Counter[_Culprit]:
         samples, has_warned = Counter[_Culprit](), False
-        turn = asyncio.create_task(call_on(self._loop, monotonic))
-        try:
-            while not (await asyncio.wait([turn], timeout=_SAMPLE_SECONDS))[0]:
-                if frame := sys._current_frames().get(self._thread):
-                    work = _work_of(asyncio.current_task(self._loop))
-                    samples[_Culprit(*work, _lines(frame))] += 1
-                if samples and not has_warned and monotonic() - began > _ONGOING_SECONDS:
-                    has_warned = True
-                    _log(logging.WARNING, "has been", _ONGOING_SECONDS, _commonest(samples))
-        finally:
-            turn.cancel()
-            self._waiting_since = None
-        if samples:
-            self._report(turn.result() - began, _commonest(samples))
+        await asyncio.sleep(_CHECK_SECONDS)
+        while self._last_turn < began:
+            if frame := sys._current_frames().get(self._thread):
+                work = _work_of(asyncio.current_task(self._loop))
+                samples[_Culprit(*work, _lines(frame))] += 1
+            if samples and not has_warned and monotonic() - began > _ONGOING_SECONDS:
+                has_warned = True
+                _log(logging.WARNING, "has been", _ONGOING_SECONDS, _commonest(samples))
+            await asyncio.sleep(_SAMPLE_SECONDS)
+        return samples
 
     def _report(self, seconds: float, culprit: _Culprit) -> None:
         if seconds >= _WARNING_SECONDS:

@@ -1,9 +1,9 @@
 """A bounded record of recent reconciles. It names objects and never holds their contents."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
-from cachetools import FIFOCache
 from msgspec import Struct
 
 from pyinformer.api import ResourceType
@@ -96,7 +96,7 @@ class Trace:
         self.controller = controller
         self.cluster = cluster
         self.kind = kind
-        self._history: FIFOCache[str, list[TraceEntry]] = FIFOCache(MAX_KEYS)
+        self._history = OrderedDict[str, list[TraceEntry]]()
 
     def add(self, queue_key: str, entry: TraceEntry, writes: Sequence[Write]) -> None:
         """Completes `entry` with its writes and its streak, and keeps it."""
@@ -108,6 +108,8 @@ class Trace:
             if history and history[-1].writes and _is_self_triggered(entry, history[-1]):
                 entry.streak = history[-1].streak + 1
         self._history[queue_key] = [*history, entry][-MAX_RECONCILES_PER_KEY:]
+        if len(self._history) > MAX_KEYS:
+            self._history.popitem(last=False)
 
     def forget_deleted(self, exists: Callable[[str], object]) -> None:
         """Drops all but the latest few of the keys whose objects are gone."""

@@ -6,7 +6,7 @@ from objects import config_map
 from pyinformer import Manager, PermanentError, Watch
 from pyinformer.api.core.v1 import ConfigMap
 from pyinformer.runtime import CacheFilter, LeaderElection, Permission, Serving
-from pyinformer.runtime.controller.loop import read_your_writes
+from pyinformer.runtime.controller.loop import holds
 from waiting import consistently, eventually
 
 
@@ -69,8 +69,8 @@ async def test_an_error_in_the_bookkeeping_costs_one_key_a_retry(
             raise RuntimeError("broken")
         return [broken_wait]
 
-    monkeypatch.setattr(read_your_writes, "_RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(read_your_writes, "waits_for", waits_for)
+    monkeypatch.setattr(holds, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(holds, "waits_for", waits_for)
     manager, runs = Manager("test"), []
 
     @manager.controller(kind, rate_limiter=BrokenLimiter(), workers=1)

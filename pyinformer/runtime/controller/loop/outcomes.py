@@ -11,8 +11,8 @@ from pyinformer.runtime.controller.errors import (
     RetryAfter,
 )
 from pyinformer.runtime.controller.failures import FailurePolicy
+from pyinformer.runtime.controller.loop.holds import retry_after_bug
 from pyinformer.runtime.controller.loop.own_objects import OwnObjects
-from pyinformer.runtime.controller.loop.read_your_writes import retry_after_bug
 from pyinformer.runtime.controller.loop.reconcile import Reconcile, Reconciler
 from pyinformer.runtime.observe.metrics import ReconcileMetrics
 from pyinformer.runtime.observe.trace import LOOP_LENGTH, Cause, Trace, TraceEntry

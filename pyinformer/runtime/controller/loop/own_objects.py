@@ -65,8 +65,17 @@ class OwnObjects:
         """The watch is often quicker than the reply."""
         return write.reply is not None and not _is_newer(write.reply, self._find(write.key))
 
+    def lags_for(self, key: str) -> bool:
+        """Whether the watch has failed to bring the key's last write in time."""
+        return key in self._newer
+
     async def catch_up(
-        self, informer: SharedInformer[Any], client: Client, last: Write, is_retry: bool
+        self,
+        informer: SharedInformer[Any],
+        client: Client,
+        last: Write,
+        is_retry: bool,
+        patient_until: float,
     ) -> bool:
         """Makes `get` show the outcome of `last`. Returns False if only the watch can tell it."""
         key, has_relisted = last.key, informer.history.relisted_since_now()
@@ -78,9 +87,9 @@ class OwnObjects:
             return obj is None or version_number(obj.resource_version) >= wanted
 
         # A watch that is known to lag gets no time, nor one whose newer version conflicted too.
-        if key not in self._newer and seen and not (latest is None and is_retry):
+        if not self.lags_for(key) and seen and not (latest is None and is_retry):
             with suppress(TimeoutError, InformerStopped):
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout_at(patient_until):
                     await informer.wait_for(key, is_shown)
                     return True
         if latest is None:

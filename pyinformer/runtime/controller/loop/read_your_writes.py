@@ -1,141 +1,49 @@
 """Read-your-writes: a reconcile never acts on a cache that lacks its key's earlier writes.
 
 Within a reconcile, its `WriteLog` gives the objects as it last wrote them. After it, `Holds` keeps
-the key from the workers until the informers show those writes.
+the key from the workers until the informers show those writes. This file tells what to wait for.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import anyio
-
 from pyinformer.api import Resource
 from pyinformer.api.internal import is_terminating
-from pyinformer.cache import InformerStopped, SharedInformer
+from pyinformer.cache import SharedInformer
 from pyinformer.cache.informer import Informer
 from pyinformer.cache.waiters import version_number
 from pyinformer.client import Conflict, KubernetesError, NotFound
 from pyinformer.client.writes import Write
-from pyinformer.runtime.cluster.cache_gates import Trusted
 from pyinformer.runtime.cluster.catch_up import catch_up
-from pyinformer.runtime.cluster.gates import Permit
-from pyinformer.runtime.controller.loop.own_objects import OwnObjects
-from pyinformer.runtime.controller.loop.queue import MeteredQueue
-from pyinformer.runtime.controller.loop.reconcile import Reconcile
-from pyinformer.runtime.controller.services import Services
-from pyinformer.runtime.controller.write_log import WriteLog
-from pyinformer.runtime.observe.logs import working_on
-from pyinformer.runtime.observe.trace import Cause
 
 Wait = Callable[[], Awaitable[object]]
 
 _CONFLICT_TIMEOUT = 1.0
 """How long the watch gets to deliver the write behind a conflict, before the server is asked."""
-_RETRY_SECONDS = 2
 
 
-class Holds:
-    """Keeps keys from the workers until the informers show their last reconciles' writes.
+class ForVersion:
+    """A wait until an informer has reached a version. With `instead`, calling it awaits that."""
 
-    A held key is one that the queue has not been told is `done`. The queue hands it to no one, and
-    remembers whether it was added meanwhile. No hold waits for another, and none takes a worker.
-    """
+    __slots__ = ("_has_relisted", "_informer", "_instead", "_version")
 
-    def __init__(self, services: Services, queue: MeteredQueue, own: OwnObjects | None) -> None:
-        self._own = own
-        self._name = services.name
-        self._timeout = services.cluster.settings.hold_timeout
-        self._queue = queue
-        self._services = services
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+    def __init__(
+        self, informer: SharedInformer[Any], version: int, instead: Wait | None = None
+    ) -> None:
+        self._informer, self._version, self._instead = informer, version, instead
+        self._has_relisted = informer.history.relisted_since_now()
 
-    def release_when_seen(self, reconcile: Reconcile) -> None:
-        key, writes = reconcile.key, reconcile.work.writes
-        try:
-            waits = self._waits_at_home(key, writes, reconcile.retries > 0) if writes else []
-            for work, permit in reconcile.others.used.values() if reconcile.others else ():
-                theirs = waits_for(work.writes, work.writes.informers.values())
-                waits += [partial(_during, permit, wait) for wait in theirs]
-        except Exception as error:
-            retry_after_bug(self._services, self._queue, key, error)
-            waits = [partial(asyncio.sleep, _RETRY_SECONDS)]
-        if not waits:
-            self._queue.done(key)
-        else:
-            self._start(key, waits)
+    def future(self) -> asyncio.Future[None] | None:
+        """The wait in a form that needs no task, or None if it is over."""
+        return None if self._has_relisted() else self._informer.future_for_version(self._version)
 
-    def _waits_at_home(self, key: str, writes: WriteLog, is_retry: bool) -> list[Wait]:
-        own = self._own
-        mine = [write for write in writes if own.stands_in_for(write, key)] if own else []
-        if own is None or not mine or (informer := own.informer_for(mine[-1].namespace)) is None:
-            return waits_for(writes, writes.informers.values())
-        others = [write for write in writes if not any(write is each for each in mine)]
-        waits = waits_for(others, writes.informers.values()) if others else []
-        if own.is_shown(mine[-1]):
-            return waits
-
-        async def catch_up_with_own_object() -> None:
-            if not await own.catch_up(informer, self._services.client, mine[-1], is_retry):
-                for wait in waits_for(mine, [informer]):
-                    await wait()
-
-        return [*waits, catch_up_with_own_object]
-
-    def retry_when_fit(self, key: str, gate: Trusted) -> None:
-        """Puts the key back into the queue once its caches have synced and can be trusted."""
-        self._queue.trigger(key, Cause("its caches have become fit for use"))
-        self._start(key, [partial(gate.wait_for, key)])
-
-    def _start(self, key: str, waits: list[Wait]) -> None:
-        # Nearly every write is followed by a hold, and an anyio task costs several of asyncio's.
-        self._tasks[key] = asyncio.create_task(self._hold(key, waits), name="a hold")
-
-    async def cancel_all(self) -> None:
-        for task in (tasks := list(self._tasks.values())):
-            task.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    async def _hold(self, key: str, waits: list[Wait]) -> None:
-        working_on.set((self._name, key))
-        try:
-            async with asyncio.timeout(self._timeout):
-                for wait in waits:
-                    with suppress(InformerStopped):  # Its namespace or its kind has gone.
-                        await wait()
-        except TimeoutError:
-            text = "the caches have not shown its writes in %g s; going on without them"
-            self._services.log_for(key).warning(text, self._timeout)
-            self._queue.trigger(key, Cause("its writes did not reach the caches"))
-        except Exception as error:
-            retry_after_bug(self._services, self._queue, key, error)
-            await asyncio.sleep(_RETRY_SECONDS)  # The caches get this long to show the writes.
-        del self._tasks[key]
-        self._queue.done(key)
-
-
-def retry_after_bug(services: Services, queue: MeteredQueue, key: str, error: Exception) -> None:
-    """An error in the bookkeeping around a reconcile costs that key a retry, and no more.
-
-    The controller's rate limiter is not asked, since it may be what raised.
-    """
-    log = services.log_for(key)
-    log.error("the bookkeeping around its reconcile failed; retrying", exc_info=error)
-    queue.trigger_after(key, Cause("retry"), _RETRY_SECONDS)
-
-
-async def _during(permit: Permit, wait: Wait) -> None:
-    """A cluster that is unavailable holds no key, since its caches catch up before its next use."""
-    if not permit.is_ending:
-        with anyio.CancelScope() as scope:
-            finish = permit.begin_work(scope.cancel)
-            try:
-                await wait()
-            finally:
-                finish()
+    async def __call__(self) -> None:
+        if self._instead is not None:
+            await self._instead()
+        elif not self._has_relisted():
+            await self._informer.wait_for_version(str(self._version))
 
 
 def waits_for(writes: Iterable[Write], informers: Iterable[Informer[Any]]) -> list[Wait]:
@@ -161,7 +69,6 @@ def _waits_of(informer: SharedInformer[Any], writes: list[Write]) -> Iterator[Wa
     newest = 0
     per_object: list[Wait] = []
     to_list: dict[str, set[str | None]] = {}
-    has_relisted = informer.history.relisted_since_now()
     for write in writes:
         key = write.key
         cached = informer.store.get(key)
@@ -170,22 +77,16 @@ def _waits_of(informer: SharedInformer[Any], writes: list[Write]) -> Iterator[Wa
         elif isinstance(write.error, Conflict) and write.sent_version:
             per_object.append(partial(_wait_out_conflict, informer, key, write))
         elif (condition := _condition(write, informer, cached)) is not None:
+            has_relisted = informer.history.relisted_since_now()
             per_object.append(partial(_wait_for_object, informer, key, condition, has_relisted))
         elif write.reply is not None:
             newest = max(newest, version_number(write.reply.resource_version))
     if newest > version_number(informer.store.resource_version):
-        yield partial(_wait_for_version, informer, newest, has_relisted)
+        yield ForVersion(informer, newest)
     # These come after the version. Before it, an object not yet cached would pass for deleted.
     yield from per_object
     for namespace, names in to_list.items():
         yield partial(catch_up, informer, namespace, names.pop() if len(names) == 1 else None)
-
-
-async def _wait_for_version(
-    informer: SharedInformer[Any], version: int, has_relisted: Callable[[], bool]
-) -> None:
-    if not has_relisted():
-        await informer.wait_for_version(str(version))
 
 
 async def _wait_for_object(

@@ -15,6 +15,10 @@ from pyinformer.runtime.observe.trace import Cause
 from pyinformer.workqueue import Priority
 
 
+def _own_key(obj: Resource, _: Caches) -> Iterable[str]:
+    return (obj.key,)
+
+
 def watches_of(controller: Controller[Any], own: Predicate[Any] | None) -> list[Watch[Any]]:
     """Everything that triggers a controller, in one form.
 
@@ -44,7 +48,7 @@ def watches_of(controller: Controller[Any], own: Predicate[Any] | None) -> list[
         return [*owner(obj, caches), *([key] if key in caches[kind] else [])]
 
     return [
-        Watch(kind, lambda obj, _: (obj.key,), when=own),
+        Watch(kind, _own_key, when=own),
         *(Watch(o.kind, owner_anywhere if o.anywhere else owner, when=o.when) for o in spec.owns),
         *spec.watches,
     ]
@@ -64,25 +68,14 @@ def connect(
     """
     keys_of, when, kind = watch.keys, watch.when, watch.kind.resource_type
 
-    def enqueue(obj: Resource, what: str, subject: Resource, priority: Priority) -> None:
+    def enqueue(obj: Resource, cause: Cause, priority: Priority) -> None:
         if isinstance(keys := keys_of(obj, caches), str):
             raise TypeError("a Watch's function returns a list of keys, not one key")
         for key in keys:
-            cause = Cause(what, kind, subject.key, subject.resource_version, cluster)
             if watch.delay:
                 queue.trigger_after(key, cause, watch.delay, priority)
             else:
                 queue.trigger(key, cause, priority)
-
-    def enqueue_both(
-        old: Resource | None, new: Resource | None, what: str, priority: Priority
-    ) -> None:
-        try:
-            if old is not None:
-                enqueue(old, what, new or old, priority)
-        finally:  # The update that repairs a malformed object must get through.
-            if new is not None:
-                enqueue(new, what, new, priority)
 
     def changed(
         old: Resource | None,
@@ -96,8 +89,13 @@ def connect(
         try:
             wanted = when is None or when(old, new)
         finally:  # A predicate that raises, as on a malformed object, must not lose the change.
-            if wanted:
-                enqueue_both(old, new, what, priority)
+            if wanted and (subject := new if new is not None else old) is not None:
+                cause = Cause(what, kind, subject.key, subject.resource_version, cluster)
+                try:
+                    if old is not None and subject is new and keys_of is not _own_key:
+                        enqueue(old, cause, priority)
+                finally:  # The update that repairs a malformed object must get through.
+                    enqueue(subject, cause, priority)
 
     return informer.add_handler(
         on_initial=lambda obj: changed(None, obj, "found at the start", Priority.LOW),

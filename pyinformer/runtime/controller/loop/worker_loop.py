@@ -9,7 +9,7 @@ then takes five steps with it.
 3. Run. A `Reconcile` calls the program's function with a `Context`, and then prunes its sets. It
    is cancelled if the right ends, if it times out, or if a cluster that it uses is lost.
 4. Retry. `outcomes.py` arranges the key's next turn, and records the metrics and the trace.
-5. Hold. `read_your_writes.py` keeps the key until the caches show the reconcile's writes. Only
+5. Hold. `holds.py` keeps the key until the caches show the reconcile's writes. Only
    then is the queue told that the key is done, and can hand it out again.
 
 So one key is never reconciled twice at once, nor before the caches show its last writes. A
@@ -26,10 +26,10 @@ from pyinformer.runtime.controller.context.clusters import Links
 from pyinformer.runtime.controller.context.context import Context
 from pyinformer.runtime.controller.declaring.requirements import DEFAULT_WORKERS, LoopOptions
 from pyinformer.runtime.controller.failures import FailurePolicy
+from pyinformer.runtime.controller.loop.holds import Holds
 from pyinformer.runtime.controller.loop.outcomes import Outcomes
 from pyinformer.runtime.controller.loop.own_objects import OwnObjects
 from pyinformer.runtime.controller.loop.queue import MeteredQueue
-from pyinformer.runtime.controller.loop.read_your_writes import Holds
 from pyinformer.runtime.controller.loop.reconcile import Reconcile, Reconciler
 from pyinformer.runtime.controller.loop.workers import Take, WorkerPool
 from pyinformer.runtime.observe.metrics import ReconcileMetrics

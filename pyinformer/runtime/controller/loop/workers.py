@@ -48,6 +48,8 @@ class WorkerPool:
         self._keys_taken = 0
         self._is_stopping = False
         self._all_busy, self._all_idle = asyncio.Event(), asyncio.Event()
+        self._first_key: asyncio.Future[None] | None = None
+        """The check for hangs waits for this while no worker is busy."""
 
     async def run(self, work: Callable[[Take], Coroutine[Any, Any, None]]) -> None:
         """Runs `work` as each worker, until it is cancelled."""
@@ -101,6 +103,10 @@ class WorkerPool:
         self.busy[key], self._tasks[key] = self._queue.namespace_of(key), asyncio.current_task()
         if len(self.busy) == self.size:
             self._all_busy.set()
+        if self._first_key is not None:
+            waiter, self._first_key = self._first_key, None
+            if not waiter.done():
+                waiter.set_result(None)
         return key
 
     def give_back(self, key: str) -> None:
@@ -123,6 +129,9 @@ class WorkerPool:
     async def _log_hangs(self) -> NoReturn:
         clock, logged = asyncio.get_running_loop().time, set[tuple[str, float]]()
         while True:
+            if not self.busy:  # Most of a large manager's loops are idle most of the time.
+                self._first_key = asyncio.get_running_loop().create_future()
+                await self._first_key
             await asyncio.sleep(_CROWDED_HANG_SECONDS / 2)
             limit = _CROWDED_HANG_SECONDS if self._all_busy.is_set() else _HANG_SECONDS
             running = {(key, self._queue.in_progress[key].taken_at) for key in self.busy}
