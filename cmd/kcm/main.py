@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import logging
 import signal
 import sys
@@ -15,6 +16,8 @@ def main() -> int:
 
 
 def _run() -> int:
+    # Collections would take a tenth of the imports' time. `run_command` turns them on again.
+    gc.set_threshold(0)
     # The imports take long enough for a Ctrl-C to land in them.
     from kcm import command_line, logs, wiring
     from pyinformer.cli import run_command

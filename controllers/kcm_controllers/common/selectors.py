@@ -124,6 +124,9 @@ class SelectorIndex(Generic[T]):
             path = (obj.namespace, *labels, _END)
             yield from (path[:length] for length in range(1, len(path) + 1))
 
+    def has_any_in(self, namespace: str, caches: Caches) -> bool:
+        return caches[self._kind].count_by_index(self.by_path.name, (namespace,)) > 0
+
     def _candidates(self, pod: Resource, caches: Caches) -> list[T]:
         store, index = caches[self._kind], self.by_path.name
         root = (pod.namespace,)

@@ -66,12 +66,14 @@ def pruned(value: Any, node: Node) -> Any:
     if not isinstance(value, dict) or type_of(node) != "object":
         return value
     keeps_all = KEEP_UNKNOWN in node or "additionalProperties" in node
-    kept = {}
+    kept, declared = {}, node.get("properties", ())
     for name, each in value.items():
-        member = member_of(node, name)
-        is_dropped_null = each is None and member and not member.get("nullable")
-        if (keeps_all or name in node.get("properties", ())) and not is_dropped_null:
-            kept[name] = pruned(each, member)
+        if not keeps_all and name not in declared:
+            continue
+        if isinstance(each, (dict, list)):
+            kept[name] = pruned(each, member_of(node, name))
+        elif each is not None or not (member := member_of(node, name)) or member.get("nullable"):
+            kept[name] = each
     return kept
 
 

@@ -97,6 +97,8 @@ async def _live_scale(
 
 
 def _budgets_of_workload(workload: Workload, caches: Caches) -> list[str]:
+    if not _BUDGETS.has_any_in(workload.namespace, caches):
+        return []
     template = workload.spec.template
     labels = template.metadata.labels if template else {}
     template_pod = Pod(metadata=ObjectMeta(namespace=workload.namespace, labels=labels))
