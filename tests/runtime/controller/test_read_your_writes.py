@@ -71,6 +71,28 @@ async def test_a_lagging_informer_causes_no_duplicate_child(
     assert len(await client.list(ConfigMap, namespace=namespace)) == 1
 
 
+@pytest.mark.parametrize("slow", ["configmaps", "secrets"])
+async def test_writes_of_several_kinds_are_all_waited_for(
+    proxy, proxied, kind, create_widget, slow
+):
+    manager, views = Manager("test"), []
+
+    @manager.controller(kind, owns=[ConfigMap, Secret])
+    async def reconcile(widget, ctx):
+        views.append([len(ctx.caches.owned(each, widget)) for each in (ConfigMap, Secret)])
+        ctx.requeue_after(0.01)
+        if len(views) == 1:
+            for each in ConfigMap, Secret:
+                await ctx.client.create(with_owner(each(metadata={"name": "child"}), widget))
+
+    async with manager.running(proxied):
+        await manager.wait_for_sync()
+        proxy.pause_watches(slow)
+        await create_widget()
+        await assert_held_until_resumed(proxy, views, slow)
+    assert views[:2] == [[0, 0], [1, 1]]
+
+
 async def delete(ctx, obj):
     await ctx.client.delete(type(obj), obj.name, namespace=obj.namespace)
 
