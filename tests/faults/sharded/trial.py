@@ -16,7 +16,7 @@ from pyinformer import Client
 from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
-from pyinformer.client import KubernetesError
+from pyinformer.client import KubernetesError, NotFound
 from pyinformer.testing import ControlPlane, FaultProxy, eventually, install_crds
 from tests.faults.invariants import Violation
 from tests.faults.sharded import operator
@@ -95,7 +95,9 @@ class ShardedTrial:
             size = sizes[namespace, name]
             with suppress(KubernetesError):
                 if size > 5:
-                    await client.delete(Flock, name, namespace=namespace)
+                    # An outage may have kept it from being made, or have lost a delete's reply.
+                    with suppress(NotFound):
+                        await client.delete(Flock, name, namespace=namespace)
                     del sizes[namespace, name]
                 else:
                     metadata = ObjectMeta(name=name, namespace=namespace)
