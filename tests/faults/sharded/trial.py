@@ -17,12 +17,19 @@ from pyinformer.api.coordination.v1 import Lease
 from pyinformer.api.core.v1 import ConfigMap, Namespace
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError, NotFound
+from pyinformer.runtime.manager.sharding.shards import stable_hash
 from pyinformer.testing import ControlPlane, FaultProxy, eventually, install_crds
 from tests.faults.invariants import Violation
 from tests.faults.sharded import operator
 from tests.faults.sharded.operator import SHARDS, Flock
 
-_NAMESPACES = [f"pasture-{n}" for n in range(12)]
+_CANDIDATES = [f"pasture-{n}" for n in range(200)]
+# A replica whose shards were all empty would have no write to freeze before.
+_NAMESPACES = [
+    name
+    for shard in range(SHARDS)
+    for name in [each for each in _CANDIDATES if stable_hash(each) % SHARDS == shard][:2]
+]
 _WRITE = re.compile(r"/namespaces/([^/]+)/(?:configmaps|flocks)")
 
 
