@@ -90,7 +90,8 @@ def _owners(references: bytes) -> _Owners:
     return None, owners
 
 
-_shared_owners = lru_cache(maxsize=8192)(_owners)
+# Each entry takes about a kilobyte, and stays when its owner has gone.
+_shared_owners = lru_cache(maxsize=2048)(_owners)
 
 
 class _MetadataField(Field):
