@@ -145,7 +145,7 @@ class Shape(NamedTuple):
 SHAPES = {
     "busy Service": Shape(_large_service, _flip_readiness, 1),
     "Indexed Job": Shape(_half_done_job, _finish_pods, 1),
-    "overdue CronJobs": Shape(_overdue_cron_jobs, _start_each_once, 1.3),
+    "overdue CronJobs": Shape(_overdue_cron_jobs, _start_each_once, 1.2),
 }
 NAMES = [ALL, *SHAPES]
 
