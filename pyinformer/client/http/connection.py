@@ -6,7 +6,7 @@ import math
 import ssl
 import zlib
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import httptools
 import msgspec
@@ -29,6 +29,15 @@ class ConnectionLost(OSError):
 
 class BadResponse(OSError):
     """The peer sent something other than HTTP, or more than a limit allows."""
+
+
+def keep_unread_data(transport: asyncio.BaseTransport) -> None:
+    """Makes a TLS transport whose reader has paused stop reading its socket too.
+
+    uvloop would otherwise read ahead, and discard all that it holds if it met the connection's end.
+    """
+    if transport.get_extra_info("ssl_object") is not None:
+        cast(Any, transport).set_read_buffer_limits(high=1, low=0)
 
 
 class Request(msgspec.Struct, gc=False):
@@ -201,6 +210,7 @@ class Connection(asyncio.Protocol):
         secure = await self.loop.start_tls(self.transport, self, context, server_hostname=hostname)
         if secure is None or self._has_ended:
             raise ConnectionLost("closed during the TLS handshake")
+        keep_unread_data(secure)
         self.transport, self.is_direct = secure, True
 
     def send(self, request: Request) -> Response:

@@ -14,7 +14,13 @@ from yarl import URL
 from pyinformer.client.endpoint import explain_tls_error
 from pyinformer.client.errors import TransportError
 from pyinformer.client.hooks import Fence
-from pyinformer.client.http.connection import BadResponse, ConnectionLost, Request, Response
+from pyinformer.client.http.connection import (
+    BadResponse,
+    ConnectionLost,
+    Request,
+    Response,
+    keep_unread_data,
+)
 from pyinformer.client.http.dialing import NotConnected, addresses_of, keepalive_socket
 from pyinformer.client.http.pool import Connections, Pool
 from pyinformer.client.http.transport import Query, Transport
@@ -23,7 +29,8 @@ from pyinformer.client.writes import Write
 _NETWORK_ERRORS = aiohttp.ClientError, OSError
 _MAX_REFUSAL_BYTES = 1024 * 1024
 _MESSAGE_BYTES = 32 * 1024
-# Load balancers commonly close a connection that has been idle for a minute.
+# Load balancers commonly close a connection that has been idle for a minute. A ping is sent
+# after at most twice this time.
 _PING_SECONDS = 20
 
 
@@ -42,6 +49,7 @@ class WebSocket:
         self._handshake = handshake
         self._fences = fences
         self._has_sent = False
+        self._received = 0
 
     async def receive(self) -> tuple[int, bytes] | None:
         """The next message's channel and data, or None once the server has closed the WebSocket."""
@@ -51,6 +59,7 @@ class WebSocket:
                 return None
             if message.type is not aiohttp.WSMsgType.BINARY:
                 raise TransportError(f"GET {self.path}: connection lost")
+            self._received += 1
             if message.data:
                 return message.data[0], message.data[1:]
 
@@ -80,20 +89,30 @@ class WebSocket:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
 
     async def keep_alive(self) -> NoReturn:
-        """Sends pings. No pong is expected, since a server that is not reading sends none."""
+        """Sends pings. No pong is expected, since a server that is not reading sends none.
+
+        None is sent while messages arrive. The server may have closed its socket already, and its
+        kernel would then answer with a reset in place of the rest.
+        """
         while True:
+            before = self._received
             await asyncio.sleep(_PING_SECONDS)
-            with suppress(*_NETWORK_ERRORS):
-                await self._messages.ping()
+            if self._received == before:
+                with suppress(*_NETWORK_ERRORS):
+                    await self._messages.ping()
 
     def close(self) -> None:
         """Cuts the connection, since a closing handshake could wait behind unread data."""
         _abort(self._handshake)
 
 
+def _transport_of(response: aiohttp.ClientResponse) -> asyncio.Transport | None:
+    return None if response.connection is None else response.connection.transport
+
+
 def _abort(response: aiohttp.ClientResponse) -> None:
-    if response.connection is not None and response.connection.transport is not None:
-        response.connection.transport.abort()
+    if transport := _transport_of(response):
+        transport.abort()
     response.close()
 
 
@@ -178,6 +197,8 @@ class _UpgradingPool(Pool):
             raise _NotUpgraded(error) from None
         if response.status == 101:
             self._handshake = response
+            if transport := _transport_of(response):
+                keep_unread_data(transport)
             return response
         body = b""
         try:
