@@ -22,6 +22,7 @@ GROUPS = {"tool": TOOL, "examples": EXAMPLES, "kcm": KCM}
 @dataclass
 class Outcome:
     name: str
+    plans: int = 0
     run: int = 0
     missed: int = 0
     ours: dict = field(default_factory=dict)
@@ -42,6 +43,7 @@ async def try_the_tool(plane, case, outcome, given, say):
             if not case.difference or "To repeat only this plan" not in str(error):
                 outcome.ours[f"round {round}"] = str(error)
             return
+        outcome.plans += len(report.plans)
         outcome.run += len(report.passed)
         outcome.unrepeated |= report.unrepeated
         if case.difference:
@@ -49,12 +51,16 @@ async def try_the_tool(plane, case, outcome, given, say):
 
 
 async def try_scenario(plane, scenario, outcome, given, say):
-    report = await play(plane, scenario, say, only=given.only or EVERY_PLAN)
+    chosen = {"only": given.only or EVERY_PLAN, "budget": given.budget, "seed": given.seed}
+    report = await play(plane, scenario, say, **chosen)
+    outcome.plans = len(report.plans)
     outcome.run, outcome.missed = len(report.passed) + len(report.failed), len(report.missed)
     outcome.ours, outcome.unrepeated = dict(report.failed), report.unrepeated
     if scenario.operator is not None or not scenario.is_in_go or not (report.failed or given.go):
         return
-    only = (given.only or EVERY_PLAN) if given.go else list(report.failed)
+    only = list(report.failed)
+    if given.go:
+        only = [*report.passed, *only] if given.budget else chosen["only"]
     go = await play(plane, scenario, lambda text: say(f"Go: {text}"), in_go=True, only=only)
     outcome.shared = {id: outcome.ours.pop(id) for id in report.failed if id in go.failed}
     outcome.only_go = {id: account for id, account in go.failed.items() if id in report.passed}
@@ -96,7 +102,9 @@ def parse():
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="a scenario, or tool, examples or kcm")
     add("--only", action="append", metavar="PLAN", help="a plan's id, or a kind of plan")
-    add("--go", action="store_true", help="have the Go binary play every plan")
+    add("--budget", type=int, help="the most plans for each example and controller")
+    add("--seed", type=int, default=0, help="picks the plans of a budget")
+    add("--go", action="store_true", help="have the Go binary play the plans that kcm passes too")
     add("--rounds", type=int, default=20, help="how often each sound operator must pass")
     add("--workers", type=int, default=3, help="how many scenarios are played at once")
     add("--verbose", action="store_true")
@@ -114,8 +122,8 @@ def main():
     with ProcessPoolExecutor(given.workers) as pool:
         outcomes = list(pool.map(partial(in_a_process, given=given), given.names))
     run, missed = sum(each.run for each in outcomes), sum(each.missed for each in outcomes)
-    minutes = (time.monotonic() - began) / 60
-    print(f"\n{run} plans in {minutes:.0f} minutes; {missed} more never came to their fault")
+    plans, minutes = sum(each.plans for each in outcomes), (time.monotonic() - began) / 60
+    print(f"\n{run} of {plans} plans in {minutes:.0f} minutes; {missed} never came to their fault")
     for title, attribute in {
         "Harm in one run of three": "unrepeated",
         "Only the Go binary fails": "only_go",
