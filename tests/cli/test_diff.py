@@ -16,9 +16,10 @@ from pyinformer.client import Invalid
 from pyinformer.testing import install_crds, reconcile_once, refuse
 
 SOURCE = """
-import asyncio
+import asyncio, base64, json
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote_plus
 
 from pyinformer import CustomResource, Finalizer, Manager, Model, Owned, RetryAfter
 from pyinformer.api import Schema, field
@@ -163,6 +164,29 @@ async def copy(web, ctx):
     if web.name == "custom":
         await ctx.client.subresource(Web, web.name, "restart", **here).patch(Web, {})
 
+spelling = Manager("webs", crds=[Web], namespace="NAMESPACE")
+
+@spelling.lifespan
+async def database(client):
+    given = await client.get(Secret, "given", namespace="NAMESPACE")
+    yield int(given.data["odd"].decode())
+
+@spelling.controller(Web, owns=[ConfigMap], side_effects=False)
+async def spell(web, ctx):
+    given = (await ctx.client.get(Secret, "given", namespace=web.namespace)).data
+    odd, token = given["odd"].decode(), given["token"].decode()
+    print(odd)
+    ctx.log.warning("using %r", given["odd"])
+    if web.name == "lifespan":
+        database.get()
+    if web.name == "refused":
+        await ctx.apply(ConfigMap(metadata={"name": "c", "labels": {"a": odd}}), owner=web)
+    data = {"odd": odd, "file": given["file"].decode(), token: "alice", "rotated": token}
+    data |= {"url": f"db://u:{quote_plus(odd)}@h", "json": json.dumps([odd])}
+    for user in "a", "ab", "abc":
+        data[user] = base64.b64encode(f"{user}:{token}".encode()).decode()
+    await ctx.apply(ConfigMap(metadata={"name": web.name}, data=data), owner=web, adopt=True)
+
 successor = Manager("webs", crds=[Web], namespace="NAMESPACE")
 
 @successor.controller(Web, owns=[Deployment], side_effects=False)
@@ -186,7 +210,7 @@ class Webs:
         metadata = {"name": name, "namespace": self.namespace}
         return await self.client.create(self.old.Web(metadata=metadata, spec=spec))
 
-    async def diff(self, *flags, manager="manager", new=True, env=()):
+    async def diff(self, *flags, manager="manager", new=True, env=(), has_bug=False):
         """Fails if anything but a read or a dry run has reached the server."""
         (self.directory / "webs.py").write_text(self.source.replace("IS_NEW", str(new)))
         self.proxy.requests.clear()
@@ -195,7 +219,7 @@ class Webs:
         for each in (each for each in self.proxy.requests if each.method != "GET"):
             assert each.query["dryRun"] == "All"
             assert each.method != "DELETE" or json.loads(each.body)["dryRun"] == ["All"]
-        assert "Traceback" not in done.err
+        assert ("Traceback" in done.err) == has_bug
         return done
 
     async def findings(self, code, **options):
@@ -461,3 +485,29 @@ async def test_copied_secrets_new_fields_and_a_namespace_that_is_going(webs, cli
 
     found = await webs.findings(0, manager="uncached", new=False)
     assert {each["reason"] for each in found["notes"]} == {"*** was refused"}
+
+
+async def test_a_secret_is_hidden_in_any_spelling_and_on_standard_error(webs, client, namespace):
+    for name in "copies", "lifespan", "refused":
+        await webs.add(name)
+    values = {"odd": 'ä"hunter2 😀', "file": "u=root\npw=hunter2\n"}
+    values |= {"token": "hunter2-now", "before": "hunter2-then"}
+    metadata = {"name": "given", "namespace": namespace}
+    await client.create(Secret(metadata=metadata, string_data=values))
+    await client.create(config_map("copies", namespace).replace(data={"rotated": "hunter2-then"}))
+
+    done = await webs.diff("-o", "json", manager="spelling", new=False, has_bug=True)
+
+    assert "hunter2" not in done.out + done.err
+    assert "using b'***'" in done.err
+    found = json.loads(done.out)
+    (change,) = found["changes"]
+    assert "data.***" in change["fields"]
+    assert {
+        *("+  odd: ***", "+  file: |", "+    ***", "+  ***: alice", "+  url: db://u:***@h"),
+        *("-  rotated: ***", "+  rotated: ***"),
+        *("+  a: YTp***w==", "+  ab: YWI6***", "+  abc: YWJjOm***"),
+    } <= set(change["diff"])
+    lifespan, refused = (each["reason"] for each in found["errors"])
+    assert lifespan == "ValueError: invalid literal for int() with base 10: '***'"
+    assert 'Invalid value: "***"' in refused

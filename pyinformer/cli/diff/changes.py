@@ -1,12 +1,13 @@
 """The difference between two states of an object, with its secret values hidden."""
 
-import difflib
-
-import yaml
+import json
+from typing import NamedTuple
 
 from pyinformer.api import ResourceType
 from pyinformer.cli.diff.findings import Action, Change
-from pyinformer.cli.diff.secret_values import Json, hiding
+from pyinformer.cli.diff.lines import diff_lines
+from pyinformer.cli.diff.secret_fields import Json, hiding
+from pyinformer.cli.diff.secret_values import SecretValues
 from pyinformer.runtime.controller.children.differences import differing_fields
 
 _OF_THE_SERVER = "creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"
@@ -20,7 +21,21 @@ _WITH_PODS = (
 )
 
 
-def change_between(kind: ResourceType, before: Json | None, after: Json | None) -> Change | None:
+class Draft(NamedTuple):
+    """A change without its diff, which must wait until all secret values are known."""
+
+    change: Change
+    states: str = "[null, null]"
+    """These are the old and the new object. JSON takes a fraction of the memory of dicts."""
+
+    def finished(self, secrets: SecretValues) -> Change:
+        old, new = json.loads(self.states)
+        self.change.diff = diff_lines(old, new, secrets)
+        self.change.fields = list(map(secrets.without, self.change.fields))
+        return self.change
+
+
+def change_between(kind: ResourceType, before: Json | None, after: Json | None) -> Draft | None:
     """Returns None if the two are the same. An absent object is None."""
     old, new = _content(before), _content(after)
     if old == new:
@@ -28,23 +43,20 @@ def change_between(kind: ResourceType, before: Json | None, after: Json | None) 
     action: Action = "create" if old is None else "delete" if new is None else "change"
     change = _named(action, kind, after or before or {})
     shown = hiding(kind, old, new, "before"), hiding(kind, new, old, "after")
-    change.diff = list(difflib.unified_diff(_as_lines(shown[0]), _as_lines(shown[1]), lineterm=""))[
-        2:
-    ]
     if old is not None and new is not None:
         change.fields = list(differing_fields(*shown, whole=True))
         change.restarts_pods = _restarts_pods(kind, old, new)
-    return change
+    return Draft(change, json.dumps(shown))
 
 
-def replacement(kind: ResourceType, before: Json, after: Json) -> Change:
+def replacement(kind: ResourceType, before: Json, after: Json) -> Draft:
     """A deletion, and the creation of a namesake. Only the old object has had a status reported."""
     old, new = ({k: v for k, v in each.items() if k != "status"} for each in (before, after))
-    change = change_between(kind, old, new) or _named("replace", kind, before)
-    change.action = "replace"
+    draft = change_between(kind, old, new) or Draft(_named("replace", kind, before))
+    draft.change.action = "replace"
     has_pods = (kind.group, kind.kind) in _WITH_PODS
-    change.restarts_pods = has_pods and old["spec"].get("replicas") != 0
-    return change
+    draft.change.restarts_pods = has_pods and old["spec"].get("replicas") != 0
+    return draft
 
 
 def _named(action: Action, kind: ResourceType, obj: Json) -> Change:
@@ -71,19 +83,3 @@ def _restarts_pods(kind: ResourceType, old: Json, new: Json) -> bool:
         return False
     is_manual = spec.get("paused") or spec.get("updateStrategy", {}).get("type") == "OnDelete"
     return not is_manual and 0 not in (was.get("replicas"), spec.get("replicas"))
-
-
-class _Dumper(yaml.CSafeDumper):
-    """It writes a text of several lines as such, so that the diff shows the line that changes."""
-
-    def text(self, text: str) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-
-
-_Dumper.add_representer(str, _Dumper.text)
-
-
-def _as_lines(obj: Json | None) -> list[str]:
-    if obj is None:
-        return []
-    return yaml.dump(obj, Dumper=_Dumper, allow_unicode=True, width=2**30).split("\n")[:-1]

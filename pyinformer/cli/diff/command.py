@@ -5,7 +5,6 @@ import asyncio
 import signal
 import sys
 import traceback
-from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -20,6 +19,8 @@ from pyinformer.cli.diff.definitions import compare_definition
 from pyinformer.cli.diff.findings import Findings
 from pyinformer.cli.diff.rehearsal import rehearse
 from pyinformer.cli.diff.report import print_report
+from pyinformer.cli.diff.secret_values import SecretValues
+from pyinformer.cli.diff.side_output import side_output
 from pyinformer.cli.process import run_command
 from pyinformer.client import Client
 from pyinformer.runtime.crds import DefinitionError
@@ -41,21 +42,9 @@ def add_to(commands: Any) -> None:
 
 
 def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
-    """Exit code 1 means that there are changes, so no failure may end with it."""
-    try:
-        # What the operator prints must not end up in the report.
-        with redirect_stdout(sys.stderr):
-            outcome = _find(parser, given)
-    except (target.TargetError, DefinitionError) as error:
-        print(f"{_NAME}: {error}", file=sys.stderr)
-        return _ERROR
-    except SystemExit as ended:  # Operators often exit over a missing setting.
-        if isinstance(ended.code, str):
-            print(f"{_NAME}: {ended.code}", file=sys.stderr)
-        return _ERROR
-    except Exception:
-        traceback.print_exc()
-        return _ERROR
+    secrets = SecretValues()
+    with side_output(secrets):
+        outcome = _find_or_fail(parser, given, secrets)
     if isinstance(outcome, int):
         return outcome
     if given.output == "json":
@@ -65,7 +54,25 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> int:
     return outcome.exit_code
 
 
-def _find(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Findings | int:
+def _find_or_fail(
+    parser: argparse.ArgumentParser, given: argparse.Namespace, secrets: SecretValues
+) -> Findings | int:
+    """Exit code 1 means that there are changes, so no failure may end with it."""
+    try:
+        return _find(parser, given, secrets)
+    except (target.TargetError, DefinitionError) as error:
+        print(f"{_NAME}: {error}", file=sys.stderr)
+    except SystemExit as ended:  # Operators often exit over a missing setting.
+        if isinstance(ended.code, str):
+            print(f"{_NAME}: {ended.code}", file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+    return _ERROR
+
+
+def _find(
+    parser: argparse.ArgumentParser, given: argparse.Namespace, secrets: SecretValues
+) -> Findings | int:
     """Returns an exit code if the run did not get to its end."""
     spec = target.load(given).manager.spec
     try:
@@ -78,7 +85,7 @@ def _find(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Finding
 
     async def main() -> None:
         async with client:
-            found.append(await _compare(spec, crds, client))
+            found.append(await _compare(spec, crds, client, secrets))
 
     if run_command(_NAME, main):
         return _ERROR
@@ -86,7 +93,7 @@ def _find(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Finding
 
 
 async def _compare(
-    spec: ManagerSpec, crds: list[CustomResourceDefinition], client: Client
+    spec: ManagerSpec, crds: list[CustomResourceDefinition], client: Client, secrets: SecretValues
 ) -> Findings:
     findings, console = Findings(), Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -102,7 +109,7 @@ async def _compare(
                 converts = (crd.spec.group, crd.spec.names.kind) in converted
                 advance = partial(bar.advance, bar.add_task(crd.name, total=None))
                 await compare_definition(client, crd, converts, findings, advance)
-            await rehearse(spec, client, findings, bar)
+            await rehearse(spec, client, findings, bar, secrets)
         finally:
             lines.cancel()
     findings.sort()

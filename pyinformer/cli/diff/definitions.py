@@ -10,6 +10,7 @@ from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.cli.diff.changes import change_between
 from pyinformer.cli.diff.findings import Findings, Problem, Risk
 from pyinformer.cli.diff.misfits import Misfit, Schema, misfits
+from pyinformer.cli.diff.secret_values import SecretValues
 from pyinformer.client import Client, Invalid, NotFound, retry_on_conflict
 
 _MAX_EXAMPLES = 3
@@ -25,8 +26,8 @@ async def compare_definition(
     """`converts` tells whether the operator has conversions for the kind."""
     live, planned = await retry_on_conflict(partial(_dry_run, client, wanted, findings))
     before = None if live is None else live.to_dict()
-    if change := change_between(wanted.resource_type, before, planned.to_dict()):
-        findings.definitions.append(change)
+    if draft := change_between(wanted.resource_type, before, planned.to_dict()):
+        findings.definitions.append(change := draft.finished(SecretValues()))
         if live is not None:
             change.risks = await _risks(client, live, planned, converts, advance)
 

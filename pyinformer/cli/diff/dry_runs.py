@@ -11,10 +11,11 @@ from urllib.parse import parse_qs
 from pyinformer.api import Resource, ResourceType
 from pyinformer.api.kinds import object_key
 from pyinformer.api.meta.v1 import Status
-from pyinformer.cli.diff.changes import change_between, replacement
-from pyinformer.cli.diff.findings import Change, LeftBehind
+from pyinformer.cli.diff.changes import Draft, change_between, replacement
+from pyinformer.cli.diff.findings import LeftBehind
 from pyinformer.cli.diff.predecessors import left_behind
-from pyinformer.cli.diff.secret_values import Json, SecretValues, has_secrets
+from pyinformer.cli.diff.secret_fields import Json, has_secrets
+from pyinformer.cli.diff.secret_values import SecretValues
 from pyinformer.cli.diff.stand_ins import as_if_new, merged_here
 from pyinformer.cli.withheld_writes import read_target, untyped
 from pyinformer.client import ApiError, Client, Conflict, Invalid, NotFound, ReadOnlyError
@@ -56,7 +57,7 @@ class DryRuns:
     """These are the names of the CRDs that the operator would change first."""
     secrets: SecretValues
     has_sent_secrets: bool = False
-    changes: dict[tuple[_Target, str], Change] = field(default_factory=dict)
+    changes: dict[tuple[_Target, str], Draft] = field(default_factory=dict)
     left_behind: list[LeftBehind] = field(default_factory=list)
     _made: dict[_Target, bytes] = field(default_factory=dict)
     _deleted: dict[_Target, Json] = field(default_factory=dict)
@@ -193,14 +194,14 @@ class DryRuns:
         """Each write is compared with the stored object, so only a whole one replaces another."""
         for each in before, after:
             self.secrets.learn(kind, each)
-        if (change := change_between(kind, before, after)) is None:
+        if (draft := change_between(kind, before, after)) is None:
             return
-        target = _target_of(kind, change.namespace, change.name)
+        target = _target_of(kind, draft.change.namespace, draft.change.name)
         is_final = write.verb == "replace" or write.content_type == APPLY
         how = write.subresource if is_final else str(len(self.changes))
         if before is not None and after is None:
             self._deleted[target], how = before, _DELETION
-        self.changes[target, how] = change
+        self.changes[target, how] = draft
 
 
 def _may_be_over_the_schema(error: ApiError) -> bool:

@@ -9,11 +9,14 @@ from typing import Any
 
 from rich.progress import Progress, TaskID
 
+from pyinformer._async.pacing import Pacer
 from pyinformer.api import PartialObjectMetadata, Resource, ResourceType
 from pyinformer.cache import SyncTimeout
+from pyinformer.cli.diff.changes import Draft
 from pyinformer.cli.diff.dry_runs import DryRuns
 from pyinformer.cli.diff.findings import Findings, Problem
-from pyinformer.cli.diff.secret_values import SecretValues, has_secrets
+from pyinformer.cli.diff.secret_fields import has_secrets
+from pyinformer.cli.diff.secret_values import SecretValues
 from pyinformer.client import ApiError, Client, Conflict, KubernetesError, ReadOnlyError
 from pyinformer.runtime import Context, Deferred, Lifespan, PermanentError, RetryAfter
 from pyinformer.runtime.cluster.cluster import Cluster
@@ -43,13 +46,12 @@ async def _no_clean_up(obj: Resource, ctx: Context) -> None:
 
 
 async def rehearse(
-    spec: ManagerSpec, client: Client, findings: Findings, progress: Progress
+    spec: ManagerSpec, client: Client, findings: Findings, progress: Progress, secrets: SecretValues
 ) -> None:
     served = {
         (each.resource_type.api_version, each.resource_type.kind)
         for each in (await client.discover()).kinds
     }
-    secrets = SecretValues()
     operators_client = client.with_hooks(
         read_only="strictly", stand_in=_answer, on_read=secrets.learn_from
     )
@@ -60,7 +62,7 @@ async def rehearse(
                 findings.skipped.append(Problem(f"the controller {name}", why))
             else:
                 await rehearsal.run(added)
-        rehearsal.hide_secrets()
+        await rehearsal.finish()
     why = "background work may act outside the cluster"
     findings.skipped += [Problem(f"the task or daemon {name}", why) for name in spec.tasks]
 
@@ -97,14 +99,23 @@ class _Rehearsal:
         self._stack = stack
         self._outdated = {each.name for each in findings.definitions if each.action == "change"}
         self._opening = asyncio.Lock()
+        self._failed: dict[Lifespan[Any], Exception] = {}
         self._secrets = secrets
+        self._drafts: list[Draft] = []
 
-    def hide_secrets(self) -> None:
-        """The caches may also hold values that their watches have brought since the lists."""
+    async def finish(self) -> None:
+        """Writes the diffs, and hides secret values in all findings."""
+        findings, without = self._findings, self._secrets.without
+        # The caches may also hold values that their watches have brought since the lists.
         for (cls, _), informer in self._cluster.informers.items():
             for obj in informer.store.list() if has_secrets(cls.resource_type) else ():
                 self._secrets.learn_from(obj)
-        self._secrets.hide_in(self._findings)
+        async for draft in Pacer().each(self._drafts):
+            findings.changes.append(draft.finished(self._secrets))
+        for left in findings.left_behind:
+            left.fields = list(map(without, left.fields))
+        for problem in *findings.notes, *findings.errors:
+            problem.reason = without(problem.reason)
 
     async def run(self, added: AddedController) -> None:
         controller, options = added.controller, added.controller.declaration.options
@@ -142,9 +153,9 @@ class _Rehearsal:
         return dry_runs
 
     def _keep(self, dry_runs: DryRuns, controller: str, key: str) -> None:
-        for change in dry_runs.changes.values():
-            change.controller, change.key = controller, key
-            self._findings.changes.append(change)
+        for draft in dry_runs.changes.values():
+            draft.change.controller, draft.change.key = controller, key
+            self._drafts.append(draft)
         self._findings.left_behind += dry_runs.left_behind
 
     async def _reconcile(
@@ -158,19 +169,29 @@ class _Rehearsal:
             runner.loop.reconciler.applier.applied.pop(key, None)
             if isinstance(error, lifespan.NotOpen) and error.lifespan in self._spec.lifespans:
                 of_lifespan = self._begin_dry_runs()
-                await self._open(error.lifespan)
+                failure = await self._open(error.lifespan)
                 self._keep(of_lifespan, runner.controller.name, "a lifespan")
+                if failure is not None:
+                    return dry_runs, failure
             elif isinstance(error, Conflict) and (conflicts := conflicts + 1) <= _MAX_CONFLICTS:
                 await asyncio.sleep(_CONFLICT_SECONDS * conflicts)
             else:
                 return dry_runs, error
 
-    async def _open(self, wanted: Lifespan[Any]) -> None:
-        """A lifespan may have side effects, so only one that such a controller uses is opened."""
+    async def _open(self, wanted: Lifespan[Any]) -> Exception | None:
+        """A lifespan may have side effects, so only one that such a controller uses is opened.
+
+        Returns its error if it fails, and does not try it again.
+        """
         spec, client = self._spec, self._cluster.client
         async with self._opening:
-            opened = lifespan.opened([wanted], client, spec.shutdown_timeout, spec.lifespans)
-            await self._stack.enter_async_context(opened)
+            if wanted not in self._failed:
+                opened = lifespan.opened([wanted], client, spec.shutdown_timeout, spec.lifespans)
+                try:
+                    await self._stack.enter_async_context(opened)
+                except Exception as error:
+                    self._failed[wanted] = error
+        return self._failed.get(wanted)
 
     def _cached(self, kind: ResourceType, key: str) -> Resource | None:
         for (cls, _), informer in self._cluster.informers.items():
