@@ -11,8 +11,11 @@ from pyinformer.api import Unstructured, with_owner
 from pyinformer.api.apiextensions.v1 import CustomResourceDefinition
 from pyinformer.api.apps.v1 import Deployment
 from pyinformer.api.core.v1 import ConfigMap, Event, Namespace, Secret
+from pyinformer.cli.diff.definitions import compare_definition
+from pyinformer.cli.diff.findings import Findings
 from pyinformer.cli.diff.misfits import misfits
 from pyinformer.client import Invalid
+from pyinformer.runtime.crds import definition
 from pyinformer.testing import install_crds, reconcile_once, refuse
 
 SOURCE = """
@@ -91,6 +94,11 @@ async def background(ctx):
 @outside.controller(Web, name="undeclared")
 async def undeclared(web, ctx):
     touch("undeclared")
+
+skipping = Manager("webs", crds=[Web])
+
+@skipping.controller(Web, name="undeclared")
+async def skipped(web, ctx): ...
 
 async def clean_up(web, ctx):
     touch("clean-up")
@@ -347,6 +355,24 @@ async def test_a_predecessor_s_children(webs, client, namespace):
 
 async def test_new_and_dropped_versions(webs, client):
     await webs.add("a", size=1)
+    crd = definition(webs.old.Web)
+    (stored,) = crd.spec.versions
+    await install_crds(
+        client,
+        crd.merge({"spec": {"versions": [stored, stored.replace(name="v0", storage=False)]}}),
+    )
+
+    async def risks_of_removing_v0():
+        await compare_definition(client, crd, False, findings := Findings(), lambda count: None)
+        return [(risk.version, risk.path, risk.objects) for risk in findings.definitions[0].risks]
+
+    assert await risks_of_removing_v0() == []
+    metadata = {"name": "a", "namespace": webs.namespace, "labels": {"through": "v0"}}
+    through_v0 = Unstructured.of(f"{webs.group}/v0", "Web")(metadata=metadata)
+    await client.apply(through_v0, field_manager="user")
+    assert await risks_of_removing_v0() == [("v0", "metadata.managedFields", 1)]
+    await install_crds(client, crd)
+
     webs.source = webs.source.replace('version="v1"', 'version="v2"')
     found = await webs.findings(2)
     assert "pyinformer migrate" in found["errors"][0]["reason"]
@@ -359,14 +385,23 @@ async def test_new_and_dropped_versions(webs, client):
     assert [each["action"] for each in found["definitions"]] == ["create"]
 
 
-async def test_failures_exit_with_two(webs, plane, tmp_path):
+async def test_failures_exit_with_two(webs, plane, proxied, tmp_path):
     missing = await webs.diff(manager="absent")
     assert (missing.code, missing.out) == (2, "")
     assert "has no Manager named 'absent'" in missing.err
 
-    nobody = await webs.diff(f"--kubeconfig={plane.kubeconfig_for('nobody')}")
+    nobody = await webs.diff(f"--kubeconfig={plane.kubeconfig_for('nobody')}", manager="skipping")
     assert nobody.code == 2
-    assert "is forbidden" in nobody.err
+    assert f"error: webs.{webs.group}: it could not be checked: " in nobody.out
+    assert "skipped: the controller undeclared" in nobody.out
+    assert "is forbidden" in nobody.out
+
+    webs.proxy.intercept(lambda request: request.method == "PUT", refuse(403), times=2)
+    crd = definition(webs.old.Web)
+    renamed = crd.merge({"spec": {"names": {"shortNames": ["w"]}}})
+    for wanted, count in (crd, 0), (renamed, 1):
+        await compare_definition(proxied, wanted, False, findings := Findings(), lambda count: None)
+        assert (len(findings.definitions), len(findings.errors)) == (count, count)
 
     webs.proxy.intercept(lambda request: request.path.endswith("/secrets"), refuse(403), times=None)
     (error,) = (await webs.findings(2))["errors"]
@@ -391,7 +426,12 @@ SCHEMAS_AND_VALUES = [
     ({"x-kubernetes-int-or-string": True}, [1, "1", 1.5]),
     (TEXT | {"enum": ["a"]}, ["a", "b"]),
     (TEXT | {"minLength": 2, "maxLength": 2, "pattern": "é"}, ["é", "aé", "ab", "aéb"]),
-    ({"type": "array", "items": TEXT, "maxItems": 1}, [[], ["a"], [1], ["a", "b"]]),
+    (TEXT | {"pattern": r"^\Qa.\E$"}, ["a.", "a.\n", "ab"]),
+    (TEXT | {"pattern": r"a\z"}, ["a", "ab"]),
+    ({"type": "array", "items": TEXT, "maxItems": 1}, [[], ["a"], [1], ["a", "b"], [None]]),
+    ({"type": "array", "items": TEXT | {"nullable": True}}, [[None]]),
+    (KEYED, [{"k": None}, {"k": "a", "n": None}]),
+    (KEYED | {"properties": {"k": TEXT | {"nullable": True}}}, [{"k": None}]),
     ({"type": "array", "items": TEXT, "x-kubernetes-list-type": "set"}, [["a", "b"], ["a", "a"]]),
     (
         {"type": "array", "items": KEYED, "x-kubernetes-list-type": "map"}
@@ -437,6 +477,13 @@ def test_a_rule_is_reported_as_unchecked():
     schema = {"type": "object", "properties": {"size": ruled}}
     assert misfits({}, schema) == set()
     assert misfits({"size": 2}, schema) == {("size", "unchecked", "must pass the rule self > 1")}
+
+
+@pytest.mark.parametrize("pattern", ["^[[:alpha:]]+$", r"^\pL+$", "^([a-z]+-?)*$"])
+def test_so_is_a_pattern_that_python_cannot_read_or_finish(pattern):
+    schema = {"type": "object", "properties": {"hosts": {"items": TEXT | {"pattern": pattern}}}}
+    found = misfits({"hosts": ["a" * 60 + "!"] * 10_000}, schema)
+    assert found == {("hosts[*]", "unchecked", f"must match {pattern}")}
 
 
 async def test_a_child_that_would_be_replaced_or_is_outside_the_namespace(webs, client, namespace):

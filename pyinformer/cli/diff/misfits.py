@@ -5,10 +5,10 @@ pruning and validation, applied here.
 """
 
 import operator
-import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from pyinformer.cli.diff.patterns import matches
 from pyinformer.runtime.conversion.values import INTEGER_BITS, JSON_TYPES, text_of
 
 Schema = dict[str, Any]
@@ -36,7 +36,7 @@ def _below(path: str, name: str) -> str:
 
 
 def _walk(value: Any, schema: Schema, path: str) -> Iterator[Misfit]:
-    if value is None:
+    if value is None and (schema.get("nullable") or "default" in schema):
         return
     expected = "int-or-string" if schema.get("x-kubernetes-int-or-string") else schema.get("type")
     if expected and type(value) not in JSON_TYPES[expected]:
@@ -44,6 +44,9 @@ def _walk(value: Any, schema: Schema, path: str) -> Iterator[Misfit]:
         return
     yield from (Misfit(path, "refuse", reason) for reason in _broken_bounds(value, schema))
     yield from (Misfit(path, "unchecked", reason) for reason in _for_the_server(value, schema))
+    pattern = schema.get("pattern")
+    if pattern and isinstance(value, str) and not (is_met := matches(pattern, value)):
+        yield Misfit(path, "unchecked" if is_met is None else "refuse", f"must match {pattern}")
     if isinstance(value, list):
         for item in value:
             yield from _walk(item, schema.get("items") or {}, f"{path}[*]")
@@ -51,8 +54,19 @@ def _walk(value: Any, schema: Schema, path: str) -> Iterator[Misfit]:
         yield from _walk_members(value, schema, path)
 
 
+def _member_schema(schema: Schema, name: str) -> Schema:
+    found = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+    return found if isinstance(found, dict) else {}
+
+
 def _walk_members(value: dict[str, Any], schema: Schema, path: str) -> Iterator[Misfit]:
     properties, others = schema.get("properties", {}), schema.get("additionalProperties")
+    value = {
+        name: member
+        for name, member in value.items()
+        # The server takes a null for an absent member, unless the schema allows it.
+        if member is not None or _member_schema(schema, name).get("nullable")
+    }
     for name in schema.get("required", ()):
         if name not in value and "default" not in properties.get(name, ()):
             yield Misfit(_below(path, name), "refuse", "is required")
@@ -77,8 +91,6 @@ def _broken_bounds(value: Any, schema: Schema) -> Iterator[str]:
         for keyword, is_past in (f"min{size}", operator.lt), (f"max{size}", operator.gt):
             if keyword in schema and is_past(len(value), schema[keyword]):
                 yield f"must meet {keyword} {schema[keyword]}"
-    if isinstance(value, str) and _matches(schema.get("pattern", ""), value) is False:
-        yield f"must match {schema['pattern']}"
     if isinstance(value, list) and schema.get("x-kubernetes-list-type") in ("set", "map"):
         keys = schema.get("x-kubernetes-list-map-keys")
         identities = {
@@ -102,14 +114,6 @@ def _broken_by_number(value: float, schema: Schema) -> Iterator[str]:
         yield f"must fit in {bits} bits"
 
 
-def _matches(pattern: str, text: str) -> bool | None:
-    """Returns None for a pattern that only Go can read."""
-    try:
-        return re.search(pattern, text, re.ASCII) is not None
-    except re.error:
-        return None
-
-
 def _for_the_server(value: Any, schema: Schema) -> Iterator[str]:
     """Yields the checks that only the server can make."""
     for each in schema.get("x-kubernetes-validations", ()):
@@ -118,8 +122,5 @@ def _for_the_server(value: Any, schema: Schema) -> Iterator[str]:
         yield from (
             f"must meet {word} {text_of(schema[word])}" for word in _UNCHECKED if word in schema
         )
-    if isinstance(value, str):
-        if schema.get("format", "password") != "password":
-            yield f"must have the format {schema['format']}"
-        if _matches(schema.get("pattern", ""), value) is None:
-            yield f"must match {schema['pattern']}"
+    if isinstance(value, str) and schema.get("format", "password") != "password":
+        yield f"must have the format {schema['format']}"

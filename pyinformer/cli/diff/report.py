@@ -50,8 +50,8 @@ def _summary(findings: Findings) -> str:
     parts = [f"{count:,} to {action}" for action, count in actions.items()] or ["no changes"]
     if restarts := sum(change.restarts_pods for change in changes):
         parts.append(f"{restarts:,} with a restart of pods")
-    if risks := sum(risk.effect != "unchecked" for change in changes for risk in change.risks):
-        parts.append(f"{_count(risks, 'stored field')} at risk")
+    if at_risk := {(c.name, r.path) for c in changes for r in c.risks if r.effect != "unchecked"}:
+        parts.append(f"{_count(len(at_risk), 'stored field')} at risk")
     if findings.errors:
         parts.append(_count(len(findings.errors), "error"))
     if findings.skipped:

@@ -140,8 +140,8 @@ def set_default(node: Node, value: Any, path: str) -> None:
 
 
 @cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    """An RE2 pattern in Python's dialect. One that Python has no words for matches anything."""
+def compiled(pattern: str) -> re.Pattern[str] | None:
+    """An RE2 pattern in Python's dialect, or None if Python has no words for it."""
 
     def translated(found: re.Match[str]) -> str:
         if found["quoted"] is not None:
@@ -153,13 +153,14 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     if "[:" not in pattern or ":]" not in pattern:
         with suppress(re.error):
             return re.compile(re.sub(parts, translated, pattern), re.ASCII)
-    return re.compile("")
+    return None
 
 
 def limit_broken_by(value: Any, node: Node) -> str | None:
     if value not in node.get("enum", [value]):
         return "choices"
-    if isinstance(value, str) and not _compiled(node.get("pattern", "")).search(value):
+    pattern = compiled(node.get("pattern", ""))
+    if isinstance(value, str) and pattern and not pattern.search(value):
         return "pattern"
     if isinstance(value, str | list | dict):
         size, end = len(value), _SIZE_SUFFIXES.get(type_of(node), "")
