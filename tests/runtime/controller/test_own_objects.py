@@ -1,5 +1,8 @@
 """A lagging watch of a controller's own kind holds up neither its key nor its status."""
 
+import asyncio
+import sys
+
 import pytest
 
 from pyinformer import Finalizer, Manager
@@ -22,6 +25,35 @@ async def test_a_key_does_not_wait_for_its_own_status(client, proxy, proxied, ki
     async with manager.running(proxied):
         await eventually(lambda: 3 in seen)
     assert seen == [0, 1, 2, 3]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_a_hold_that_ends_at_once_loses_no_key_on_an_eager_loop(
+    client, proxy, proxied, kind, create_widget
+):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    await test_a_key_does_not_wait_for_its_own_status(client, proxy, proxied, kind, create_widget)
+
+
+async def test_a_conflict_with_its_own_writes_does_not_hide_the_last_of_them(
+    proxy, proxied, kind, create_widget
+):
+    manager, seen = Manager("test"), []
+
+    @manager.controller(kind)
+    async def reconcile(widget, ctx):
+        seen.append(widget.status.seen)
+        if len(seen) == 1:
+            await ctx.set_status(widget, {"seen": 1})
+            await eventually(lambda: ctx.caches[kind].get(widget.key).status.seen == 1)
+            proxy.pause_watches("widgets")
+            await ctx.set_status(widget, {"seen": 2})
+            await ctx.client.replace(widget)
+
+    await create_widget()
+    async with manager.running(proxied):
+        await eventually(lambda: len(seen) > 1)
+    assert seen[:2] == [0, 2]
 
 
 async def test_a_status_lands_on_a_busy_object(

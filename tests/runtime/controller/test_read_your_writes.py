@@ -8,10 +8,12 @@ import pytest
 from objects import config_map, pod
 from pyinformer import Manager, SharedInformer
 from pyinformer.api import with_owner
-from pyinformer.api.core.v1 import ConfigMap, Pod, Secret
+from pyinformer.api.autoscaling.v1 import Scale
+from pyinformer.api.core.v1 import ConfigMap, Pod, ReplicationController, Secret
 from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.policy.v1 import Eviction
 from pyinformer.client import Conflict, NotFound
+from pyinformer.runtime import CacheFilter
 from pyinformer.runtime.controller.loop.read_your_writes import waits_for
 from pyinformer.testing import lose_reply, refuse
 from waiting import consistently, eventually
@@ -174,6 +176,25 @@ async def test_what_changed_no_cache_holds_nothing(lagging, proxy, create_widget
     async with lagging(act) as views:
         await create_widget()
         await eventually(lambda: len(views) > 2)
+
+
+async def test_scaling_what_a_filter_hides_holds_nothing(lagging, client, create_widget, namespace):
+    template = {"metadata": {"labels": {"a": ""}}, "spec": pod("p").spec}
+    spec = {"selector": {"a": ""}, "template": template}
+    kind = ReplicationController
+    await client.create(kind(metadata={"name": "r", "namespace": namespace}, spec=spec))
+
+    async def act(widget, ctx, run):
+        if run == 1:
+            scale = ctx.client.subresource(kind, "r", "scale", namespace=namespace)
+            read = await scale.get(Scale)
+            await scale.replace(read.merge({"spec": {"replicas": 0}}))
+
+    caches = [CacheFilter(kind, selector="ours")]
+    async with lagging(act, kind, caches=caches, hold_timeout=600) as views:
+        await create_widget()
+        await eventually(lambda: len(views) > 2)
+    assert (await client.get(kind, "r", namespace=namespace)).spec.replicas == 0
 
 
 async def test_a_delete_that_a_webhook_refuses_with_404_holds_nothing(

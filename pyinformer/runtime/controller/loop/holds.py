@@ -12,7 +12,11 @@ from pyinformer.cache import InformerStopped
 from pyinformer.cache.waiters import version_number
 from pyinformer.runtime.cluster.cache_gates import Trusted
 from pyinformer.runtime.cluster.gates import Permit
-from pyinformer.runtime.controller.loop.own_objects import PATIENCE_SECONDS, OwnObjects
+from pyinformer.runtime.controller.loop.own_objects import (
+    PATIENCE_SECONDS,
+    OwnObjects,
+    version_after,
+)
 from pyinformer.runtime.controller.loop.queue import MeteredQueue
 from pyinformer.runtime.controller.loop.read_your_writes import ForVersion, Wait, waits_for
 from pyinformer.runtime.controller.loop.reconcile import Reconcile
@@ -78,7 +82,7 @@ class Holds:
             return waits_for(writes, writes.informers.values())
         others = [write for write in writes if not any(write is each for each in mine)]
         waits = waits_for(others, writes.informers.values()) if others else []
-        if own.is_shown(last := mine[-1]):
+        if own.is_shown(last := mine[0] if len(mine) == 1 else max(mine, key=version_after)):
             return waits
         patient_until = self._loop.time() + PATIENCE_SECONDS
 
@@ -135,7 +139,9 @@ class Holds:
 
     def _start_task(self, key: str, waits: list[Wait], began: float) -> None:
         # An anyio task costs several of asyncio's.
-        self._tasks[key] = asyncio.create_task(self._hold(key, waits, began), name="a hold")
+        task = asyncio.create_task(self._hold(key, waits, began), name="a hold")
+        if not task.done():  # A program's loop may start its tasks eagerly.
+            self._tasks[key] = task
 
     async def cancel_all(self) -> None:
         if self._timer is not None:
@@ -161,7 +167,7 @@ class Holds:
         except Exception as error:
             retry_after_bug(self._services, self._queue, key, error)
             await asyncio.sleep(_RETRY_SECONDS)  # The caches get this long to show the writes.
-        del self._tasks[key]
+        self._tasks.pop(key, None)
         self._queue.done(key)
 
 

@@ -6,6 +6,7 @@ the lagging cache again, so it is read from the server.
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -27,6 +28,13 @@ def _is_newer(obj: Resource, than: Resource | None) -> bool:
     if than is None or than.uid != obj.uid:
         return False
     return version_number(obj.resource_version) > version_number(than.resource_version)
+
+
+def version_after(write: Write) -> float:
+    """The least version that shows the outcome of a status write, or the cause of a conflict."""
+    if write.reply is not None:
+        return version_number(write.reply.resource_version)
+    return version_number(write.sent_version) + 1 if write.sent_version else math.inf
 
 
 class OwnObjects:

@@ -72,7 +72,7 @@ def _waits_of(informer: SharedInformer[Any], writes: list[Write]) -> Iterator[Wa
     for write in writes:
         key = write.key
         cached = informer.store.get(key)
-        if _needs_consistent_read(write, cached):
+        if _needs_consistent_read(write, informer, cached):
             to_list.setdefault(write.namespace, set()).add(write.name)
         elif isinstance(write.error, Conflict) and write.sent_version:
             per_object.append(partial(_wait_out_conflict, informer, key, write))
@@ -99,7 +99,9 @@ async def _wait_for_object(
     await informer.wait_for(key, lambda obj: condition(obj) or has_relisted())
 
 
-def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:
+def _needs_consistent_read(
+    write: Write, informer: SharedInformer[Any], cached: Resource | None
+) -> bool:
     """Whether the outcome is unknown, or the reply does not tell what to look for."""
     if write.verb == "delete" and isinstance(write.error, NotFound) and not write.uid:
         return cached is not None  # The cached object is stale, or was created since.
@@ -107,9 +109,11 @@ def _needs_consistent_read(write: Write, cached: Resource | None) -> bool:
         return write.error.outcome_unknown
     if write.error is not None or write.verb == "delete_collection":
         return True
-    reply = write.reply
-    # An eviction or a binding is answered with no version; a token changes nothing.
-    return reply is not None and not reply.resource_version and write.subresource != "token"
+    if (reply := write.reply) is None or write.subresource == "token":  # That changes nothing.
+        return False
+    if write.subresource == "scale" and (informer.scope.selector or informer.scope.field_selector):
+        return True  # A Scale does not tell whether the watch will report its object.
+    return not reply.resource_version  # An eviction or a binding is answered with no version.
 
 
 def _condition(
