@@ -49,11 +49,11 @@ async def install_crd(client, group, kind="Widget", plural="widgets", scope="Nam
         return established and established.status == "True" and listed
 
     await eventually(served)
-    await _backdate(client, crd.name)
+    await backdate(client, crd.name)
     return crd
 
 
-async def _backdate(client, name):
+async def backdate(client, name):
     """The server delays each create by two seconds while the CRD is under five seconds old."""
     crd = await client.get(CustomResourceDefinition, name)
     long_ago = {"lastTransitionTime": "2020-01-01T00:00:00Z"}

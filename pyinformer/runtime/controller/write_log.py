@@ -18,6 +18,10 @@ Applied = dict[Identity, tuple[int, str]]
 """For each child, the hash of the body that was applied and the version that came of it."""
 
 
+def identity_of(obj: Resource) -> Identity:
+    return obj.resource_type.kind, obj.resource_type.group, obj.key
+
+
 def as_class(kind: type[T], obj: Resource | None) -> T | None:
     """`obj` as an instance of `kind`, or None if it is of another version or only metadata."""
     if obj is None or isinstance(obj, kind):
@@ -45,10 +49,11 @@ class WriteLog(list[Write]):
         self.previous = previous
         """What the key's last reconcile applied. It is None if the key has never had a child."""
         self.applied: Applied = {}
-        self._cluster = cluster
+        self.cluster = cluster
+        """The cluster's name, unless it is the key's own."""
 
     def note(self, write: Write) -> None:
-        write.cluster = self._cluster
+        write.cluster = self.cluster
         if not self.is_closed:  # A program may keep `ctx.client`, and go on writing.
             self.append(write)
         # The cache may not show the write yet, so it cannot prove that an earlier apply holds.

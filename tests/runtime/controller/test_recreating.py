@@ -1,17 +1,20 @@
 """A change of a child's immutable field, with and without `recreate=True`."""
 
+from typing import Annotated
+
 import pytest
 
+from objects import backdate, fresh_group
 from pyinformer import CustomResource, Manager, Model
-from pyinformer.api import field
+from pyinformer.api import Rule, field, with_owner
 from pyinformer.api.apps.v1 import Deployment, StatefulSet
 from pyinformer.api.batch.v1 import Job
-from pyinformer.api.core.v1 import ConfigMap, PersistentVolumeClaim, Pod, Secret, Service
+from pyinformer.api.core.v1 import ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service
 from pyinformer.api.rbac.v1 import RoleBinding
 from pyinformer.client import Invalid
 from pyinformer.runtime import AlreadyOwned, Deferred
 from pyinformer.runtime.controller.children.recreating import with_digest
-from pyinformer.testing import reconcile_once
+from pyinformer.testing import install_crds, reconcile_once
 
 NAMED = {"name": "c"}
 
@@ -71,10 +74,10 @@ async def apply(client, kind, create_widget):
     """Applies the child in one reconcile of a new manager, as after a restart."""
     widget = await create_widget()
 
-    async def apply(child, *, in_set=False, before=None, **options):
+    async def apply(child, *, in_set=False, before=None, reads=(), **options):
         manager, results = Manager("test", namespace=widget.namespace), []
 
-        @manager.controller(kind, owns=[type(child)])
+        @manager.controller(kind, owns=[type(child)], reads=reads)
         async def reconcile(widget, ctx):
             if before:
                 await before()
@@ -164,6 +167,85 @@ async def test_what_holds_data_is_never_replaced(apply, stays, client, namespace
         with pytest.raises(Invalid, match="it holds data"):
             await apply(new, in_set=True, recreate=True)
         assert await stays(first)
+
+
+@pytest.mark.parametrize(
+    ("writer", "content"),
+    [("kubectl", {"string_data": {"pw": "x"}}), ("test/another", {"data": {"pw": b"x"}})],
+)
+async def test_a_key_that_the_controller_did_not_apply_is_data(
+    apply, stays, client, namespace, writer, content
+):
+    first = await apply(secret("a").replace(string_data={"dropped": "", "kept": ""}))
+    second = await apply(secret("b").replace(string_data={"kept": ""}), recreate=True)
+    assert second.uid != first.uid
+    theirs = Secret(metadata=NAMED | {"namespace": namespace}, **content)
+    await client.apply(theirs, field_manager=writer)
+    with pytest.raises(Invalid, match="it holds data"):
+        await apply(secret("c"), recreate=True)
+    assert await stays(second)
+
+
+@pytest.mark.parametrize(
+    "dependent", [claim("a"), stateful_set("a", volumeClaimTemplates=[claim("a").to_dict()])]
+)
+async def test_a_child_that_owns_data_is_not_replaced(apply, stays, client, dependent):
+    first = await apply(deployment("a"))
+    await client.create(with_owner(dependent, first, controller=False))
+    with pytest.raises(Invalid, match=f"{type(dependent).__name__} .*/c would go with it"):
+        await apply(deployment("b"), recreate=True, reads=[Namespace, type(dependent)])
+    assert await stays(first)
+
+
+async def test_an_ephemeral_volume_goes_with_its_pod(apply, client):
+    first = await apply(pod("a"))
+    await client.create(with_owner(claim("a").merge({"metadata": {"name": "c-tmp"}}), first))
+    assert (await apply(pod("b"), recreate=True, reads=[PersistentVolumeClaim])).uid != first.uid
+
+
+SIDECAR = [{"name": "sidecar", "image": "sidecar"}]
+BALANCED = {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30_017}]}
+
+
+@pytest.mark.parametrize(
+    ("base", "old", "new"),
+    [
+        (pod("a"), {}, {"initContainers": SIDECAR}),
+        (pod("a"), {}, {"schedulingGates": [{"name": "example.com/gate"}]}),
+        (pod("a"), {"activeDeadlineSeconds": 5}, {"activeDeadlineSeconds": 50}),
+        (job("a"), *({"completionMode": "Indexed", "completions": n} for n in (2, 3))),
+        (service("a"), {"clusterIP": "None"}, {"type": "NodePort"}),
+        (service("a"), *(BALANCED | {"loadBalancerClass": f"example.com/{v}"} for v in "ab")),
+    ],
+)
+async def test_other_changes_that_only_a_new_object_can_have(apply, client, base, old, new):
+    first = await apply(base.merge({"spec": old}))
+    with pytest.raises(Invalid, match=r"cannot be changed at spec\.\w.*pass recreate=True"):
+        await apply(base.merge({"spec": new}))
+    second = await apply(base.merge({"spec": new}), recreate=True)
+    assert second.uid != first.uid
+    await client.delete(type(second), "c", namespace=second.namespace)  # This frees its node port.
+
+
+async def test_a_body_that_no_service_can_have_is_not_blamed_on_a_change(apply):
+    with pytest.raises(Invalid, match=r'^Service "c" is invalid'):
+        await apply(service("b").merge({"spec": {"type": "NodePort"}}))
+
+
+async def test_a_rule_without_a_message_makes_a_field_immutable(apply, client):
+    class DiskSpec(Model):
+        zone: Annotated[str, Rule("self == oldSelf")] = "a"
+        size: Annotated[int, Rule("self >= oldSelf")] = 2
+
+    class Disk(CustomResource[DiskSpec, None], group=fresh_group(), version="v1"): ...
+
+    await install_crds(client, Disk)
+    await backdate(client, f"disks.{Disk.resource_type.group}")
+    first = await apply(Disk(metadata=NAMED, spec=DiskSpec(zone="a")))
+    with pytest.raises(Invalid, match=r"^Disk.* is invalid"):
+        await apply(Disk(metadata=NAMED, spec=DiskSpec(zone="a", size=1)), recreate=True)
+    second = await apply(Disk(metadata=NAMED, spec=DiskSpec(zone="b")), recreate=True)
+    assert second.uid != first.uid
 
 
 async def test_nothing_is_deleted_in_doubt(apply, stays, client, kind, namespace):

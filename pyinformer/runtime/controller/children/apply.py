@@ -20,6 +20,7 @@ from pyinformer.runtime.controller.children.managed_fields import (
 )
 from pyinformer.runtime.controller.children.marks import without_mark
 from pyinformer.runtime.controller.children.ownership import Claim, kind_and_key
+from pyinformer.runtime.controller.children.stored_data import holds_data
 from pyinformer.runtime.controller.children.take_over import taken_over
 from pyinformer.runtime.controller.children.up_to_date import is_applied
 from pyinformer.runtime.controller.children.work import Progress, Work
@@ -124,7 +125,7 @@ class Child(Generic[T]):
             try:
                 result = await self._converge(known, last[1] if last else None)
             except Invalid as error:
-                if not immutable.immutable_fields(error):
+                if not immutable.refuses_a_change(error, obj):
                     raise
                 result = await self._replace(
                     error, recreate, last is not None and last[0] == digest
@@ -138,7 +139,7 @@ class Child(Generic[T]):
         """Follows the refusal of a change to an immutable field."""
         obj, claim, field_manager = self._obj, self._claim, self._field_manager
         error = await immutable.with_exact_fields(self._work.client, error, obj, field_manager)
-        if recreating.holds_data(obj):
+        if holds_data(obj):
             advice = "it holds data, so not even recreate=True replaces it"
         elif claim is None or not recreate:
             advice = "to have it deleted and made again, pass recreate=True and an owner"

@@ -15,7 +15,10 @@ from pyinformer.runtime.controller.children.ownership import kind_and_key
 
 # The server has no reason code for this, so its wording must tell.
 _IMMUTABLE = re.compile(
-    r"immutable|(may|must|can) ?not (be )?(change|modif|updat)|updates to .{0,500} are forbidden",
+    r"immutable|(may|must|can) ?not (be )?(change|modif|updat)|updates to .{0,500} are forbidden"
+    r"|may not add or remove|only be modified in tandem|equal to previous value"
+    r"|only deletion is allowed|may not be set to 'None' for"
+    r"|failed rule: (self ?== ?oldSelf|oldSelf ?== ?self)$",
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r'"(?:[^"\\]++|\\.)*+"')
@@ -38,6 +41,21 @@ def immutable_fields(error: Invalid) -> list[str]:
     causes = error.status.details.causes if error.status.details else ()
     refused = (each for each in causes if _is_about_immutability(each.message))
     return list(dict.fromkeys(each.field or "a field" for each in refused))
+
+
+def refuses_a_change(error: Invalid, body: Resource) -> bool:
+    """A headless Service cannot get node ports, but nor can a new one that asks to be headless."""
+    if "may not be set to 'None' for" in str(error):
+        spec = body.to_dict().get("spec") or {}
+        if "None" in (spec.get("clusterIP"), *(spec.get("clusterIPs") or ())):
+            return False
+    return bool(immutable_fields(error))
+
+
+def refuses_only_changes(error: Invalid) -> bool:
+    """Whether the server has found nothing else wrong with the body."""
+    causes = error.status.details.causes if error.status.details else ()
+    return all(_is_about_immutability(each.message) for each in causes)
 
 
 def explained(error: Invalid, child: Resource, advice: str) -> ImmutableChange:

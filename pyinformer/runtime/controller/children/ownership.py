@@ -215,3 +215,23 @@ async def read_owner(
     except NotFound:
         return None
     return live if live.uid == owner.uid else None
+
+
+async def has_another_spec(work: Work, owner: Resource, live: Resource) -> bool:
+    """Whether the spec has changed since `owner` was read. `live` is from `read_owner`.
+
+    The generations alone cannot always tell. A kind such as ConfigMap has none, and the reply to
+    the reconcile's own patch may hold someone else's change.
+    """
+    generation = live.metadata.generation
+    if generation != work.writes.latest(owner).metadata.generation:
+        return True
+    is_same_generation = generation and generation == owner.metadata.generation
+    if is_same_generation or live.resource_version == owner.resource_version:
+        return False
+    try:
+        whole = await work.client.get(type(owner), owner.name, namespace=owner.namespace or None)
+    except NotFound:
+        return True
+    old, new = (each.to_dict() | {"metadata": None, "status": None} for each in (owner, whole))
+    return old != new

@@ -17,19 +17,16 @@ from pyinformer.runtime.controller.children.managed_fields import read_with_mana
 from pyinformer.runtime.controller.children.marks import own_mark
 from pyinformer.runtime.controller.children.ownership import (
     delete_child,
+    has_another_spec,
     is_controlled_by,
     kind_and_key,
     read_owner,
 )
 from pyinformer.runtime.controller.children.work import Progress, Work
 from pyinformer.runtime.controller.errors import Deferred, OwnerDeleted
-from pyinformer.runtime.controller.write_log import Identity
+from pyinformer.runtime.controller.write_log import Identity, identity_of
 
 _STALE_OWNER_SECONDS = 1
-
-
-def _identity_of(obj: Resource) -> Identity:
-    return obj.resource_type.kind, obj.resource_type.group, obj.key
 
 
 async def apply_set(
@@ -41,6 +38,11 @@ async def apply_set(
     adopt: bool,
     recreate: bool,
 ) -> list[Resource]:
+    if work.writes.cluster:
+        raise LookupError(
+            "apply_all could never prune in one of ctx.clusters; use apply there, "
+            "or a controller with each_cluster=True"
+        )
     field_manager = work.applier.field_managers.of_set(name)
     listed = await _listed(reconcile, work, children, owner, adopt)
     if (owner.uid, field_manager) in work.sets:
@@ -77,7 +79,7 @@ async def _listed(
     adopt: bool,
 ) -> dict[Identity, Child[Resource]]:
     listed: dict[Identity, Child[Resource]] = {}
-    for obj in [each for each in children if each is not None]:
+    async for obj in Pacer().each([each for each in children if each is not None]):
         kind = obj.resource_type
         owned = (k for k in work.applier.owned_kinds if same_kind(k.resource_type, kind))
         if (declared := next(owned, None)) is None:
@@ -102,7 +104,7 @@ async def prune(reconcile: Progress, work: Work) -> None:
         doomed = [
             child
             async for child in Pacer().each(children)
-            if _identity_of(child) not in work.wanted and _is_in(names, work, child)
+            if identity_of(child) not in work.wanted and _is_in(names, work, child)
         ]
         for child in doomed if doomed and await _is_up_to_date(reconcile, work, owner) else ():
             if await retry_on_conflict(partial(_delete_if_in, names, work, child, uid)):
@@ -119,7 +121,7 @@ async def _is_up_to_date(reconcile: Progress, work: Work, owner: Resource) -> bo
     live = await read_owner(work.client, type(owner), owner, owner.namespace or None)
     if live is None or is_terminating(live):
         return False  # Its children are the garbage collector's now, which may orphan them.
-    if live.metadata.generation == work.writes.latest(owner).metadata.generation:
+    if not await has_another_spec(work, owner, live):
         return True
     reconcile.requeue_after(_STALE_OWNER_SECONDS)
     return False

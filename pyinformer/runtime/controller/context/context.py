@@ -16,8 +16,8 @@ from pyinformer.runtime.checks import checked_name
 from pyinformer.runtime.cluster.caches import Caches
 from pyinformer.runtime.controller.children.anywhere import release_children
 from pyinformer.runtime.controller.children.apply import Child
-from pyinformer.runtime.controller.children.recreating import holds_data
 from pyinformer.runtime.controller.children.sets import apply_set
+from pyinformer.runtime.controller.children.stored_data import holds_data
 from pyinformer.runtime.controller.children.work import Progress, Work
 from pyinformer.runtime.controller.context.clusters import OtherClusters
 from pyinformer.runtime.controller.context.status import with_status, write_status
