@@ -14,6 +14,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.api.rbac.v1 import ClusterRole, ClusterRoleBinding, RoleBinding
 from pyinformer.client import NotFound
 from pyinformer.runtime import AlreadyOwned, CacheFilter, Permission
+from pyinformer.testing import reconcile_once
 from pyinformer.testing.accounts import service_account
 from waiting import eventually
 
@@ -119,6 +120,44 @@ async def test_a_deletion_during_downtime(
         assert [MARK in each.metadata.annotations for each in left] == [False, False]
 
 
+async def test_a_child_that_a_lagging_watch_has_not_brought_goes_too(
+    client, proxy, proxied, kind, create_widget, namespace, find, gone
+):
+    manager = Manager("test", hold_timeout=0.05)
+
+    @manager.controller(kind, owns=OWNS)
+    async def reconcile(widget, ctx):
+        await ctx.apply(role(namespace), owner=widget)
+
+    async with manager.running(proxied):
+        await manager.wait_for_sync()
+        proxy.pause_watches("clusterroles")
+        await create_widget()
+        await eventually(lambda: find(ClusterRole, namespace))
+        await client.delete(kind, "w", namespace=namespace)
+        await gone(kind, "w", namespace)
+    assert await find(ClusterRole, namespace) is None
+
+
+async def test_in_another_cluster_the_errors_advise_nothing_that_cannot_help(
+    client, kind, create_widget, namespace
+):
+    manager, errors = Manager("test"), []
+
+    @manager.controller(kind, owns=OWNS)
+    async def reconcile(widget, ctx):
+        for theirs in ctx.clusters.values():
+            for verb, child in (theirs.apply, role(namespace)), (theirs.apply_all, []):
+                with pytest.raises((ValueError, LookupError)) as caught:
+                    await verb(child, owner=widget)
+                errors.append(str(caught.value))
+
+    await create_widget()
+    async with manager.cluster("edge", client, timeout=60), manager.running(client):
+        await eventually(lambda: len(errors) >= 2)
+    assert all("ctx.clusters" in error and "owns=" not in error for error in errors)
+
+
 async def test_a_mark_that_the_manager_did_not_give_deletes_nothing(
     client, kind, create_widget, namespace, elsewhere, find, gone
 ):
@@ -212,10 +251,65 @@ async def test_the_program_s_clean_up_comes_first(
     assert [await find(ClusterRole, namespace + end) for end in ("", "-last")] == [None, None]
 
 
+async def test_one_controller_leaves_the_children_that_another_s_clean_up_needs(
+    client, kind, create_widget, namespace, elsewhere, find, gone
+):
+    manager, may_end = Manager("test"), asyncio.Event()
+
+    async def clean_up(widget, ctx):
+        await may_end.wait()
+
+    @manager.controller(kind, name="quick", owns=OWNS)
+    async def quick(widget, ctx):
+        await ctx.apply(config_map("quick", elsewhere), owner=widget)
+
+    @manager.controller(kind, name="slow", owns=OWNS, finalizer=Finalizer("a.example/b", clean_up))
+    async def slow(widget, ctx):
+        await ctx.create_if_absent(config_map("created", elsewhere), owner=widget)
+        await ctx.apply_all([config_map("applied", elsewhere)], owner=widget)
+
+    async def names():
+        return {each.name for each in await client.list(ConfigMap, namespace=elsewhere)}
+
+    async def quick_has_ended():
+        finalizers = (await find(kind, "w", namespace)).metadata.finalizers
+        return not any("quick" in name for name in finalizers)
+
+    await create_widget()
+    async with manager.running(client):
+        for name in "quick", "applied":
+            await eventually(lambda name=name: find(ConfigMap, name, elsewhere))
+        await client.delete(kind, "w", namespace=namespace)
+        await eventually(quick_has_ended)
+        left = await names()
+        may_end.set()
+        await gone(kind, "w", namespace)
+    assert left == {"created", "applied"}
+    assert await names() == set()
+
+
+async def test_the_children_of_a_controller_s_earlier_name_go_too(
+    client, kind, create_widget, namespace, elsewhere, find
+):
+    widget = await create_widget()
+    await reconcile_once(client, installer(kind, elsewhere, name="old"), widget)
+
+    async def clean_up(widget, ctx): ...
+
+    old = (await find(kind, "w", namespace)).metadata.finalizers
+    manager = Manager("test")
+    finalizer = Finalizer("a.example/b", clean_up, formerly=old)
+    manager.controller(kind, owns=OWNS, finalizer=finalizer)(clean_up)
+    await reconcile_once(client, manager, widget)
+    await client.delete(kind, "w", namespace=namespace)
+    await reconcile_once(client, manager, widget)
+    assert [await find(kind, "w", namespace), await find(ClusterRole, namespace)] == [None, None]
+
+
 async def test_a_child_that_could_not_be_followed_is_refused(
     client, kind, create_widget, namespace, elsewhere
 ):
-    caches = [CacheFilter(ClusterRole, selector="ours")]
+    caches = [CacheFilter(ClusterRole, selector="ours", field_selector="metadata.name!=hidden")]
     manager, errors = Manager("test", namespace=namespace, caches=caches), []
 
     @manager.controller(kind, owns=[*OWNS, Service])
@@ -226,6 +320,7 @@ async def test_a_child_that_could_not_be_followed_is_refused(
             (config_map("far", elsewhere), widget),
             (role(namespace), widget),
             (role(namespace, labels={"ours": ""}), near),
+            (role("hidden", labels={"ours": ""}), widget),
         ]:
             with pytest.raises(ValueError, match=r"\w") as caught:
                 await ctx.apply(child, owner=owner)
@@ -233,8 +328,9 @@ async def test_a_child_that_could_not_be_followed_is_refused(
 
     await create_widget()
     async with manager.running(client):
-        await eventually(lambda: len(errors) >= 4)
+        await eventually(lambda: len(errors) >= 5)
     hints = ["Owned(Service, anywhere=True)", "namespaces", "CacheFilter", "being reconciled"]
+    hints += ["CacheFilter"]
     assert all(hint in error for hint, error in zip(hints, errors, strict=False)), errors
 
 

@@ -8,6 +8,7 @@ an empty ControllerRevision called the witness. If that has lost its owner, so s
 """
 
 import hashlib
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -28,14 +29,17 @@ from pyinformer.runtime.controller.children.ownership import (
     read_owner,
 )
 from pyinformer.runtime.controller.children.work import Progress, Work
+from pyinformer.runtime.controller.write_log import identity_of
 
 T = TypeVar("T", bound=Resource)
+
+_FINALIZERS = "pyinformer/children-of-"
 
 
 def finalizer_name(manager: str, controller: str) -> str:
     """Stored objects hold this, so it never changes."""
     digest = hashlib.sha256(f"{manager}/{controller}".encode()).hexdigest()[:8]
-    return f"pyinformer/children-of-{controller[:40]}-{digest}"
+    return f"{_FINALIZERS}{controller[:40]}-{digest}"
 
 
 def _witness_of(owner: Resource) -> ControllerRevision:
@@ -91,8 +95,7 @@ class ClaimAnywhere(Claim):
         return await self._apply_once(marks.with_mark(body, marks.mark_text(stored, self.owner)))
 
     async def _apply_once(self, body: T) -> T:
-        # No controller or set has this name, so no later apply removes these fields or prunes this.
-        field_manager = f"{self._manager}/~created"
+        field_manager = self._work.applier.field_managers.creator
         return await self._work.client.apply(body, field_manager=field_manager, force=True)
 
 
@@ -105,6 +108,11 @@ def _check_can_be_followed(work: Work, child: Resource, owner: Resource) -> None
     """A child that the caches would not hold could never be pruned, nor go with its owner."""
     applier, kind, name = work.applier, child.resource_type, kind_and_key(child)
     declared = next((k for k in applier.anywhere if same_kind(k.resource_type, kind)), None)
+    if work.writes.cluster:
+        raise ValueError(
+            f"{name} cannot be a child of {kind_and_key(owner)}: ownership cannot cross clusters, "
+            "nor leave the owner's namespace in one of ctx.clusters; delete it in a finalizer"
+        )
     if declared is None:
         raise ValueError(
             f"{owner!r} can only own objects in its own namespace, not {child!r}; "
@@ -118,8 +126,7 @@ def _check_can_be_followed(work: Work, child: Resource, owner: Resource) -> None
     if child.controller_ref is not None:
         raise ValueError(f"{name} has a controller already")
     if not any(
-        each.scope.covers_namespace(child.namespace)
-        and each.scope.selector.matches(child.metadata.labels)
+        each.scope.covers_namespace(child.namespace) and each.scope.selects(child)
         for each in work.services.informers[declared].members_for([child.namespace])
     ):
         raise ValueError(
@@ -129,20 +136,28 @@ def _check_can_be_followed(work: Work, child: Resource, owner: Resource) -> None
 
 
 async def release_children(work: Work, owner: Resource) -> None:
-    """The clean-up of an owner. It deletes the children that have its mark, or orphans them."""
+    """The clean-up of an owner. It deletes the children that have its mark, or orphans them.
+
+    Another controller's clean-up may still need its own children, so only the last of them takes
+    those that it has not applied. A finalizer comes off by a conditional write, so one is the last.
+    """
     services, kinds = work.services, work.applier.anywhere
     found = [child for kind in kinds for child in services.stores.marked_by(kind, owner)]
     # The caches may lack what the program's own clean-up has just made.
     replies = (write.reply for write in work.writes if write.reply is not None)
     found += [obj for obj in replies if (m := marks.written_mark(obj)) and m.uid == owner.uid]
+    found += _last_applied(work, owner)
     if not found:
         return
     is_orphaned = await _is_orphaning(work, owner)
+    is_last = sum(name.startswith(_FINALIZERS) for name in owner.metadata.finalizers) == 1
 
     async def release(cached: Resource) -> None:
         child = await read_with_managers(work.client, cached)
         mark = child and marks.own_mark(child, services.cluster.settings.name)
         if child is None or mark is None or mark.uid != owner.uid:
+            return
+        if not (is_last or work.applier.field_managers.has_applied(child)):
             return
         if not is_orphaned:
             await delete_child(work.client, child)
@@ -156,8 +171,18 @@ async def release_children(work: Work, owner: Resource) -> None:
                 type(child), child.name, {"metadata": metadata}, namespace=child.namespace
             )
 
-    async for child in Pacer().each(found):
+    async for child in Pacer().each({identity_of(each): each for each in found}.values()):
         await retry_on_conflict(partial(release, child))
+
+
+def _last_applied(work: Work, owner: Resource) -> Iterator[Resource]:
+    """The names of children that the caches may lack, if a watch lags for longer than a hold."""
+    kinds = {(k.resource_type.kind, k.resource_type.group): k for k in work.applier.anywhere}
+    for kind, group, key in work.writes.previous or ():
+        namespace, _, name = key.rpartition("/")
+        if (kind, group) in kinds and namespace != owner.namespace:
+            metadata = {"name": name, "namespace": namespace}
+            yield kinds[kind, group].from_dict({"metadata": metadata})
 
 
 async def _is_orphaning(work: Work, owner: Resource) -> bool:

@@ -21,12 +21,20 @@ class FieldManagers:
         """The field manager of `ctx.apply`."""
         self._of_manager = f"{manager}/"
         self._of_sets = f"{_at_most(100, self.plain)}/"
+        self.creator = f"{_at_most(100, self.plain)}~created"
+        """`create_if_absent` applies under this name where it must apply. No controller or set
+        has it, so no later apply removes those fields or prunes that child."""
 
     def of_set(self, name: str) -> str:
         return self._of_sets + _at_most(_MAX_FIELD_MANAGER - len(self._of_sets), name)
 
     def is_controllers(self, field_manager: str) -> bool:
         return field_manager == self.plain or field_manager.startswith(self._of_sets)
+
+    def has_applied(self, child: Resource) -> bool:
+        """Whether `child` is this controller's, and not only another's of the same manager."""
+        names = (e.manager for e in entries_of(child) if e.is_apply_of(e.manager))
+        return any(name == self.creator or self.is_controllers(name) for name in names)
 
     def only_applier(self, child: Resource) -> str | None:
         """The field manager by which the whole manager has applied `child`, if there is one."""
