@@ -120,6 +120,11 @@ async def every_write(web, ctx):
         await client.delete_collection(ConfigMap, selector="many=yes", **here)
         space = await client.create(Namespace(metadata={"name": f"{web.namespace}-next"}))
         await client.create(ConfigMap(metadata={"name": "in", "namespace": space.name}))
+        fresh = await client.create(ConfigMap(metadata={"name": "fresh", **here}))
+        await client.replace(fresh.replace(data={"first": "replaced"}))
+        await client.patch(ConfigMap, "fresh", {"data": {"then": "patched"}}, **here)
+        await client.create(ConfigMap(metadata={"name": "passing", **here}))
+        await client.delete(ConfigMap, "passing", **here)
         scale = client.subresource(Deployment, "d", "scale", **here)
         await scale.patch(Scale, {"spec": {"replicas": 7}})
         raise RetryAfter(5, "still starting")
@@ -313,6 +318,7 @@ async def test_nothing_outside_the_cluster_is_touched(webs, client, namespace, t
         ("change", "ConfigMap", "patched"),
         ("change", "Deployment", "d"),
         ("change", "Web", "verbs"),
+        ("create", "ConfigMap", "fresh"),
         ("create", "ConfigMap", "in"),
         ("create", "ConfigMap", "made-*"),
         ("create", "Namespace", f"{namespace}-next"),
@@ -320,6 +326,7 @@ async def test_nothing_outside_the_cluster_is_touched(webs, client, namespace, t
     ]
     lines = [line for each in verbs for line in each["diff"]]
     assert {"+  v: from-lifespan", "+  replicas: 7", '+  v: "\\e[2J"'} <= set(lines)
+    assert {"+  first: replaced", "+  then: patched"} <= set(lines)
     notes, errors = (
         {each["subject"].rpartition("/")[2]: each["reason"] for each in found[which]}
         for which in ("notes", "errors")

@@ -39,7 +39,7 @@ _WITH_DRY_RUNS = {
     "status",
     "token",
 }
-_DELETION = "deletion"
+_CREATION, _DELETION = "creation", "deletion"
 
 _Target = tuple[str, str, str]
 """The group, the kind and the key of an object."""
@@ -76,6 +76,9 @@ class DryRuns:
         target = _target_of(kind, write.namespace, write.name)
         if write.verb == "delete_collection":
             return await self._delete_collection(write, kind)
+        if write.verb == "delete" and target in self._made:
+            self.changes.pop((target, _CREATION), None)
+            return self._made.pop(target)
         if write.verb == "delete" or write.subresource == "eviction":
             before, reply = await read_target(self.client, write), await self._send(write)
             self._note(write, kind, json.loads(before), None)
@@ -87,7 +90,7 @@ class DryRuns:
         except NotFound:
             # The object, or its namespace, would have been made by an earlier write.
             if target in self._made:
-                return self._made[target]
+                return await self._change_made(write, kind, target)
             if ("", "Namespace", write.namespace) not in self._made or not _is_whole(write):
                 raise
             reply = write.body or b""
@@ -111,6 +114,21 @@ class DryRuns:
             kind, self._deleted[target], json.loads(reply)
         )
         return reply
+
+    async def _change_made(
+        self, write: ReadOnlyError, kind: ResourceType, target: _Target
+    ) -> bytes:
+        """The server does not have the object, so the write changes what its creation shows."""
+        made = self._made[target]
+        if write.subresource:
+            return made
+        if write.verb == "replace":
+            made = write.body or made
+        elif write.content_type == "application/merge-patch+json":
+            made = await merged_here(self.client, write, kind, made)
+        self._made[target] = made
+        self._note(write, kind, None, json.loads(made))
+        return made
 
     async def _outcome(self, write: ReadOnlyError, kind: ResourceType) -> bytes:
         """The installed schema of an outdated kind would drop or refuse the new fields."""
@@ -201,6 +219,8 @@ class DryRuns:
         how = write.subresource if is_final else str(len(self.changes))
         if before is not None and after is None:
             self._deleted[target], how = before, _DELETION
+        elif before is None and write.name:
+            how = _CREATION
         self.changes[target, how] = draft
 
 

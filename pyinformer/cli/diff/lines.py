@@ -3,6 +3,7 @@
 import difflib
 import re
 import uuid
+from functools import cache, partial
 from typing import Any
 
 import yaml
@@ -24,12 +25,14 @@ def diff_lines(old: Json | None, new: Json | None, secrets: SecretValues) -> lis
     def mark(secret: str) -> str:
         return f"{_MARK}{numbers.setdefault(secret, len(numbers))}x"
 
+    without = cache(partial(secrets.without, mask=mark))
+
     def marked(value: Any) -> Any:
         if isinstance(value, dict):
             return {marked(key): marked(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(marked, value))
-        text = secrets.without(str(value), mark)
+        text = without(str(value))
         return value if text == str(value) else text
 
     lines = list(difflib.unified_diff(_as_lines(marked(old)), _as_lines(marked(new)), lineterm=""))
