@@ -66,7 +66,9 @@ async def test_each_value_reaches_its_place_and_the_server_takes_it(render, plan
         "podSecurityContext": {"runAsUser": None, "fsGroup": 1000680000},
         "securityContext": {"readOnlyRootFilesystem": False},
         "resources": {"limits": {"cpu": 0.5}},
-        "livenessProbe": {"timeoutSeconds": 9},
+        "replicas": None,
+        "livenessProbe": {"timeoutSeconds": 9, "initialDelaySeconds": 0, "httpGet": {"port": 8081}},
+        "readinessProbe": {"tcpSocket": {"port": "health"}},
         "envFrom": [{"secretRef": {"name": "s"}}],
         "podDisruptionBudget": {"minAvailable": "50%"},
         "metrics": {"service": {"annotations": {"a": "{{ b }}"}}},
@@ -89,6 +91,8 @@ async def test_each_value_reaches_its_place_and_the_server_takes_it(render, plan
     assert container["resources"]["limits"] == {"cpu": 0.5}
     probe = container["livenessProbe"]
     assert (probe["timeoutSeconds"], probe["httpGet"]["path"]) == (9, "/healthz")
+    assert (probe["initialDelaySeconds"], probe["httpGet"]["port"]) == (0, 8081)
+    assert container["readinessProbe"] == values["readinessProbe"] | {"timeoutSeconds": 5}
 
     account = objects["ServiceAccount", HOME, "ours"]
     assert account["metadata"]["annotations"] == COMMON["serviceAccount"]["annotations"]

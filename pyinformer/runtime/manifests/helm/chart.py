@@ -47,7 +47,17 @@ _AUTOMOUNT = """\
 {{- if not .Values.serviceAccount.automount }}
 automountServiceAccountToken: false
 {{- end }}"""
+_REPLICAS = 'kindIs "invalid" .Values.replicas | ternary .Values.replicaCount .Values.replicas'
+_HANDLERS = {"exec", "grpc", "httpGet", "tcpSocket"}
 _SECURE = ".Values.metrics.secure"
+
+
+def _probe(probe: Document, given: str) -> str:
+    """Merges `given` into the probe, whose only handler gives way to one of another kind."""
+    (handler,) = probe.keys() & _HANDLERS
+    others = " ".join(f"{given}.{each}" for each in sorted(_HANDLERS - {handler}))
+    base = f'omit {constant(probe)} (or {others} | empty | ternary "" "{handler}")'
+    return f"mergeOverwrite ({base}) {given}"
 
 
 class _Wiring:
@@ -68,7 +78,7 @@ class _Wiring:
     def deployment(self, deployment: Document) -> None:
         templates, spec = self.templates, deployment["spec"]
         metadata, pod = spec["template"]["metadata"], spec["template"]["spec"]
-        spec["replicas"] = templates.json('dig "replicas" .Values.replicaCount .Values.AsMap')
+        spec["replicas"] = templates.json(_REPLICAS)
         self._add_labels(metadata, ".Values.podLabels")
         templates.set_if(metadata, "annotations", ".Values.podAnnotations")
         pod["serviceAccountName"] = self._account
@@ -90,8 +100,7 @@ class _Wiring:
         for key in "securityContext", "resources":
             templates.set_if(container, key, f".Values.{key}")
         for key in "livenessProbe", "readinessProbe":
-            changed = f"merge (deepCopy .Values.{key}) {constant(container[key])}"
-            container[key] = templates.json(changed)
+            container[key] = templates.json(_probe(container[key], f".Values.{key}"))
 
     def other(self, document: Document) -> str | None:
         """Returns the condition on which the document is rendered, if it has one."""
