@@ -69,8 +69,9 @@ def _forget_the_module():
         odd_crd(),
         with_pod_template(),
         crd({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
+        crd({"type": "object", "properties": {}}),
     ],
-    ids=["sprockets", "gadgets", "odd names", "a pod template", "no schema"],
+    ids=["sprockets", "gadgets", "odd names", "a pod template", "no schema", "no fields"],
 )
 async def test_the_server_makes_the_same_of_both_crds(client, original):
     async def as_stored(definition):

@@ -73,7 +73,7 @@ def comparable(manifest: Json) -> Json:
 
 
 def _without_nulls(data: Any, *, are_names: bool = False) -> Any:
-    """The server drops a null member, except within the values that a schema holds."""
+    """The server drops null members and empty `properties`, except in a schema's own values."""
     if isinstance(data, list):
         return list(map(_without_nulls, data))
     if not isinstance(data, dict):
@@ -83,7 +83,7 @@ def _without_nulls(data: Any, *, are_names: bool = False) -> Any:
         if key in ("default", "enum", "example") and not are_names
         else _without_nulls(each, are_names=key == "properties" and not are_names)
         for key, each in data.items()
-        if each is not None
+        if each is not None and (are_names or (key, each) != ("properties", {}))
     }
 
 
