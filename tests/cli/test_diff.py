@@ -188,7 +188,7 @@ async def database(client):
 async def spell(web, ctx):
     given = (await ctx.client.get(Secret, "given", namespace=web.namespace)).data
     odd, token = given["odd"].decode(), given["token"].decode()
-    print(odd)
+    print("." * 69, odd)
     ctx.log.warning("using %r", given["odd"])
     if web.name == "lifespan":
         database.get()
@@ -550,7 +550,8 @@ async def test_a_secret_is_hidden_in_any_spelling_and_on_standard_error(webs, cl
     await client.create(Secret(metadata=metadata, string_data=values))
     await client.create(config_map("copies", namespace).replace(data={"rotated": "hunter2-then"}))
 
-    done = await webs.diff("-o", "json", manager="spelling", new=False, has_bug=True)
+    terminal = "FORCE_COLOR=1", "TERM=xterm", "COLUMNS=80"
+    done = await webs.diff("-o", "json", manager="spelling", new=False, env=terminal, has_bug=True)
 
     assert "hunter2" not in done.out + done.err
     assert "using b'***'" in done.err

@@ -100,9 +100,16 @@ async def _compare(
     converted = {
         (kind.resource_type.group, kind.resource_type.kind) for kind, _ in spec.conversions
     }
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    # Rich would wrap what the operator prints, and a secret value that is split is not found.
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    with bar:
         lines = asyncio.create_task(_print_progress(bar))
         try:
             for crd in crds:
