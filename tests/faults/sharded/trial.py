@@ -19,6 +19,7 @@ from pyinformer.api.meta.v1 import ObjectMeta
 from pyinformer.client import KubernetesError, NotFound
 from pyinformer.runtime.manager.sharding.shards import stable_hash
 from pyinformer.testing import ControlPlane, FaultProxy, eventually, install_crds
+from pyinformer.testing.perturbation.report import log_tail
 from tests.faults.invariants import Violation
 from tests.faults.sharded import operator
 from tests.faults.sharded.operator import SHARDS, Flock
@@ -148,7 +149,17 @@ class ShardedTrial:
             }
             return have_started and len(members) == len(self._replicas) and shards == members
 
-        await eventually(is_balanced, 120, ignoring=(KubernetesError,))
+        try:
+            await eventually(is_balanced, 120, ignoring=(KubernetesError,))
+        except AssertionError as error:
+            raise Violation(f"the shards were not spread: {error}\n{await self._state()}") from None
+
+    async def _state(self):
+        leases = await self._client.list(Lease, namespace="default")
+        lines = [f"{each.name}: {each.spec.to_dict()}" for each in leases]
+        for name, process in self._replicas.items():
+            lines.append(f"{name}. {await log_tail(process.log)}")
+        return "\n".join(lines)
 
     def _someone(self):
         return self.random.choice(sorted(self._replicas))
