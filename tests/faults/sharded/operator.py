@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 
 from pyinformer import Client, CustomResource, Finalizer, Manager, Model
 from pyinformer.api import with_owner
@@ -30,6 +31,10 @@ class FlockStatus(Model):
 
 
 class Flock(CustomResource[FlockSpec, FlockStatus], group="example.com", version="v1"): ...
+
+
+def pid_file(journal, name):
+    return Path(journal).with_name(f"{name}.pid")
 
 
 def main(kubeconfig, name, journal):
@@ -89,7 +94,7 @@ def main(kubeconfig, name, journal):
         async with Client.connect(kubeconfig=kubeconfig, user_agent=name, qps=None) as client:
             await manager.run(client, sharding=sharding)
 
-    note("started", os.getpid())
+    pid_file(journal, name).write_text(str(os.getpid()))
     configure_logging(logging.INFO)
     return run_command(name, run)
 

@@ -22,7 +22,7 @@ from pyinformer.testing import ControlPlane, FaultProxy, eventually, install_crd
 from pyinformer.testing.perturbation.report import log_tail
 from tests.faults.invariants import Violation
 from tests.faults.sharded import operator
-from tests.faults.sharded.operator import SHARDS, Flock
+from tests.faults.sharded.operator import SHARDS, Flock, pid_file
 
 _CANDIDATES = [f"pasture-{n}" for n in range(200)]
 # A replica whose shards were all empty would have no write to freeze before.
@@ -143,10 +143,7 @@ class ShardedTrial:
             members = {who for name, who in holders.items() if "-member-" in name and who}
             shards = {holders.get(f"flocks-shard-{n}") for n in range(SHARDS)}
             # The Leases of replicas that have just exited would pass for those of the new ones.
-            lines = self._lines() if self._journal.exists() else ()
-            have_started = self._replicas.keys() <= {
-                line[1] for line in lines if line[2] == "started"
-            }
+            have_started = all(pid_file(self._journal, name).exists() for name in self._replicas)
             return have_started and len(members) == len(self._replicas) and shards == members
 
         try:
@@ -181,7 +178,7 @@ class ShardedTrial:
         """It thaws once the others have taken over its shards and worked on them."""
         name = self._someone()
         process = self._replicas.pop(name)
-        (pid,) = (int(line[3]) for line in self._lines() if line[1:3] == (name, "started"))
+        pid = int(pid_file(self._journal, name).read_text())
         os.kill(pid, signal.SIGUSR1)
         await eventually(lambda: process.exit_code is not None or is_frozen(pid), 120)
         self._notes.append((time.monotonic(), name, "stopped", "all"))
@@ -207,6 +204,7 @@ class ShardedTrial:
         return not is_busy and all(each.status.size == each.spec.size for each in flocks)
 
     def _lines(self):
+        """Reading a long journal stalls this loop and its proxy, so it is left to the end."""
         lines = [line.split() for line in self._journal.read_text().splitlines()]
         return sorted([(float(when), *rest) for when, *rest in lines] + self._notes)
 
