@@ -24,12 +24,15 @@ _REPLAY_SECONDS = 3
 
 
 class LastChange(NamedTuple):
+    """A restored server may give the same version to another change of the same object."""
+
     version: int = 0
-    uid: str = ""
+    is_deletion: bool = False
+    obj: Resource | None = None
 
     @classmethod
-    def of(cls, obj: Resource) -> "LastChange":
-        return cls(version_number(obj.resource_version), obj.uid)
+    def of(cls, event: str, obj: Resource) -> "LastChange":
+        return cls(version_number(obj.resource_version), event == "DELETED", obj)
 
 
 class History:
@@ -85,7 +88,7 @@ class History:
         """The events after the last change, or None if the stream does not begin with that."""
         with anyio.move_on_after(_REPLAY_SECONDS):
             for event, obj in (events := await stream.read_batch())[:1]:
-                if event != "BOOKMARK" and LastChange.of(obj) == self.last_change:
+                if event != "BOOKMARK" and LastChange.of(event, obj) == self.last_change:
                     self.needs_proof = False
                     return events[1:]
         return None

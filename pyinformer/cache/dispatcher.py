@@ -142,7 +142,7 @@ class Dispatcher(Generic[T]):
                 old = None
             if old is None:
                 notify(self._handlers, None, new, initial=not self.listed)
-            elif old.resource_version != new.resource_version:
+            elif old is not new and (old.resource_version != new.resource_version or old != new):
                 share_sections(new, old)
                 notify(self._handlers, old, new)
             yield

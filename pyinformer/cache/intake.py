@@ -54,7 +54,7 @@ class Intake(Generic[T]):
         self.version = events[-1][1].resource_version
         for event, obj in reversed(events):
             if event != "BOOKMARK":
-                self.history.last_change = LastChange.of(obj)
+                self.history.last_change = LastChange.of(event, obj)
                 break
         if (part := self.scope.part) is not None:
             # An event that is left out still moves the store's version on, as a bookmark does.
@@ -111,18 +111,23 @@ class Intake(Generic[T]):
 
     def _add(self, objects: dict[str, T], obj: T) -> None:
         if version_number(obj.resource_version) > self.history.last_change.version:
-            self.history.last_change = LastChange.of(obj)
+            self.history.last_change = LastChange.of("ADDED", obj)
         if (part := self.scope.part) is not None and not part.keeps(obj.namespace):
             return
         known = None if self.known is None else self.known.get(obj.key)
         if known and known.resource_version == obj.resource_version and known.uid == obj.uid:
-            objects[obj.key] = known
-        else:
-            self._changed += 1
-            objects[obj.key] = obj if self.transform is None else self._transformed(obj)
+            # A restored server gives out versions again, so only the contents can tell.
+            if not self.history.needs_proof or known == (obj := self._transformed(obj)):
+                objects[obj.key] = known
+                return
+        elif self.transform is not None:
+            obj = self._transformed(obj)
+        self._changed += 1
+        objects[obj.key] = obj
 
     def _transformed(self, obj: T) -> T:
-        assert self.transform is not None
+        if self.transform is None:
+            return obj
         try:
             new = self.transform(obj)
             if (new.key, new.uid, new.resource_version) != (obj.key, obj.uid, obj.resource_version):

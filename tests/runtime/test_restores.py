@@ -151,6 +151,49 @@ async def test_informers_that_were_cut_off_notice_whichever_way(plane, client, n
         await eventually(lambda: not any(informer.problem for informer in informers))
 
 
+async def test_a_version_that_is_given_out_again_does_not_pass_for_the_lost_change(
+    plane, client, namespace
+):
+    """On a quiet server, the same object may well get the same version after a restore."""
+
+    async def edit(name, text):
+        return await client.patch(ConfigMap, name, {"data": {"v": text}}, namespace=namespace)
+
+    async with (
+        FaultProxy(plane) as proxy,
+        Client.connect(kubeconfig=proxy.kubeconfig, qps=None) as proxied,
+        AsyncExitStack() as stack,
+    ):
+        informers, heard = {}, {}
+        for name in "changed", "deleted":
+            await client.create(config_map(name, namespace, {name: ""}))
+            informer = synced(proxied, ConfigMap, namespace, selector=name)
+            informers[name] = await stack.enter_async_context(informer)
+            informers[name].add_handler(
+                on_add=lambda new: heard.update({new.name: new}),
+                on_update=lambda _, new: heard.update({new.name: new}),
+            )
+        snapshot = await plane.snapshot()
+        await write(client, namespace, 50)
+        await edit("changed", "lost")
+        await write(client, namespace, 10)
+        await client.delete(ConfigMap, "deleted", namespace=namespace)
+        for informer in informers.values():
+            await agrees(informer, client)
+
+        allow = proxy.intercept(lambda request: True, refuse(503), times=None)
+        await plane.restore(snapshot)
+        latest = {}
+        for name, informer in informers.items():
+            latest[name] = await edit(name, "new")
+            while int(latest[name].resource_version) < informer.history.last_change.version:
+                latest[name] = await edit(name, latest[name].resource_version)
+        allow()
+        await eventually(lambda: heard == latest)
+        for name, informer in informers.items():
+            assert informer.store.list() == [latest[name]]
+
+
 @pytest.mark.parametrize("noticed_by", ["the next watch", "catch_up"])
 async def test_a_cache_that_is_ahead_of_a_consistent_read_is_thrown_away(
     client, proxy, proxied, namespace, monkeypatch, caplog, noticed_by

@@ -33,6 +33,7 @@ def state(generation=None, **labels):
         (generation_changed, state(1), state(2), True),
         (generation_changed, state(1), state(1, a="b"), False),
         (generation_changed, state(), state(), True),
+        (generation_changed, state(2), state(2).replace(spec={"hostname": "restored"}), True),
         (labels_changed, state(1), state(2), False),
         (labels_changed, state(a="b"), state(a="c"), True),
         (labels_changed, state(), None, True),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from pyinformer.api import Model, Resource, Selector, Unstructured
-from pyinformer.api.internal import fields_of
+from pyinformer.api.internal import fields_of, raw_members
 from pyinformer.api.selectors import SelectorLike
 
 T = TypeVar("T", bound=Resource)
@@ -24,7 +24,10 @@ def generation_changed(old: Resource | None, new: Resource | None) -> bool:
     """
     if old is None or new is None or not new.metadata.generation:
         return True
-    return old.metadata.generation != new.metadata.generation
+    if old.metadata.generation != new.metadata.generation:
+        return True
+    # After etcd is restored, another spec may have the same generation.
+    return raw_members(old).get("spec") != raw_members(new).get("spec")
 
 
 def labels_changed(old: Resource | None, new: Resource | None) -> bool:
