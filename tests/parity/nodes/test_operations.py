@@ -77,7 +77,7 @@ async def test_a_restore_undoes_a_deleted_namespace_for_good(
         await eventually(lambda: holder_of(client, namespace), 60)
     survivor = await start(controllers, *flags)
     here = Objects(client, f"{namespace}-precious")
-    await client.create(Namespace(metadata={"name": here.namespace}))
+    doomed = await client.create(Namespace(metadata={"name": here.namespace}))
     owner = await here.make("owner")
     precious = [
         owner,
@@ -92,8 +92,13 @@ async def test_a_restore_undoes_a_deleted_namespace_for_good(
         await Objects(client, namespace).make(f"filler-{number}")
     await client.delete(Namespace, here.namespace)
     await here.go(*precious[:2])
+    lone_go_binary = leader is None and pytestconfig.getoption("manager") == "go"
     if leader is not None:
         await leader.stop()
+    elif lone_go_binary:
+        # Unlike kcm, it would go on with an unfinished pass and delete what the restore brings
+        # back. It writes the conditions at the end of a pass.
+        await here.until(doomed, lambda found: found.status.conditions)
     await plane.restore(snapshot)
 
     if successor == "a standby":
@@ -102,7 +107,7 @@ async def test_a_restore_undoes_a_deleted_namespace_for_good(
         await fleet.add("new", ready="True")
         await fleet.renew("new")
         await fleet.gets_taints("new", set())
-    if successor != "a standby" and pytestconfig.getoption("manager") == "go":
+    if lone_go_binary:
         # Its watches stay ahead of the server, so it reacts to no barrier. It retries in 8 s.
         await asyncio.sleep(20)
     else:
